@@ -1,0 +1,1 @@
+"""Aligning PyTorch's inputs and results with the ports of a graph."""

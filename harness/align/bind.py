@@ -1,0 +1,171 @@
+"""Working out which PyTorch value each graph input and output stands for."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations, islice
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from harness import artifact
+from harness.arrays import describe_as_array
+from harness.errors import FaultError
+from harness.findings import Finding
+from harness.model.loading import Model
+from harness.reference.behaviour import Behaviour
+from harness.schema import UNMATCHED, Key, Schema
+
+_MAX_PAIRINGS = 10_000
+
+
+def bind(
+    graph: ir.Model,
+    model: Model,
+    behaviour: Behaviour,
+    known: artifact.Record,
+    in_model_order: bool,
+) -> Schema:
+    """Bind by what the export recorded, then by name, then by position.
+
+    `in_model_order` says that the outputs come straight from an exporter, whose made-up names
+    (`sum`, `mean`) may equal the model's field names by chance. Raises FaultError if a graph
+    input cannot be fed.
+    """
+    values = artifact.fed_inputs(graph)
+    input_keys = _bind_inputs(values, model, behaviour, known.inputs)
+    inputs = tuple(map(artifact.port, values, input_keys))
+    output_keys = _bind_outputs(
+        graph.graph.outputs, input_keys, model, behaviour, known, in_model_order
+    )
+    outputs = tuple(map(artifact.port, graph.graph.outputs, output_keys))
+
+    def is_carried(key: Key) -> bool:
+        needs_input = key.role == "state" and key in behaviour.read
+        return key in output_keys and (key in input_keys or not needs_input)
+
+    return Schema(inputs, outputs, tuple(key for key in behaviour.written if not is_carried(key)))
+
+
+def _bind_inputs(
+    values: Sequence[ir.Value], model: Model, behaviour: Behaviour, known: Mapping[str, Key]
+) -> list[Key]:
+    def weight_key(name: str) -> Key | None:
+        weight = model.weights_by_name.get(name)
+        if weight is None:
+            return None
+        state = Key("state", weight.name)
+        return state if state in behaviour.written else Key("weight", weight.name)
+
+    by_name = {name: Key("user", source) for source, name in model.input_names.items()}
+    keys: dict[ir.Value, Key] = {}
+    for value in values:
+        name = str(value.name)
+        recorded = known.get(name)
+        if recorded is None:
+            key = by_name.get(name) or weight_key(name)
+        elif recorded.role == "user":
+            key = recorded if recorded.source in model.input_names else None
+        else:
+            key = weight_key(recorded.source)
+        if key is not None:
+            keys[value] = key
+            if key.role == "weight" and not _fits(value, model.weights_by_name[key.source].tensor):
+                raise _unbound(
+                    name, f"does not have the shape and dtype of the weight {key.source}"
+                )
+    rest = [value for value in values if value not in keys]
+    sources = _by_position(rest, model, behaviour, set(keys.values())) if rest else []
+    keys |= {value: Key("user", source) for value, source in zip(rest, sources, strict=True)}
+    return [keys[value] for value in values]
+
+
+def _by_position(
+    values: list[ir.Value], model: Model, behaviour: Behaviour, bound: set[Key]
+) -> Sequence[str]:
+    """Exporters drop unused inputs and some keep numbers, so there may be a choice."""
+    leaves = model.call.leaves()
+    rank = {name: position for position, name in enumerate((*model.call.labels, *model.parameters))}
+    free = [source for source in model.input_names if Key("user", source) not in bound]
+    free.sort(key=lambda source: rank.get(source.partition(".")[0], len(rank)))
+    tensors = [source for source in free if isinstance(leaves[source], torch.Tensor)]
+    read = {source for source in tensors if Key("mutated-input", source) in behaviour.read}
+
+    pairings = list(islice(combinations(free, len(values)), _MAX_PAIRINGS))
+    fitting = [p for p in pairings if all(map(_fits, values, (leaves[source] for source in p)))]
+    complete = [pairing for pairing in fitting if read <= set(pairing)]
+    for choices in (fitting, complete):
+        if len(choices) == 1 and len(pairings) < _MAX_PAIRINGS:
+            return choices[0]
+    if len(tensors) == len(values):
+        return tensors  # any misfit will show when the file is run
+    names = ", ".join(str(value.name) for value in values)
+    problem = "could be more than one of" if fitting else "matches no weight, and none of"
+    raise _unbound(
+        names,
+        f"{problem} the model's inputs ({model.call.describe()})\n"
+        "  next    name the inputs with Case(input_names=...); a lifted weight must have its own name",
+    )
+
+
+def _fits(value: ir.Value, leaf: Any) -> bool:
+    port = artifact.port(value, UNMATCHED)
+    if not isinstance(leaf, torch.Tensor):
+        kind = "bool" if isinstance(leaf, bool) else "int" if isinstance(leaf, int) else "float"
+        return not port.shape and kind in (port.dtype or kind)
+    dtype, shape = describe_as_array(leaf)
+    declared = shape if port.shape is None else port.shape
+    return (
+        port.dtype in (None, dtype)
+        and len(declared) == len(shape)
+        and all(d == size for d, size in zip(declared, shape, strict=True) if isinstance(d, int))
+    )
+
+
+def _unbound(name: str, problem: str) -> FaultError:
+    return FaultError(Finding("name", name, f"graph input {name} {problem}"))
+
+
+def _bind_outputs(
+    values: Sequence[ir.Value],
+    input_keys: list[Key],
+    model: Model,
+    behaviour: Behaviour,
+    known: artifact.Record,
+    in_model_order: bool,
+) -> list[Key]:
+    names = [str(value.name) for value in values]
+    keys: list[Key | None] = [
+        key if (key := known.outputs.get(name)) in behaviour.written else None for name in names
+    ]
+    if not any(keys):
+        prepended = _prepended(len(values) - len(behaviour.outputs), input_keys, behaviour)
+        keys[: len(prepended)] = prepended
+
+    by_name = dict(zip(model.case.output_names or (), behaviour.outputs, strict=False))
+    open_names = {name for name, key in zip(names, keys, strict=True) if key is None}
+    fields = set(behaviour.outputs)
+    if not in_model_order and (open_names <= fields or fields <= open_names):
+        by_name = {source: source for source in fields} | by_name
+    for position, name in enumerate(names):
+        if keys[position] is None and name in by_name:
+            keys[position] = Key("user", by_name.pop(name))
+
+    waiting = [source for source in behaviour.outputs if Key("user", source) not in keys]
+    for position, value in enumerate(values):
+        if keys[position] is None and waiting:
+            source = waiting.pop(0)
+            if isinstance(value.type, ir.SequenceType):  # it stands for a whole list
+                source = source.rpartition(".")[0]
+                waiting = [other for other in waiting if other.rpartition(".")[0] != source]
+            keys[position] = Key("user", source)
+    return [key or UNMATCHED for key in keys]
+
+
+def _prepended(extra: int, input_keys: list[Key], behaviour: Behaviour) -> list[Key]:
+    """The changed values that `extra` leading outputs can stand for: state, then inputs."""
+    state = [key for key in input_keys if key.role == "state"]
+    inputs = [key for key in behaviour.written if key.role == "mutated-input"]
+    for choice in (state + inputs, state, behaviour.written):
+        if len(choice) == extra:
+            return list(choice)
+    return []

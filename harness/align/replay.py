@@ -1,0 +1,78 @@
+"""Running a file on a trial's inputs, with its results filed under their PyTorch names."""
+
+from dataclasses import dataclass, field
+
+from harness.arrays import Array, view_as_array
+from harness.errors import FaultError
+from harness.findings import Finding
+from harness.inputs.axes import Axis
+from harness.model.loading import Model
+from harness.reference.trials import Trial
+from harness.runtime.session import Session
+from harness.schema import Key, Port, Schema
+
+
+@dataclass
+class Replay:
+    """What the file gave on each call of a trial, up to the `failure` that ended it.
+
+    A trial is not run at all if the file has `frozen` an axis that the trial resizes. `shapes`
+    has the actual shape of every port on each call.
+    """
+
+    trial: Trial
+    steps: list[dict[Key, Array]] = field(default_factory=list)
+    shapes: list[dict[Port, tuple[int, ...]]] = field(default_factory=list)
+    failure: Finding | None = None
+    frozen: list[Axis] = field(default_factory=list)
+
+
+def replay(session: Session, schema: Schema, model: Model, trial: Trial) -> Replay:
+    """The file starts from the model's state, and from then on runs on its own."""
+    done = Replay(
+        trial, frozen=[a for a in model.axes if a.symbol in trial.sizes and _is_frozen(a, schema)]
+    )
+    if done.frozen:
+        return done
+    feeds = {port: _initial(port, model, trial) for port in schema.inputs}
+    for _ in trial.steps:
+        try:
+            results = session.run({port.name: array for port, array in feeds.items()})
+        except FaultError as fault:
+            done.failure = fault.finding
+            break
+        values: dict[Key, Array] = {}
+        shapes = {port: array.shape for port, array in feeds.items()}
+        for port, result in zip(schema.outputs, results, strict=True):
+            if isinstance(result, list):
+                values |= {
+                    Key(port.role, f"{port.source}.{i}"): item for i, item in enumerate(result)
+                }
+            else:
+                values[port.key], shapes[port] = result, result.shape
+        done.steps.append(values)
+        done.shapes.append(shapes)
+        feeds = {port: values.get(_successor(port), array) for port, array in feeds.items()}
+    return done
+
+
+def _initial(port: Port, model: Model, trial: Trial) -> Array:
+    if port.role != "user":
+        return view_as_array(model.weights_by_name[port.source].tensor)
+    leaf = trial.call.leaves()[port.source]
+    array = view_as_array(leaf)
+    return array.astype(port.dtype) if isinstance(leaf, int | float) and port.dtype else array
+
+
+def _successor(port: Port) -> Key:
+    """The output that feeds this input on the next call."""
+    return Key("mutated-input", port.source) if port.role == "user" else port.key
+
+
+def _is_frozen(axis: Axis, schema: Schema) -> bool:
+    return any(
+        port.key == Key("user", axis.input)
+        and axis.index < len(port.shape or ())
+        and isinstance((port.shape or ())[axis.index], int)
+        for port in schema.inputs
+    )

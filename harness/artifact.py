@@ -1,0 +1,154 @@
+"""ONNX files: reading, writing, and the record that our own exports carry in their metadata."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import onnx_ir as ir
+
+from harness.errors import UsageError, one_line
+from harness.schema import Key, Port, Schema
+
+RECORD_KEY = "onnx_parity"
+RECORD_FORMAT = 1
+_PROTOBUF_LIMIT = 1536 * 2**20  # safely below the 2 GB that one protobuf file can hold
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """An ONNX file with its schema."""
+
+    path: Path
+    schema: Schema
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a graph's names cannot tell. Only lifted and fake exports carry one.
+
+    `inputs` and `outputs` give the role and PyTorch name of each port. `pending` maps each input that waits for a weight to every name of that weight, and `optimize` says
+    whether the exporter's optimizer is still owed once they are attached.
+    """
+
+    inputs: dict[str, Key] = field(default_factory=dict)
+    outputs: dict[str, Key] = field(default_factory=dict)
+    dropped: tuple[Key, ...] = ()
+    pending: dict[str, list[str]] = field(default_factory=dict)
+    optimize: bool = False
+
+    def write_to(self, model: ir.Model) -> None:
+        model.metadata_props.pop(RECORD_KEY, None)
+        if self != Record():
+            model.metadata_props[RECORD_KEY] = json.dumps({"format": RECORD_FORMAT, **asdict(self)})
+
+    @classmethod
+    def read_from(cls, model: ir.Model) -> "Record":
+        if RECORD_KEY not in model.metadata_props:
+            return cls()
+        try:
+            data = json.loads(model.metadata_props[RECORD_KEY])
+            if data["format"] > RECORD_FORMAT:
+                raise UsageError(
+                    f"The file's {RECORD_KEY!r} metadata has format {data['format']}, and this "
+                    f"release reads up to {RECORD_FORMAT}. Upgrade onnx-parity."
+                )
+            inputs, outputs = (
+                {name: Key(*key) for name, key in data[side].items()}
+                for side in ("inputs", "outputs")
+            )
+            dropped = tuple(Key(*key) for key in data["dropped"])
+            return cls(inputs, outputs, dropped, dict(data["pending"]), data["optimize"])
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UsageError(
+                f"The file's {RECORD_KEY!r} metadata is damaged: {error!r}."
+            ) from error
+
+
+def load(path: Path) -> ir.Model:
+    """External data stays on disk until it is used."""
+    if not path.is_file():
+        raise UsageError(
+            f"Cannot read {path}: {'it is a folder' if path.is_dir() else 'no such file'}."
+        )
+    try:
+        model = ir.load(path, format="protobuf")
+    except Exception as error:
+        raise UsageError(f"Cannot read {path} as an ONNX model: {one_line(str(error))}") from error
+    if not model.graph.outputs and not len(model.graph):
+        raise UsageError(f"Cannot read {path} as an ONNX model: it holds no graph.")
+    for _, tensor in stored_tensors(model):
+        if isinstance(tensor, ir.ExternalTensor) and not Path(tensor.path).is_file():
+            raise UsageError(f"{path} keeps weights in {tensor.location}, which is missing.")
+    return model
+
+
+def save(model: ir.Model, path: Path, external_data: bool | None = None) -> None:
+    """One file, with the weights in NAME.data beside it if asked for or too large."""
+    size = sum(tensor.nbytes for _, tensor in stored_tensors(model))
+    external = external_data or size > _PROTOBUF_LIMIT
+    if not external:
+        ir.external_data.load_to_model(model)
+    ir.save(model, path, format="protobuf", external_data=f"{path.name}.data" if external else None)
+
+
+def stored_tensors(model: ir.Model) -> Iterator[tuple[ir.Value, ir.TensorProtocol]]:
+    """Initializers and Constant nodes, in subgraphs and functions too."""
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                yield value, value.const_value
+    for body in (model.graph, *model.functions.values()):
+        for node in ir.traversal.RecursiveGraphIterator(body):
+            attribute = node.attributes.get("value") if node.op_type == "Constant" else None
+            if attribute is not None and not attribute.is_ref():
+                yield node.outputs[0], attribute.as_tensor()
+
+
+def fed_inputs(model: ir.Model) -> list[ir.Value]:
+    """The inputs that a caller must feed: one with an initializer is a weight with a default."""
+    return [value for value in model.graph.inputs if value.name not in model.graph.initializers]
+
+
+def port(value: ir.Value, key: Key) -> Port:
+    shape = None
+    if value.shape is not None and not isinstance(value.type, ir.SequenceType):
+        shape = tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape)
+    dtype = None
+    if value.dtype not in (None, ir.DataType.UNDEFINED) and value.dtype is not None:
+        dtype = str(value.dtype.numpy())
+    return Port(value.name or "", *key, dtype, shape, isinstance(value.type, ir.SequenceType))
+
+
+def rename(model: ir.Model, names: Mapping[ir.Value, str]) -> None:
+    """Give values new, distinct names, moving aside any other value that has one of them."""
+    values = dict.fromkeys(_values(model))
+    wanted = set(names.values())
+    taken = wanted | {value.name or "" for value in values}
+    moves = dict(names)
+    for value in values:
+        if value not in names and value.name in wanted:
+            moves[value] = claim(value.name, taken)
+    # An initializer is filed under its name, so two passes let values trade names.
+    for value in moves:
+        value.name = claim("renaming", taken)
+    for value, name in moves.items():
+        value.name = name
+
+
+def claim(name: str, taken: set[str]) -> str:
+    """`name`, or `name_N` if that is taken. The result is added to `taken`."""
+    free, suffix = name, 0
+    while free in taken:
+        suffix += 1
+        free = f"{name}_{suffix}"
+    taken.add(free)
+    return free
+
+
+def _values(model: ir.Model) -> Iterable[ir.Value]:
+    for graph in model.graphs():
+        yield from graph.inputs
+        yield from graph.initializers.values()
+        for node in graph:
+            yield from node.outputs

@@ -1,0 +1,86 @@
+"""A model with example inputs: the thing that is checked."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.errors import UsageError
+
+MODEL_KINDS = "an nn.Module, a ScriptModule, an ExportedProgram or the path of a .pt2 file"
+
+
+class Case:
+    """A model with example inputs and its dynamic axes.
+
+    Args:
+        model: An nn.Module, a ScriptModule, an ExportedProgram, the path of a .pt2 file, or a
+            function of no arguments that returns one. It is never run or changed: copies are.
+        args, kwargs: The example inputs. An ExportedProgram brings its own if none are given.
+        name: Shown in reports and matched by known faults. By default, the model's name.
+        dynamic_shapes: As for `torch.onnx.export`. Axes that share a name share a size.
+        input_names, output_names: Names for the graph's user inputs and outputs, in order.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        args: Any = (),
+        kwargs: Mapping[str, Any] | None = None,
+        name: str | None = None,
+        dynamic_shapes: Any = None,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+    ) -> None:
+        if not (
+            callable(model) or isinstance(model, torch.export.ExportedProgram | str | os.PathLike)
+        ):
+            raise UsageError(
+                f"The model must be {MODEL_KINDS}, or a function that returns one; "
+                f"got {type(model).__name__}."
+            )
+        if isinstance(args, torch.Tensor):
+            args = (args,)
+        if not isinstance(args, tuple | list):
+            raise UsageError(
+                f"args must be a tuple of inputs, not {type(args).__name__}. "
+                "Pass inputs by name as kwargs."
+            )
+        if kwargs is not None and not (
+            isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)
+        ):
+            raise UsageError("kwargs must be a dict from argument names to inputs.")
+        if name is not None and not (isinstance(name, str) and name):
+            raise UsageError(f"name must be a non-empty string, not {name!r}.")
+
+        self.model = model
+        self.args = tuple(args)
+        self.kwargs = dict(kwargs or {})
+        self.name = name or _default_name(model)
+        self.dynamic_shapes = dynamic_shapes
+        self.input_names = _names("input_names", input_names)
+        self.output_names = _names("output_names", output_names)
+        if shared := sorted({*(self.input_names or ())} & {*(self.output_names or ())}):
+            raise UsageError(f"{shared[0]!r} is in both input_names and output_names.")
+
+    def __repr__(self) -> str:
+        return f"Case({self.name!r})"
+
+
+def _default_name(model: Any) -> str:
+    if isinstance(model, str | os.PathLike):
+        return Path(model).stem
+    name = getattr(model, "original_name", None) or getattr(model, "__name__", None)
+    return str(name or type(model).__name__).strip("<>")
+
+
+def _names(what: str, names: Sequence[str] | None) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    if not isinstance(names, tuple | list) or not all(isinstance(n, str) and n for n in names):
+        raise UsageError(f"{what} must be a list of non-empty strings, not {names!r}.")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"{what} has {repeated[0]!r} more than once.")
+    return tuple(names)

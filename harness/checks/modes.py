@@ -1,0 +1,68 @@
+"""The `modes` check: the export from fake tensors is the same as the one from real tensors."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+
+from harness.align.replay import Replay
+from harness.checks.outcome import Outcome, ToleranceOf, describe_input, message, title
+from harness.compare import compare, measure
+from harness.findings import Finding
+from harness.schema import Port, Schema
+
+_SIDES = ("real mode", "fake mode")
+
+
+def check_modes(
+    schemas: tuple[Schema, Schema],
+    replays: tuple[Sequence[Replay], Sequence[Replay]],
+    tolerance_of: ToleranceOf,
+) -> Outcome:
+    outcome = Outcome(list(_compare_schemas(*schemas)))
+    for real, fake in zip(*replays, strict=True):
+        if len(real.steps) != len(fake.steps):
+            text = f"only the {_SIDES[len(fake.steps) > len(real.steps)]} file runs to the end"
+            failure = real.failure or fake.failure
+            text = message(
+                text, error=failure and failure.message, input=describe_input(real.trial)
+            )
+            outcome.add(Finding("mode-mismatch", "model", text))
+        for expected, ours, theirs in zip(real.trial.steps, real.steps, fake.steps, strict=False):
+            for key in [key for key in expected if key in ours and key in theirs]:
+                baseline = replace(expected[key], value=ours[key], is_number=False)
+                if (
+                    ours[key].shape != baseline.noise.shape
+                    or ours[key].dtype != expected[key].value.dtype
+                ):
+                    baseline = measure(ours[key], None, [])
+                comparison = compare(baseline, theirs[key], tolerance_of(key), _SIDES)
+                outcome.compared(comparison)
+                if comparison.code:
+                    text = f"{title(key, schemas[0])} {comparison.headline}"
+                    text = message(text, worst=comparison.worst, input=describe_input(real.trial))
+                    outcome.add(Finding("mode-mismatch", key.source, text))
+    if outcome.margin is None and not outcome.findings:
+        outcome.skipped = "neither file runs"
+    return outcome
+
+
+def _compare_schemas(real: Schema, fake: Schema) -> Iterator[Finding]:
+    for side, ports in (
+        ("input", (real.inputs, fake.inputs)),
+        ("output", (real.outputs, fake.outputs)),
+    ):
+        for position, pair in enumerate(zip_longest(*ports)):
+            ours, theirs = map(_describe, pair)
+            if ours != theirs:
+                text = message(
+                    f"graph {side} {position} differs between the modes", real=ours, fake=theirs
+                )
+                yield Finding("mode-mismatch", f"{side} {position}", text)
+
+
+def _describe(port: Port | None) -> str:
+    """The exporter numbers its own axis names afresh each time, so those are left out."""
+    if port is None:
+        return "absent"
+    shape = ", ".join(str(dim) if isinstance(dim, int) else "dynamic" for dim in port.shape or ())
+    return f'"{port.name}": {port.dtype}[{shape}], {port.role} {port.source}'

@@ -1,0 +1,60 @@
+"""What a check returns, and the pieces that the checks of values share."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+from harness.compare import Comparison, Tolerance
+from harness.findings import Finding
+from harness.reference.trials import Trial
+from harness.report import WeightAccount
+from harness.schema import Key, Schema
+
+ToleranceOf = Callable[[Key], Tolerance | None]
+
+
+@dataclass
+class Outcome:
+    """`skipped` is the reason why nothing was compared. `notes` qualify what was."""
+
+    findings: list[Finding] = field(default_factory=list)
+    skipped: str | None = None
+    notes: list[str] = field(default_factory=list)
+    margin: float | None = None
+    weights: tuple[WeightAccount, ...] = ()
+
+    def add(self, finding: Finding) -> None:
+        """One fault seen on several inputs or calls is reported once."""
+        identity = (finding.code, finding.subject, finding.severity)
+        if all((f.code, f.subject, f.severity) != identity for f in self.findings):
+            self.findings.append(finding)
+
+    def compared(self, comparison: Comparison) -> None:
+        self.margin = max(self.margin or 0.0, comparison.margin)
+
+
+def message(headline: str, **rows: str | None) -> str:
+    """A headline, with labelled rows under it."""
+    return "\n".join([headline, *(f"  {label:<7} {text}" for label, text in rows.items() if text)])
+
+
+def describe_input(trial: Trial) -> str:
+    return f"{trial.call.describe() or 'none'} ({trial.label})"
+
+
+def on_input(finding: Finding, trial: Trial, call: int = 1) -> Finding:
+    headline = finding.message if call == 1 else f"on call {call}, {finding.message}"
+    return replace(finding, message=message(headline, input=describe_input(trial)))
+
+
+def title(key: Key, schema: Schema) -> str:
+    """How a message names a value: by its PyTorch name, and by its graph name if that differs."""
+    kind = {"user": "", "state": "state ", "mutated-input": "changed input "}[key.role]
+    if key.role == "user" and key.source.partition(".")[0] != "output":
+        kind = "output "
+    name = next((port.name for port in schema.outputs if port.key == key), key.source)
+    return f"{kind}{key.source}" + (f' ("{name}" in the graph)' if name != key.source else "")
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -1,0 +1,124 @@
+"""The `outputs` check: on a first call, the file returns what the model returns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from harness.align.replay import Replay
+from harness.checks.outcome import Outcome, ToleranceOf, describe_input, message, on_input, title
+from harness.compare import compare, is_float, relative_allowance
+from harness.findings import Finding
+from harness.inputs.axes import Axis
+from harness.reference.trials import Reference
+from harness.schema import UNMATCHED, Key, Port, Schema
+
+
+def check_outputs(
+    reference: Reference, schema: Schema, replays: Sequence[Replay], tolerance_of: ToleranceOf
+) -> Outcome:
+    outcome = Outcome()
+    for replay in replays:
+        for axis in replay.frozen:
+            _report_frozen(outcome, axis)
+        if replay.steps:
+            _compare_first_call(outcome, reference, schema, replay, tolerance_of)
+            for finding in check_declared_shapes(replay.shapes[0]):
+                outcome.add(on_input(finding, replay.trial))
+        elif replay.failure:
+            outcome.add(on_input(replay.failure, replay.trial))
+    for finding in (*_unresized_axes(reference), *_check_order(reference, schema)):
+        outcome.add(finding)
+    if outcome.margin is None and not outcome.findings:
+        outcome.skipped = "the model returns nothing; it only changes state"
+    return outcome
+
+
+def subject_of(key: Key, reference: Reference) -> str:
+    """The name that the user knows an output by."""
+    names = zip(reference.behaviour.outputs, reference.model.case.output_names or (), strict=False)
+    return dict(names).get(key.source, key.source) if key.role == "user" else key.source
+
+
+def check_declared_shapes(shapes: Mapping[Port, tuple[int, ...]]) -> Iterator[Finding]:
+    """Other runtimes plan memory by the declared shapes, so those must be true as well."""
+    sizes: dict[str, int] = {}
+    for port, actual in shapes.items():
+        if port.shape is None:
+            continue
+        wanted = [
+            sizes.setdefault(dim, size) if isinstance(dim, str) else size if dim is None else dim
+            for dim, size in zip(port.shape, actual, strict=False)
+        ]
+        if len(port.shape) != len(actual) or tuple(wanted) != actual:
+            declared = ", ".join(
+                f"{dim}={sizes[dim]}" if dim in sizes and isinstance(dim, str) else str(dim or "?")
+                for dim in port.shape
+            )
+            text = f'"{port.name}" is declared as [{declared}] but has shape {list(actual)}'
+            yield Finding("shape", port.name, text)
+
+
+def _compare_first_call(
+    outcome: Outcome,
+    reference: Reference,
+    schema: Schema,
+    replay: Replay,
+    tolerance_of: ToleranceOf,
+) -> None:
+    trial, actuals = replay.trial, replay.steps[0]
+    for key, expected in trial.steps[0].items():
+        if key.role != "user":
+            continue
+        subject, name = subject_of(key, reference), title(key, schema)
+        if key not in actuals:
+            text = message(f"the file does not return {name}", input=describe_input(trial))
+            outcome.add(Finding("missing-output", subject, text))
+            continue
+        fixed, dtype = tolerance_of(key), expected.value.dtype
+        comparison = compare(expected, actuals[key], fixed)
+        outcome.compared(comparison)
+        if comparison.code:
+            text = f"{name} {comparison.headline}"
+            text = message(text, worst=comparison.worst, input=describe_input(trial))
+            outcome.add(Finding(comparison.code, subject, text))
+        elif comparison.is_vacuous:
+            text = f"{name} agrees, but that says little: rounding alone changes it in PyTorch too"
+            outcome.add(Finding("value", subject, text, "warning"))
+        if fixed is None and is_float(dtype) and not expected.calibrated:
+            bound = relative_allowance(dtype, calibrated=False)
+            outcome.notes.append(f"no wider run to calibrate with: {dtype} is held to {bound:.1e}")
+    for key in actuals.keys() - trial.steps[0].keys() - {UNMATCHED}:
+        if key.role == "user":
+            text = f"the file returns {key.source}, and the model does not"
+            outcome.add(on_input(Finding("shape", key.source, text), trial))
+
+
+def _report_frozen(outcome: Outcome, axis: Axis) -> None:
+    text = f"axis {axis.index} of {axis.input} is fixed in the file"
+    if axis.optional:
+        outcome.notes.append(f"{text}, as Dim.AUTO allows")
+    else:
+        outcome.add(Finding("shape", axis.input, f"{text}, but the case makes it dynamic"))
+
+
+def _unresized_axes(reference: Reference) -> Iterator[Finding]:
+    tried = {symbol for trial in reference.trials for symbol in trial.sizes}
+    for axis in reference.model.axes:
+        if axis.symbol not in tried and not axis.optional:
+            text = (
+                f"dynamic axis {axis.symbol!r} was checked at one size only: the eager model "
+                "refused every other size that was tried"
+            )
+            yield Finding("shape", axis.symbol, text, "warning")
+
+
+def _check_order(reference: Reference, schema: Schema) -> Iterator[Finding]:
+    in_model = reference.behaviour.outputs
+    in_file = [
+        port.source for port in schema.outputs if port.role == "user" and port.source in in_model
+    ]
+    if in_file != [source for source in in_model if source in in_file]:
+        text = f"the file returns {', '.join(in_file)}: right by name, but not in the model's order"
+        yield Finding("name", "outputs", text, "warning")
+    for port in schema.outputs:
+        if port.key == UNMATCHED:
+            text = f'the model has nothing like the output "{port.name}", so it was not compared'
+            yield Finding("name", port.name, text, "warning")

@@ -1,0 +1,102 @@
+"""The `state` check: over several calls, the file changes what the model changes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from harness.align.replay import Replay
+from harness.checks.outcome import (
+    Outcome,
+    ToleranceOf,
+    describe_input,
+    listed,
+    message,
+    on_input,
+    title,
+)
+from harness.checks.outputs import check_declared_shapes, subject_of
+from harness.compare import compare
+from harness.findings import Finding
+from harness.reference.behaviour import CALLS
+from harness.reference.trials import Reference
+from harness.schema import Key, Schema
+
+
+def check_state(
+    reference: Reference, schema: Schema, replays: Sequence[Replay], tolerance_of: ToleranceOf
+) -> Outcome:
+    outcome = Outcome()
+    drifts: list[tuple[Key, int, Finding]] = []
+    for replay in replays:
+        drifts += _drifts(outcome, reference, schema, replay, tolerance_of)
+        if replay.failure:
+            outcome.add(on_input(replay.failure, replay.trial, len(replay.steps) + 1))
+        for shapes in replay.shapes[1:]:
+            wrong_at_once = {finding.subject for finding in check_declared_shapes(replay.shapes[0])}
+            for finding in check_declared_shapes(shapes):
+                if finding.subject not in wrong_at_once:
+                    outcome.add(on_input(finding, replay.trial))
+        if (calls := len(replay.trial.steps)) < CALLS:
+            outcome.notes.append(
+                f"the eager model refuses call {calls + 1}, so {calls} were compared"
+            )
+
+    lost = [key for key in schema.dropped if key in reference.behaviour.changed]
+    effect = next(
+        (f"{title(key, schema)} is wrong from call {call}" for key, call, _ in drifts if call > 1),
+        None,
+    )
+    for key in schema.dropped:
+        outcome.add(_dropped(key, key in lost, effect))
+    for _, call, finding in drifts:
+        if call == 1 or not lost:  # later calls only show the loss again
+            outcome.add(finding)
+    return outcome
+
+
+def _drifts(
+    outcome: Outcome,
+    reference: Reference,
+    schema: Schema,
+    replay: Replay,
+    tolerance_of: ToleranceOf,
+) -> Iterator[tuple[Key, int, Finding]]:
+    """The first call on which each value is wrong. An output wrong on call 1 is not our matter."""
+    wrong: set[Key] = set()
+    for call, (step, actuals) in enumerate(zip(replay.trial.steps, replay.steps, strict=False), 1):
+        for key in [key for key in step if key in actuals and key not in wrong]:
+            comparison = compare(step[key], actuals[key], tolerance_of(key))
+            is_ours = key.role != "user" or call > 1
+            if is_ours:
+                outcome.compared(comparison)
+            if comparison.code:
+                wrong.add(key)
+            if comparison.code and is_ours:
+                text = message(
+                    f"on call {call}, {title(key, schema)} {comparison.headline}",
+                    worst=comparison.worst,
+                    input=describe_input(replay.trial),
+                    next=_hidden_state_advice(reference) if call > 1 else None,
+                )
+                yield key, call, Finding("state", subject_of(key, reference), text)
+
+
+def _dropped(key: Key, has_changed: bool, effect: str | None) -> Finding:
+    what = f"its input {key.source} in place" if key.role == "mutated-input" else key.source
+    remedy = 'export with lift="state", and feed the new value back on the next call'
+    headline = f"the model changes {what}, and the file drops the change"
+    finding = Finding("state", key.source, message(headline, effect=effect, next=remedy))
+    if has_changed:
+        return finding
+    headline = f"the model writes to {what}, and the file drops the write; no value changed here"
+    return replace(finding, message=message(headline, next=remedy), severity="warning")
+
+
+def _hidden_state_advice(reference: Reference) -> str | None:
+    behaviour = reference.behaviour
+    if behaviour.written and not behaviour.python_state:
+        return None
+    where = listed(behaviour.python_state) or "something that is not a tensor of the model"
+    return (
+        f"forward changes {where}, which no exporter sees; keep it in a buffer that exists "
+        'before the first call, and export with lift="state"'
+    )

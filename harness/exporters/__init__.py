@@ -1,0 +1,1 @@
+"""The exporters under test, each driven the way its own users drive it."""

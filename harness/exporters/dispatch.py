@@ -1,0 +1,102 @@
+"""Choosing the exporter, and turning its exceptions into findings."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from harness import artifact, compat
+from harness.errors import ExportError, UnsupportedError, summarise
+from harness.exporters.dynamo import export_dynamo
+from harness.exporters.quiet import quiet
+from harness.exporters.settings import Draft, Settings
+from harness.exporters.torchscript import export_torchscript
+from harness.findings import Finding, Stage
+from harness.model.isolation import isolated
+from harness.model.loading import Model
+from harness.reference.behaviour import Behaviour
+
+# Options that the dynamo exporter applies when it writes the file.
+_SAVING = ("external_data", "keep_initializers_as_inputs")
+
+
+def check_supported(model: Model, settings: Settings, mode: str) -> None:
+    is_script = compat.is_script_module(model.module)
+    if settings.exporter == "legacy":
+        raise UnsupportedError("this torch has no torch.onnx.dynamo_export, the legacy exporter")
+    if mode == "fake" and settings.exporter != "dynamo":
+        raise UnsupportedError("only the dynamo exporter has a fake mode")
+    if mode == "fake" and is_script:
+        raise UnsupportedError("a ScriptModule cannot be built from fake tensors")
+    if settings.lift and is_script:
+        raise UnsupportedError("a ScriptModule cannot be lifted; give the nn.Module")
+    if settings.exporter == "torchscript" and model.program is not None:
+        raise UnsupportedError("the TorchScript exporter does not take an ExportedProgram")
+
+
+@contextmanager
+def exporter_at_work(stage: Stage | None = None) -> Iterator[None]:
+    """Whatever goes wrong in here is the exporter's fault, and leaves as an ExportError."""
+    try:
+        with isolated(), quiet():
+            yield
+    except UnsupportedError:
+        raise
+    except Exception as error:
+        message = f"the export failed: {summarise(error)}"
+        stage = stage or compat.failed_stage(error)
+        raise ExportError(Finding("export-error", "model", message, stage=stage)) from error
+
+
+def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
+    """Export a copy to `path`, which is alone in its folder. The draft holds no graph."""
+    subject = model.copy()
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch, exporter_at_work():
+        if callable(settings.exporter):
+            given = subject.program or subject.module
+            settings.exporter(given, subject.call.args, subject.call.kwargs, str(path))
+            if not path.is_file():
+                raise FileNotFoundError("the exporter function wrote no file to its path argument")
+            return Draft(None)
+        if settings.exporter == "dynamo":
+            draft = export_dynamo(subject, behaviour, _without_saving(settings))
+        else:
+            options = {k: v for k, v in settings.options.items() if k != "external_data"}
+            first = Path(scratch, path.name)
+            draft = export_torchscript(
+                subject, behaviour, replace(settings, options=options), first
+            )
+            if draft.graph is None and settings.options.get("external_data"):
+                draft.graph = artifact.load(first)
+        if draft.graph is None:
+            for written in Path(scratch).iterdir():
+                shutil.move(written, path.parent)
+        else:
+            if settings.lift:
+                artifact.Record(draft.inputs, draft.outputs).write_to(draft.graph)
+            save(draft, settings, path)
+    return replace(draft, graph=None)
+
+
+def export_fake(model: Model, behaviour: Behaviour, settings: Settings) -> Draft:
+    """The optimizer cannot fold fake weights, so it runs once they are attached."""
+    options = {**_without_saving(settings).options, "optimize": False}
+    with exporter_at_work():
+        return export_dynamo(model, behaviour, replace(settings, options=options))
+
+
+def save(draft: Draft, settings: Settings, path: Path) -> None:
+    assert draft.graph is not None
+    graph = draft.graph.graph
+    if settings.options.get("keep_initializers_as_inputs"):
+        listed = set(graph.inputs)
+        graph.inputs.extend(value for value in graph.initializers.values() if value not in listed)
+    artifact.save(draft.graph, path, settings.options.get("external_data"))
+
+
+def _without_saving(settings: Settings) -> Settings:
+    return replace(
+        settings, options={k: v for k, v in settings.options.items() if k not in _SAVING}
+    )

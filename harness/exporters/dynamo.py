@@ -1,0 +1,104 @@
+"""`torch.onnx.export(dynamo=True)`."""
+
+from typing import Any
+
+import torch
+
+from harness import artifact, compat, tree
+from harness.exporters.settings import Draft, Settings
+from harness.exporters.wrapper import Wrapper
+from harness.inputs.axes import specs_by_input
+from harness.model.loading import Model
+from harness.reference.behaviour import Behaviour
+from harness.schema import Key
+
+
+def export_dynamo(model: Model, behaviour: Behaviour, settings: Settings) -> Draft:
+    compat.forget_earlier_exports()
+    options = {
+        "verbose": False,
+        **settings.options,
+        "dynamo": True,
+        "opset_version": settings.opset,
+    }
+    if compat.is_script_module(model.module):
+        return _export_script(model, options)
+    if settings.lift or not _takes_directly(model, behaviour):
+        return _export_wrapped(Wrapper(model, behaviour, settings.lift), options)
+
+    args, kwargs = model.call.args, model.call.kwargs
+    if not kwargs and args and isinstance(args[-1], dict):
+        args = (*args, {})  # or the exporter takes the last input for keyword arguments
+    program = torch.onnx.export(
+        model.program or model.module,
+        args,
+        kwargs=kwargs,
+        dynamic_shapes=_dynamic_shapes(model),
+        **_port_names(model),
+        **options,
+    )
+    return _in_order(program, list(model.call.tensors()))
+
+
+def _takes_directly(model: Model, behaviour: Behaviour) -> bool:
+    if model.program is not None:
+        return True
+    arguments = model.call.arguments
+    # dynamic_shapes goes by argument name, which *args and **kwargs hide.
+    can_name_axes = not model.axes or arguments.keys() <= set(model.parameters)
+    return can_name_axes and behaviour.has_native_outputs and tree.is_known_to_torch(arguments)
+
+
+def _export_wrapped(wrapper: Wrapper, options: dict[str, Any]) -> Draft:
+    program = torch.onnx.export(
+        wrapper.module,
+        wrapper.args,
+        dynamic_shapes=(tuple(wrapper.specs),) if any(wrapper.specs) else None,
+        input_names=wrapper.input_names,
+        output_names=wrapper.output_names,
+        **options,
+    )
+    assert program is not None
+    return wrapper.finish(program.model)
+
+
+def _export_script(model: Model, options: dict[str, Any]) -> Draft:
+    call = model.as_positional()
+    converted = compat.script_to_program(model.module, call.args)
+    program = torch.onnx.export(converted, (), **_port_names(model), **options)
+    draft = _in_order(program, list(call.tensors()))
+    draft.notes.append("converted with TS2EPConverter first: the exporter takes no ScriptModule")
+    return draft
+
+
+def _port_names(model: Model) -> dict[str, Any]:
+    names = [model.input_names[name] for name in model.call.tensors()]
+    return {
+        "input_names": names if model.case.input_names else None,
+        "output_names": model.case.output_names,
+    }
+
+
+def _dynamic_shapes(model: Model) -> dict[str, Any] | None:
+    if not model.axes or (model.program is not None and model.case.dynamic_shapes is None):
+        return None
+    specs = specs_by_input(model.axes)
+
+    def mirror(value: Any, name: str) -> Any:
+        branch = tree.branch(value)
+        if branch is None:
+            return specs.get(name)
+        items = [mirror(child, tree.join(name, label)) for label, child in branch[0].items()]
+        # torch wants a plain list in place of a container class of the user's.
+        return branch[1](items) if isinstance(value, tuple | list) or type(value) is dict else items
+
+    return {name: mirror(value, name) for name, value in model.call.arguments.items()}
+
+
+def _in_order(program: Any, sources: list[str]) -> Draft:
+    """This exporter keeps every tensor input, in order, under names that it makes up."""
+    names = [str(value.name) for value in artifact.fed_inputs(program.model)]
+    keys = [Key("user", source) for source in sources]
+    return Draft(
+        program.model, dict(zip(names, keys, strict=True)) if len(names) == len(keys) else {}
+    )

@@ -1,0 +1,43 @@
+"""What to export with, and what an exporter gives back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx_ir as ir
+
+from harness.schema import Key
+
+ExportFunction = Callable[[Any, tuple[Any, ...], dict[str, Any], str], object]
+
+EXPORTERS = ("dynamo", "torchscript", "legacy")
+MODES = ("real", "fake")
+LIFTS = ("state", "all")
+
+
+@dataclass(frozen=True)
+class Settings:
+    exporter: str | ExportFunction = "dynamo"
+    opset: int | None = None
+    lift: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def exporter_name(self) -> str:
+        if isinstance(self.exporter, str):
+            return self.exporter
+        return str(getattr(self.exporter, "__name__", "function")).strip("<>")
+
+
+@dataclass
+class Draft:
+    """An export on its way to disk.
+
+    `inputs` and `outputs` are the ports whose meaning the export itself settles. `notes` tell
+    the user of anything that we did to the model on its way to the exporter.
+    """
+
+    graph: ir.Model | None
+    inputs: dict[str, Key] = field(default_factory=dict)
+    outputs: dict[str, Key] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,78 @@
+"""`torch.onnx.export(dynamo=False)`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness import artifact, compat, tree
+from harness.exporters.settings import Draft, Settings
+from harness.exporters.wrapper import Wrapper
+from harness.inputs.axes import specs_by_input
+from harness.model.loading import Model
+from harness.reference.behaviour import Behaviour
+from harness.schema import Key
+
+
+def export_torchscript(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
+    """Writes `path`. The draft has a graph only if that file still needs its ports renamed."""
+    options: dict[str, Any] = {"dynamo": False, "opset_version": settings.opset}
+    if any(module.training for module in model.module.modules()):
+        # By default it would export the eval() variant, which is another model.
+        options["training"] = torch.onnx.TrainingMode.PRESERVE
+    options |= settings.options
+
+    if settings.lift or not _takes_directly(model, behaviour):
+        wrapper = Wrapper(model, behaviour, settings.lift)
+        torch.onnx.export(
+            wrapper.module,
+            wrapper.args,
+            str(path),
+            input_names=wrapper.input_names,
+            output_names=wrapper.output_names,
+            dynamic_axes=_dynamic_axes(wrapper.input_names, wrapper.specs),
+            **options,
+        )
+        return wrapper.finish(artifact.load(path))
+
+    call = model.as_positional()
+    sources = [name for name, leaf in call.leaves().items() if tree.is_data(leaf)]
+    # An input that shared a weight's name would take that name away.
+    taken = {*model.weights_by_name} - {*(model.case.input_names or ())}
+    names = [artifact.claim(model.input_names.get(source, source), taken) for source in sources]
+    specs = specs_by_input(model.axes)
+    torch.onnx.export(
+        model.module,
+        (*call.args, {}) if call.args and isinstance(call.args[-1], dict) else call.args,
+        str(path),
+        input_names=names,
+        output_names=model.case.output_names,
+        dynamic_axes=_dynamic_axes(names, [specs.get(source) for source in sources]),
+        **options,
+    )
+    return Draft(None, {name: Key("user", s) for name, s in zip(names, sources, strict=True)})
+
+
+def _takes_directly(model: Model, behaviour: Behaviour) -> bool:
+    """It turns Python numbers into graph inputs, and passes every default by position."""
+    if compat.is_script_module(model.module):
+        return True
+    call = model.call
+    plain_inputs = not call.kwargs and len(call.tensors()) == len(call.leaves())
+    plain_outputs = behaviour.has_native_outputs and not behaviour.returns_numbers
+    fills_signature = call.labels == model.parameters
+    return plain_inputs and plain_outputs and fills_signature and tree.is_known_to_torch(call.args)
+
+
+def _dynamic_axes(
+    names: Sequence[str], specs: Sequence[dict[int, Any] | None]
+) -> dict[str, dict[int, str]]:
+    def label(name: str, axis: int, dim: Any) -> str:
+        return dim if isinstance(dim, str) else getattr(dim, "__name__", f"{name}_dim{axis}")
+
+    return {
+        name: {axis: label(name, axis, dim) for axis, dim in spec.items()}
+        for name, spec in zip(names, specs, strict=True)
+        if spec
+    }

@@ -1,0 +1,180 @@
+"""Known faults: upstream defects that are reported, but do not fail the run."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, get_args
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+
+from harness.errors import UsageError, unknown
+from harness.findings import Code, Finding
+from harness.report import Check, Result, installed_version
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+KNOWN_FORMAT = 1
+_PACKAGES = ("torch", "onnx", "onnxscript", "onnxruntime")
+_REQUIRED = ("case", "code", "reason")
+# Result fields that an entry can narrow, with their values where the set is closed.
+_SCOPES: dict[str, tuple[str, ...] | None] = {
+    "exporter": None,
+    "mode": ("real", "fake"),
+    "provider": None,
+    "lift": ("none", "state", "all"),
+    "check": get_args(Check),
+}
+_KEYS = (*_REQUIRED, *_SCOPES, "subject", "message", *_PACKAGES)
+
+# The check that must have run before an entry with this code can be called stale.
+_FOUND_BY = {
+    "state": "state",
+    "name": "names",
+    "tie": "ties",
+    "mode-mismatch": "modes",
+    "export-error": "export",
+    "invalid-model": "export",
+}
+
+
+@dataclass(frozen=True)
+class KnownFault:
+    """One `[[fault]]` entry whose version ranges hold here. `origin` says where it stands."""
+
+    case: str
+    code: str
+    reason: str
+    scope: dict[str, tuple[str, ...]]
+    subject: str | None
+    message: str
+    origin: str
+
+    def covers(self, result: Result) -> bool:
+        return result.case == self.case and all(
+            (getattr(result, key) or "none") in values for key, values in self.scope.items()
+        )
+
+    def matches(self, result: Result, finding: Finding) -> bool:
+        return (
+            self.covers(result)
+            and finding.code == self.code
+            and self.subject in (None, finding.subject)
+            and self.message in finding.message
+        )
+
+
+def load_known_faults(path: Path) -> tuple[KnownFault, ...]:
+    """The entries that apply to the installed versions. All entries are validated."""
+    data = _read(path)
+    for key in data.keys() - {"format", "fault"}:
+        raise UsageError(f"{path}: {unknown('key', key, ('format', 'fault'))}")
+    version = data.get("format", KNOWN_FORMAT)
+    if version != KNOWN_FORMAT:
+        raise UsageError(
+            f"{path} has format {version!r}, and this release reads format {KNOWN_FORMAT}."
+        )
+    entries = data.get("fault", [])
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise UsageError(f"{path}: each entry must start with [[fault]], in double brackets.")
+
+    faults = []
+    for number, entry in enumerate(entries, 1):
+        origin = f"{path.name}, entry {number}"
+        try:
+            fault = _parse(entry, origin)
+            if all([_in_range(entry, package) for package in _PACKAGES]):  # noqa: C419 validate all
+                faults.append(fault)
+        except UsageError as error:
+            raise UsageError(f"{path}, entry {number}: {error}") from None
+    return tuple(faults)
+
+
+def mark_known(result: Result, faults: Sequence[KnownFault]) -> Result:
+    def mark(finding: Finding) -> Finding:
+        reasons = (fault.reason for fault in faults if fault.matches(result, finding))
+        return replace(finding, known=next(reasons, None))
+
+    return result.with_findings(map(mark, result.findings))
+
+
+def stale_faults(faults: Iterable[KnownFault], results: Sequence[Result]) -> list[KnownFault]:
+    """Entries whose check ran within their scope, and never gave their finding."""
+
+    def is_stale(fault: KnownFault) -> bool:
+        ran = [r for r in results if fault.covers(r) and r.status != "skipped"]
+        checks = fault.scope.get("check", (_FOUND_BY.get(fault.code, "outputs"),))
+        fired = any(fault.matches(r, finding) for r in ran for finding in r.findings)
+        return not fired and any(r.check in checks for r in ran)
+
+    return [fault for fault in faults if is_stale(fault)]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+        encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        return tomllib.loads(raw.decode(encoding))
+    except OSError as error:
+        raise UsageError(f"Cannot read the known faults in {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(
+            f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8."
+        ) from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def _parse(entry: dict[str, Any], origin: str) -> KnownFault:
+    for key in entry:
+        if key not in _KEYS:
+            raise unknown("key", key, _KEYS)
+    for key in _REQUIRED:
+        if key not in entry:
+            raise UsageError(f"{key!r} is missing. Every entry needs {', '.join(_REQUIRED)}.")
+    code = _text(entry["code"], "code").lower()
+    if code not in get_args(Code):
+        raise unknown("code", entry["code"], get_args(Code))
+    return KnownFault(
+        case=_text(entry["case"], "case"),
+        code=code,
+        reason=" ".join(_text(entry["reason"], "reason").split()),
+        scope={key: _scope(entry[key], key) for key in _SCOPES if key in entry},
+        subject=_text(entry["subject"], "subject") if "subject" in entry else None,
+        message=_text(entry["message"], "message") if "message" in entry else "",
+        origin=origin,
+    )
+
+
+def _text(value: object, key: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise UsageError(f"{key!r} must be a non-empty string in quotes, not {value!r}.")
+    return value.strip()
+
+
+def _scope(given: object, key: str) -> tuple[str, ...]:
+    items = given if isinstance(given, list) and given else [given]
+    values = tuple(_text(item, key).lower() for item in items)
+    choices = _SCOPES[key]
+    for value in values:
+        if choices is not None and value not in choices:
+            raise unknown(key, value, choices)
+    return values
+
+
+def _in_range(entry: dict[str, Any], package: str) -> bool:
+    if package not in entry:
+        return True
+    try:
+        versions = SpecifierSet(_text(entry[package], package))
+    except InvalidSpecifier:
+        raise UsageError(
+            f"{package} = {entry[package]!r} is not a version range such as '>=2.6,<2.14'."
+        ) from None
+    installed = installed_version(package)
+    # A nightly or a local build counts as the release that it leads to.
+    return installed is not None and Version(installed).base_version in versions

@@ -1,0 +1,97 @@
+"""Copies of a model and its inputs in which tensors share memory as the originals do."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from harness import compat
+from harness.errors import UsageError, summarise
+from harness.inputs.call import Call
+from harness.model.slots import is_dense, slots, tensor_slots
+
+Convert = Callable[[torch.Tensor], torch.Tensor]
+
+
+class Copier:
+    """Copies each storage once, through `convert`, and rebuilds every view on the copy.
+
+    `copy.deepcopy` alone would untie two Parameters on one storage, and refuse a tensor that
+    was computed from a Parameter.
+    """
+
+    def __init__(self, convert: Convert = torch.clone) -> None:
+        self._convert = convert
+        self._storages: dict[tuple[int, torch.dtype], torch.Tensor] = {}
+        self._memo: dict[int, Any] = {}
+        self._originals: list[torch.Tensor] = []  # alive, so that their ids stay theirs
+
+    def leaf(self, value: Any) -> Any:
+        if not is_dense(value):
+            return copy.deepcopy(value, self._memo) if isinstance(value, torch.Tensor) else value
+        if id(value) not in self._memo:
+            self._originals.append(value)
+            self._memo[id(value)] = self._tensor(value)
+        return self._memo[id(value)]
+
+    def call(self, call: Call) -> Call:
+        return call.map(lambda _, leaf: self.leaf(leaf))
+
+    def module(self, module: nn.Module) -> nn.Module:
+        if compat.is_script_module(module):
+            return self._script_module(module)
+        for tensor in tensor_slots(module).values():
+            self.leaf(tensor)
+        try:
+            return copy.deepcopy(module, dict(self._memo))
+        except Exception:
+            self._share_what_cannot_be_copied(module)
+        try:
+            return copy.deepcopy(module, dict(self._memo))
+        except Exception as error:
+            raise UsageError(
+                f"The model cannot be copied, and the original is never run: {summarise(error)}"
+            ) from error
+
+    def _tensor(self, original: torch.Tensor) -> torch.Tensor:
+        key = (compat.storage_id(original), original.dtype)
+        if key not in self._storages:
+            count = original.untyped_storage().nbytes() // original.element_size()
+            self._storages[key] = self._convert(original.detach().as_strided((count,), (1,), 0))
+        view = self._storages[key].as_strided(
+            original.shape, original.stride(), original.storage_offset()
+        )
+        if not isinstance(original, nn.Parameter):
+            return view.detach()
+        parameter = nn.Parameter(view.detach(), original.requires_grad)
+        if not compat.is_fake(original):
+            vars(parameter).update(vars(original))
+        return parameter
+
+    def _script_module(self, module: nn.Module) -> nn.Module:
+        with torch.no_grad():
+            copied = copy.deepcopy(module)
+        originals = tensor_slots(module)
+        for name, tensor in tensor_slots(copied).items():
+            tensor.data = self.leaf(originals[name]).data
+            tensor.requires_grad_(originals[name].requires_grad)
+        return copied
+
+    def _share_what_cannot_be_copied(self, module: nn.Module) -> None:
+        """A lock or an open file holds no weights, so the copies can share it."""
+        for slot in slots(module):
+            if not isinstance(slot.value, torch.Tensor | nn.Module) and not callable(slot.value):
+                try:
+                    copy.deepcopy(slot.value, dict(self._memo))
+                except Exception:
+                    self._memo[id(slot.value)] = slot.value
+
+
+def faking_copier(mode: Any) -> Copier:
+    def to_fake(storage: torch.Tensor) -> torch.Tensor:
+        with mode:
+            return torch.empty(storage.shape, dtype=storage.dtype, device=storage.device)
+
+    return Copier(to_fake)

@@ -1,0 +1,35 @@
+"""Running the user's code without leaving a trace on the process."""
+
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+@contextmanager
+def isolated(seed: int = 0) -> Iterator[None]:
+    """Seed the random generators and restore them after; ignore the caller's autograd mode."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    # Seeding an idle CUDA would start it, or queue a seed that outlives this block.
+    devices = list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
+    try:
+        with (
+            warnings.catch_warnings(),
+            torch.random.fork_rng(devices),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+        ):
+            warnings.simplefilter("ignore")
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+            torch.default_generator.manual_seed(seed)
+            if devices:
+                torch.cuda.manual_seed_all(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -1,0 +1,173 @@
+"""From a Case, in any of its forms, to one eager module with validated inputs."""
+
+import inspect
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from harness import compat, tree
+from harness.artifact import claim
+from harness.case import MODEL_KINDS, Case
+from harness.errors import UsageError, summarise
+from harness.inputs.axes import Axis, parse_axes, program_axes
+from harness.inputs.call import Call
+from harness.model.copying import Copier, faking_copier
+from harness.model.isolation import isolated
+from harness.model.slots import Weight, list_weights, slots
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A loaded case. `module` may be the user's own object: copy it before running it.
+
+    `parameters` are the named arguments of `forward`. `program` is set if the case gave one.
+    """
+
+    case: Case
+    module: nn.Module
+    call: Call
+    axes: tuple[Axis, ...]
+    parameters: tuple[str, ...]
+    program: torch.export.ExportedProgram | None = None
+
+    @cached_property
+    def weights(self) -> list[Weight]:
+        return list_weights(self.module)
+
+    @cached_property
+    def weights_by_name(self) -> dict[str, Weight]:
+        return {name: weight for weight in self.weights for name in weight.slots}
+
+    @cached_property
+    def input_names(self) -> dict[str, str]:
+        """The graph name of each input leaf. Numbers take given names only if tensors leave some."""
+        given, tensors = self.case.input_names or (), self.call.tensors()
+        data = [name for name, leaf in self.call.leaves().items() if tree.is_data(leaf)]
+        names = dict(zip(data if len(given) > len(tensors) else tensors, given, strict=False))
+        taken = {*given, *(self.case.output_names or ())}
+        return {name: names.get(name) or claim(name.replace(".", "_"), taken) for name in data}
+
+    def as_positional(self) -> Call:
+        """The call without keywords. Only a ScriptModule needs this, and can be given any."""
+        if not self.call.kwargs:
+            return self.call
+        values = compat.script_defaults(self.module) | self.call.arguments
+        return Call(tuple(values[name] for name in self.parameters), {}, self.parameters)
+
+    def copy(self, copier: Copier | None = None) -> "Model":
+        copier = copier or Copier()
+        program = self.program and compat.map_program_tensors(self.program, copier.leaf)
+        module, call = copier.module(self.module), copier.call(self.call)
+        return replace(self, module=module, call=call, program=program)
+
+    def fake(self, data_dependent_shapes: bool = False) -> "Model":
+        return self.copy(faking_copier(compat.new_fake_mode(data_dependent_shapes)))
+
+
+def is_factory(model: Any) -> bool:
+    return callable(model) and not isinstance(model, nn.Module | torch.export.ExportedProgram)
+
+
+def load(case: Case) -> Model:
+    model = _assemble(case, _build(case))
+    for weight in model.weights:
+        if weight.tensor.is_meta or compat.is_fake(weight.tensor):
+            raise UsageError(
+                f"{case.name}: {weight.name} is a meta or fake tensor, so there is nothing to "
+                "compare with. Give the real model; fake mode makes its own fake copy."
+            )
+    return model
+
+
+def load_fake(case: Case) -> Model:
+    """A factory runs under FakeTensorMode, so no weight is ever allocated."""
+    if not is_factory(case.model):
+        return _assemble(case, case.model).fake()
+    with compat.building_fake(compat.new_fake_mode()):
+        built = _build(case, " under FakeTensorMode")
+    return _assemble(case, built).fake()
+
+
+def _build(case: Case, where: str = "") -> Any:
+    if not is_factory(case.model):
+        return case.model
+    try:
+        # Always the same seed, so that a file exported earlier has the weights checked now.
+        with isolated(seed=0):
+            return case.model()
+    except Exception as error:
+        raise UsageError(
+            f"{case.name}: the function that builds the model failed{where}: {summarise(error)}"
+        ) from error
+
+
+def _assemble(case: Case, model: Any) -> Model:
+    if isinstance(model, str | os.PathLike):
+        model = _load_program(Path(model))
+    args, kwargs, program = case.args, case.kwargs, None
+    if isinstance(model, torch.export.ExportedProgram):
+        program, model = model, model.module()
+        if not args and not kwargs and program.example_inputs is not None:
+            args, kwargs = program.example_inputs
+        order = [name for name in compat.program_keywords(program) if name in kwargs]
+        kwargs = {name: kwargs[name] for name in (*order, *kwargs)}
+    if not isinstance(model, nn.Module):
+        raise UsageError(
+            f"{case.name}: the function must return {MODEL_KINDS}; got {type(model).__name__}."
+        )
+    for slot in slots(model):
+        if nn.parameter.is_lazy(slot.value):
+            raise UsageError(f"{case.name}: {slot.name} is lazy. Call the model once to create it.")
+
+    positional, parameters = _signature(model)
+    labels = (*positional, *(f"args_{index}" for index in range(len(args))))[: len(args)]
+    if twice := [label for label in labels if label in kwargs]:
+        raise UsageError(f"{case.name}: {twice[0]!r} is given in both args and kwargs.")
+    call = Call(tuple(args), dict(kwargs), labels)
+    try:
+        axes = parse_axes(case.dynamic_shapes, call, parameters)
+    except UsageError as error:
+        raise UsageError(f"{case.name}: {error}") from None
+    if program is not None:
+        axes = _reconcile(axes, program_axes(program, call), case)
+    return Model(case, model, call, axes, parameters, program)
+
+
+def _reconcile(given: tuple[Axis, ...], captured: tuple[Axis, ...], case: Case) -> tuple[Axis, ...]:
+    """An ExportedProgram's axes are already fixed; `dynamic_shapes` can only name them."""
+    specs = {(axis.input, axis.index): axis.spec for axis in given if not axis.optional}
+    for name, index in specs.keys() - {(axis.input, axis.index) for axis in captured}:
+        raise UsageError(
+            f"{case.name}: dynamic_shapes marks axis {index} of {name}, which the ExportedProgram "
+            "fixed when it was captured. Pass dynamic_shapes to torch.export.export."
+        )
+    return tuple(replace(a, spec=specs.get((a.input, a.index), a.spec)) for a in captured)
+
+
+def _load_program(path: Path) -> torch.export.ExportedProgram:
+    if not path.is_file():
+        raise UsageError(f"Cannot read {path}: no such file.")
+    try:
+        with path.open("rb") as file:
+            return torch.export.load(file)
+    except Exception as error:
+        raise UsageError(
+            f"Cannot read {path} as a .pt2 file from torch.export.save: {summarise(error)}"
+        ) from error
+
+
+def _signature(module: nn.Module) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of the positional arguments of `forward`, and of all its named arguments."""
+    if compat.is_script_module(module):
+        names = tuple(compat.script_defaults(module))
+        return names, names
+    parameters = inspect.signature(module.forward).parameters.values()
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return tuple(p.name for p in named if p.kind in _POSITIONAL), tuple(p.name for p in named)

@@ -1,0 +1,181 @@
+"""The arguments of `verify` and `export`, all checked before any work starts."""
+
+import inspect
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import onnx
+import torch
+
+from harness import artifact
+from harness.case import Case
+from harness.compare import Tolerance
+from harness.errors import UsageError, unknown
+from harness.exporters.settings import EXPORTERS, LIFTS, MODES, Settings
+from harness.files import as_path
+from harness.known import KnownFault, load_known_faults
+from harness.reference.trials import Reference
+from harness.report import Check
+from harness.runtime.providers import DEFAULT_PROVIDERS, Provider, parse_provider
+from harness.schema import Key
+
+Bound = float | Mapping[str, float] | None
+
+_OLDEST_OPSET = 7
+# Arguments of torch.onnx.export that are ours to set, and where the user sets them instead.
+_RESERVED = {
+    **dict.fromkeys(
+        ("model", "args", "kwargs", "input_names", "output_names"), "set it on the Case"
+    ),
+    **dict.fromkeys(("dynamic_shapes", "dynamic_axes"), "use Case(dynamic_shapes=...)"),
+    "f": "use export(case, path)",
+    "dynamo": "use exporter=",
+    "opset_version": "use opset=",
+    "export_params": 'use lift="all" for a file without weights',
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    settings: Settings
+    modes: tuple[str, ...]
+    providers: tuple[Provider, ...]
+    onnx: Path | None
+    examples: int | None
+    seed: int
+    strict: bool
+    checks: tuple[str, ...]
+    rtol: Bound
+    atol: Bound
+    timeout: float
+    known_faults: tuple[KnownFault, ...]
+
+
+def check_case(case: object) -> None:
+    if not isinstance(case, Case):
+        raise UsageError(f"Expected a Case, not {type(case).__name__}. Pass Case(model, args).")
+
+
+def parse_settings(exporter: Any, opset: Any, lift: Any, export_options: Any) -> Settings:
+    if not callable(exporter) and exporter not in EXPORTERS:
+        raise unknown("exporter", exporter, EXPORTERS)
+    if lift is not None and lift not in LIFTS:
+        raise unknown("lift", lift, LIFTS)
+    if opset is not None:
+        _check_integer("opset", opset, _OLDEST_OPSET, onnx.defs.onnx_opset_version())
+    if export_options is not None and not isinstance(export_options, Mapping):
+        raise UsageError(f"export_options must be a dict, not {type(export_options).__name__}.")
+    settings = Settings(exporter, opset, lift, dict(export_options or {}))
+    if callable(exporter) and settings != Settings(exporter):
+        raise UsageError("opset, lift and export_options do not reach an exporter function.")
+    accepted = inspect.signature(torch.onnx.export).parameters.keys() - _RESERVED.keys()
+    for key in settings.options:
+        if key in _RESERVED:
+            raise UsageError(f"export_options cannot have {key!r}: {_RESERVED[key]}.")
+        if key not in accepted:
+            raise unknown("export option", key, sorted(accepted))
+    return settings
+
+
+def parse_options(
+    *,
+    exporter: Any = "dynamo",
+    modes: Any = ("real",),
+    providers: Any = None,
+    opset: Any = None,
+    lift: Any = None,
+    export_options: Any = None,
+    onnx: Any = None,
+    examples: Any = None,
+    seed: Any = 0,
+    strict: Any = False,
+    checks: Any = None,
+    rtol: Any = None,
+    atol: Any = None,
+    timeout: Any = 300.0,
+    known_faults: Any = None,
+    **unexpected: Any,
+) -> Options:
+    for name in unexpected:
+        raise unknown("option", name, list(inspect.signature(parse_options).parameters)[:-1])
+    settings = parse_settings(exporter, opset, lift, export_options)
+    modes = _choices("mode", modes, MODES)
+    checks = get_args(Check) if checks is None else _choices("check", checks, get_args(Check))
+    if providers is not None:
+        providers = tuple(dict.fromkeys(map(parse_provider, _several("provider", providers))))
+    if onnx is not None:
+        if settings != Settings() or modes != ("real",):
+            raise UsageError(
+                "onnx= judges a finished file, so exporter, modes, opset, lift and export_options "
+                "do not apply."
+            )
+        onnx = onnx.path if isinstance(onnx, artifact.Artifact) else as_path(onnx, "onnx")
+        artifact.Record.read_from(artifact.load(onnx))
+    if examples is not None:
+        _check_integer("examples", examples, 0)
+    _check_integer("seed", seed, 0, 2**63 - 1)
+    for name, bound in (("rtol", rtol), ("atol", atol)):
+        for number in bound.values() if isinstance(bound, Mapping) else [bound or 0]:
+            if not isinstance(number, int | float) or not 0 <= number < math.inf:
+                raise UsageError(f"{name} must be a finite number from 0 up, not {number!r}.")
+    if not isinstance(timeout, int | float) or not timeout > 0:
+        raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+    faults = (
+        () if known_faults is None else load_known_faults(as_path(known_faults, "known_faults"))
+    )
+    return Options(
+        settings=settings,
+        modes=modes,
+        providers=providers or DEFAULT_PROVIDERS,
+        onnx=onnx,
+        examples=examples,
+        seed=seed,
+        strict=bool(strict),
+        checks=checks,
+        rtol=rtol,
+        atol=atol,
+        timeout=timeout,
+        known_faults=faults,
+    )
+
+
+def fixed_tolerances(options: Options, reference: Reference) -> dict[Key, Tolerance]:
+    """The values that the user gave a fixed tolerance, by number or by name."""
+    behaviour, given = reference.behaviour, reference.model.case.output_names or ()
+    outputs = [Key("user", source) for source in behaviour.outputs]
+    by_name = {key.source: key for key in (*behaviour.written, *outputs)}
+    by_name |= dict(zip(given, outputs, strict=False))
+
+    def spread(bound: Bound) -> dict[Key, float]:
+        if not isinstance(bound, Mapping):
+            return {} if bound is None else dict.fromkeys((*behaviour.written, *outputs), bound)
+        for name in bound.keys() - by_name.keys():
+            raise unknown("output in rtol or atol", name, by_name)
+        return {by_name[name]: number for name, number in bound.items()}
+
+    rtol, atol = spread(options.rtol), spread(options.atol)
+    return {key: Tolerance(rtol.get(key, 0.0), atol.get(key, 0.0)) for key in (*rtol, *atol)}
+
+
+def _several(what: str, given: Any) -> list[Any]:
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not items:
+        raise UsageError(f"{what}s is empty, so nothing would be checked.")
+    return items
+
+
+def _choices(what: str, given: Any, choices: tuple[str, ...]) -> tuple[str, ...]:
+    items = _several(what, given)
+    for item in items:
+        if item not in choices:
+            raise unknown(what, item, choices)
+    return tuple(choice for choice in choices if choice in items)
+
+
+def _check_integer(name: str, value: Any, low: int, high: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
+        span = f"from {low} " + ("up" if high == math.inf else f"to {high}")
+        raise UsageError(f"{name} must be a whole number {span}, not {value!r}.")

@@ -1,0 +1,224 @@
+"""The pytest plugin. Enable it with `pytest_plugins = ["harness.plugin"]` in the root conftest.
+
+torch is imported only when a test asks for one of these fixtures.
+"""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from harness.errors import UsageError, one_line
+from harness.files import check_writable
+from harness.known import KnownFault, load_known_faults, stale_faults
+from harness.render.text import summary
+from harness.report import Report, Result, environment
+from harness.runtime.providers import DEFAULT_PROVIDERS, Provider, parse_provider
+
+if TYPE_CHECKING:
+    from harness.case import Case
+    from harness.sharing import SharedWork
+
+_RUN = pytest.StashKey["_Run"]()
+_RECORDED = pytest.StashKey[list[Result]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("parity", "onnx-parity").addoption
+    add("--parity-report", metavar="FILE.json", help="write every result to this file")
+    add("--parity-hub", action="store_true", help="add the cases of parity_hub_cases (downloads)")
+    add(
+        "--parity-provider",
+        action="append",
+        metavar="NAME",
+        help="cpu or cuda, which must then work; may be repeated (default: cpu, and cuda if it works)",
+    )
+    add("--parity-seed", type=int, default=0, metavar="N", help="the default seed of `parity`")
+    add("--parity-fail-stale", action="store_true", help="fail if a known fault no longer fires")
+    parser.addini("parity_cases", "modules or files whose cases fill parity_case", "args")
+    parser.addini("parity_hub_cases", "more of them, used only with --parity-hub", "args")
+    parser.addini("parity_known_faults", "the known-fault file, relative to the root folder")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    try:
+        config.stash[_RUN] = run = _Run(config)
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+    config.addinivalue_line("markers", "parity_cases(*cases): fill parity_case with these instead")
+    config.pluginmanager.register(run, "parity-run")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> Iterator[None]:
+    """The case comes first in a test id and the provider last, around any other parameters."""
+    run = metafunc.config.stash[_RUN]
+    if "parity_case" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("parity_cases")
+        try:
+            cases = marker.args if marker else run.cases
+        except UsageError as error:
+            raise pytest.Collector.CollectError(str(error)) from None
+        run.collected.update(cases)
+        metafunc.parametrize("parity_case", cases, ids=[case.name for case in cases])
+    yield
+    if "parity_provider" in metafunc.fixturenames:
+        metafunc.parametrize("parity_provider", run.providers or DEFAULT_PROVIDERS, ids=str)
+
+
+@pytest.fixture
+def parity(request: pytest.FixtureRequest) -> Callable[..., Report]:
+    """`parity(case, **options)` verifies like `harness.verify`, records the results and asserts."""
+    run = request.config.stash[_RUN]
+    recorded = request.node.stash.setdefault(_RECORDED, [])
+
+    def check(case: Case, **options: Any) -> Report:
+        __tracebackhide__ = True
+        try:
+            report = run.verify(case, options)
+        except Exception as error:
+            recorded.append(_did_not_run(getattr(case, "name", request.node.name), str(error)))
+            raise
+        recorded.extend(report.results)
+        if all(result.status == "skipped" for result in report.results):
+            pytest.skip("; ".join(dict.fromkeys(str(result.reason) for result in report.results)))
+        report.assert_ok()
+        return report
+
+    return check
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    recorded = item.stash.get(_RECORDED, [])
+    if not recorded:
+        return
+    # On the report, as plain text: that is what reaches the xdist controller if a worker dies later.
+    report.parity_results = json.dumps([asdict(result) for result in recorded])
+    known = [str(result.reason) for result in recorded if result.status == "known"]
+    if known and report.when == "call" and report.passed:
+        report.outcome, report.wasxfail = "skipped", known[0]
+    recorded.clear()
+
+
+class _Run:
+    """The settings and results of one pytest run. Each xdist worker has one too."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._from_controller: dict[str, Any] | None = getattr(config, "workerinput", None)
+        self._results: dict[Result, None] = {}
+        self._stale: list[KnownFault] = []
+        self._folder: Path | None = None
+        self.collected: set[Case] = set()
+        self.providers: list[Provider] = [*map(parse_provider, config.option.parity_provider or ())]
+        self._known_faults = None
+        if name := config.getini("parity_known_faults"):
+            self._known_faults = config.rootpath / name
+        self._faults = load_known_faults(self._known_faults) if self._known_faults else ()
+        self._report_path = None
+        if name := config.option.parity_report:
+            self._report_path = config.invocation_params.dir / Path(name).expanduser()
+            check_writable(self._report_path)
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        from harness.discover import find_cases
+
+        targets = list(self._config.getini("parity_cases"))
+        if self._config.option.parity_hub:
+            targets += self._config.getini("parity_hub_cases")
+        if not targets:
+            raise UsageError(
+                "parity_case has no cases. Name their modules in the pytest option parity_cases, "
+                'as in parity_cases = ["my_package.cases"].'
+            )
+        return find_cases(targets, self._config.rootpath)
+
+    def verify(self, case: Case, options: dict[str, Any]) -> Report:
+        defaults = {
+            "providers": self.providers or None,
+            "seed": self._config.option.parity_seed,
+            "known_faults": self._known_faults,
+        }
+        # Only a collected case has a name that means the same model in every worker.
+        return self._work.verify(case, case in self.collected, defaults | options)
+
+    @cached_property
+    def _work(self) -> SharedWork:
+        from harness.sharing import SharedWork
+
+        return SharedWork(self._export_folder())
+
+    def _export_folder(self) -> Path:
+        if self._from_controller is not None:
+            return Path(self._from_controller["parity_folder"])
+        self._folder = self._folder or Path(tempfile.mkdtemp(prefix="onnx-parity-"))
+        return self._folder
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["parity_folder"] = str(self._export_folder())
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """Put the tests of a case side by side, so that one worker tends to get them all."""
+        cases = {item: _case_of(item) for item in items if _case_of(item) is not None}
+        order = {case: rank for rank, case in enumerate(dict.fromkeys(cases.values()))}
+        grouped: Iterator[pytest.Item] = iter(sorted(cases, key=lambda item: order[cases[item]]))
+        items[:] = [next(grouped) if item in cases else item for item in items]
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for data in json.loads(getattr(report, "parity_results", "[]")):
+            self._results[Result.from_dict(data)] = None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        self._results[_did_not_run(crashitem, "the pytest worker died in this test")] = None
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._from_controller is not None:
+            return
+        self._stale = stale_faults(self._faults, list(self._results))
+        if self._stale and self._config.option.parity_fail_stale and not session.exitstatus:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if self._report_path is not None and not self._config.option.collectonly:
+            # Sorted, so that two runs can be compared whichever worker finished first.
+            results = sorted(self._results, key=lambda result: (result.label, result.check))
+            Report(tuple(results), environment(self._config.option.parity_seed)).save(
+                self._report_path
+            )
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if not self._results:
+            return
+        terminalreporter.section("onnx-parity")
+        for line in summary(list(self._results), self._stale):
+            terminalreporter.line(line)
+        if self._config.getini("parity_hub_cases") and not self._config.option.parity_hub:
+            terminalreporter.line("not collected: the pretrained models; add --parity-hub")
+        if self._report_path is not None:
+            terminalreporter.line(f"report: {self._report_path}")
+
+    def pytest_unconfigure(self) -> None:
+        if self._folder is not None:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _case_of(item: pytest.Item) -> object:
+    return getattr(getattr(item, "callspec", None), "params", {}).get("parity_case")
+
+
+def _did_not_run(case: str, reason: str) -> Result:
+    return Result(
+        case, "none", "real", None, "export", "failed", f"did not run: {one_line(reason)}"
+    )

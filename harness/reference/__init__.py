@@ -1,0 +1,1 @@
+"""What eager PyTorch does. Nothing in here comes from an exporter."""

@@ -1,0 +1,179 @@
+"""What a call of the model reads, changes and returns. Works on fake tensors too."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from harness import compat, tree
+from harness.arrays import same_bits, view_as_array
+from harness.errors import UsageError, summarise
+from harness.inputs.call import Call
+from harness.model.isolation import isolated
+from harness.model.loading import Model
+from harness.model.slots import is_dense, slots, tensor_slots
+from harness.schema import Key
+
+CALLS = 3
+
+
+@dataclass
+class Behaviour:
+    """Weights and state have the role `state` here, and inputs the role `mutated-input`.
+
+    `written` is what a call assigns or writes to, in graph order; `changed` is the part whose
+    value really differed. `growing` has the axes that differ between calls, with a size that the
+    exporter can trace. `python_state` names other attributes that a call changed.
+    """
+
+    outputs: list[str] = field(default_factory=list)
+    has_native_outputs: bool = True
+    returns_numbers: bool = False
+    read: set[Key] = field(default_factory=set)
+    written: list[Key] = field(default_factory=list)
+    changed: set[Key] = field(default_factory=set)
+    growing: dict[Key, dict[int, int]] = field(default_factory=dict)
+    python_state: list[str] = field(default_factory=list)
+
+
+class _Spy(compat.OperatorHook):
+    def __init__(self) -> None:
+        super().__init__()
+        self.read: set[int] = set()
+        self.written: set[int] = set()
+
+    def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        self.read.update(_storages([args, kwargs]))
+        self.written.update(_storages(compat.written_arguments(operator, args, kwargs)))
+        return operator(*args, **kwargs)
+
+
+def observe(model: Model, fake: bool = False) -> Behaviour:
+    with isolated():
+        try:
+            return _observe(model, fake, with_spy=True)
+        except UsageError:
+            # Some operators refuse to run under a dispatch mode. Values still show what changed.
+            return _observe(model, fake, with_spy=False)
+
+
+def watched(module: torch.nn.Module, call: Call) -> dict[Key, torch.Tensor]:
+    """Every tensor that a call could change."""
+    return {
+        **{Key("state", name): tensor for name, tensor in tensor_slots(module).items()},
+        **{Key("mutated-input", name): v for name, v in call.tensors().items() if is_dense(v)},
+    }
+
+
+def next_call(before: Call, after: Call) -> Call:
+    """Carry over the tensors that a call left in its arguments, in the original containers."""
+    return before.with_leaves(after.tensors())
+
+
+def _observe(model: Model, fake: bool, with_spy: bool) -> Behaviour:
+    subject = model.fake(data_dependent_shapes=True) if fake else model.copy()
+    module, call = subject.module, subject.call
+    initial = watched(model.module, model.call)
+    python_values = _python_values(module)
+    behaviour, written = Behaviour(), set()
+
+    for number in range(CALLS):
+        before, spy, used = watched(module, call), _Spy(), call.with_leaves({})
+        try:
+            with compat.plain_eager(), spy if with_spy else nullcontext():
+                result = module(*used.args, **used.kwargs)
+        except Exception as error:
+            if number:
+                break  # a cache that is full, say: the earlier calls stand
+            raise _refusal(model, error, fake) from error
+        if not number:
+            _note_outputs(behaviour, result, model)
+        after = watched(module, used)
+        for key in initial.keys() & before.keys() & after.keys():
+            storage = compat.storage_id(before[key])
+            if storage in spy.read or not with_spy:
+                behaviour.read.add(key)
+            if storage in spy.written or after[key] is not before[key]:
+                written.add(key)
+            if _differs(initial[key], after[key], key in written):
+                behaviour.changed.add(key)
+                _note_growth(behaviour, key, initial[key], after[key])
+        if not number:
+            returned = set(_storages(result))
+            behaviour.read |= {k for k, v in before.items() if compat.storage_id(v) in returned}
+        now = _python_values(module)
+        differing = [name for name in now if python_values.get(name, ()) != now[name]]
+        behaviour.python_state = list(dict.fromkeys([*behaviour.python_state, *differing]))
+        if not (written or behaviour.changed or differing):
+            break
+        call = next_call(call, used)
+
+    behaviour.python_state = [n for n in behaviour.python_state if Key("state", n) not in initial]
+    behaviour.written = list(_state_keys(model, behaviour, written | behaviour.changed))
+    return behaviour
+
+
+def _state_keys(model: Model, behaviour: Behaviour, touched: set[Key]) -> Iterator[Key]:
+    """One key for each tensor that carries something from call to call."""
+    for weight in model.weights:
+        key = Key("state", weight.name)
+        # An attribute that is assigned and never read back is a by-product, not state.
+        if key in touched and (weight.kind != "attribute" or key in behaviour.read):
+            yield key
+    yield from (
+        key for name in model.call.tensors() if (key := Key("mutated-input", name)) in touched
+    )
+
+
+def _differs(initial: torch.Tensor, now: torch.Tensor, was_written: bool) -> bool:
+    if compat.is_fake(now):
+        return was_written
+    return not same_bits(view_as_array(initial), view_as_array(now))
+
+
+def _note_growth(behaviour: Behaviour, key: Key, initial: torch.Tensor, now: torch.Tensor) -> None:
+    if initial.dim() == now.dim():
+        for axis, (old, new) in enumerate(zip(initial.shape, now.shape, strict=True)):
+            if isinstance(new, int) and old != new:
+                # An exporter takes sizes 0 and 1 to be special.
+                behaviour.growing.setdefault(key, {}).setdefault(axis, max(old, 2))
+
+
+def _note_outputs(behaviour: Behaviour, result: Any, model: Model) -> None:
+    for name, leaf in tree.output_leaves(result).items():
+        if tree.is_data(leaf):
+            behaviour.outputs.append(name)
+            behaviour.returns_numbers |= not isinstance(leaf, torch.Tensor)
+        elif leaf is not None and not isinstance(leaf, str):
+            raise UsageError(
+                f"{model.case.name}: the model returns a {type(leaf).__name__} as {name}, which a "
+                "graph cannot. Return tensors, or containers or dataclasses of them. For a "
+                "transformers cache, pass use_cache=False."
+            )
+    behaviour.has_native_outputs = tree.is_known_to_torch(result)
+
+
+def _refusal(model: Model, error: Exception, fake: bool) -> UsageError:
+    who = "the model, run on fake tensors," if fake else "the eager model"
+    last = model.call.args[-1] if model.call.args else None
+    hint = ""
+    if isinstance(last, dict) and last.keys() <= set(model.parameters):
+        hint = " A dict at the end of args is a positional input; pass keyword inputs as kwargs."
+    return UsageError(
+        f"{model.case.name}: {who} refuses its inputs ({model.call.describe() or 'none'}): "
+        f"{summarise(error)}{hint}"
+    )
+
+
+def _python_values(module: torch.nn.Module) -> dict[str, str]:
+    """Plain attributes by their text, and the mere presence of any other."""
+    return {
+        slot.name: repr(slot.value) if isinstance(slot.value, int | float | str | None) else ""
+        for slot in slots(module)
+    }
+
+
+def _storages(value: Any) -> Iterator[int]:
+    return (compat.storage_id(leaf) for _, leaf in tree.leaves(value) if is_dense(leaf))

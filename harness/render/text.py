@@ -1,0 +1,67 @@
+"""The summary that ends a run."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import get_args
+
+from harness.known import KnownFault
+from harness.report import Check, Result, Status
+
+_SHOWN_NAMES = 3
+
+
+def summary(results: Sequence[Result], stale: Sequence[KnownFault] = ()) -> Iterator[str]:
+    """Counts by check, then what failed, what is known and what was skipped, and why."""
+    counts = Counter((result.check, result.status) for result in results)
+    statuses = get_args(Status)
+    yield _row("check", statuses)
+    for check in get_args(Check):
+        if any(counts[check, status] for status in statuses):
+            yield _row(check, [counts[check, status] for status in statuses])
+    yield _row("total", [sum(r.status == status for r in results) for status in statuses])
+
+    yield from _section("failed", ((_first_error(r), r) for r in results if r.status == "failed"))
+    yield from _section("known", ((str(r.reason), r) for r in results if r.status == "known"))
+    yield from _section(
+        "skipped", ((str(r.reason), r) for r in results if r.status == "skipped"), False
+    )
+    yield from _section(
+        "notes", ((r.reason, r) for r in results if r.status == "passed" and r.reason)
+    )
+    warnings = Counter(f.code for r in results for f in r.findings if f.severity == "warning")
+    if warnings:
+        yield f"warnings: {', '.join(f'{count} {code}' for code, count in warnings.items())}"
+    for fault in stale:
+        yield f"stale known fault: {fault.origin} ({fault.case}, {fault.code}) no longer fires"
+
+
+def warnings_of(results: Sequence[Result]) -> Iterator[str]:
+    for result in results:
+        for finding in result.findings:
+            if finding.severity == "warning":
+                yield f"{result.label}: warning: {finding.code}: {finding.message}"
+
+
+def _row(label: str, cells: Iterable[object]) -> str:
+    return f"{label:<10}" + "".join(f"{cell!s:>9}" for cell in cells)
+
+
+def _first_error(result: Result) -> str:
+    if not result.findings:
+        return str(result.reason)
+    return f"{result.check}: {result.findings[0].code}"
+
+
+def _section(
+    heading: str, rows: Iterable[tuple[str, Result]], with_cases: bool = True
+) -> Iterator[str]:
+    groups: dict[str, list[str]] = {}
+    for reason, result in rows:
+        groups.setdefault(reason, []).append(result.case)
+    if groups:
+        yield f"{heading}:"
+    for reason, cases in sorted(groups.items(), key=lambda group: -len(group[1])):
+        names = list(dict.fromkeys(cases))
+        more = f" and {len(names) - _SHOWN_NAMES} more" if len(names) > _SHOWN_NAMES else ""
+        where = f" [{', '.join(names[:_SHOWN_NAMES])}{more}]" if with_cases else ""
+        yield f"{len(cases):>6}  {reason}{where}"

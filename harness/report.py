@@ -1,0 +1,166 @@
+"""The verdict: the result of every check, run or not."""
+
+import json
+import platform
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from importlib import metadata
+from typing import Any, Literal
+
+from harness.files import PathLike, as_path, staged
+from harness.findings import Finding
+
+REPORT_FORMAT = 1
+
+Check = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
+Status = Literal["passed", "failed", "known", "skipped"]
+Fate = Literal[
+    "kept", "aliased", "transposed", "folded", "merged", "lifted", "duplicated", "unused"
+]
+
+_SHOWN_PER_RESULT = 5
+
+
+@dataclass(frozen=True)
+class WeightAccount:
+    """What became of one weight. `aliases` are its other names in the model."""
+
+    name: str
+    aliases: tuple[str, ...]
+    fate: Fate
+    stored_as: tuple[str, ...]
+    expected_copies: int
+    stored_copies: int
+    bytes: int
+    wasted_bytes: int
+
+
+@dataclass(frozen=True)
+class Result:
+    """One check of one file. `provider` is None for the checks that do not run the file.
+
+    `reason` says why the check was skipped or is known to fail, or qualifies what it compared.
+    `margin` is the largest share of its allowance that any compared element used.
+    """
+
+    case: str
+    exporter: str
+    mode: str
+    provider: str | None
+    check: Check
+    status: Status
+    reason: str | None = None
+    findings: tuple[Finding, ...] = ()
+    lift: str | None = None
+    opset: int | None = None
+    margin: float | None = None
+    weights: tuple[WeightAccount, ...] = ()
+
+    @property
+    def label(self) -> str:
+        lift = self.lift and f"lift={self.lift}"
+        opset = self.opset and f"opset {self.opset}"
+        parts = (self.exporter, self.mode, self.provider, lift, opset)
+        return f"{self.case} [{', '.join(str(part) for part in parts if part)}]"
+
+    def with_findings(self, findings: Iterable[Finding]) -> "Result":
+        """The one place where findings decide a status."""
+        ordered = tuple(sorted(findings, key=_errors_first))
+        errors = [finding for finding in ordered if finding.severity == "error"]
+        if not errors:
+            return replace(self, findings=ordered)
+        if all(error.known for error in errors):
+            reason = " ".join(dict.fromkeys(str(error.known) for error in errors))
+            return replace(self, findings=ordered, status="known", reason=reason)
+        return replace(self, findings=ordered, status="failed")
+
+    def describe(self) -> str:
+        """The new errors of a failed result."""
+        errors = [f for f in self.findings if f.severity == "error" and not f.known]
+        lines = [f"{self.label}: {error.code}: {error.message}" for error in errors]
+        if len(lines) > _SHOWN_PER_RESULT:
+            lines[_SHOWN_PER_RESULT:] = [
+                f"  and {len(lines) - _SHOWN_PER_RESULT} more in this check"
+            ]
+        return "\n".join(lines) or f"{self.label}: {self.reason}"
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Result":
+        findings = tuple(Finding(**finding) for finding in data["findings"])
+        weights = tuple(
+            WeightAccount(
+                **w | {"aliases": tuple(w["aliases"]), "stored_as": tuple(w["stored_as"])}
+            )
+            for w in data["weights"]
+        )
+        return cls(**data | {"findings": findings, "weights": weights})
+
+
+@dataclass(frozen=True)
+class Report:
+    """The results of a run, with the versions and the seed that gave them."""
+
+    results: tuple[Result, ...]
+    environment: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        """No error but known ones, and at least one check ran."""
+        statuses = {result.status for result in self.results}
+        return "failed" not in statuses and bool(statuses - {"skipped"})
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Every finding, errors first."""
+        return sorted((f for result in self.results for f in result.findings), key=_errors_first)
+
+    def assert_ok(self) -> None:
+        __tracebackhide__ = True
+        if not self.ok:
+            raise AssertionError(str(self))
+
+    def to_dict(self) -> dict[str, Any]:
+        results = [asdict(result) for result in self.results]
+        return {"format": REPORT_FORMAT, "environment": self.environment, "results": results}
+
+    def save(self, path: PathLike) -> None:
+        """Write the report as JSON."""
+        with staged(as_path(path, "The report's path")) as draft:
+            draft.write_text(json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n", "utf-8")
+
+    def __str__(self) -> str:
+        if failed := [result for result in self.results if result.status == "failed"]:
+            return "\n".join(result.describe() for result in failed)
+        if not self.ok:
+            reasons = dict.fromkeys(str(result.reason) for result in self.results)
+            return f"No check ran: {'; '.join(reasons) or 'none was selected'}"
+        counts = Counter(result.status for result in self.results)
+        return ", ".join(f"{count} {status}" for status, count in counts.items())
+
+    def __repr__(self) -> str:
+        return f"<Report: {self}>"
+
+
+def installed_version(package: str) -> str | None:
+    builds = ("", "-gpu", "-openvino", "-directml") if package == "onnxruntime" else ("",)
+    for build in builds:
+        try:
+            return metadata.version(package + build)
+        except metadata.PackageNotFoundError:
+            continue
+    return None
+
+
+def environment(seed: int) -> dict[str, Any]:
+    packages = ("onnx-parity", "torch", "onnx", "onnxscript", "onnx-ir", "onnxruntime", "numpy")
+    return {
+        **{package: installed_version(package) for package in packages},
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "seed": seed,
+    }
+
+
+def _errors_first(finding: Finding) -> tuple[bool, bool]:
+    return finding.severity != "error", finding.known is not None

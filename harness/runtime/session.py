@@ -1,0 +1,118 @@
+"""An ONNX file loaded in the worker, on the provider that was asked for and no other."""
+
+import functools
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+import onnx
+
+from harness.errors import FaultError, one_line
+from harness.findings import Code, Finding
+from harness.runtime.process import Worker, shared_worker
+from harness.runtime.providers import Provider
+from harness.runtime.worker import Message, RawTensor, to_raw
+
+Array = npt.NDArray[Any]
+
+_PROBE_SECONDS = 120
+_PROBE_GRAPH = """
+<ir_version: 8, opset_import: ["" : 17]>
+probe (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }
+"""
+
+
+class Session:
+    """Every failure is raised as a FaultError."""
+
+    def __init__(self, worker: Worker, path: Path, provider: Provider, timeout: float) -> None:
+        self._worker, self._path, self._provider, self._timeout = worker, path, provider, timeout
+        self._load()
+
+    def run(self, feeds: Mapping[str, Array]) -> list[Array | list[Array]]:
+        """The outputs in graph order. A sequence output is a list."""
+        if self._worker.pid is None:  # the previous input ended the worker
+            self._load()
+        tensors = [to_raw(array) for array in feeds.values()]
+        reply, raws = self._ask(
+            {"do": "run", "names": list(feeds)}, tensors, "run-error", "running"
+        )
+        arrays = map(_from_raw, raws)
+        return [
+            next(arrays) if length is None else [next(arrays) for _ in range(length)]
+            for length in reply["lengths"]
+        ]
+
+    def _load(self) -> None:
+        self._worker.start()
+        self._worker.clear_log()
+        wanted = self._provider.runtime_name
+        request = {
+            "do": "open",
+            "path": str(self._path.absolute()),
+            "provider": wanted,
+            "options": self._provider.options,
+            "threads": _thread_budget(),
+        }
+        given = self._ask(request, [], "load-error", "loading")[0]["providers"]
+        if wanted not in given:
+            message = f"onnxruntime could not start {wanted}, and offered {', '.join(given)}"
+            raise FaultError(Finding("provider", self._provider.name, message))
+
+    def _ask(
+        self, request: dict[str, Any], tensors: list[RawTensor], code: Code, doing: str
+    ) -> Message:
+        reply, results = self._worker.request(request, tensors, self._timeout, f"{doing} the file")
+        if "error" in reply:
+            text = one_line(reply["error"].replace(str(self._path.absolute()), self._path.name))
+            raise FaultError(Finding(code, "model", f"onnxruntime failed {doing} the file: {text}"))
+        return reply, results
+
+
+@contextmanager
+def open_session(path: Path, provider: Provider, timeout: float) -> Iterator[Session]:
+    worker = shared_worker()
+    with worker.lock:
+        try:
+            yield Session(worker, path, provider, timeout)
+        finally:
+            if worker.pid is not None:
+                with suppress(FaultError):
+                    worker.request({"do": "close"}, [], timeout, "closing the file")
+
+
+@functools.cache
+def why_unavailable(provider_name: str) -> str | None:
+    """None if the provider really runs a graph. Being listed proves nothing."""
+    provider, worker = Provider(provider_name), shared_worker()
+    with worker.lock:
+        worker.start()
+        if provider.runtime_name not in worker.greeting["providers"]:
+            return f"this build of onnxruntime has no {provider.runtime_name}"
+    if provider_name == "cpu":
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "probe.onnx")
+        onnx.save(onnx.parser.parse_model(_PROBE_GRAPH), path)
+        try:
+            with open_session(path, provider, _PROBE_SECONDS) as session:
+                session.run({"x": np.eye(2, dtype=np.float32)})
+        except FaultError as fault:
+            return f"{provider.runtime_name} does not work here: {fault}"
+    return None
+
+
+def _from_raw(raw: RawTensor) -> Array:
+    return np.frombuffer(raw.data, getattr(ml_dtypes, raw.dtype, raw.dtype)).reshape(raw.shape)
+
+
+def _thread_budget() -> int:
+    """0 leaves the choice to onnxruntime. Under xdist, the workers share the cores."""
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "0"))
+    return max(1, (os.cpu_count() or 1) // workers) if workers else 0

@@ -1,0 +1,41 @@
+"""What each input and output of a graph stands for in the PyTorch model."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Role = Literal["user", "state", "weight", "mutated-input"]
+
+
+class Key(NamedTuple):
+    """A value on the PyTorch side. The role keeps a buffer `x` apart from an argument `x`."""
+
+    role: Role
+    source: str
+
+
+UNMATCHED = Key("user", "")  # a graph output that the model does not have
+
+
+@dataclass(frozen=True)
+class Port:
+    """A graph input or output. In `shape`, a string is a named dynamic axis, None an unnamed one."""
+
+    name: str
+    role: Role
+    source: str
+    dtype: str | None = None
+    shape: tuple[int | str | None, ...] | None = None
+    is_sequence: bool = False
+
+    @property
+    def key(self) -> Key:
+        return Key(self.role, self.source)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Ports in graph order. `dropped` is what the model changes and the file does not return."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    dropped: tuple[Key, ...] = ()

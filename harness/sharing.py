@@ -1,0 +1,98 @@
+"""Work shared between the tests of one pytest run, whichever process runs them."""
+
+import hashlib
+import pickle
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from harness import tree
+from harness.arrays import digest, view_as_array
+from harness.case import Case
+from harness.exporters.settings import Settings
+from harness.exporting import Exported
+from harness.model.loading import Model
+from harness.model.slots import is_dense, slots
+from harness.options import check_case, parse_options
+from harness.reference.trials import Reference
+from harness.report import Report
+from harness.runner import Produce, judge
+
+
+class SharedWork:
+    """`folder` is private to the run. Failed exports are kept too, so that none is retried."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._latest: tuple[dict[str, Any], Reference, str] | None = None
+
+    def verify(self, case: Case, is_collected: bool, given: dict[str, Any]) -> Report:
+        check_case(case)
+        options = parse_options(**given)
+        if not is_collected or not _is_shareable(options.settings):
+            return judge(Reference(case, options.seed), options)
+        reference, identity = self._reference(case, options.seed)
+
+        def obtain(mode: str, produce: Produce) -> Exported:
+            return self._obtain(f"{identity} {mode} {options.settings}", produce)
+
+        return judge(reference, options, obtain)
+
+    def _reference(self, case: Case, seed: int) -> tuple[Reference, str]:
+        """The tests of a case run side by side, so remembering one case is enough."""
+        made_from = {**vars(case), "seed": seed}
+        if self._latest is not None:
+            earlier, reference, identity = self._latest
+            is_same = (
+                all(earlier[k] is made_from[k] for k in vars(case)) and earlier["seed"] == seed
+            )
+            # A test may have changed the model or its inputs in place.
+            if is_same and _fingerprint(reference.model) == identity:
+                return reference, identity
+        self._latest = None  # free the last model before building the next
+        reference = Reference(case, seed)
+        self._latest = made_from, reference, _fingerprint(reference.model)
+        return self._latest[1:]
+
+    def _obtain(self, key: str, produce: Produce) -> Exported:
+        home = self._folder / hashlib.sha256(key.encode()).hexdigest()[:24]
+        (home / "files").mkdir(parents=True, exist_ok=True)
+        note = home / "exported.pickle"
+        with FileLock(home / "lock"):
+            if not note.exists():
+                draft = note.with_suffix(".part")
+                draft.write_bytes(pickle.dumps(produce(home / "files" / "model.onnx")))
+                draft.replace(note)
+            return pickle.loads(note.read_bytes())
+
+
+def _is_shareable(settings: Settings) -> bool:
+    """A function, or an object among the options, has no name that holds across processes."""
+    plain = all(isinstance(v, bool | int | str | None) for v in settings.options.values())
+    return plain and isinstance(settings.exporter, str)
+
+
+def _fingerprint(model: Model) -> str:
+    """Differs if a test changed the model, or if workers built it from different random numbers."""
+
+    def text(value: Any) -> str:
+        if is_dense(value):
+            array = view_as_array(value)
+            return f"{array.shape}{digest(array)}"
+        return (
+            repr(value) if tree.is_data(value) or isinstance(value, str) else type(value).__name__
+        )
+
+    case = model.case
+    parts = [
+        *(
+            f"{name}:{type(m).__qualname__}:{m.training}"
+            for name, m in model.module.named_modules()
+        ),
+        *(f"{slot.name}={text(slot.value)}" for slot in slots(model.module)),
+        *(f"{name}={text(leaf)}" for name, leaf in model.call.leaves().items()),
+        *(f"{axis.input}:{axis.index}:{axis.symbol}:{axis.low}:{axis.high}" for axis in model.axes),
+        repr((case.name, case.input_names, case.output_names)),
+    ]
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
