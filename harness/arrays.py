@@ -14,7 +14,7 @@ _SAME_WIDTH = {1: torch.uint8, 2: torch.int16}
 
 
 def view_as_array(value: torch.Tensor | bool | int | float) -> Array:
-    """Shares memory where it can. Complex values become a last axis of 2, as exporters store them."""
+    """Shares memory where it can. Complex values get a last axis of 2, as in a graph."""
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
     tensor = value.detach().cpu().resolve_conj().resolve_neg()

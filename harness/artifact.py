@@ -27,8 +27,9 @@ class Artifact:
 class Record:
     """What a graph's names cannot tell. Only lifted and fake exports carry one.
 
-    `inputs` and `outputs` give the role and PyTorch name of each port. `pending` maps each input that waits for a weight to every name of that weight, and `optimize` says
-    whether the exporter's optimizer is still owed once they are attached.
+    `inputs` and `outputs` give the role and PyTorch name of each port. `pending` maps each input
+    that waits for a weight to every name of that weight, and `optimize` says whether the
+    exporter's optimizer is still owed once they are attached.
     """
 
     inputs: dict[str, Key] = field(default_factory=dict)
@@ -98,7 +99,7 @@ def stored_tensors(model: ir.Model) -> Iterator[tuple[ir.Value, ir.TensorProtoco
         for value in graph.initializers.values():
             if value.const_value is not None:
                 yield value, value.const_value
-    for body in (model.graph, *model.functions.values()):
+    for body in (model.graph, *(function.graph for function in model.functions.values())):
         for node in ir.traversal.RecursiveGraphIterator(body):
             attribute = node.attributes.get("value") if node.op_type == "Constant" else None
             if attribute is not None and not attribute.is_ref():

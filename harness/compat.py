@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
@@ -57,14 +57,21 @@ def storage_id(tensor: torch.Tensor) -> int:
 
 
 @contextmanager
+def without_gradients() -> Iterator[None]:
+    """`no_grad` alone picks fused attention, which zeroes pad positions and does not export."""
+    fastpath = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fastpath)
+
+
+@contextmanager
 def plain_eager() -> Iterator[None]:
-    """Run the model as written: no compiler, and no fused attention, which zeroes pad positions."""
-    with ExitStack() as stack:
-        stack.enter_context(torch.no_grad())
-        stack.enter_context(torch.compiler.set_stance("force_eager"))
-        fastpath = torch.backends.mha.get_fastpath_enabled()
-        stack.callback(torch.backends.mha.set_fastpath_enabled, fastpath)
-        torch.backends.mha.set_fastpath_enabled(False)
+    """Run the model as written, even if it or `torch.cond` asks for the compiler."""
+    with without_gradients(), torch.compiler.set_stance("force_eager"):
         yield
 
 

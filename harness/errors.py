@@ -15,7 +15,7 @@ class UsageError(Exception):
 
 
 class FaultError(Exception):
-    """Carries a finding out of a step that cannot go on. `verify` records it and never raises it."""
+    """Carries a finding out of a step that cannot go on. `verify` records it."""
 
     def __init__(self, finding: Finding) -> None:
         super().__init__(finding)

@@ -84,7 +84,7 @@ def export(
 
 
 def attach_weights(onnx: PathLike | Artifact, checkpoint: Any, output: PathLike) -> Artifact:
-    """Put the weights of `checkpoint`, a dict or a module, into a fake export, and write `output`."""
+    """Write `output`: a fake export with the weights of `checkpoint`, a dict or a module."""
     source = onnx.path if isinstance(onnx, Artifact) else as_path(onnx, "onnx")
     target, weights, graph = (
         as_path(output, "output"),
@@ -177,7 +177,7 @@ def _export_without_weights(model: Model, behaviour: Behaviour, settings: Settin
 
 
 def _complete(graph: ir.Model, weights: Checkpoint) -> dict[str, str]:
-    """Attach the weights and run the optimizer that was put off. Returns what could not be attached."""
+    """Attach the weights and run the optimizer that was put off, or return what is amiss."""
     record = Record.read_from(graph)
     if problems := attach(graph, record.pending, weights):
         return problems

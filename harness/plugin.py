@@ -39,7 +39,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--parity-provider",
         action="append",
         metavar="NAME",
-        help="cpu or cuda, which must then work; may be repeated (default: cpu, and cuda if it works)",
+        help="cpu or cuda, which must then work; repeatable (default: cpu, and cuda if it works)",
     )
     add("--parity-seed", type=int, default=0, metavar="N", help="the default seed of `parity`")
     add("--parity-fail-stale", action="store_true", help="fail if a known fault no longer fires")
@@ -102,7 +102,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     recorded = item.stash.get(_RECORDED, [])
     if not recorded:
         return
-    # On the report, as plain text: that is what reaches the xdist controller if a worker dies later.
+    # As text on each report, so that nothing is lost if this xdist worker dies later.
     report.parity_results = json.dumps([asdict(result) for result in recorded])
     known = [str(result.reason) for result in recorded if result.status == "known"]
     if known and report.when == "call" and report.passed:

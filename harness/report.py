@@ -94,7 +94,7 @@ class Result:
             )
             for w in data["weights"]
         )
-        return cls(**data | {"findings": findings, "weights": weights})
+        return replace(cls(**data), findings=findings, weights=weights)
 
 
 @dataclass(frozen=True)

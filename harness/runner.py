@@ -105,26 +105,27 @@ class _Verification:
         self._weight_maps: dict[Path, WeightMap] = {}
         self._replays: dict[tuple[Path, Provider], list[Replay]] = {}
 
-    def results(self) -> Iterator[Result]:
-        options = self._options
+    def results(self) -> list[Result]:
+        options, results = self._options, []
         for mode in options.modes:
-            exported = self._export(mode)
-            outcome = Outcome(list(exported.findings), exported.skipped, list(exported.notes))
-            # Whichever checks were selected, a failed export must not pass for a skip.
-            if "export" in options.checks or exported.findings:
-                yield self._result(mode, None, "export", outcome)
+            if "export" in options.checks:
+                self._export(mode)
             for provider in options.providers:
                 for check in _selected(_RUN_CHECKS, options):
-                    yield self._result(
-                        mode, provider, check, self._run_check(check, mode, provider)
-                    )
+                    outcome = self._run_check(check, mode, provider)
+                    results.append(self._result(mode, provider, check, outcome))
             for check in _selected(_FILE_CHECKS, options):
-                yield self._result(mode, None, check, self._file_check(check, mode))
-        if "modes" in options.checks:
-            for provider in options.providers:
-                yield self._result(
-                    options.modes[-1], provider, "modes", self._modes_check(provider)
-                )
+                results.append(self._result(mode, None, check, self._file_check(check, mode)))
+        for provider in options.providers if "modes" in options.checks else ():
+            outcome = self._modes_check(provider)
+            results.append(self._result(options.modes[-1], provider, "modes", outcome))
+        # Whichever checks were selected, a failed export must not pass for a skip.
+        exports = [
+            self._result(mode, None, "export", Outcome([*e.findings], e.skipped, [*e.notes]))
+            for mode, e in self._exports.items()
+            if "export" in options.checks or e.findings
+        ]
+        return exports + results
 
     def _export(self, mode: str) -> Exported:
         if mode not in self._exports:

@@ -18,7 +18,7 @@ UNMATCHED = Key("user", "")  # a graph output that the model does not have
 
 @dataclass(frozen=True)
 class Port:
-    """A graph input or output. In `shape`, a string is a named dynamic axis, None an unnamed one."""
+    """A graph input or output. In `shape`, a dynamic axis is its name, or None."""
 
     name: str
     role: Role

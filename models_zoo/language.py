@@ -103,7 +103,7 @@ class _LlamaBlock(nn.Module):
 
 @CASES.add(CASES.ids(_VOCABULARY, 2, 7), dynamic_shapes=(_TOKENS,))
 class LlamaDecoder(nn.Module):
-    """Rotary angles from a buffer that no checkpoint has, grouped keys, and norms cast to float32."""
+    """Rotary angles from a buffer that no checkpoint has, grouped keys, and float32 norms."""
 
     inv_freq: Tensor
 

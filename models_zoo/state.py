@@ -121,7 +121,7 @@ class InputMutation(nn.Module):
 
 @CASES.add(CASES.floats(2, 4), CASES.floats(2, 4))
 class StateAndInputMutation(nn.Module):
-    """Changes a nested buffer and an input, and returns two outputs: the order of all four matters."""
+    """Changes a nested buffer and an input and has two outputs: four values to keep in order."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -103,7 +103,7 @@ def _by_position(
     raise _unbound(
         names,
         f"{problem} the model's inputs ({model.call.describe()})\n"
-        "  next    name the inputs with Case(input_names=...); a lifted weight must have its own name",
+        "  next    name the inputs with Case(input_names=...); a weight needs its PyTorch name",
     )
 
 

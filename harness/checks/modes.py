@@ -24,7 +24,7 @@ def check_modes(
             text = f"only the {_SIDES[len(fake.steps) > len(real.steps)]} file runs to the end"
             failure = real.failure or fake.failure
             text = message(
-                text, error=failure and failure.message, input=describe_input(real.trial)
+                text, error=failure.message if failure else None, input=describe_input(real.trial)
             )
             outcome.add(Finding("mode-mismatch", "model", text))
         for expected, ours, theirs in zip(real.trial.steps, real.steps, fake.steps, strict=False):

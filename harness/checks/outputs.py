@@ -10,6 +10,8 @@ from harness.inputs.axes import Axis
 from harness.reference.trials import Reference
 from harness.schema import UNMATCHED, Key, Port, Schema
 
+_STALE_STATE = 'the file may hold the state as the export left it: try lift="state"'
+
 
 def check_outputs(
     reference: Reference, schema: Schema, replays: Sequence[Replay], tolerance_of: ToleranceOf
@@ -77,7 +79,8 @@ def _compare_first_call(
         outcome.compared(comparison)
         if comparison.code:
             text = f"{name} {comparison.headline}"
-            text = message(text, worst=comparison.worst, input=describe_input(trial))
+            advice = _STALE_STATE if any(k.role == "state" for k in schema.dropped) else None
+            text = message(text, worst=comparison.worst, input=describe_input(trial), next=advice)
             outcome.add(Finding(comparison.code, subject, text))
         elif comparison.is_vacuous:
             text = f"{name} agrees, but that says little: rounding alone changes it in PyTorch too"

@@ -64,10 +64,8 @@ def _duplicates(entry: Entry) -> Iterator[Finding]:
         if entry.is_tied
         else f"{account.name} is one weight"
     )
-    text = message(
-        f"{what}, but the file has it {len(places)} times, which wastes {_size(account.wasted_bytes)}",
-        copies=listed(places),
-    )
+    headline = f"{what}, but the file has it {len(places)} times"
+    text = message(headline, copies=listed(places), wasted=_size(account.wasted_bytes))
     yield Finding("tie", account.name, text, "error" if entry.is_tied else "warning")
 
 

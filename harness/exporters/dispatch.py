@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,7 +53,11 @@ def exporter_at_work(stage: Stage | None = None) -> Iterator[None]:
 def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
     """Export a copy to `path`, which is alone in its folder. The draft holds no graph."""
     subject = model.copy()
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch, exporter_at_work():
+    with (
+        tempfile.TemporaryDirectory(dir=path.parent) as scratch,
+        exporter_at_work(),
+        _autograd(behaviour),
+    ):
         if callable(settings.exporter):
             given = subject.program or subject.module
             settings.exporter(given, subject.call.args, subject.call.kwargs, str(path))
@@ -83,7 +87,7 @@ def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Pa
 def export_fake(model: Model, behaviour: Behaviour, settings: Settings) -> Draft:
     """The optimizer cannot fold fake weights, so it runs once they are attached."""
     options = {**_without_saving(settings).options, "optimize": False}
-    with exporter_at_work():
+    with exporter_at_work(), _autograd(behaviour):
         return export_dynamo(model, behaviour, replace(settings, options=options))
 
 
@@ -94,6 +98,11 @@ def save(draft: Draft, settings: Settings, path: Path) -> None:
         listed = set(graph.inputs)
         graph.inputs.extend(value for value in graph.initializers.values() if value not in listed)
     artifact.save(draft.graph, path, settings.options.get("external_data"))
+
+
+def _autograd(behaviour: Behaviour) -> AbstractContextManager[None]:
+    """Gradients stay on, as in a plain script, unless they would flow into the model's state."""
+    return compat.without_gradients() if behaviour.written else nullcontext()
 
 
 def _without_saving(settings: Settings) -> Settings:

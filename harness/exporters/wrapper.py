@@ -5,6 +5,7 @@ inputs, and its new value goes out before the user's outputs.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import onnx_ir as ir
@@ -12,6 +13,7 @@ import torch
 from torch import nn
 
 from harness import artifact, tree
+from harness.exporters.batch_norm import SpelledOutBatchNorm
 from harness.exporters.settings import Draft
 from harness.inputs.axes import specs_by_input
 from harness.model.loading import Model
@@ -20,6 +22,7 @@ from harness.reference.behaviour import Behaviour, watched
 from harness.schema import Key
 
 _CHILD = "wrapped_model"
+_BATCH_NORM_NOTE = "batch norm in training mode was written out, to return its statistics"
 
 
 class Wrapper:
@@ -56,7 +59,7 @@ class Wrapper:
         self.specs = [specs.get(key) for key in examples]
         self.input_names = [f"parity_input_{index}" for index in range(len(self._inputs))]
         self.output_names = [f"parity_output_{index}" for index in range(len(self._outputs))]
-        self.module = _flat_module(model, self._inputs, self._returned)
+        self.module = _flat_module(model, self._inputs, self._returned, self._notes)
 
     def finish(self, graph: ir.Model) -> Draft:
         """Give the ports their real names, and take the wrapper's prefix off the weights."""
@@ -93,9 +96,12 @@ def _input_of(changed: Key) -> Key:
     return Key("user", changed.source) if changed.role == "mutated-input" else changed
 
 
-def _flat_module(model: Model, inputs: Sequence[Key], returned: Sequence[Key]) -> nn.Module:
+def _flat_module(
+    model: Model, inputs: Sequence[Key], returned: Sequence[Key], notes: list[str]
+) -> nn.Module:
     root, overwritten = model.module, {_input_of(key) for key in returned}
     slots = {weight.name: weight.slots for weight in model.weights}
+    batch_norms = SpelledOutBatchNorm(lambda: notes.append(_BATCH_NORM_NOTE))
 
     class Flat(nn.Module):
         def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
@@ -109,7 +115,7 @@ def _flat_module(model: Model, inputs: Sequence[Key], returned: Sequence[Key]) -
                 else:
                     lifted.update(dict.fromkeys(slots[key.source], tensor))
             call = model.call.with_leaves(user)
-            with swapped(root, lifted):
+            with swapped(root, lifted), batch_norms if returned else nullcontext():
                 result = getattr(self, _CHILD)(*call.args, **call.kwargs)
                 after = watched(root, call) if returned else {}
             outputs = [leaf for leaf in tree.output_leaves(result).values() if tree.is_data(leaf)]

@@ -47,7 +47,7 @@ class Model:
 
     @cached_property
     def input_names(self) -> dict[str, str]:
-        """The graph name of each input leaf. Numbers take given names only if tensors leave some."""
+        """The graph name of each input. Numbers get given names only if tensors leave some."""
         given, tensors = self.case.input_names or (), self.call.tensors()
         data = [name for name, leaf in self.call.leaves().items() if tree.is_data(leaf)]
         names = dict(zip(data if len(given) > len(tensors) else tensors, given, strict=False))
@@ -61,6 +61,7 @@ class Model:
         values = compat.script_defaults(self.module) | self.call.arguments
         return Call(tuple(values[name] for name in self.parameters), {}, self.parameters)
 
+    @isolated()
     def copy(self, copier: Copier | None = None) -> "Model":
         copier = copier or Copier()
         program = self.program and compat.map_program_tensors(self.program, copier.leaf)
@@ -108,6 +109,7 @@ def _build(case: Case, where: str = "") -> Any:
         ) from error
 
 
+@isolated()
 def _assemble(case: Case, model: Any) -> Model:
     if isinstance(model, str | os.PathLike):
         model = _load_program(Path(model))

@@ -92,7 +92,7 @@ def list_weights(root: nn.Module) -> list[Weight]:
 @contextmanager
 def swapped(root: nn.Module, values: Mapping[str, torch.Tensor]) -> Iterator[None]:
     """Put `values` in the named slots, and afterwards undo that and whatever `forward` assigned."""
-    saved = [
+    saved: list[tuple[dict[str, Any], dict[str, Any]]] = [
         (table, dict(table))
         for module in root.modules()
         for table in (module._parameters, module._buffers, vars(module))

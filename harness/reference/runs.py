@@ -99,7 +99,7 @@ def _play(
 
 
 def _nudge(tensor: torch.Tensor, signs: torch.Tensor) -> torch.Tensor:
-    """Whole numbers and halves carry no rounding, and in a mask a nudge would change the meaning."""
+    """Whole numbers and halves carry no rounding, and a nudge would ruin a mask."""
     exact = tensor.detach().to(torch.complex128 if tensor.is_complex() else torch.float64)
     moved = exact * (
         1 + NUDGE_ULPS * torch.finfo(tensor.dtype).eps * signs.to(exact.device, torch.float64)

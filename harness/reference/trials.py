@@ -21,7 +21,7 @@ _RANDOM_PROBES = 2
 
 @dataclass(frozen=True)
 class Trial:
-    """One input, and the expected values after each call on it. `sizes` is empty for the given one."""
+    """One input and the expected values after each call. The given input has no `sizes`."""
 
     call: Call
     steps: list[dict[Key, Expected]]
