@@ -1,6 +1,7 @@
 """ONNX files: reading, writing, and the record that our own exports carry in their metadata."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -72,10 +73,14 @@ def load(path: Path) -> ir.Model:
         raise UsageError(
             f"Cannot read {path}: {'it is a folder' if path.is_dir() else 'no such file'}."
         )
+    log = logging.getLogger("onnx_ir.serde")  # what it would say of a bad graph, the checker says
+    was_disabled, log.disabled = log.disabled, True
     try:
         model = ir.load(path, format="protobuf")
     except Exception as error:
         raise UsageError(f"Cannot read {path} as an ONNX model: {one_line(str(error))}") from error
+    finally:
+        log.disabled = was_disabled
     if not model.graph.outputs and not len(model.graph):
         raise UsageError(f"Cannot read {path} as an ONNX model: it holds no graph.")
     for _, tensor in stored_tensors(model):

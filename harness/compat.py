@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from harness.errors import UnsupportedError
+from harness.errors import UnsupportedError, summarise
 
 Rebuild = Callable[[list[Any]], Any]
 
@@ -93,7 +93,30 @@ def building_fake(mode: FakeTensorMode) -> Iterator[None]:
     def assign(parameter: torch.Tensor, converted: torch.Tensor) -> None:
         parameter.data = converted
 
-    with mode, mock.patch.object(torch.utils, "swap_tensors", assign, create=True):
+    with (
+        mode,
+        no_fake_constants(),
+        mock.patch.object(torch.utils, "swap_tensors", assign, create=True),
+    ):
+        yield
+
+
+@contextmanager
+def no_fake_constants() -> Iterator[None]:
+    """Stop torch from computing with fake tensors as if they held data.
+
+    `torch.export` notes each plain tensor attribute as the known value of its placeholder, and
+    later runs real kernels on it. On a fake attribute that is a segmentation fault.
+    """
+
+    def known_value(tensor: FakeTensor) -> torch.Tensor | None:
+        value = vars(tensor).get("constant")
+        return None if is_fake(value) else value
+
+    def note_value(tensor: FakeTensor, value: torch.Tensor | None) -> None:
+        vars(tensor)["constant"] = value
+
+    with mock.patch.object(FakeTensor, "constant", property(known_value, note_value), create=True):
         yield
 
 
@@ -110,19 +133,20 @@ def is_script_module(value: object) -> bool:
     return isinstance(value, getattr(torch.jit, "ScriptModule", ()))
 
 
-def script_defaults(module: Any) -> dict[str, Any]:
-    """Every argument of a ScriptModule's `forward`, with its default or None."""
-    return {arg.name: arg.default_value for arg in module.forward.schema.arguments[1:]}
+def script_arguments(module: Any) -> list[Any]:
+    return list(module.forward.schema.arguments[1:])
 
 
 def script_to_program(module: Any, args: tuple[Any, ...]) -> torch.export.ExportedProgram:
     try:
         from torch._export.converter import TS2EPConverter
-    except ImportError:
+
+        return TS2EPConverter(module, args, {}).convert()
+    except Exception as error:
         raise UnsupportedError(
-            "this torch cannot pass a ScriptModule to the dynamo exporter; use 'torchscript'"
-        ) from None
-    return TS2EPConverter(module, args, {}).convert()
+            "the dynamo exporter takes no ScriptModule, and torch cannot convert this one "
+            f'({summarise(error)[:150]}); use exporter="torchscript"'
+        ) from error
 
 
 def map_program_tensors(

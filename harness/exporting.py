@@ -144,7 +144,9 @@ def _read_schema(
     try:
         graph = artifact.load(path)
     except UsageError as error:
-        raise FaultError(Finding("invalid-model", "model", str(error))) from None
+        raise FaultError(
+            Finding("invalid-model", "model", str(error).replace(str(path), path.name))
+        ) from None
     is_ours = draft is not None and settings is not None and isinstance(settings.exporter, str)
     known = Record(draft.inputs, draft.outputs) if draft and is_ours else Record.read_from(graph)
     return bind(graph, model, behaviour, known, in_model_order=is_ours)

@@ -158,7 +158,7 @@ def _text(value: object, key: str) -> str:
 
 def _scope(given: object, key: str) -> tuple[str, ...]:
     items = given if isinstance(given, list) and given else [given]
-    values = tuple(_text(item, key).lower() for item in items)
+    values = tuple(_text(item, key).lower().removesuffix("executionprovider") for item in items)
     choices = _SCOPES[key]
     for value in values:
         if choices is not None and value not in choices:

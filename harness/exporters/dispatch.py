@@ -40,7 +40,7 @@ def check_supported(model: Model, settings: Settings, mode: str) -> None:
 def exporter_at_work(stage: Stage | None = None) -> Iterator[None]:
     """Whatever goes wrong in here is the exporter's fault, and leaves as an ExportError."""
     try:
-        with isolated(), quiet():
+        with isolated(), quiet(), compat.no_fake_constants():
             yield
     except UnsupportedError:
         raise

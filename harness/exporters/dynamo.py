@@ -63,7 +63,7 @@ def _export_wrapped(wrapper: Wrapper, options: dict[str, Any]) -> Draft:
 
 
 def _export_script(model: Model, options: dict[str, Any]) -> Draft:
-    call = model.as_positional()
+    call = model.call
     converted = compat.script_to_program(model.module, call.args)
     program = torch.onnx.export(converted, (), **_port_names(model), **options)
     draft = _in_order(program, list(call.tensors()))

@@ -36,11 +36,11 @@ def export_torchscript(model: Model, behaviour: Behaviour, settings: Settings, p
         )
         return wrapper.finish(artifact.load(path))
 
-    call = model.as_positional()
+    call = model.call
     sources = [name for name, leaf in call.leaves().items() if tree.is_data(leaf)]
     # An input that shared a weight's name would take that name away.
     taken = {*model.weights_by_name} - {*(model.case.input_names or ())}
-    names = [artifact.claim(model.input_names.get(source, source), taken) for source in sources]
+    names = [artifact.claim(model.input_names[source], taken) for source in sources]
     specs = specs_by_input(model.axes)
     torch.onnx.export(
         model.module,
@@ -62,7 +62,15 @@ def _takes_directly(model: Model, behaviour: Behaviour) -> bool:
     plain_inputs = not call.kwargs and len(call.tensors()) == len(call.leaves())
     plain_outputs = behaviour.has_native_outputs and not behaviour.returns_numbers
     fills_signature = call.labels == model.parameters
-    return plain_inputs and plain_outputs and fills_signature and tree.is_known_to_torch(call.args)
+    return plain_inputs and plain_outputs and fills_signature and _is_builtin(call.args)
+
+
+def _is_builtin(value: Any) -> bool:
+    """The tracer rebuilds every container as a plain one, so a named tuple would lose its names."""
+    branch = tree.branch(value)
+    return branch is None or (
+        type(value) in (tuple, list, dict) and all(map(_is_builtin, branch[0].values()))
+    )
 
 
 def _dynamic_axes(

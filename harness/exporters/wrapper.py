@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from harness import artifact, tree
-from harness.exporters.batch_norm import SpelledOutBatchNorm
+from harness.exporters.hidden_writes import VisibleWrites
 from harness.exporters.settings import Draft
 from harness.inputs.axes import specs_by_input
 from harness.model.loading import Model
@@ -22,7 +22,6 @@ from harness.reference.behaviour import Behaviour, watched
 from harness.schema import Key
 
 _CHILD = "wrapped_model"
-_BATCH_NORM_NOTE = "batch norm in training mode was written out, to return its statistics"
 
 
 class Wrapper:
@@ -101,7 +100,6 @@ def _flat_module(
 ) -> nn.Module:
     root, overwritten = model.module, {_input_of(key) for key in returned}
     slots = {weight.name: weight.slots for weight in model.weights}
-    batch_norms = SpelledOutBatchNorm(lambda: notes.append(_BATCH_NORM_NOTE))
 
     class Flat(nn.Module):
         def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
@@ -115,7 +113,7 @@ def _flat_module(
                 else:
                     lifted.update(dict.fromkeys(slots[key.source], tensor))
             call = model.call.with_leaves(user)
-            with swapped(root, lifted), batch_norms if returned else nullcontext():
+            with swapped(root, lifted), VisibleWrites(notes) if returned else nullcontext():
                 result = getattr(self, _CHILD)(*call.args, **call.kwargs)
                 after = watched(root, call) if returned else {}
             outputs = [leaf for leaf in tree.output_leaves(result).values() if tree.is_data(leaf)]

@@ -54,13 +54,6 @@ class Model:
         taken = {*given, *(self.case.output_names or ())}
         return {name: names.get(name) or claim(name.replace(".", "_"), taken) for name in data}
 
-    def as_positional(self) -> Call:
-        """The call without keywords. Only a ScriptModule needs this, and can be given any."""
-        if not self.call.kwargs:
-            return self.call
-        values = compat.script_defaults(self.module) | self.call.arguments
-        return Call(tuple(values[name] for name in self.parameters), {}, self.parameters)
-
     @isolated()
     def copy(self, copier: Copier | None = None) -> "Model":
         copier = copier or Copier()
@@ -139,7 +132,19 @@ def _assemble(case: Case, model: Any) -> Model:
         raise UsageError(f"{case.name}: {error}") from None
     if program is not None:
         axes = _reconcile(axes, program_axes(program, call), case)
+    if compat.is_script_module(model):
+        call = _with_defaults(call, model)
     return Model(case, model, call, axes, parameters, program)
+
+
+def _with_defaults(call: Call, script: nn.Module) -> Call:
+    """Exporters want every argument of a ScriptModule, by position."""
+    arguments = compat.script_arguments(script)
+    values = {a.name: a.default_value for a in arguments if a.has_default_value()} | call.arguments
+    names = tuple(argument.name for argument in arguments)
+    if values.keys() != set(names):
+        return call  # the module will say what is wrong with it
+    return Call(tuple(values[name] for name in names), {}, names)
 
 
 def _reconcile(given: tuple[Axis, ...], captured: tuple[Axis, ...], case: Case) -> tuple[Axis, ...]:
@@ -168,7 +173,7 @@ def _load_program(path: Path) -> torch.export.ExportedProgram:
 def _signature(module: nn.Module) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names of the positional arguments of `forward`, and of all its named arguments."""
     if compat.is_script_module(module):
-        names = tuple(compat.script_defaults(module))
+        names = tuple(argument.name for argument in compat.script_arguments(module))
         return names, names
     parameters = inspect.signature(module.forward).parameters.values()
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]

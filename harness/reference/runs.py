@@ -31,6 +31,7 @@ class Step:
 
     values: dict[Key, Array]
     numbers: frozenset[Key]
+    drew_random: bool
 
 
 def run(model: Model, written: Sequence[Key], calls: int, seed: int = 0) -> list[Step]:
@@ -80,7 +81,7 @@ def _play(
     call = model.call
     with isolated(seed), compat.plain_eager():
         for _ in range(calls):
-            used = call.with_leaves({})
+            used, random_state = call.with_leaves({}), torch.get_rng_state()
             try:
                 with mode:
                     result = model.module(*used.args, **used.kwargs)
@@ -93,7 +94,8 @@ def _play(
             tensors = watched(model.module, used) if written else {}
             values = {key: tensors[key] for key in written if key in tensors} | outputs
             numbers = frozenset(k for k, v in outputs.items() if not isinstance(v, torch.Tensor))
-            steps.append(Step({key: snapshot(value) for key, value in values.items()}, numbers))
+            arrays = {key: snapshot(value) for key, value in values.items()}
+            steps.append(Step(arrays, numbers, not random_state.equal(torch.get_rng_state())))
             call = next_call(call, used)
     return steps
 

@@ -16,7 +16,7 @@ from harness.reference import runs
 from harness.reference.behaviour import CALLS, Behaviour, observe
 from harness.schema import Key
 
-_RANDOM_PROBES = 2
+_RANDOM_PROBES = 16
 
 
 @dataclass(frozen=True)
@@ -60,16 +60,16 @@ class Reference:
         model, written = self.model, self.behaviour.written
         try:
             steps = runs.run(model, written, CALLS)
-            repeats = [
-                runs.run(model, written, 1, seed)[0] for seed in range(1, _RANDOM_PROBES + 1)
-            ]
+            # A few elements can survive dropout several times in a row, so ask more often then.
+            seeds = range(1, 1 + (_RANDOM_PROBES if steps[0].drew_random else 1))
+            repeats = all(_agree(steps[0], runs.run(model, written, 1, seed)[0]) for seed in seeds)
         except Exception as error:
             raise UsageError(
                 f"{model.case.name}: the eager model's results cannot be read: {summarise(error)}"
             ) from error
         if not steps[0].values:
             raise UsageError(f"{model.case.name}: the model returns no tensor and changes none.")
-        if not all(_agree(steps[0], repeat) for repeat in repeats):
+        if not repeats or (steps[0].drew_random and _active_dropouts(model)):
             raise _randomness_error(model)
         return steps
 
@@ -124,18 +124,22 @@ def _agree(first: runs.Step, second: runs.Step) -> bool:
     )
 
 
-def _randomness_error(model: Model) -> UsageError:
+def _active_dropouts(model: Model) -> list[str]:
     def drops_out(module: nn.Module) -> bool:
         rate = getattr(module, "p" if "Dropout" in type(module).__name__ else "dropout", 0)
         return module.training and isinstance(rate, float) and rate > 0
 
+    return [name or "the model" for name, m in model.module.named_modules() if drops_out(m)]
+
+
+def _randomness_error(model: Model) -> UsageError:
     cause = "Something in forward draws random numbers or reads state kept outside the model. "
     remedy = "Pass such values as inputs."
-    if names := [name or "the model" for name, m in model.module.named_modules() if drops_out(m)]:
+    if names := _active_dropouts(model):
         cause, remedy = f"Dropout is on in {', '.join(names[:3])}. ", "Call model.eval()."
     elif any(module.training for module in model.module.modules()):
         remedy += " The model is in training mode: if that leaves dropout on, call model.eval()."
     return UsageError(
         f"{model.case.name}: the model is random in eager mode: two runs on the same inputs "
-        f"differ, so no export can be compared with it. {cause}{remedy}"
+        f"can differ, so no export can be compared with it. {cause}{remedy}"
     )

@@ -1,0 +1,84 @@
+"""Models, and ways to plant faults in their exports."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnx import numpy_helper
+from torch import nn
+
+import models_zoo
+from harness import export, verify
+
+ZOO = {case.name: case for case in models_zoo.CASES}
+EXPORTERS = ["dynamo", "torchscript"]
+
+
+def module(forward, buffers=(), **attributes):
+    """A module from a function `forward(self, ...)`."""
+    model = type("Net", (nn.Module,), {"forward": forward})()
+    for name, tensor in dict(buffers).items():
+        model.register_buffer(name, tensor)
+    for name, value in attributes.items():
+        setattr(model, name, value)
+    return model.eval()
+
+
+def running_total():
+    return module(lambda self, x: self.total.add_(x) * 2, buffers={"total": torch.zeros(4)})
+
+
+def check(case, **options):
+    """Verify on the given inputs and the CPU alone."""
+    return verify(case, **{"providers": ["cpu"], "examples": 0} | options)
+
+
+def errors(report):
+    return [(f.code, f.subject) for f in report.findings if f.severity == "error"]
+
+
+def codes(report):
+    return {code for code, _ in errors(report)}
+
+
+def result(report, name):
+    (found,) = (r for r in report.results if r.check == name)
+    return found
+
+
+def planted(case, folder: Path, plant, **options) -> Path:
+    """An export of the case after `plant(graph)` has changed it."""
+    path = export(case, folder / "planted.onnx", **options).path
+    model = onnx.load(path)
+    plant(model.graph)
+    onnx.save(model, path)
+    return path
+
+
+def initializer(graph, name):
+    return next(tensor for tensor in graph.initializer if tensor.name == name)
+
+
+def read(graph, name):
+    return numpy_helper.to_array(initializer(graph, name))
+
+
+def write(graph, name, array):
+    initializer(graph, name).CopyFrom(numpy_helper.from_array(np.asarray(array), name))
+
+
+def rename(graph, names):
+    for value in (*graph.initializer, *graph.input, *graph.output, *graph.value_info):
+        value.name = names.get(value.name, value.name)
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+
+
+def written(folder: Path, text: str) -> Path:
+    """A file from ONNX's text format."""
+    path = folder / "written.onnx"
+    header = '<ir_version: 9, opset_import: ["" : 18]>\n'
+    onnx.save(onnx.parser.parse_model(header + text), path)
+    return path

@@ -1,0 +1,88 @@
+"""`onnx-parity verify`: targets, exit codes and the JSON report."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from harness import Result, export
+from harness.cli import main
+from tests.support import ZOO
+
+SOURCE = """
+import torch
+from harness import Case
+
+first = Case(torch.nn.Linear(2, 2), torch.randn(3, 2), name="small")
+second = Case(torch.nn.Linear(4, 2), torch.randn(3, 4), name="large")
+model = torch.nn.ReLU()
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("my_cases.py").write_text(SOURCE)
+    yield
+    sys.modules.pop("my_cases", None)
+
+
+@pytest.mark.parametrize(
+    ("target", "names"),
+    [
+        ("my_cases.py", {"small", "large"}),
+        ("my_cases:first", {"small"}),
+        ("my_cases.py:large", {"large"}),
+    ],
+)
+def test_targets(target, names):
+    assert main(["verify", target, "--exporter", "torchscript", "--json", "report.json"]) == 0
+    report = json.loads(Path("report.json").read_text())
+    assert report["format"] == 1
+    assert report["environment"]["torch"].startswith(torch.__version__.partition("+")[0])
+    assert {Result.from_dict(result).case for result in report["results"]} == names
+
+
+def test_a_pt2_target_and_a_wrong_file(capsys):
+    case = ZOO["float32_mlp"]
+    torch.export.save(torch.export.export(case.model(), case.args), "model.pt2")
+    assert main(["verify", "model.pt2", "--onnx", str(export(case, "right.onnx").path)]) == 0
+    assert (
+        main(["verify", "model.pt2", "--onnx", str(export(ZOO["float64_mlp"], "w.onnx").path)]) == 1
+    )
+    assert "model [file, real, cpu]: run-error" in capsys.readouterr().out
+
+
+def test_a_case_on_which_nothing_ran_is_no_pass():
+    assert main(["verify", "my_cases.py", "--exporter", "torchscript", "--mode", "fake"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        (["absent.py"], "no such file"),
+        (["absent"], "No module named 'absent'"),
+        (["my_cases:smal"], "Did you mean 'small'"),
+        (["my_cases:model"], "not a Case"),
+        (["json"], "has no cases"),
+        (["model.onnx"], "pass --onnx"),
+        (["my_cases", "--onnx", "m.onnx"], "needs one case"),
+        (["my_cases", "--exporter", "jit"], "Unknown exporter"),
+        (["my_cases", "--json", "."], "it is a folder"),
+    ],
+)
+def test_misuse_exits_with_2(capsys, arguments, text):
+    assert main(["verify", *arguments]) == 2
+    assert text in capsys.readouterr().err
+
+
+def test_the_installed_command_prints_the_failure_that_the_readme_shows():
+    command = [Path(sys.executable).with_name("onnx-parity"), "verify", "models_zoo:running_mean"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (1, "")
+    failure = done.stdout.partition("\n\n")[0]
+    assert failure in (Path(__file__).parents[1] / "README.md").read_text()

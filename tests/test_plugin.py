@@ -1,0 +1,138 @@
+"""The plugin, driven as a downstream project would drive it."""
+
+import json
+
+import pytest
+
+CASES = """
+import os
+import torch
+from harness import Case
+
+class Plain(torch.nn.Linear):
+    def forward(self, x):
+        if torch.jit.is_tracing():
+            with open("exports.log", "a") as log:
+                log.write("plain\\n")
+        return super().forward(x)
+
+class Total(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(2))
+
+    def forward(self, x):
+        self.total.add_(x)
+        return x * 2
+
+plain = Case(Plain(2, 2), torch.randn(3, 2), name="plain")
+total = Case(Total(), torch.randn(2), name="total")
+"""
+TESTS = """
+import pytest
+
+@pytest.mark.parametrize("check", ["outputs", "state", "ties"])
+def test_model(parity, parity_case, check, parity_provider):
+    parity(parity_case, exporter="torchscript", checks=[check], providers=[parity_provider])
+"""
+KNOWN = '[[fault]]\ncase = "{}"\ncode = "state"\nreason = "It is dropped."\n'
+
+
+@pytest.fixture
+def project(pytester):
+    pytester.makeconftest('pytest_plugins = ["harness.plugin"]')
+    pytester.makeini("[pytest]\nparity_cases = cases\nparity_known_faults = known.toml")
+    pytester.makepyfile(cases=CASES, test_models=TESTS)
+    pytester.makefile(".toml", known="")
+    return pytester
+
+
+def run(project, *arguments):
+    return project.runpytest_subprocess("--parity-report=out/report.json", *arguments)
+
+
+def stored(project):
+    return json.loads((project.path / "out" / "report.json").read_text())
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_run_exports_once_reports_everything_and_fails_on_a_fault(project, workers):
+    outcome = run(project, "-n", workers, "-W", "error", "--parity-provider=cpu")
+    outcome.assert_outcomes(passed=4, failed=1, skipped=1)
+    outcome.stdout.fnmatch_lines(
+        [
+            "*total [[]torchscript, real, cpu]: state: the model changes total*",
+            "check*passed*failed*known*skipped",
+            "total*4*1*0*1",
+            "*1  the model changes no state and no input",
+            "FAILED test_models.py::test_model[[]total-state-cpu]*",
+        ]
+    )
+    assert "harness/report.py" not in outcome.stdout.str()
+    assert (project.path / "exports.log").read_text() == "plain\n"
+    report = stored(project)
+    assert (report["format"], report["environment"]["seed"], len(report["results"])) == (1, 0, 6)
+
+
+def test_a_known_fault_is_an_expected_failure(project):
+    project.makefile(".toml", known=KNOWN.format("total"))
+    outcome = run(project, "-k", "total and state and cpu", "--parity-fail-stale")
+    outcome.assert_outcomes(xfailed=1)
+    assert outcome.ret == 0
+    assert [(r["status"], r["reason"]) for r in stored(project)["results"]] == [
+        ("known", "It is dropped.")
+    ]
+
+
+def test_a_stale_entry_is_reported_and_can_fail_the_run(project):
+    project.makefile(".toml", known=KNOWN.format("plain").replace("state", "value"))
+    for flags, code in (([], 0), (["--parity-fail-stale"], 1)):
+        outcome = run(project, "-k", "plain and outputs", *flags)
+        outcome.stdout.fnmatch_lines(["stale known fault: known.toml, entry 1 (plain, value)*"])
+        assert outcome.ret == code
+
+
+def test_a_model_that_a_test_changed_is_exported_again(project):
+    project.makepyfile(
+        test_models="""
+        def test_twice(parity, parity_case):
+            parity(parity_case, exporter="torchscript")
+            parity_case.model.bias.data.add_(1)
+            parity(parity_case, exporter="torchscript")
+        """
+    )
+    run(project, "-k", "plain").assert_outcomes(passed=1)
+    assert (project.path / "exports.log").read_text() == "plain\n" * 2
+
+
+def test_misuse_and_a_dead_worker_are_in_the_report(project):
+    project.makepyfile(
+        test_models="""
+        import os
+        from cases import plain
+
+        def test_misuse(parity):
+            parity(plain, exporer="dynamo")
+
+        def test_dies(parity):
+            os._exit(1)
+        """
+    )
+    run(project, "-n", "1").assert_outcomes(failed=2)
+    reasons = " ".join(r["reason"] for r in stored(project)["results"] if r["status"] == "failed")
+    assert "Did you mean 'exporter'" in reasons
+    assert "worker died" in reasons
+
+
+def test_a_malformed_known_fault_file_stops_the_run(project):
+    project.makefile(".toml", known="[[fault]]")
+    outcome = run(project)
+    assert outcome.ret == pytest.ExitCode.USAGE_ERROR
+    outcome.stderr.fnmatch_lines(["*known.toml, entry 1: 'case' is missing*"])
+
+
+def test_an_unrelated_test_does_not_import_torch(project):
+    project.makepyfile(
+        test_models="import sys\ndef test(): assert not {'torch', 'onnx'} & {*sys.modules}"
+    )
+    project.runpytest_subprocess().assert_outcomes(passed=1)
