@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
@@ -116,10 +117,20 @@ def fed_inputs(model: ir.Model) -> list[ir.Value]:
     return [value for value in model.graph.inputs if value.name not in model.graph.initializers]
 
 
+def embed(model: ir.Model, value: ir.Value, array: Any) -> None:
+    """Turn a graph input into an initializer."""
+    model.graph.inputs.remove(value)
+    array.flags.writeable = False  # this view may share the caller's memory
+    value.const_value = ir.Tensor(array, name=value.name)
+    model.graph.register_initializer(value)
+
+
 def port(value: ir.Value, key: Key) -> Port:
     shape = None
     if value.shape is not None and not isinstance(value.type, ir.SequenceType):
-        shape = tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape)
+        dims = (dim if isinstance(dim, int) else dim.value for dim in value.shape)
+        # The legacy exporter writes a fixed size as the name of an axis.
+        shape = tuple(int(dim) if isinstance(dim, str) and dim.isdecimal() else dim for dim in dims)
     dtype = None
     if value.dtype not in (None, ir.DataType.UNDEFINED) and value.dtype is not None:
         dtype = str(value.dtype.numpy())

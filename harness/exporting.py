@@ -22,7 +22,7 @@ from harness.options import check_case, parse_settings
 from harness.reference.behaviour import Behaviour, observe
 from harness.reference.trials import Reference, check_names
 from harness.schema import UNMATCHED, Key, Schema
-from harness.weights.attach import Checkpoint, attach, detach_fakes, read_checkpoint
+from harness.weights.attach import Checkpoint, attach, read_checkpoint
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ def _fake_twin(model: Model) -> tuple[Model, list[str]]:
 def _export_without_weights(model: Model, behaviour: Behaviour, settings: Settings) -> Draft:
     draft = dispatch.export_fake(model, behaviour, settings)
     assert draft.graph is not None
-    pending = detach_fakes(draft.graph, model)
+    pending = draft.pending
     known = draft.inputs | {name: Key("weight", aliases[0]) for name, aliases in pending.items()}
     schema = bind(draft.graph, model, behaviour, Record(known, draft.outputs), in_model_order=True)
     Record(
@@ -173,7 +173,7 @@ def _export_without_weights(model: Model, behaviour: Behaviour, settings: Settin
         outputs={port.name: port.key for port in schema.outputs},
         dropped=schema.dropped,
         pending=pending,
-        optimize=settings.options.get("optimize", True),
+        optimize=dispatch.owes_optimization(settings),
     ).write_to(draft.graph)
     return draft
 

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 import onnx
-import torch
 
-from harness import artifact
+from harness import artifact, compat
 from harness.case import Case
 from harness.compare import Tolerance
 from harness.errors import UsageError, unknown
@@ -32,6 +31,7 @@ _RESERVED = {
     ),
     **dict.fromkeys(("dynamic_shapes", "dynamic_axes"), "use Case(dynamic_shapes=...)"),
     "f": "use export(case, path)",
+    "fake_context": "use modes=",
     "dynamo": "use exporter=",
     "opset_version": "use opset=",
     "export_params": 'use lift="all" for a file without weights',
@@ -71,7 +71,10 @@ def parse_settings(exporter: Any, opset: Any, lift: Any, export_options: Any) ->
     settings = Settings(exporter, opset, lift, dict(export_options or {}))
     if callable(exporter) and settings != Settings(exporter):
         raise UsageError("opset, lift and export_options do not reach an exporter function.")
-    accepted = inspect.signature(torch.onnx.export).parameters.keys() - _RESERVED.keys()
+    if callable(exporter) or not compat.has_exporter(exporter):
+        return settings
+    names = compat.legacy_parameters() if exporter == "legacy" else compat.export_parameters()
+    accepted = {*names, "external_data"} - _RESERVED.keys()
     for key in settings.options:
         if key in _RESERVED:
             raise UsageError(f"export_options cannot have {key!r}: {_RESERVED[key]}.")

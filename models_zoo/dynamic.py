@@ -1,5 +1,8 @@
 """Sizes and branches that are not known when the model is exported."""
 
+from typing import Any
+from unittest import SkipTest
+
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
@@ -36,12 +39,23 @@ class SharedAxis(nn.Module):
         return (a - b) @ table.t()
 
 
+def _twice(dim: Any) -> Any:
+    return 2 * dim if hasattr(type(dim), "__rmul__") else None
+
+
 _PAIRS = Dim("pairs", min=2, max=5)
 
 
-@CASES.add(CASES.floats(10, 3), CASES.floats(5, 3), dynamic_shapes=({0: 2 * _PAIRS}, {0: _PAIRS}))
+@CASES.add(
+    CASES.floats(10, 3), CASES.floats(5, 3), dynamic_shapes=({0: _twice(_PAIRS)}, {0: _PAIRS})
+)
 class DerivedAxis(nn.Module):
     """One axis is twice another, and the example is at its upper bound: it can only shrink."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        if _twice(_PAIRS) is None:
+            raise SkipTest("this torch cannot derive one Dim from another")
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return x.reshape(-1, 2, 3).sum(1) * y

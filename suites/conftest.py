@@ -1,6 +1,12 @@
 import pytest
 
-VARIANTS = [("dynamo", "real"), ("dynamo", "fake"), ("torchscript", "real")]
+VARIANTS = [
+    ("dynamo", "real"),
+    ("dynamo", "fake"),
+    ("torchscript", "real"),
+    ("legacy", "real"),
+    ("legacy", "fake"),
+]
 
 
 @pytest.fixture

@@ -1,5 +1,9 @@
 """Exporting from fake tensors gives the same file as exporting from real ones."""
 
+import pytest
 
-def test_modes(parity, parity_case, parity_provider):
-    parity(parity_case, checks=["modes"], modes=["real", "fake"], providers=[parity_provider])
+
+@pytest.mark.parametrize("exporter", ["dynamo", "legacy"])
+def test_modes(parity, parity_case, exporter, parity_provider):
+    options = {"exporter": exporter, "modes": ["real", "fake"], "providers": [parity_provider]}
+    parity(parity_case, checks=["modes"], **options)

@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from harness import artifact
+from harness import artifact, compat
 from harness.arrays import describe_as_array
 from harness.errors import FaultError
 from harness.findings import Finding
@@ -57,6 +57,7 @@ def _bind_inputs(
         return state if state in behaviour.written else Key("weight", weight.name)
 
     by_name = {name: Key("user", source) for source, name in model.input_names.items()}
+    known = known or _as_in_program(values, model)
     keys: dict[ir.Value, Key] = {}
     for value in values:
         name = str(value.name)
@@ -77,6 +78,16 @@ def _bind_inputs(
     sources = _by_position(rest, model, behaviour, set(keys.values())) if rest else []
     keys |= {value: Key("user", source) for value, source in zip(rest, sources, strict=True)}
     return [keys[value] for value in values]
+
+
+def _as_in_program(values: Sequence[ir.Value], model: Model) -> dict[str, Key]:
+    """The legacy exporter keeps all inputs of an ExportedProgram, as `arg0_1`, `arg1_1`..."""
+    targets = compat.program_inputs(model.program) if model.program else []
+    if not any(targets) or [v.name for v in values] != [f"arg{i}_1" for i in range(len(targets))]:
+        return {}
+    users = iter(model.call.tensors())
+    keys = (Key("weight", target) if target else Key("user", next(users)) for target in targets)
+    return {str(value.name): key for value, key in zip(values, keys, strict=True)}
 
 
 def _by_position(

@@ -7,8 +7,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from harness import artifact, compat
 from harness.errors import ExportError, UnsupportedError, summarise
+from harness.exporters import legacy
 from harness.exporters.dynamo import export_dynamo
 from harness.exporters.quiet import quiet
 from harness.exporters.settings import Draft, Settings
@@ -17,6 +20,7 @@ from harness.findings import Finding, Stage
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 from harness.reference.behaviour import Behaviour
+from harness.weights.attach import attach, detach_fakes, read_checkpoint
 
 # Options that the dynamo exporter applies when it writes the file.
 _SAVING = ("external_data", "keep_initializers_as_inputs")
@@ -24,10 +28,15 @@ _SAVING = ("external_data", "keep_initializers_as_inputs")
 
 def check_supported(model: Model, settings: Settings, mode: str) -> None:
     is_script = compat.is_script_module(model.module)
-    if settings.exporter == "legacy":
-        raise UnsupportedError("this torch has no torch.onnx.dynamo_export, the legacy exporter")
-    if mode == "fake" and settings.exporter != "dynamo":
-        raise UnsupportedError("only the dynamo exporter has a fake mode")
+    exporter = settings.exporter if isinstance(settings.exporter, str) else None
+    if exporter and not compat.has_exporter(exporter):
+        raise UnsupportedError(f"this torch has no {exporter} exporter")
+    if mode == "fake" and exporter not in ("dynamo", "legacy"):
+        raise UnsupportedError("only the dynamo and legacy exporters have a fake mode")
+    if exporter == "legacy" and is_script:
+        raise UnsupportedError("the legacy exporter does not take a ScriptModule")
+    if exporter == "legacy" and settings.opset not in (None, legacy.OPSET):
+        raise UnsupportedError(f"the legacy exporter has only opset {legacy.OPSET}")
     if mode == "fake" and is_script:
         raise UnsupportedError("a ScriptModule cannot be built from fake tensors")
     if settings.lift and is_script:
@@ -56,7 +65,7 @@ def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Pa
     with (
         tempfile.TemporaryDirectory(dir=path.parent) as scratch,
         exporter_at_work(),
-        _autograd(behaviour),
+        _autograd(behaviour, settings),
     ):
         if callable(settings.exporter):
             given = subject.program or subject.module
@@ -66,6 +75,8 @@ def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Pa
             return Draft(None)
         if settings.exporter == "dynamo":
             draft = export_dynamo(subject, behaviour, _without_saving(settings))
+        elif settings.exporter == "legacy":
+            draft = legacy.export_legacy(subject, behaviour, _without_saving(settings), fake=False)
         else:
             options = {k: v for k, v in settings.options.items() if k != "external_data"}
             first = Path(scratch, path.name)
@@ -78,17 +89,33 @@ def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Pa
             for written in Path(scratch).iterdir():
                 shutil.move(written, path.parent)
         else:
-            if settings.lift:
-                artifact.Record(draft.inputs, draft.outputs).write_to(draft.graph)
+            if problems := attach(draft.graph, draft.pending, read_checkpoint(model.module)):
+                raise ValueError(f"the graph has inputs that the model lacks: {problems}")
+            inputs = {name: key for name, key in draft.inputs.items() if name not in draft.pending}
+            if settings.lift or any(key.role != "user" for key in inputs.values()):
+                artifact.Record(inputs, draft.outputs).write_to(draft.graph)
             save(draft, settings, path)
     return replace(draft, graph=None)
 
 
 def export_fake(model: Model, behaviour: Behaviour, settings: Settings) -> Draft:
-    """The optimizer cannot fold fake weights, so it runs once they are attached."""
-    options = {**_without_saving(settings).options, "optimize": False}
-    with exporter_at_work(), _autograd(behaviour):
-        return export_dynamo(model, behaviour, replace(settings, options=options))
+    """The weights are left as pending inputs. No optimizer can fold them, so none runs yet."""
+    settings = _without_saving(settings)
+    with exporter_at_work(), _autograd(behaviour, settings):
+        if settings.exporter == "legacy":
+            draft = legacy.export_legacy(model, behaviour, settings, fake=True)
+        else:
+            options = {**settings.options, "optimize": False}
+            draft = export_dynamo(model, behaviour, replace(settings, options=options))
+    assert draft.graph is not None
+    draft.pending |= detach_fakes(draft.graph, model)
+    return draft
+
+
+def owes_optimization(settings: Settings) -> bool:
+    """Whether a real export with these settings would run the optimizer."""
+    default = compat.export_parameters().get("optimize")
+    return settings.exporter == "dynamo" and bool(settings.options.get("optimize", default))
 
 
 def save(draft: Draft, settings: Settings, path: Path) -> None:
@@ -100,9 +127,11 @@ def save(draft: Draft, settings: Settings, path: Path) -> None:
     artifact.save(draft.graph, path, settings.options.get("external_data"))
 
 
-def _autograd(behaviour: Behaviour) -> AbstractContextManager[None]:
+def _autograd(behaviour: Behaviour, settings: Settings) -> AbstractContextManager[None]:
     """Gradients stay on, as in a plain script, unless they would flow into the model's state."""
-    return compat.without_gradients() if behaviour.written else nullcontext()
+    if not behaviour.written:
+        return nullcontext()
+    return torch.no_grad() if settings.exporter == "legacy" else compat.without_gradients()
 
 
 def _without_saving(settings: Settings) -> Settings:

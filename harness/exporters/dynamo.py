@@ -1,13 +1,15 @@
 """`torch.onnx.export(dynamo=True)`."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import onnx_ir as ir
 import torch
 
 from harness import artifact, compat, tree
 from harness.exporters.settings import Draft, Settings
 from harness.exporters.wrapper import Wrapper
-from harness.inputs.axes import specs_by_input
+from harness.inputs.axes import specs_by_input, with_dims
 from harness.model.loading import Model
 from harness.reference.behaviour import Behaviour
 from harness.schema import Key
@@ -33,11 +35,11 @@ def export_dynamo(model: Model, behaviour: Behaviour, settings: Settings) -> Dra
         model.program or model.module,
         args,
         kwargs=kwargs,
-        dynamic_shapes=_dynamic_shapes(model),
+        dynamic_shapes=dynamic_shapes(model, as_dims=not compat.takes_axis_names()),
         **_port_names(model),
         **options,
     )
-    return _in_order(program, list(model.call.tensors()))
+    return _draft(program, model)
 
 
 def _takes_directly(model: Model, behaviour: Behaviour) -> bool:
@@ -50,23 +52,22 @@ def _takes_directly(model: Model, behaviour: Behaviour) -> bool:
 
 
 def _export_wrapped(wrapper: Wrapper, options: dict[str, Any]) -> Draft:
+    specs = wrapper.specs if compat.takes_axis_names() else map(with_dims, wrapper.specs)
     program = torch.onnx.export(
         wrapper.module,
         wrapper.args,
-        dynamic_shapes=(tuple(wrapper.specs),) if any(wrapper.specs) else None,
+        dynamic_shapes=(tuple(specs),) if any(wrapper.specs) else None,
         input_names=wrapper.input_names,
         output_names=wrapper.output_names,
         **options,
     )
-    assert program is not None
-    return wrapper.finish(program.model)
+    return wrapper.finish(compat.graph_of(program))
 
 
 def _export_script(model: Model, options: dict[str, Any]) -> Draft:
-    call = model.call
-    converted = compat.script_to_program(model.module, call.args)
+    converted = compat.script_to_program(model.module, model.call.args)
     program = torch.onnx.export(converted, (), **_port_names(model), **options)
-    draft = _in_order(program, list(call.tensors()))
+    draft = _draft(program, model)
     draft.notes.append("converted with TS2EPConverter first: the exporter takes no ScriptModule")
     return draft
 
@@ -79,7 +80,7 @@ def _port_names(model: Model) -> dict[str, Any]:
     }
 
 
-def _dynamic_shapes(model: Model) -> dict[str, Any] | None:
+def dynamic_shapes(model: Model, as_dims: bool) -> dict[str, Any] | None:
     if not model.axes or (model.program is not None and model.case.dynamic_shapes is None):
         return None
     specs = specs_by_input(model.axes)
@@ -87,7 +88,7 @@ def _dynamic_shapes(model: Model) -> dict[str, Any] | None:
     def mirror(value: Any, name: str) -> Any:
         branch = tree.branch(value)
         if branch is None:
-            return specs.get(name)
+            return with_dims(specs.get(name)) if as_dims else specs.get(name)
         items = [mirror(child, tree.join(name, label)) for label, child in branch[0].items()]
         # torch wants a plain list in place of a container class of the user's.
         return branch[1](items) if isinstance(value, tuple | list) or type(value) is dict else items
@@ -95,10 +96,14 @@ def _dynamic_shapes(model: Model) -> dict[str, Any] | None:
     return {name: mirror(value, name) for name, value in model.call.arguments.items()}
 
 
-def _in_order(program: Any, sources: list[str]) -> Draft:
-    """This exporter keeps every tensor input, in order, under names that it makes up."""
-    names = [str(value.name) for value in artifact.fed_inputs(program.model)]
-    keys = [Key("user", source) for source in sources]
-    return Draft(
-        program.model, dict(zip(names, keys, strict=True)) if len(names) == len(keys) else {}
-    )
+def inputs_in_order(values: Sequence[ir.Value], model: Model) -> dict[str, Key]:
+    """Exporters built on dynamo keep every tensor input, in order, under names of their own."""
+    keys = [Key("user", source) for source in model.call.tensors()]
+    if len(values) != len(keys):
+        return {}
+    return {str(value.name): key for value, key in zip(values, keys, strict=True)}
+
+
+def _draft(program: Any, model: Model) -> Draft:
+    graph = compat.graph_of(program)
+    return Draft(graph, inputs_in_order(artifact.fed_inputs(graph), model))

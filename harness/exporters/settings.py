@@ -33,11 +33,13 @@ class Settings:
 class Draft:
     """An export on its way to disk.
 
-    `inputs` and `outputs` are the ports whose meaning the export itself settles. `notes` tell
-    the user of anything that we did to the model on its way to the exporter.
+    `inputs` and `outputs` are the ports whose meaning the export itself settles. `pending` has
+    the inputs that wait for a weight, each with that weight's names. `notes` tell the user of
+    anything that we did to the model on its way to the exporter.
     """
 
     graph: ir.Model | None
     inputs: dict[str, Key] = field(default_factory=dict)
     outputs: dict[str, Key] = field(default_factory=dict)
+    pending: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

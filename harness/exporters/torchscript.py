@@ -17,7 +17,7 @@ from harness.schema import Key
 
 def export_torchscript(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
     """Writes `path`. The draft has a graph only if that file still needs its ports renamed."""
-    options: dict[str, Any] = {"dynamo": False, "opset_version": settings.opset}
+    options: dict[str, Any] = {**compat.torchscript_switch(), "opset_version": settings.opset}
     if any(module.training for module in model.module.modules()):
         # By default it would export the eval() variant, which is another model.
         options["training"] = torch.onnx.TrainingMode.PRESERVE

@@ -27,7 +27,9 @@ _CHILD = "wrapped_model"
 class Wrapper:
     """`module(*args)` is what to export, with the placeholder port names; then call `finish`."""
 
-    def __init__(self, model: Model, behaviour: Behaviour, lift: str | None) -> None:
+    def __init__(
+        self, model: Model, behaviour: Behaviour, lift: str | None, weights_as_inputs: bool = False
+    ) -> None:
         self._model = model
         self._notes = (
             [] if lift else ["exported through a wrapper that flattens inputs and outputs"]
@@ -40,7 +42,9 @@ class Wrapper:
             state = Key("state", weight.name)
             if state in self._returned:
                 examples[state] = weight.tensor.detach()
-            elif lift == "all" and (weight.kind != "attribute" or state in behaviour.read):
+            elif (lift == "all" or weights_as_inputs) and (
+                weight.kind != "attribute" or state in behaviour.read
+            ):
                 examples[Key("weight", weight.name)] = weight.tensor.detach()
         examples |= {Key("user", name): tensor for name, tensor in model.call.tensors().items()}
 

@@ -87,6 +87,11 @@ def specs_by_input(axes: Sequence[Axis]) -> dict[str, dict[int, Any]]:
     return specs
 
 
+def with_dims(spec: dict[int, Any] | None) -> dict[int, Any] | None:
+    """For `torch.export`, which takes no strings."""
+    return spec and {k: compat.dim_called(v) if isinstance(v, str) else v for k, v in spec.items()}
+
+
 def _walk(spec: Any, value: Any, name: str) -> Iterator[Axis]:
     if spec is None:
         return

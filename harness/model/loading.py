@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import unittest
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from torch import nn
 from harness import compat, tree
 from harness.artifact import claim
 from harness.case import MODEL_KINDS, Case
-from harness.errors import UsageError, summarise
+from harness.errors import UnsupportedError, UsageError, summarise
 from harness.inputs.axes import Axis, parse_axes, program_axes
 from harness.inputs.call import Call
 from harness.model.copying import Copier, faking_copier
@@ -96,6 +97,8 @@ def _build(case: Case, where: str = "") -> Any:
         # Always the same seed, so that a file exported earlier has the weights checked now.
         with isolated(seed=0):
             return case.model()
+    except unittest.SkipTest as reason:
+        raise UnsupportedError(f"{reason}") from None
     except Exception as error:
         raise UsageError(
             f"{case.name}: the function that builds the model failed{where}: {summarise(error)}"
@@ -108,7 +111,7 @@ def _assemble(case: Case, model: Any) -> Model:
         model = _load_program(Path(model))
     args, kwargs, program = case.args, case.kwargs, None
     if isinstance(model, torch.export.ExportedProgram):
-        program, model = model, model.module()
+        program, model = model, compat.program_module(model)
         if not args and not kwargs and program.example_inputs is not None:
             args, kwargs = program.example_inputs
         order = [name for name in compat.program_keywords(program) if name in kwargs]

@@ -1,7 +1,6 @@
 """Taking the fake weights out of an export, and putting real ones in by name."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import onnx_ir as ir
 import torch
@@ -20,8 +19,8 @@ def detach_fakes(graph: ir.Model, model: Model) -> dict[str, list[str]]:
     by_view = {view_id(weight.tensor): weight for weight in model.weights}
     found: dict[ir.Value, tuple[str, ...]] = {}
     for name, value in list(graph.graph.initializers.items()):
-        tensor: Any = getattr(value.const_value, "raw", None)
-        if not compat.is_fake(tensor):
+        tensor = value.meta.get(compat.FAKE_TENSOR)
+        if tensor is None:
             continue
         del graph.graph.initializers[name]
         value.const_value = None
@@ -65,11 +64,7 @@ def attach(
             arrays[name] = found
     if not problems:
         for name, array in arrays.items():
-            value = inputs[name]
-            graph.graph.inputs.remove(value)
-            array.flags.writeable = False  # this view shares the caller's memory
-            value.const_value = ir.Tensor(array, name=name)
-            graph.graph.register_initializer(value)
+            artifact.embed(graph, inputs[name], array)
     return problems
 
 

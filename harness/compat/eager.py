@@ -1,0 +1,102 @@
+"""Watching and steering eager PyTorch."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+Rebuild = Callable[[list[Any]], Any]
+
+# These kernels update their running statistics without saying so in their schemas.
+_UNDECLARED_WRITERS = {"aten::native_batch_norm", "aten::cudnn_batch_norm"}
+
+
+class OperatorHook(TorchDispatchMode):
+    """Sends every operator through `on_operator`, those in the branches of `torch.cond` too."""
+
+    supports_higher_order_operators = True
+
+    def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            args = tuple(self._hooked(arg) if callable(arg) else arg for arg in args)
+        return self.on_operator(func, args, kwargs or {})
+
+    def _hooked(self, branch: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any) -> Any:
+            with self:
+                return branch(*args)
+
+        return run
+
+
+def written_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    schema = getattr(operator, "_schema", None)
+    if schema is None:
+        return []
+    given = {arg.name: value for arg, value in zip(schema.arguments, args, strict=False)} | kwargs
+    names = [arg.name for arg in schema.arguments if arg.alias_info and arg.alias_info.is_write]
+    if schema.name in _UNDECLARED_WRITERS and given.get("training"):
+        names += ["running_mean", "running_var"]
+    return [given.get(name) for name in names]
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share memory. `data_ptr()` would not do: it is 0 for all fakes."""
+    return tensor.untyped_storage()._cdata
+
+
+def pytree_children(value: object) -> tuple[list[Any], Rebuild] | None:
+    """One level of a type that is registered with torch's pytree, or None if it is not."""
+    node = _pytree.SUPPORTED_NODES.get(type(value))
+    if node is None:
+        return None
+    children, context = node.flatten_fn(value)
+    return list(children), lambda items: node.unflatten_fn(items, context)
+
+
+def is_script_module(value: object) -> bool:
+    return isinstance(value, getattr(torch.jit, "ScriptModule", ()))
+
+
+def script_arguments(module: Any) -> list[Any]:
+    return list(module.forward.schema.arguments[1:])
+
+
+@contextmanager
+def without_gradients() -> Iterator[None]:
+    """`no_grad` alone picks fused attention, which zeroes pad positions and does not export."""
+    with torch.no_grad(), _unfused_attention():
+        yield
+
+
+@contextmanager
+def plain_eager() -> Iterator[None]:
+    """Run the model as written, even if it or `torch.cond` asks for the compiler."""
+    with without_gradients(), _uncompiled():
+        yield
+
+
+class _AnyMode(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))
+
+
+def _unfused_attention() -> AbstractContextManager[Any]:
+    switch = getattr(torch.backends, "mha", None)
+    if switch is None:
+        return _AnyMode()  # the fused path stands back for any function mode
+    return mock.patch.object(switch, "_is_fastpath_enabled", False)
+
+
+def _uncompiled() -> AbstractContextManager[Any]:
+    if hasattr(torch.compiler, "set_stance"):
+        return torch.compiler.set_stance("force_eager")
+    return mock.patch.object(torch, "compile", lambda function, **options: function)
