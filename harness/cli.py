@@ -5,11 +5,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.changes import compare_reports
 from harness.errors import UsageError
 from harness.files import check_writable
 from harness.known import load_known_faults, stale_faults
+from harness.render import markdown
 from harness.render.text import summary, warnings_of
 from harness.report import Report, Result, environment, installed_version
+from harness.runtime.process import shared_worker
 
 PASSED, ERRORS_FOUND, MISUSE, INTERRUPTED = 0, 1, 2, 130
 
@@ -27,7 +30,7 @@ exit codes: 0 passed, 1 errors found or nothing could be checked, 2 misuse
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        return _verify(arguments)
+        return arguments.run(arguments)
     except UsageError as error:
         print(f"onnx-parity: {error}", file=sys.stderr)
         return MISUSE
@@ -42,19 +45,24 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--version", action="version", version=str(installed_version("onnx-parity"))
     )
-    verify = parser.add_subparsers(dest="command", required=True).add_parser(
+    commands = parser.add_subparsers(dest="command", required=True)
+    verify = commands.add_parser(
         "verify",
         help="export a model, or take its ONNX file, and compare it with PyTorch",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    verify.set_defaults(run=_verify)
     add = verify.add_argument
     add("target", metavar="TARGET", help="module[:name], file.py[:name] or model.pt2")
     add("--onnx", metavar="FILE", type=Path, help="judge this file instead of exporting")
     add("--json", metavar="FILE", type=Path, help="write the full report here")
-    add("--exporter", default="dynamo", help="dynamo (default) or torchscript")
+    add("--exporter", default="dynamo", help="dynamo (default), torchscript or legacy")
     add("--mode", action="append", help="real (default) or fake; repeat for both")
-    add("--provider", action="append", help="cpu or cuda, which must then work; may be repeated")
+    add(
+        "--provider", action="append", help="NAME[:key=value,...], which must then work; repeatable"
+    )
+    add("--runtime-python", metavar="PATH", help="run onnxruntime with this Python")
     add("--opset", type=int, help="default: the exporter's")
     add("--lift", help="state: changed buffers become inputs and outputs; all: weights too")
     add("--rtol", type=float, help="a fixed relative tolerance in place of the measured one")
@@ -64,13 +72,41 @@ def _parser() -> argparse.ArgumentParser:
     add("--known-faults", metavar="FILE", type=Path, help="a TOML file of faults that do not fail")
     add("--strict", action="store_true", help="warnings count as errors")
     add("--warnings", action="store_true", help="print each warning, not just their number")
+
+    diff = commands.add_parser("diff", help="say what changed between two JSON reports")
+    diff.set_defaults(run=_diff)
+    diff.epilog = (
+        "Prints Markdown. Exits 1 on a regression: a new failure, or a check that stopped."
+    )
+    diff.add_argument("old", metavar="OLD.json", type=Path)
+    diff.add_argument("new", metavar="NEW.json", type=Path)
+
+    table = commands.add_parser("table", help="merge JSON reports into a case-by-version table")
+    table.set_defaults(run=_table)
+    table.add_argument("reports", metavar="REPORT.json", type=Path, nargs="+")
+    table.add_argument("--totals", action="store_true", help="only the counts per report")
     return parser
+
+
+def _diff(arguments: argparse.Namespace) -> int:
+    changes = compare_reports(Report.load(arguments.old), Report.load(arguments.new))
+    print(*markdown.changes(changes), sep="\n")
+    return ERRORS_FOUND if changes.has_regression else PASSED
+
+
+def _table(arguments: argparse.Namespace) -> int:
+    columns = markdown.columns({path: Report.load(path) for path in arguments.reports})
+    print(*markdown.totals(columns), sep="\n")
+    if not arguments.totals:
+        print("", *markdown.cases(columns), sep="\n")
+    return PASSED
 
 
 def _verify(arguments: argparse.Namespace) -> int:
     if arguments.json:
         check_writable(arguments.json)
-    faults = load_known_faults(arguments.known_faults) if arguments.known_faults else ()
+    versions = shared_worker(arguments.runtime_python).versions()
+    faults = load_known_faults(arguments.known_faults, versions) if arguments.known_faults else ()
 
     # These import torch, which `--help` should not wait for.
     from harness.discover import find_cases
@@ -83,7 +119,9 @@ def _verify(arguments: argparse.Namespace) -> int:
             f"Name one, as in {arguments.target}:{cases[0].name}."
         )
     shared = ("exporter", "opset", "lift", "onnx", "seed", "strict", "rtol", "atol", "timeout")
-    options = {name: getattr(arguments, name) for name in (*shared, "known_faults")}
+    options = {
+        name: getattr(arguments, name) for name in (*shared, "known_faults", "runtime_python")
+    }
     options |= {"modes": arguments.mode or ("real",), "providers": arguments.provider}
 
     results: list[Result] = []
@@ -93,7 +131,7 @@ def _verify(arguments: argparse.Namespace) -> int:
         print(
             f"{case.name}: ok ({report})" if report.ok else _failure(case.name, report), flush=True
         )
-    whole = Report(tuple(results), environment(arguments.seed))
+    whole = Report(tuple(results), environment(arguments.seed, versions))
     if arguments.json:
         whole.save(arguments.json)
     if arguments.warnings:

@@ -1,10 +1,14 @@
-"""Writing files so that a failure or an interrupt leaves the earlier ones whole."""
+"""Reading the files that users bring, and writing so that a failure leaves earlier ones whole."""
 
+import dataclasses
+import json
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, Union, cast, get_args, get_origin
 
 from harness.errors import UsageError
 
@@ -15,6 +19,43 @@ def as_path(value: object, what: str) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise UsageError(f"{what} must be a path, not {type(value).__name__}.")
     return Path(value).expanduser()
+
+
+def read_text(path: Path) -> str:
+    """UTF-8 or UTF-16, with or without a byte order mark, as editors and shells save it."""
+    try:
+        raw = path.read_bytes()
+        return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text (at byte {error.start}).") from None
+
+
+def from_json(kind: Any, data: Any, place: str) -> Any:
+    """Build a dataclass from parsed JSON, by its annotations. Raises ValueError naming `place`.
+
+    Fields that this release does not know are ignored: a later one may have added them.
+    """
+    origin, arguments = get_origin(kind), get_args(kind)
+    if dataclasses.is_dataclass(kind) and isinstance(data, dict):
+        values = {}
+        for field in dataclasses.fields(kind):
+            if field.name in data:
+                values[field.name] = from_json(
+                    field.type, data[field.name], f"{place}.{field.name}"
+                )
+            elif field.default is field.default_factory is dataclasses.MISSING:
+                raise ValueError(f"{place} has no {field.name!r}")
+        return cast(Any, kind)(**values)
+    if origin in (Union, UnionType):  # only ever `X | None`
+        return None if data is None else from_json(arguments[0], data, place)
+    if origin is tuple and isinstance(data, list):
+        return tuple(from_json(arguments[0], item, f"{place}[{i}]") for i, item in enumerate(data))
+    is_listed = origin is Literal and data in arguments
+    if is_listed or type(data) is (origin or kind) or (kind is float and type(data) is int):
+        return data
+    raise ValueError(f"{place} cannot be {json.dumps(data)[:40]}")
 
 
 def check_writable(target: Path) -> None:

@@ -1,7 +1,7 @@
 """Known faults: upstream defects that are reported, but do not fail the run."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -10,6 +10,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from harness.errors import UsageError, unknown
+from harness.files import read_text
 from harness.findings import Code, Finding
 from harness.report import Check, Result, installed_version
 
@@ -68,8 +69,10 @@ class KnownFault:
         )
 
 
-def load_known_faults(path: Path) -> tuple[KnownFault, ...]:
-    """The entries that apply to the installed versions. All entries are validated."""
+def load_known_faults(
+    path: Path, versions: Mapping[str, str] | None = None
+) -> tuple[KnownFault, ...]:
+    """The entries that apply to `versions`, or else to what is installed. All are validated."""
     data = _read(path)
     for key in data.keys() - {"format", "fault"}:
         raise UsageError(f"{path}: {unknown('key', key, ('format', 'fault'))}")
@@ -87,7 +90,7 @@ def load_known_faults(path: Path) -> tuple[KnownFault, ...]:
         origin = f"{path.name}, entry {number}"
         try:
             fault = _parse(entry, origin)
-            if all([_in_range(entry, package) for package in _PACKAGES]):  # noqa: C419 validate all
+            if all([_in_range(entry, package, versions or {}) for package in _PACKAGES]):  # noqa: C419 validate all
                 faults.append(fault)
         except UsageError as error:
             raise UsageError(f"{path}, entry {number}: {error}") from None
@@ -116,15 +119,7 @@ def stale_faults(faults: Iterable[KnownFault], results: Sequence[Result]) -> lis
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        raw = path.read_bytes()
-        encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        return tomllib.loads(raw.decode(encoding))
-    except OSError as error:
-        raise UsageError(f"Cannot read the known faults in {path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        raise UsageError(
-            f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8."
-        ) from None
+        return tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
 
@@ -166,7 +161,7 @@ def _scope(given: object, key: str) -> tuple[str, ...]:
     return values
 
 
-def _in_range(entry: dict[str, Any], package: str) -> bool:
+def _in_range(entry: dict[str, Any], package: str, in_use: Mapping[str, str]) -> bool:
     if package not in entry:
         return True
     try:
@@ -175,6 +170,6 @@ def _in_range(entry: dict[str, Any], package: str) -> bool:
         raise UsageError(
             f"{package} = {entry[package]!r} is not a version range such as '>=2.6,<2.14'."
         ) from None
-    installed = installed_version(package)
+    installed = in_use.get(package) or installed_version(package)
     # A nightly or a local build counts as the release that it leads to.
     return installed is not None and Version(installed).base_version in versions

@@ -18,6 +18,7 @@ from harness.files import as_path
 from harness.known import KnownFault, load_known_faults
 from harness.reference.trials import Reference
 from harness.report import Check
+from harness.runtime.process import Worker, shared_worker
 from harness.runtime.providers import DEFAULT_PROVIDERS, Provider, parse_provider
 from harness.schema import Key
 
@@ -52,6 +53,7 @@ class Options:
     atol: Bound
     timeout: float
     known_faults: tuple[KnownFault, ...]
+    worker: Worker
 
 
 def check_case(case: object) -> None:
@@ -100,6 +102,7 @@ def parse_options(
     atol: Any = None,
     timeout: Any = 300.0,
     known_faults: Any = None,
+    runtime_python: Any = None,
     **unexpected: Any,
 ) -> Options:
     for name in unexpected:
@@ -107,6 +110,8 @@ def parse_options(
     settings = parse_settings(exporter, opset, lift, export_options)
     modes = _choices("mode", modes, MODES)
     checks = get_args(Check) if checks is None else _choices("check", checks, get_args(Check))
+    if isinstance(providers, Mapping):
+        providers = list(providers.items())
     if providers is not None:
         providers = tuple(dict.fromkeys(map(parse_provider, _several("provider", providers))))
     if onnx is not None:
@@ -126,9 +131,13 @@ def parse_options(
                 raise UsageError(f"{name} must be a finite number from 0 up, not {number!r}.")
     if not isinstance(timeout, int | float) or not timeout > 0:
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
-    faults = (
-        () if known_faults is None else load_known_faults(as_path(known_faults, "known_faults"))
-    )
+    worker = shared_worker(runtime_python)
+    for provider in providers or ():
+        provider.runtime_name(worker)
+    faults: tuple[KnownFault, ...] = ()
+    versions = worker.versions()
+    if known_faults is not None:
+        faults = load_known_faults(as_path(known_faults, "known_faults"), versions)
     return Options(
         settings=settings,
         modes=modes,
@@ -142,6 +151,7 @@ def parse_options(
         atol=atol,
         timeout=timeout,
         known_faults=faults,
+        worker=worker,
     )
 
 
@@ -164,7 +174,11 @@ def fixed_tolerances(options: Options, reference: Reference) -> dict[Key, Tolera
 
 
 def _several(what: str, given: Any) -> list[Any]:
-    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    items = (
+        list(given)
+        if isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+        else [given]
+    )
     if not items:
         raise UsageError(f"{what}s is empty, so nothing would be checked.")
     return items

@@ -21,6 +21,7 @@ from harness.files import check_writable
 from harness.known import KnownFault, load_known_faults, stale_faults
 from harness.render.text import summary
 from harness.report import Report, Result, environment
+from harness.runtime.process import shared_worker
 from harness.runtime.providers import DEFAULT_PROVIDERS, Provider, parse_provider
 
 if TYPE_CHECKING:
@@ -39,8 +40,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--parity-provider",
         action="append",
         metavar="NAME",
-        help="cpu or cuda, which must then work; repeatable (default: cpu, and cuda if it works)",
+        help="NAME[:key=value,...], which must then work; repeatable "
+        "(default: cpu, and cuda if it works)",
     )
+    add("--parity-runtime-python", metavar="PATH", help="run onnxruntime with this Python")
     add("--parity-seed", type=int, default=0, metavar="N", help="the default seed of `parity`")
     add("--parity-fail-stale", action="store_true", help="fail if a known fault no longer fires")
     parser.addini("parity_cases", "modules or files whose cases fill parity_case", "args")
@@ -54,6 +57,7 @@ def pytest_configure(config: pytest.Config) -> None:
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     config.addinivalue_line("markers", "parity_cases(*cases): fill parity_case with these instead")
+    config.addinivalue_line("markers", "cuda: needs onnxruntime's CUDA provider and a GPU")
     config.pluginmanager.register(run, "parity-run")
 
 
@@ -71,7 +75,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Iterator[None]:
         metafunc.parametrize("parity_case", cases, ids=[case.name for case in cases])
     yield
     if "parity_provider" in metafunc.fixturenames:
-        metafunc.parametrize("parity_provider", run.providers or DEFAULT_PROVIDERS, ids=str)
+        providers = [
+            pytest.param(p, id=p.name, marks=[pytest.mark.cuda] if p.name == "cuda" else [])
+            for p in run.providers or DEFAULT_PROVIDERS
+        ]
+        metafunc.parametrize("parity_provider", providers)
 
 
 @pytest.fixture
@@ -121,10 +129,16 @@ class _Run:
         self._folder: Path | None = None
         self.collected: set[Case] = set()
         self.providers: list[Provider] = [*map(parse_provider, config.option.parity_provider or ())]
+        self._worker = shared_worker(config.option.parity_runtime_python)
+        self._versions = self._worker.versions()
+        for provider in self.providers:
+            provider.runtime_name(self._worker)  # refuses a misspelt name
         self._known_faults = None
         if name := config.getini("parity_known_faults"):
             self._known_faults = config.rootpath / name
-        self._faults = load_known_faults(self._known_faults) if self._known_faults else ()
+        self._faults = (
+            load_known_faults(self._known_faults, self._versions) if self._known_faults else ()
+        )
         self._report_path = None
         if name := config.option.parity_report:
             self._report_path = config.invocation_params.dir / Path(name).expanduser()
@@ -149,6 +163,7 @@ class _Run:
             "providers": self.providers or None,
             "seed": self._config.option.parity_seed,
             "known_faults": self._known_faults,
+            "runtime_python": self._worker.python,
         }
         # Only a collected case has a name that means the same model in every worker.
         return self._work.verify(case, case in self.collected, defaults | options)
@@ -194,9 +209,8 @@ class _Run:
         if self._report_path is not None and not self._config.option.collectonly:
             # Sorted, so that two runs can be compared whichever worker finished first.
             results = sorted(self._results, key=lambda result: (result.label, result.check))
-            Report(tuple(results), environment(self._config.option.parity_seed)).save(
-                self._report_path
-            )
+            versions = environment(self._config.option.parity_seed, self._versions)
+            Report(tuple(results), versions).save(self._report_path)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if not self._results:

@@ -3,12 +3,13 @@
 import json
 import platform
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from importlib import metadata
 from typing import Any, Literal
 
-from harness.files import PathLike, as_path, staged
+from harness.errors import UsageError
+from harness.files import PathLike, as_path, from_json, read_text, staged
 from harness.findings import Finding
 
 REPORT_FORMAT = 1
@@ -41,7 +42,8 @@ class Result:
     """One check of one file. `provider` is None for the checks that do not run the file.
 
     `reason` says why the check was skipped or is known to fail, or qualifies what it compared.
-    `margin` is the largest share of its allowance that any compared element used.
+    `margin` is the largest share of its allowance that any compared element used, and
+    `provider_share` is the share of the graph's nodes that ran on the provider.
     """
 
     case: str
@@ -54,6 +56,8 @@ class Result:
     findings: tuple[Finding, ...] = ()
     lift: str | None = None
     opset: int | None = None
+    provider_options: str | None = None
+    provider_share: float | None = None
     margin: float | None = None
     weights: tuple[WeightAccount, ...] = ()
 
@@ -61,7 +65,7 @@ class Result:
     def label(self) -> str:
         lift = self.lift and f"lift={self.lift}"
         opset = self.opset and f"opset {self.opset}"
-        parts = (self.exporter, self.mode, self.provider, lift, opset)
+        parts = (self.exporter, self.mode, self.provider, self.provider_options, lift, opset)
         return f"{self.case} [{', '.join(str(part) for part in parts if part)}]"
 
     def with_findings(self, findings: Iterable[Finding]) -> "Result":
@@ -86,15 +90,9 @@ class Result:
         return "\n".join(lines) or f"{self.label}: {self.reason}"
 
     @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "Result":
-        findings = tuple(Finding(**finding) for finding in data["findings"])
-        weights = tuple(
-            WeightAccount(
-                **w | {"aliases": tuple(w["aliases"]), "stored_as": tuple(w["stored_as"])}
-            )
-            for w in data["weights"]
-        )
-        return replace(cls(**data), findings=findings, weights=weights)
+    def from_dict(cls, data: Any) -> "Result":
+        """Raises ValueError, with the field at fault, for anything that is not a result."""
+        return from_json(cls, data, "result")
 
 
 @dataclass(frozen=True)
@@ -129,6 +127,27 @@ class Report:
         with staged(as_path(path, "The report's path")) as draft:
             draft.write_text(json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n", "utf-8")
 
+    @classmethod
+    def load(cls, path: PathLike) -> "Report":
+        """Read a JSON report of this release or an earlier one."""
+        file = as_path(path, "The report's path")
+        try:
+            data = json.loads(read_text(file))
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{file} is not JSON, or was cut short: {error}.") from None
+        version = data.get("format") if isinstance(data, dict) else None
+        if type(version) is not int or version < 1:
+            raise UsageError(f'{file} is not an onnx-parity report: it has no "format" number.')
+        if version > REPORT_FORMAT:
+            raise UsageError(
+                f"{file} has format {version}, and this release reads up to {REPORT_FORMAT}. "
+                "Upgrade onnx-parity."
+            )
+        try:
+            return from_json(cls, data, "report")
+        except ValueError as error:
+            raise UsageError(f"{file} is not an onnx-parity report: {error}.") from None
+
     def __str__(self) -> str:
         if failed := [result for result in self.results if result.status == "failed"]:
             return "\n".join(result.describe() for result in failed)
@@ -152,10 +171,11 @@ def installed_version(package: str) -> str | None:
     return None
 
 
-def environment(seed: int) -> dict[str, Any]:
+def environment(seed: int, runtime: Mapping[str, str]) -> dict[str, Any]:
     packages = ("onnx-parity", "torch", "onnx", "onnxscript", "onnx-ir", "onnxruntime", "numpy")
     return {
         **{package: installed_version(package) for package in packages},
+        **runtime,
         "python": platform.python_version(),
         "platform": platform.platform(),
         "seed": seed,

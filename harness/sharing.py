@@ -17,7 +17,7 @@ from harness.model.slots import is_dense, slots
 from harness.options import check_case, parse_options
 from harness.reference.trials import Reference
 from harness.report import Report
-from harness.runner import Produce, judge
+from harness.verification import Obtain, Produce, judge
 
 
 class SharedWork:
@@ -31,13 +31,14 @@ class SharedWork:
         check_case(case)
         options = parse_options(**given)
         if not is_collected or not _is_shareable(options.settings):
-            return judge(Reference(case, options.seed), options)
-        reference, identity = self._reference(case, options.seed)
+            return judge(case, options)
 
-        def obtain(mode: str, produce: Produce) -> Exported:
-            return self._obtain(f"{identity} {mode} {options.settings}", produce)
+        def prepare() -> tuple[Reference, Obtain]:
+            reference, identity = self._reference(case, options.seed)
+            key = f"{identity} {options.settings}"
+            return reference, lambda mode, produce: self._obtain(f"{key} {mode}", produce)
 
-        return judge(reference, options, obtain)
+        return judge(case, options, prepare)
 
     def _reference(self, case: Case, seed: int) -> tuple[Reference, str]:
         """The tests of a case run side by side, so remembering one case is enough."""

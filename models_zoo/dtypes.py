@@ -1,5 +1,7 @@
 """Every dtype has its own tolerance, and its own gaps in onnxruntime."""
 
+from unittest import SkipTest
+
 import torch
 from torch import Tensor, nn
 
@@ -35,6 +37,10 @@ class Float64Constant(nn.Module):
 @CASES.add(CASES.floats(5, 8, dtype=torch.float16))
 def float16_mlp() -> nn.Module:
     """onnxruntime computes half precision in float32 on the CPU, so it rounds in other places."""
+    try:
+        nn.functional.layer_norm(torch.ones(2, dtype=torch.float16), [2], torch.ones(2).half())
+    except RuntimeError:
+        raise SkipTest("this torch has no float16 LayerNorm on the CPU") from None
     return _mlp().half()
 
 

@@ -1,5 +1,7 @@
 """Weights whose names are easy to lose or to confuse. Fake mode attaches by these names."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -21,8 +23,9 @@ class NestedContainers(nn.Module):
         self.extra = nn.ParameterDict({"bias": nn.Parameter(torch.ones(4))})
 
     def forward(self, x: Tensor) -> Tensor:
-        for stage, gain in zip(self.stages, self.gains, strict=True):
-            x = stage.get_submodule("body")(x) * gain
+        stages: Any = self.stages
+        for index in range(2):
+            x = stages[index]["body"](x) * self.gains[index]
         return x + self.extra["bias"]
 
 

@@ -71,7 +71,7 @@ def test_a_worker_killed_while_idle_is_not_the_files_fault(tmp_path):
 
 @pytest.fixture
 def without_cuda():
-    if why_unavailable("cuda") is None:
+    if why_unavailable(shared_worker(), Provider("cuda")) is None:
         pytest.skip("CUDA works here")
 
 
@@ -93,7 +93,7 @@ def test_cuda_that_does_not_work_is_skipped_unless_named(tmp_path):
 def test_a_session_that_fell_back_to_the_cpu_is_refused(tmp_path):
     with (
         pytest.raises(FaultError) as raised,
-        open_session(written(tmp_path, GOOD), Provider("cuda"), 60),
+        open_session(shared_worker(), written(tmp_path, GOOD), Provider("cuda"), 60),
     ):
         pass
     assert raised.value.finding.code in ("provider", "load-error")
@@ -101,7 +101,7 @@ def test_a_session_that_fell_back_to_the_cpu_is_refused(tmp_path):
 
 @pytest.mark.cuda
 def test_cuda_passes_a_right_file_and_fails_a_wrong_one(tmp_path):
-    if reason := why_unavailable("cuda"):
+    if reason := why_unavailable(shared_worker(), Provider("cuda")):
         pytest.skip(reason)
     assert result(check(ZOO["resnet"], providers=["cuda"]), "outputs").status == "passed"
     case = ZOO["float32_mlp"]

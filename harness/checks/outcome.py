@@ -20,6 +20,7 @@ class Outcome:
     skipped: str | None = None
     notes: list[str] = field(default_factory=list)
     margin: float | None = None
+    provider_share: float | None = None
     weights: tuple[WeightAccount, ...] = ()
 
     def add(self, finding: Finding) -> None:

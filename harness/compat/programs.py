@@ -60,7 +60,7 @@ def is_dim(value: object) -> bool:
 def dim_called(name: str) -> Any:
     """What `torch.export` takes for an axis that the user gave only a name."""
     hint = getattr(torch.export.Dim, "DYNAMIC", None)
-    return hint or torch.export.Dim("".join(c if c.isalnum() else "_" for c in name))
+    return hint or torch.export.Dim("".join(c if c.isalnum() else "_" for c in name), max=2**31)
 
 
 def program_tensors(program: ExportedProgram) -> dict[str, Any]:

@@ -26,11 +26,15 @@ from harness.weights.attach import attach, detach_fakes, read_checkpoint
 _SAVING = ("external_data", "keep_initializers_as_inputs")
 
 
+def check_present(settings: Settings) -> None:
+    if isinstance(settings.exporter, str) and not compat.has_exporter(settings.exporter):
+        raise UnsupportedError(f"this torch has no {settings.exporter} exporter")
+
+
 def check_supported(model: Model, settings: Settings, mode: str) -> None:
     is_script = compat.is_script_module(model.module)
     exporter = settings.exporter if isinstance(settings.exporter, str) else None
-    if exporter and not compat.has_exporter(exporter):
-        raise UnsupportedError(f"this torch has no {exporter} exporter")
+    check_present(settings)
     if mode == "fake" and exporter not in ("dynamo", "legacy"):
         raise UnsupportedError("only the dynamo and legacy exporters have a fake mode")
     if exporter == "legacy" and is_script:

@@ -33,7 +33,7 @@ class _Root(nn.Module):
 
 def export_legacy(model: Model, behaviour: Behaviour, settings: Settings, fake: bool) -> Draft:
     options = dict(settings.options)
-    if _needs_wrapper(model, behaviour, settings, fake):
+    if _needs_wrapper(model, behaviour, settings):
         return _export_wrapped(model, behaviour, settings, options)
     if fake:
         with compat.legacy().enable_fake_mode() as context:
@@ -47,11 +47,12 @@ def export_legacy(model: Model, behaviour: Behaviour, settings: Settings, fake: 
     return draft
 
 
-def _needs_wrapper(model: Model, behaviour: Behaviour, settings: Settings, fake: bool) -> bool:
+def _needs_wrapper(model: Model, behaviour: Behaviour, settings: Settings) -> bool:
     if settings.lift or model.program is not None:
         return bool(settings.lift)
     # It calls each plain tensor attribute `_tensor_constantN`, which no checkpoint could fill.
-    has_nameless = fake and any(
+    # Real mode goes the same way, so that the two files have the same ports.
+    has_nameless = any(
         weight.kind == "attribute" and Key("state", weight.name) in behaviour.read
         for weight in model.weights
     )
@@ -117,7 +118,7 @@ def _export_wrapped(
     """
     wrapper = Wrapper(model, behaviour, settings.lift, weights_as_inputs=True)
     program = compat.capture_flat(wrapper.module, wrapper.args, [*map(with_dims, wrapper.specs)])
-    graph = _run(program, *program.example_inputs, options)
+    graph = _run(program, program.example_inputs[0], {}, options)
     OutputFixPass()(graph)
     ports = [*_user_inputs(graph, program, {})[0], *graph.graph.outputs]
     artifact.rename(

@@ -28,6 +28,7 @@ def summary(results: Sequence[Result], stale: Sequence[KnownFault] = ()) -> Iter
     yield from _section(
         "notes", ((r.reason, r) for r in results if r.status == "passed" and r.reason)
     )
+    yield from _provider_shares(results)
     warnings = Counter(f.code for r in results for f in r.findings if f.severity == "warning")
     if warnings:
         yield f"warnings: {', '.join(f'{count} {code}' for code, count in warnings.items())}"
@@ -40,6 +41,16 @@ def warnings_of(results: Sequence[Result]) -> Iterator[str]:
         for finding in result.findings:
             if finding.severity == "warning":
                 yield f"{result.label}: warning: {finding.code}: {finding.message}"
+
+
+def _provider_shares(results: Sequence[Result]) -> Iterator[str]:
+    shares: dict[str | None, list[float]] = {}
+    for result in results:
+        if result.provider != "cpu" and result.provider_share is not None:
+            shares.setdefault(result.provider, []).append(result.provider_share)
+    for provider, seen in shares.items():
+        mean = sum(seen) / len(seen)
+        yield f"nodes that ran on {provider}: {mean:.0%} on average, {min(seen):.0%} at least"
 
 
 def _row(label: str, cells: Iterable[object]) -> str:

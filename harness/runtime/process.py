@@ -2,52 +2,84 @@
 
 import atexit
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any
 
 from harness.errors import FaultError, UsageError, one_line
+from harness.files import as_path
 from harness.findings import Finding
 from harness.runtime import worker
 
 _STARTUP_SECONDS = 120
 _LOG_TAIL = 400
+_IMPORT_PATHS = ("PYTHONPATH", "PYTHONHOME")
 
 
 class Worker:
     """Hold `lock` for as long as a session is open: the worker has one at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, python: str) -> None:
+        self.python = python
         self.lock = threading.RLock()
-        self.greeting: dict[str, Any] = {}
+        self._greeting: dict[str, Any] = {}
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
+
+    @property
+    def greeting(self) -> dict[str, Any]:
+        """The versions and the providers of the worker's environment."""
+        with self.lock:
+            if not self._greeting:
+                self.start()
+        return self._greeting
+
+    def versions(self) -> dict[str, str]:
+        """What a report must say in place of this process's own versions."""
+        if self.python == sys.executable:
+            return {}
+        return {
+            "onnxruntime": self.greeting["onnxruntime"],
+            "runtime-numpy": self.greeting["numpy"],
+        }
 
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
     def start(self) -> None:
-        if self._process is not None and self._process.poll() is None:
-            return
-        self.stop()
+        """A worker that died while idle is replaced here, so that no file gets the blame."""
+        if self._process is not None:
+            with suppress(FaultError):
+                self.request({"do": "hello"}, [], _STARTUP_SECONDS, "idling")
+                return
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 closed by stop()
-        # A fresh interpreter: a fork would hang on the threads that torch has started.
-        self._process = subprocess.Popen(
-            [sys.executable, worker.__file__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env={**os.environ, "NVIDIA_TF32_OVERRIDE": "0"},
-        )
+        environment = {**os.environ, "NVIDIA_TF32_OVERRIDE": "0"}
+        if self.python != sys.executable:  # or it would import this environment's packages
+            environment = {k: v for k, v in environment.items() if k not in _IMPORT_PATHS}
         try:
-            self.greeting = self.request({"do": "hello"}, [], _STARTUP_SECONDS, "starting")[0]
-        except FaultError as fault:
-            raise UsageError(f"onnxruntime does not work in this environment: {fault}") from None
+            # A fresh interpreter: a fork would hang on the threads that torch has started.
+            self._process = subprocess.Popen(
+                [self.python, worker.__file__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                env=environment,
+            )
+            self._greeting = self.request({"do": "hello"}, [], _STARTUP_SECONDS, "starting")[0]
+        except (FaultError, OSError, ValueError, LookupError) as error:
+            self.stop()
+            self._log.close()
+            raise UsageError(
+                f"Cannot run onnxruntime with {self.python}, which must be a Python that has "
+                f"numpy and onnxruntime: {error}"
+            ) from None
 
     def stop(self) -> None:
         process, self._process = self._process, None
@@ -97,10 +129,13 @@ class Worker:
         code = process.wait()
         names = {-member.value: member.name for member in signal.Signals}
         how = f"was killed by {names[code]}" if code in names else f"exited with code {code}"
+        return f"{how} while {doing}{self.log_tail()}"
+
+    def log_tail(self) -> str:
         assert self._log is not None
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL))
         tail = one_line(self._log.read().decode(errors="replace"))
-        return f"{how} while {doing}" + (f". Its log ends: {tail}" if tail else "")
+        return f". Its log ends: {tail}" if tail else ""
 
     def clear_log(self) -> None:
         if self._log is not None:
@@ -108,12 +143,26 @@ class Worker:
             self._log.truncate()
 
 
-_workers: dict[int, Worker] = {}
+_workers: dict[tuple[int, str], Worker] = {}
 
 
-def shared_worker() -> Worker:
-    """One per process. A forked child must not talk over its parent's pipes."""
-    return _workers.setdefault(os.getpid(), Worker())
+def shared_worker(python: object = None) -> Worker:
+    """One for each interpreter, and process: a forked child must not use its parent's pipes."""
+    executable = sys.executable if python is None else _find_python(python)
+    return _workers.setdefault((os.getpid(), executable), Worker(executable))
 
 
-atexit.register(lambda: shared_worker().stop())
+def _find_python(given: object) -> str:
+    """An interpreter, or the folder of an environment. A symlink must stay unresolved."""
+    path = as_path(given, "The runtime's Python")
+    for candidate in (path / "bin" / "python", path / "Scripts" / "python.exe", path):
+        if found := shutil.which(candidate):
+            return str(Path(found).absolute())
+    raise UsageError(f"The runtime's Python, {path}, is no program and no environment's folder.")
+
+
+@atexit.register
+def _stop_workers() -> None:
+    for (owner, _), running in _workers.items():
+        if owner == os.getpid():
+            running.stop()

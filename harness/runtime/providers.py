@@ -1,13 +1,15 @@
-"""Execution providers, by the short names that users type."""
+"""Execution providers, by the names that users type."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from harness.errors import unknown
+from harness.errors import UsageError, unknown
+from harness.runtime.process import Worker
 
-# TF32 keeps 10 bits of a float32 product, which would drown the faults that we look for.
-_PROVIDERS: dict[str, tuple[str, dict[str, str]]] = {
-    "cpu": ("CPUExecutionProvider", {}),
-    "cuda": ("CUDAExecutionProvider", {"use_tf32": "0"}),
+_DEFAULT_OPTIONS = {
+    # TF32 keeps 10 bits of a float32 product, which would drown the faults that we look for.
+    # The arena would otherwise take far more of a shared GPU than the model needs.
+    "cuda": {"use_tf32": "0", "arena_extend_strategy": "kSameAsRequested"},
 }
 
 
@@ -16,27 +18,49 @@ class Provider:
     """If a provider does not work, that is an error when it is `required`, and else a skip."""
 
     name: str
-    required: bool = True
+    options: tuple[tuple[str, str], ...] = ()
+    required: bool = field(default=True, compare=False)
 
     @property
-    def runtime_name(self) -> str:
-        return _PROVIDERS[self.name][0]
+    def options_text(self) -> str | None:
+        return ",".join(f"{key}={value}" for key, value in self.options) or None
 
     @property
-    def options(self) -> dict[str, str]:
-        return _PROVIDERS[self.name][1]
+    def all_options(self) -> dict[str, str]:
+        return _DEFAULT_OPTIONS.get(self.name, {}) | dict(self.options)
+
+    def runtime_name(self, worker: Worker) -> str:
+        names = {short_name(name): name for name in worker.greeting["all_providers"]}
+        if self.name not in names:
+            raise unknown("provider", self.name, sorted(names))
+        return str(names[self.name])
 
     def __str__(self) -> str:
-        return self.name
+        return f"{self.name}:{self.options_text}" if self.options else self.name
 
 
-DEFAULT_PROVIDERS = (Provider("cpu"), Provider("cuda", required=False))
+CPU = Provider("cpu")
+DEFAULT_PROVIDERS = (CPU, Provider("cuda", required=False))
+
+
+def short_name(name: str) -> str:
+    return name.strip().lower().removesuffix("executionprovider")
 
 
 def parse_provider(given: object) -> Provider:
+    """`"openvino"`, `"openvino:precision=FP32,num_of_threads=1"` or `(name, options)`."""
     if isinstance(given, Provider):
         return given
-    name = str(given).lower().removesuffix("executionprovider")
-    if name not in _PROVIDERS:
-        raise unknown("provider", given, _PROVIDERS)
-    return Provider(name)
+    if isinstance(given, str):
+        name, _, text = given.partition(":")
+        pairs = [item.partition("=") for item in text.split(",") if item.strip()]
+        if all(equals for _, equals, _ in pairs):
+            given = name, {key.strip(): value.strip() for key, _, value in pairs}
+    match given:
+        case (str(name), Mapping() as options):
+            return Provider(
+                short_name(name), tuple(sorted((k, str(v)) for k, v in options.items()))
+            )
+    raise UsageError(
+        f"A provider is a name, 'name:key=value,key=value' or (name, options); got {given!r}."
+    )

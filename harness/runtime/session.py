@@ -4,7 +4,7 @@ import functools
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,17 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 import onnx
+from filelock import FileLock
 
-from harness.errors import FaultError, one_line
+from harness.errors import FaultError, UnsupportedError, one_line
 from harness.findings import Code, Finding
-from harness.runtime.process import Worker, shared_worker
-from harness.runtime.providers import Provider
+from harness.runtime.process import Worker
+from harness.runtime.providers import CPU, Provider
 from harness.runtime.worker import Message, RawTensor, to_raw
 
 Array = npt.NDArray[Any]
 
+_GPU_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml")
 _PROBE_SECONDS = 120
 _PROBE_GRAPH = """
 <ir_version: 8, opset_import: ["" : 17]>
@@ -29,7 +31,7 @@ probe (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }
 
 
 class Session:
-    """Every failure is raised as a FaultError."""
+    """A failure is raised as a FaultError, and a dtype that cannot be fed as UnsupportedError."""
 
     def __init__(self, worker: Worker, path: Path, provider: Provider, timeout: float) -> None:
         self._worker, self._path, self._provider, self._timeout = worker, path, provider, timeout
@@ -49,26 +51,39 @@ class Session:
             for length in reply["lengths"]
         ]
 
+    def provider_share(self) -> float | None:
+        """The share of the nodes that the provider took, or None if that cannot be known."""
+        if self._provider.name == "cpu":
+            return 1.0
+        if self._worker.pid is None:
+            return None
+        nodes = self._ask({"do": "nodes"}, [], "provider", "counting the nodes of")[0]["nodes"]
+        total = sum(nodes.values())
+        return nodes.get(self._provider.runtime_name(self._worker), 0) / total if total else None
+
     def _load(self) -> None:
         self._worker.start()
         self._worker.clear_log()
-        wanted = self._provider.runtime_name
+        wanted = self._provider.runtime_name(self._worker)
         request = {
             "do": "open",
             "path": str(self._path.absolute()),
             "provider": wanted,
-            "options": self._provider.options,
+            "options": self._provider.all_options,
             "threads": _thread_budget(),
         }
         given = self._ask(request, [], "load-error", "loading")[0]["providers"]
         if wanted not in given:
             message = f"onnxruntime could not start {wanted}, and offered {', '.join(given)}"
+            message += self._worker.log_tail()
             raise FaultError(Finding("provider", self._provider.name, message))
 
     def _ask(
         self, request: dict[str, Any], tensors: list[RawTensor], code: Code, doing: str
     ) -> Message:
         reply, results = self._worker.request(request, tensors, self._timeout, f"{doing} the file")
+        if "unsupported" in reply:
+            raise UnsupportedError(reply["unsupported"])
         if "error" in reply:
             text = one_line(reply["error"].replace(str(self._path.absolute()), self._path.name))
             raise FaultError(Finding(code, "model", f"onnxruntime failed {doing} the file: {text}"))
@@ -76,9 +91,10 @@ class Session:
 
 
 @contextmanager
-def open_session(path: Path, provider: Provider, timeout: float) -> Iterator[Session]:
-    worker = shared_worker()
-    with worker.lock:
+def open_session(
+    worker: Worker, path: Path, provider: Provider, timeout: float
+) -> Iterator[Session]:
+    with worker.lock, _turn_on_the_device(provider):
         try:
             yield Session(worker, path, provider, timeout)
         finally:
@@ -88,24 +104,31 @@ def open_session(path: Path, provider: Provider, timeout: float) -> Iterator[Ses
 
 
 @functools.cache
-def why_unavailable(provider_name: str) -> str | None:
+def why_unavailable(worker: Worker, provider: Provider) -> str | None:
     """None if the provider really runs a graph. Being listed proves nothing."""
-    provider, worker = Provider(provider_name), shared_worker()
-    with worker.lock:
-        worker.start()
-        if provider.runtime_name not in worker.greeting["providers"]:
-            return f"this build of onnxruntime has no {provider.runtime_name}"
-    if provider_name == "cpu":
+    name = provider.runtime_name(worker)
+    if name not in worker.greeting["providers"]:
+        return f"this build of onnxruntime has no {name}"
+    if provider == CPU:
         return None
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "probe.onnx")
         onnx.save(onnx.parser.parse_model(_PROBE_GRAPH), path)
         try:
-            with open_session(path, provider, _PROBE_SECONDS) as session:
+            with open_session(worker, path, provider, _PROBE_SECONDS) as session:
                 session.run({"x": np.eye(2, dtype=np.float32)})
         except FaultError as fault:
-            return f"{provider.runtime_name} does not work here: {fault}"
+            return f"{name} does not work here: {fault}"
     return None
+
+
+def _turn_on_the_device(provider: Provider) -> AbstractContextManager[object]:
+    """One session at a time on a GPU, across this user's processes: none runs out of memory
+    because of another, and the wait does not count against its timeout."""
+    if provider.name not in _GPU_PROVIDERS:
+        return nullcontext()
+    user = os.getuid() if hasattr(os, "getuid") else ""
+    return FileLock(Path(tempfile.gettempdir(), f"onnx-parity-gpu-{user}.lock"))
 
 
 def _from_raw(raw: RawTensor) -> Array:

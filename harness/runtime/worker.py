@@ -1,7 +1,8 @@
 """The program that runs onnxruntime, and the wire format that talks to it.
 
-It is started as a script and imports only numpy and onnxruntime. A message is one line of JSON
-and then the raw bytes of its tensors, so nothing depends on pickle or on numpy's version.
+It is started as a script, perhaps by another Python (3.9 or later), and imports only numpy and
+onnxruntime. A message is one line of JSON and then the raw bytes of its tensors, so nothing
+depends on pickle or on numpy's version.
 """
 
 import ctypes
@@ -9,11 +10,12 @@ import json
 import os
 import signal
 import sys
+import tempfile
 import threading
 import time
+from collections import Counter
+from pathlib import Path
 from typing import IO, Any, NamedTuple
-
-import numpy as np
 
 # ONNX element types that numpy lacks, with the unsigned integers that carry their bits.
 _CARRIED = {
@@ -62,46 +64,82 @@ def to_raw(array: Any) -> RawTensor:
 
 class Server:
     def __init__(self) -> None:
+        # Not at the top: the parent imports this file for the wire format alone.
+        import numpy
         import onnxruntime
 
-        self.ort = onnxruntime
+        self.np, self.ort = numpy, onnxruntime
         self.ort.set_default_logger_severity(3)
         self.session: Any = None
+        self.profile: Any = None
 
     def hello(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
         return {
+            "onnxruntime": self.ort.__version__,
+            "numpy": self.np.__version__,
             "providers": self.ort.get_available_providers(),
+            "all_providers": [*self.ort.get_all_providers(), *self.ort.get_available_providers()],
             "torch": "torch" in sys.modules,
         }, []
 
     def open(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
-        self.session = None
+        self.session, self.profile = None, None
+        provider, provider_options = request["provider"], request["options"]
         options = self.ort.SessionOptions()
         options.intra_op_num_threads = request["threads"]
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        providers = [(request["provider"], request["options"])]
+        if hasattr(self.ort.InferenceSession, "get_provider_graph_assignment_info"):
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        elif provider != "CPUExecutionProvider":
+            self.profile = tempfile.TemporaryDirectory()
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(self.profile.name, "profile"))
+        if provider == "CUDAExecutionProvider":
+            self._prepare_cuda(provider_options)
         # Left on, onnxruntime answers a failure of the provider by retrying on the CPU.
         self.session = self.ort.InferenceSession(
-            request["path"], options, providers, enable_fallback=0
+            request["path"], options, [(provider, provider_options)], enable_fallback=0
         )
         self.session.disable_fallback()
         return {"providers": self.session.get_providers()}, []
 
+    def _prepare_cuda(self, options: dict[str, str]) -> None:
+        if hasattr(self.ort, "preload_dlls"):
+            self.ort.preload_dlls()  # CUDA libraries that were installed with pip
+        if self.ort.__version__.startswith("1.17."):
+            options.pop("use_tf32", None)  # it has no such option; NVIDIA_TF32_OVERRIDE serves
+
+    def nodes(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
+        """How many nodes each provider took. Without a record of that, a profile shows it."""
+        counts: Counter[str] = Counter()
+        if self.profile is None:
+            for part in self.session.get_provider_graph_assignment_info():
+                counts[part.ep_name] += len(part.get_nodes())
+        else:
+            events = json.loads(Path(self.session.end_profiling()).read_text())
+            ran = {(e["name"], e["args"]["provider"]) for e in events if "provider" in e["args"]}
+            counts.update(provider for _, provider in ran)
+        return {"nodes": counts}, []
+
     def close(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
-        self.session = None
+        self.session, self.profile = None, None
         return {}, []
 
     def run(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
         """`lengths` has an entry per output: null for a tensor, or the length of a sequence."""
-        feeds = dict(zip(request["names"], tensors, strict=True))
+        feeds = {name: tensors[index] for index, name in enumerate(request["names"])}
         ports = (*self.session.get_inputs(), *self.session.get_outputs())
         if any("bfloat16" in port.type or "float8" in port.type for port in ports):
+            if not hasattr(self.ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+                return {
+                    "unsupported": "this onnxruntime's Python API has no bfloat16 or float8"
+                }, []
             values = {name: self._to_ort_value(raw) for name, raw in feeds.items()}
             outputs = [
                 self._from_ort_value(v) for v in self.session.run_with_ort_values(None, values)
             ]
             return {"lengths": [None] * len(outputs)}, outputs
-        results = self.session.run(None, {name: _to_array(raw) for name, raw in feeds.items()})
+        results = self.session.run(None, {name: self._to_array(raw) for name, raw in feeds.items()})
         lengths = [len(result) if isinstance(result, list) else None for result in results]
         arrays = [
             a for result in results for a in (result if isinstance(result, list) else [result])
@@ -110,21 +148,20 @@ class Server:
 
     def _to_ort_value(self, raw: RawTensor) -> Any:
         if raw.dtype not in _CARRIED:
-            return self.ort.OrtValue.ortvalue_from_numpy(_to_array(raw))
+            return self.ort.OrtValue.ortvalue_from_numpy(self._to_array(raw))
         onnx_type = _CARRIED[raw.dtype][0]
-        return self.ort.OrtValue.ortvalue_from_numpy_with_onnx_type(_to_array(raw), onnx_type)
+        return self.ort.OrtValue.ortvalue_from_numpy_with_onnx_type(self._to_array(raw), onnx_type)
 
     def _from_ort_value(self, value: Any) -> RawTensor:
         for dtype, (onnx_type, carrier) in _CARRIED.items():
             if value.element_type() == onnx_type:
-                size = int(np.prod(value.shape())) * np.dtype(carrier).itemsize
+                size = int(self.np.prod(value.shape())) * self.np.dtype(carrier).itemsize
                 return RawTensor(dtype, value.shape(), ctypes.string_at(value.data_ptr(), size))
         return to_raw(value.numpy())
 
-
-def _to_array(raw: RawTensor) -> Any:
-    dtype = _CARRIED[raw.dtype][1] if raw.dtype in _CARRIED else raw.dtype
-    return np.frombuffer(raw.data, dtype).reshape(raw.shape).copy()
+    def _to_array(self, raw: RawTensor) -> Any:
+        dtype = _CARRIED[raw.dtype][1] if raw.dtype in _CARRIED else raw.dtype
+        return self.np.frombuffer(raw.data, dtype).reshape(raw.shape).copy()
 
 
 def _exit_with_parent(parent: int) -> None:
