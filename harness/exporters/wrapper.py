@@ -49,13 +49,16 @@ class Wrapper:
         examples |= {Key("user", name): tensor for name, tensor in model.call.tensors().items()}
 
         specs = {Key("user", name): spec for name, spec in specs_by_input(model.axes).items()}
+        axis_names: dict[tuple[int, ...], str] = {}  # axes that grow in step are one axis
         for changed in self._returned:
-            key, sizes = _input_of(changed), behaviour.growing.get(changed, {})
-            if sizes:
-                shape = [sizes.get(axis, size) for axis, size in enumerate(examples[key].shape)]
+            key, shape = _input_of(changed), list(examples[_input_of(changed)].shape)
+            for axis, sizes in behaviour.growing.get(changed, {}).items():
+                name = axis_names.setdefault(
+                    tuple(sizes), f"{key.source.replace('.', '_')}_size{axis}"
+                )
+                specs[key] = {axis: name} | specs.get(key, {})
+                shape[axis] = max(sizes[0], 2)  # an exporter takes sizes 0 and 1 to be special
                 examples[key] = examples[key].new_zeros(shape)
-                names = {axis: f"{key.source.replace('.', '_')}_size{axis}" for axis in sizes}
-                specs[key] = names | specs.get(key, {})
 
         self._inputs = list(examples)
         self.args = tuple(examples.values())

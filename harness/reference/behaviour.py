@@ -24,8 +24,8 @@ class Behaviour:
     """Weights and state have the role `state` here, and inputs the role `mutated-input`.
 
     `written` is what a call assigns or writes to, in graph order; `changed` is the part whose
-    value really differed. `growing` has the axes that differ between calls, with a size that the
-    exporter can trace. `python_state` names other attributes that a call changed.
+    value really differed. `growing` has the axes that differ between calls, with the sizes
+    that they took. `python_state` names other attributes that a call changed.
     """
 
     outputs: list[str] = field(default_factory=list)
@@ -34,7 +34,7 @@ class Behaviour:
     read: set[Key] = field(default_factory=set)
     written: list[Key] = field(default_factory=list)
     changed: set[Key] = field(default_factory=set)
-    growing: dict[Key, dict[int, int]] = field(default_factory=dict)
+    growing: dict[Key, dict[int, list[int]]] = field(default_factory=dict)
     python_state: list[str] = field(default_factory=list)
 
 
@@ -137,8 +137,7 @@ def _note_growth(behaviour: Behaviour, key: Key, initial: torch.Tensor, now: tor
     if initial.dim() == now.dim():
         for axis, (old, new) in enumerate(zip(initial.shape, now.shape, strict=True)):
             if isinstance(new, int) and old != new:
-                # An exporter takes sizes 0 and 1 to be special.
-                behaviour.growing.setdefault(key, {}).setdefault(axis, max(old, 2))
+                behaviour.growing.setdefault(key, {}).setdefault(axis, [old]).append(new)
 
 
 def _note_outputs(behaviour: Behaviour, result: Any, model: Model) -> None:
