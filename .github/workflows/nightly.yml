@@ -1,0 +1,86 @@
+name: Nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+  actions: read # to fetch the previous night's reports
+
+jobs:
+  matrix:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        env: [torch2.2, torch2.6, torch2.9, torch2.11, torch2.13, torch2.16, openvino, latest, nightly]
+        exclude:
+          - env: ${{ vars.TORCH_NIGHTLY_INDEX == '' && 'nightly' || 'none' }}
+    env:
+      TOXENV: ${{ matrix.env }}
+      TORCH_NIGHTLY_INDEX: ${{ vars.TORCH_NIGHTLY_INDEX }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Make room for torch
+        run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
+      - run: pip install tox tox-uv
+      - run: tox
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: report-${{ matrix.env }}
+          path: parity-out/*.json
+          if-no-files-found: error
+
+  gpu:
+    if: vars.PARITY_GPU_RUNNER != ''
+    runs-on: ${{ vars.PARITY_GPU_RUNNER }}
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install tox tox-uv
+      - run: tox -e cuda
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: report-cuda
+          path: parity-out/*.json
+          if-no-files-found: error
+
+  summary:
+    needs: [matrix, gpu]
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Install the command, which reads reports without torch
+        run: pip install --no-deps . && pip install packaging
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: report-*
+          merge-multiple: true
+          path: tonight
+      - name: Fetch the previous night's reports
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          mkdir previous
+          run=$(gh run list --workflow nightly.yml --branch "$GITHUB_REF_NAME" --status completed \
+            --json databaseId,conclusion \
+            --jq '[.[] | select(.conclusion == "success" or .conclusion == "failure")][0].databaseId // empty')
+          if [ -n "$run" ] && gh run download "$run" --pattern 'report-*' --dir downloaded; then
+            cp downloaded/*/*.json previous/
+          fi
+      - run: .ci/morning-page previous tonight >> "$GITHUB_STEP_SUMMARY"

@@ -1,0 +1,99 @@
+"""The legacy exporter. tox runs these on the torch versions that have it."""
+
+import pytest
+import torch
+
+from harness import Case, export
+from tests.support import ZOO, check, codes, errors, planted, read, result, write
+
+HAS_LEGACY = hasattr(torch.onnx, "dynamo_export")
+needs_legacy = pytest.mark.skipif(not HAS_LEGACY, reason="this torch has no legacy exporter")
+needs_lifting = pytest.mark.skipif(
+    not hasattr(getattr(torch.onnx, "ONNXProgram", None), "model_signature"),
+    reason="this torch's exporter does not lift the weights of an ExportedProgram",
+)
+BOTH = {"exporter": "legacy", "modes": ["real", "fake"]}
+
+
+def counter_program():
+    case = ZOO["counter"]
+    return Case(torch.export.export(case.model(), case.args))
+
+
+@pytest.mark.skipif(HAS_LEGACY, reason="this torch has the legacy exporter")
+def test_where_it_is_absent_everything_is_skipped_with_the_reason():
+    report = check(ZOO["float32_mlp"], **BOTH)
+    assert {(r.status, r.reason) for r in report.results} == {
+        ("skipped", "this torch has no legacy exporter")
+    }
+    assert not report.ok
+
+
+@needs_lifting
+@pytest.mark.parametrize(
+    "build", [counter_program, lambda: ZOO["counter"]], ids=["program", "module"]
+)
+def test_the_exporters_own_schema_carries_state(tmp_path, build):
+    case = build()
+    schema = export(case, tmp_path / "m.onnx", exporter="legacy").schema
+    assert [port.name for port in schema.inputs] == ["arg0_1", "arg1_1", "arg2_1", "arg3_1"]
+    assert [(port.role, port.source) for port in schema.inputs[:3]] == [
+        ("weight", "linear.weight"),
+        ("weight", "linear.bias"),
+        ("state", "steps"),
+    ]
+    assert [port.role for port in schema.outputs] == ["state", "user"]
+    report = check(case, **BOTH)
+    assert report.ok
+    assert [r.status for r in report.results if r.check == "state"] == ["passed", "passed"]
+
+
+@needs_lifting
+def test_a_lifted_file_made_elsewhere_is_aligned_and_its_frozen_state_found(tmp_path):
+    def plain(program, args, kwargs, path):
+        torch.onnx.dynamo_export(program, *args).save(path)
+
+    def freeze(graph):
+        graph.output[0].name = "arg2_1"
+
+    case = counter_program()
+    assert result(check(case, exporter=plain), "state").status == "passed"
+    assert codes(check(case, onnx=planted(case, tmp_path, freeze, exporter=plain))) == {"state"}
+
+
+@needs_lifting
+def test_a_programs_weights_keep_names_that_differ_only_in_dots():
+    case = ZOO["dots_and_underscores"]
+    report = check(Case(torch.export.export(case.model(), case.args)), exporter="legacy")
+    assert report.ok
+    assert len(result(report, "ties").weights) == 2
+
+
+@needs_legacy
+def test_a_changed_weight_is_found(tmp_path):
+    def plant(graph):
+        write(graph, "3.bias", read(graph, "3.bias") * 1.01)
+
+    case = ZOO["float32_mlp"]
+    path = planted(case, tmp_path, plant, exporter="legacy")
+    assert errors(check(case, onnx=path)) == [("value", "output")]
+
+
+@needs_legacy
+def test_a_fake_export_takes_its_weights_from_the_checkpoint(tmp_path):
+    case = ZOO["tuple_output"]
+    artifact = export(case, tmp_path / "m.onnx", "legacy", "fake", checkpoint=case.model())
+    ports = (*artifact.schema.inputs, *artifact.schema.outputs)
+    assert [port.name for port in ports] == ["features", "left", "right"]
+    assert check(case, onnx=artifact).ok
+
+
+@needs_legacy
+def test_lift_carries_state_and_changed_inputs():
+    report = check(ZOO["state_and_input_mutation"], lift="state", **BOTH)
+    assert [r.status for r in report.results if r.check == "state"] == ["passed", "passed"]
+
+
+@needs_legacy
+def test_another_opset_is_skipped():
+    assert "only opset 18" in str(check(ZOO["float32_mlp"], exporter="legacy", opset=17))
