@@ -45,13 +45,16 @@ class Expected:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`code` is None when the arrays agree. `headline` continues a sentence about the output."""
+    """`code` is None when the arrays agree; `weakness` then says if that proves little.
+
+    `headline` continues a sentence about the output.
+    """
 
     code: Code | None = None
     headline: str = ""
     worst: str = ""
     margin: float = 0.0
-    is_vacuous: bool = False
+    weakness: str | None = None
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -127,7 +130,7 @@ def compare(
             "dtype", f"is {value.dtype} in {sides[0]} and {actual.dtype} in {sides[1]}"
         )
     if value.size == 0:
-        return Comparison()
+        return Comparison(weakness="it is empty")
 
     if is_float(value.dtype):
         allowed = allowance(expected, fixed)
@@ -142,7 +145,10 @@ def compare(
     margin = float(np.max(share, where=np.isfinite(share), initial=0.0))
     wrong = int(np.count_nonzero(share > 1))
     if not wrong:
-        return Comparison(margin=margin, is_vacuous=vacuous)
+        weakness = "rounding alone changes it in PyTorch too" if vacuous else None
+        if allowed is not None and not np.isfinite(value.astype(np.float64)).any():
+            weakness = "it has no finite element"
+        return Comparison(margin=margin, weakness=weakness)
     index = tuple(int(i) for i in np.unravel_index(np.argmax(share), value.shape))
     worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
     if allowed is not None and np.isfinite(error := _distance(value[index], actual[index])):

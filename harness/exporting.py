@@ -11,7 +11,8 @@ from harness import artifact, compat
 from harness.align.bind import bind
 from harness.artifact import Artifact, Record
 from harness.case import Case
-from harness.checks.export import check_valid
+from harness.checks.export import check_opset, check_self_contained, check_valid
+from harness.checks.outcome import listed
 from harness.errors import ExportError, FaultError, UnsupportedError, UsageError, summarise, unknown
 from harness.exporters import dispatch
 from harness.exporters.settings import MODES, Draft, ExportFunction, Settings
@@ -72,13 +73,19 @@ def export(
         with staged(target) as file:
             if mode == "real":
                 draft = dispatch.export_real(model, behaviour, settings, file)
-                return Artifact(target, _read_schema(file, model, behaviour, draft, settings))
-            draft = _export_without_weights(model, behaviour, settings)
-            assert draft.graph is not None
-            if weights is not None or not Record.read_from(draft.graph).pending:
-                _raise_for(_complete(draft.graph, weights or {}))
-            dispatch.save(draft, settings, file)
-            return Artifact(target, _recorded_schema(draft.graph))
+                graph = _load_exported(file)
+                schema = _bind(graph, model, behaviour, draft, settings)
+            else:
+                draft = _export_without_weights(model, behaviour, settings)
+                assert draft.graph is not None
+                graph = draft.graph
+                if weights is not None or not draft.pending:
+                    _complete_or_refuse(graph, weights or {})
+                dispatch.save(draft, settings, file)
+                schema = _recorded_schema(graph)
+            for finding in check_opset(graph, settings.opset):
+                raise FaultError(finding)
+        return Artifact(target, schema)
     except FaultError as fault:
         raise ExportError(fault.finding) from fault.__cause__
 
@@ -97,7 +104,7 @@ def attach_weights(onnx: PathLike | Artifact, checkpoint: Any, output: PathLike)
             'them by name is not safe. Use a file from export(mode="fake") with no checkpoint.'
         )
     with staged(target) as file:
-        _raise_for(_complete(graph, weights))
+        _complete_or_refuse(graph, weights)
         artifact.save(graph, file)
     return Artifact(target, _recorded_schema(graph))
 
@@ -130,23 +137,33 @@ def adopt(
     reference: Reference, path: Path, draft: Draft | None = None, settings: Settings | None = None
 ) -> Exported:
     """Validate a finished file and bind it to the model. A file made elsewhere has no draft."""
-    findings, notes = tuple(check_valid(path)), tuple(draft.notes if draft else ())
+    findings, notes = [*check_valid(path)], tuple(draft.notes if draft else ())
     try:
-        schema = _read_schema(path, reference.model, reference.behaviour, draft, settings)
+        graph = _load_exported(path)
+        findings += check_opset(graph, settings.opset if settings else None)
+        schema = _bind(graph, reference.model, reference.behaviour, draft, settings)
     except FaultError as fault:
         return Exported(None, (*findings, fault.finding), notes)
-    return Exported(Artifact(path, schema), findings, notes)
+    if draft is None:
+        findings += check_self_contained(graph, schema)
+    return Exported(Artifact(path, schema), tuple(findings), notes)
 
 
-def _read_schema(
-    path: Path, model: Model, behaviour: Behaviour, draft: Draft | None, settings: Settings | None
-) -> Schema:
+def _load_exported(path: Path) -> ir.Model:
     try:
-        graph = artifact.load(path)
+        return artifact.load(path)
     except UsageError as error:
-        raise FaultError(
-            Finding("invalid-model", "model", str(error).replace(str(path), path.name))
-        ) from None
+        text = str(error).replace(str(path), path.name)
+        raise FaultError(Finding("invalid-model", "model", text)) from None
+
+
+def _bind(
+    graph: ir.Model,
+    model: Model,
+    behaviour: Behaviour,
+    draft: Draft | None,
+    settings: Settings | None,
+) -> Schema:
     is_ours = draft is not None and settings is not None and isinstance(settings.exporter, str)
     known = Record(draft.inputs, draft.outputs) if draft and is_ours else Record.read_from(graph)
     return bind(graph, model, behaviour, known, in_model_order=is_ours)
@@ -203,12 +220,13 @@ def _recorded_schema(graph: ir.Model) -> Schema:
     return Schema(inputs, outputs, record.dropped)
 
 
-def _raise_for(problems: Mapping[str, str]) -> None:
-    if problems:
+def _complete_or_refuse(graph: ir.Model, weights: Checkpoint) -> None:
+    if problems := _complete(graph, weights):
         rows = "".join(f"\n  {name} {problem}" for name, problem in problems.items())
         raise UsageError(
-            f"The checkpoint does not fit the graph:{rows}\nA state_dict() lacks non-persistent "
-            "buffers and plain tensor attributes: add them to the dict, or pass the module."
+            f"The checkpoint does not fit the graph:{rows}\nIts keys are: "
+            f"{listed(map(str, weights)) or 'none'}. A state_dict() lacks non-persistent buffers "
+            "and plain tensor attributes: add them to the dict, or pass the module."
         )
 
 

@@ -113,6 +113,10 @@ class Report:
         """Every finding, errors first."""
         return sorted((f for result in self.results for f in result.findings), key=_errors_first)
 
+    def __bool__(self) -> bool:
+        """So that `assert verify(case)` means what it says."""
+        return self.ok
+
     def assert_ok(self) -> None:
         __tracebackhide__ = True
         if not self.ok:

@@ -162,9 +162,9 @@ class _Verification:
 
     def _weight_map(self, file: Artifact) -> WeightMap:
         if file.path not in self._weight_maps:
-            weights, read = self._reference.model.weights, self._reference.behaviour.read
+            weights, behaviour = self._reference.model.weights, self._reference.behaviour
             graph = artifact.load(file.path)
-            self._weight_maps[file.path] = map_weights(graph, file.schema, weights, read)
+            self._weight_maps[file.path] = map_weights(graph, file.schema, weights, behaviour)
         return self._weight_maps[file.path]
 
     def _run(self, file: Artifact, provider: Provider) -> _Runs:

@@ -38,6 +38,7 @@ def refused(case, match):
         (Case(module(lambda self, x: None), X), "returns no tensor"),
         (Case(LINEAR, X, input_names=["a", "b"]), "2 names for 1 inputs"),
         (Case(LINEAR, X, output_names=["a", "b"]), "2 names for 1 outputs"),
+        (Case(LINEAR, X, input_names=["weight"]), "is a weight's name"),
         (LINEAR, "Expected a Case"),
     ],
 )

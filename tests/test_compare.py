@@ -77,8 +77,10 @@ def test_integers_are_excused_only_where_pytorch_disagrees_with_itself():
 
 def test_a_comparison_that_could_not_fail_says_so():
     value = np.ones(4, np.float32)
-    assert compare(measure(value, value * 2, []), value).is_vacuous
-    assert not compare(exact(value), value).is_vacuous
+    assert compare(measure(value, value * 2, []), value).weakness
+    assert not compare(exact(value), value).weakness
+    assert compare(exact([np.nan]), np.full(1, np.nan, np.float32)).weakness
+    assert compare(exact([]), np.zeros(0, np.float32)).weakness
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

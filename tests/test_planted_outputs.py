@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from harness import Case, UsageError, export
+from harness import Case, ExportError, UsageError, export
 from tests.support import ZOO, check, codes, errors, module, planted, read, result, write, written
 
 DOUBLE = module(lambda self, x: x * 2)
@@ -219,3 +219,18 @@ def test_the_fallback_rule_is_stated():
 def test_cancellation_is_no_false_alarm():
     variance = module(lambda self, x: (x * x).mean(1) - x.mean(1) ** 2)
     assert check(Case(variance, torch.randn(8, 500) + 100)).ok
+
+
+def test_an_opset_that_the_exporter_did_not_deliver(tmp_path):
+    case = Case(torch.nn.LayerNorm(4), torch.randn(2, 4))
+    assert errors(check(case, opset=13)) == [("export-error", "opset")]
+    with pytest.raises(ExportError, match="opset 13 was asked for"):
+        export(case, tmp_path / "m.onnx", opset=13)
+
+
+def test_names_that_the_file_contradicts_are_warnings(tmp_path):
+    graph = "g (float[3] q) => (float[3] b, float[3] c) { b = Neg(q) c = Add(q, q) }"
+    model, path = module(lambda self, x: {"a": -x, "b": x * 2}), written(tmp_path, graph)
+    report = check(Case(model, torch.randn(3), input_names=["pixels"]), onnx=path)
+    assert report.ok
+    assert [(f.code, f.subject) for f in report.findings] == [("name", "pixels"), ("name", "b")]

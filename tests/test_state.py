@@ -184,3 +184,19 @@ def test_a_stateless_model_skips_the_check():
     report = check(ZOO["float32_mlp"], exporter="torchscript")
     assert result(report, "state").status == "skipped"
     assert not codes(report)
+
+
+@pytest.mark.parametrize(("last", "output_names"), [("total_out", None), ("present", ["y"])])
+def test_state_that_comes_last_is_bound_by_name(tmp_path, last, output_names):
+    graph = f"""g (float[4] x, float[4] total) => (float[4] y, float[4] {last}) {{
+        {last} = Add(total, x)
+        y = Add({last}, {last})
+    }}"""
+    case = Case(running_total(), torch.randn(4), output_names=output_names)
+    assert check(case, onnx=written(tmp_path, graph)).findings == []
+
+
+def test_a_forgotten_eval_is_suggested():
+    report = check(Case(nn.BatchNorm1d(3), torch.randn(5, 3)))
+    assert all("model.eval()" in f.message for f in report.findings if f.severity == "error")
+    assert not report

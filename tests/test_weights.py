@@ -5,8 +5,19 @@ import torch
 from onnx import helper, numpy_helper
 from torch import nn
 
-from harness import Case
-from tests.support import EXPORTERS, ZOO, check, errors, module, planted, read, rename, result
+from harness import Case, export
+from tests.support import (
+    EXPORTERS,
+    ZOO,
+    check,
+    errors,
+    module,
+    planted,
+    read,
+    rename,
+    result,
+    write,
+)
 
 UNOPTIMISED = {"export_options": {"optimize": False}}
 
@@ -121,3 +132,22 @@ def test_an_lstm_has_no_ties():
     weights = result(check(ZOO["lstm"], exporter="torchscript"), "ties").weights
     assert len(weights) == 16
     assert not any(weight.aliases for weight in weights)
+
+
+def test_a_damaged_row_that_no_input_reads(tmp_path):
+    def plant(graph):
+        table = read(graph, "weight").copy()
+        table[19] = 0
+        write(graph, "weight", table)
+
+    case = Case(nn.Embedding(20, 4), torch.tensor([[1, 2, 3]]))
+    (finding,) = check(case, onnx=planted(case, tmp_path, plant)).findings
+    assert (finding.code, finding.severity, finding.subject) == ("value", "error", "weight")
+    assert "4 of 80 elements" in finding.message
+
+
+def test_a_file_that_still_waits_for_its_weights_says_so(tmp_path):
+    case = ZOO["float32_mlp"]
+    (finding,) = check(case, onnx=export(case, tmp_path / "m.onnx", mode="fake")).findings
+    assert (finding.severity, finding.subject) == ("warning", "weights")
+    assert "attach_weights" in finding.message

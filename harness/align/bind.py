@@ -145,21 +145,20 @@ def _bind_outputs(
     in_model_order: bool,
 ) -> list[Key]:
     names = [str(value.name) for value in values]
-    keys: list[Key | None] = [
-        key if (key := known.outputs.get(name)) in behaviour.written else None for name in names
-    ]
-    if not any(keys):
-        prepended = _prepended(len(values) - len(behaviour.outputs), input_keys, behaviour)
-        keys[: len(prepended)] = prepended
-
-    by_name = dict(zip(model.case.output_names or (), behaviour.outputs, strict=False))
-    open_names = {name for name, key in zip(names, keys, strict=True) if key is None}
-    fields = set(behaviour.outputs)
+    by_name = {f"{key.source}_out": key for key in behaviour.written if not in_model_order}
+    by_name |= {name: key for name, key in known.outputs.items() if key in behaviour.written}
+    open_names, fields = set(names) - by_name.keys(), set(behaviour.outputs)
     if not in_model_order and (open_names <= fields or fields <= open_names):
-        by_name = {source: source for source in fields} | by_name
-    for position, name in enumerate(names):
-        if keys[position] is None and name in by_name:
-            keys[position] = Key("user", by_name.pop(name))
+        by_name |= {source: Key("user", source) for source in fields}
+    for name, source in zip(model.case.output_names or (), behaviour.outputs, strict=False):
+        by_name[name] = Key("user", source)
+    keys: list[Key | None] = [by_name.pop(name, None) for name in names]
+
+    if not any(key and key.role != "user" for key in keys):
+        unnamed = [position for position, key in enumerate(keys) if key is None]
+        prepended = _prepended(len(values) - len(behaviour.outputs), input_keys, behaviour)
+        for position, key in zip(unnamed, prepended, strict=False):
+            keys[position] = key
 
     waiting = [source for source in behaviour.outputs if Key("user", source) not in keys]
     for position, value in enumerate(values):

@@ -26,7 +26,11 @@ def check_outputs(
                 outcome.add(on_input(finding, replay.trial))
         elif replay.failure:
             outcome.add(on_input(replay.failure, replay.trial))
-    for finding in (*_unresized_axes(reference), *_check_order(reference, schema)):
+    for finding in (
+        *_unresized_axes(reference),
+        *_check_order(reference, schema),
+        *_check_port_names(reference, schema),
+    ):
         outcome.add(finding)
     if outcome.margin is None and not outcome.findings:
         outcome.skipped = "the model returns nothing; it only changes state"
@@ -37,6 +41,13 @@ def subject_of(key: Key, reference: Reference) -> str:
     """The name that the user knows an output by."""
     names = zip(reference.behaviour.outputs, reference.model.case.output_names or (), strict=False)
     return dict(names).get(key.source, key.source) if key.role == "user" else key.source
+
+
+def training_advice(reference: Reference) -> str | None:
+    """The usual reason why a model has state is a forgotten `eval()`."""
+    if any(key.source.endswith("running_var") for key in reference.behaviour.written):
+        return 'a norm is in training mode: call model.eval(), or export with lift="state"'
+    return None
 
 
 def check_declared_shapes(shapes: Mapping[Port, tuple[int, ...]]) -> Iterator[Finding]:
@@ -79,12 +90,14 @@ def _compare_first_call(
         outcome.compared(comparison)
         if comparison.code:
             text = f"{name} {comparison.headline}"
-            advice = _STALE_STATE if any(k.role == "state" for k in schema.dropped) else None
+            advice = training_advice(reference) or (
+                _STALE_STATE if any(k.role == "state" for k in schema.dropped) else None
+            )
             text = message(text, worst=comparison.worst, input=describe_input(trial), next=advice)
             outcome.add(Finding(comparison.code, subject, text))
-        elif comparison.is_vacuous:
-            text = f"{name} agrees, but that says little: rounding alone changes it in PyTorch too"
-            outcome.add(Finding("value", subject, text, "warning"))
+        elif comparison.weakness:
+            text = f"{name} agrees, but that says little: {comparison.weakness}"
+            outcome.add(on_input(Finding("value", subject, text, "warning"), trial))
         if fixed is None and is_float(dtype) and not expected.calibrated:
             bound = relative_allowance(dtype, calibrated=False)
             outcome.notes.append(f"no wider run to calibrate with: {dtype} is held to {bound:.1e}")
@@ -125,3 +138,24 @@ def _check_order(reference: Reference, schema: Schema) -> Iterator[Finding]:
         if port.key == UNMATCHED:
             text = f'the model has nothing like the output "{port.name}", so it was not compared'
             yield Finding("name", port.name, text, "warning")
+
+
+def _check_port_names(reference: Reference, schema: Schema) -> Iterator[Finding]:
+    """A port that was bound by position may be right, and still mislead whoever goes by name."""
+    case, outputs = reference.model.case, reference.behaviour.outputs
+    promised = [
+        (
+            schema.inputs,
+            {s: n for s, n in reference.model.input_names.items() if n in (case.input_names or ())},
+        ),
+        (schema.outputs, dict(zip(outputs, case.output_names or (), strict=False))),
+    ]
+    for ports, names in promised:
+        for port in ports:
+            if port.role == "user" and names.get(port.source, port.name) != port.name:
+                text = f'{names[port.source]} was bound by position to "{port.name}" of the file'
+                yield Finding("name", names[port.source], text, "warning")
+    for port in schema.outputs:
+        if port.name in outputs and port.name != port.source and not case.output_names:
+            text = f'the output "{port.name}" of the file is not the model\'s {port.name}'
+            yield Finding("name", port.name, f"{text}, but its {port.source}", "warning")

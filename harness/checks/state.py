@@ -13,7 +13,7 @@ from harness.checks.outcome import (
     on_input,
     title,
 )
-from harness.checks.outputs import check_declared_shapes, subject_of
+from harness.checks.outputs import check_declared_shapes, subject_of, training_advice
 from harness.compare import compare
 from harness.findings import Finding
 from harness.reference.behaviour import CALLS
@@ -46,7 +46,7 @@ def check_state(
         None,
     )
     for key in schema.dropped:
-        outcome.add(_dropped(key, key in lost, effect))
+        outcome.add(_dropped(key, key in lost, effect, training_advice(reference)))
     for _, call, finding in drifts:
         if call == 1 or not lost:  # later calls only show the loss again
             outcome.add(finding)
@@ -80,9 +80,9 @@ def _drifts(
                 yield key, call, Finding("state", subject_of(key, reference), text)
 
 
-def _dropped(key: Key, has_changed: bool, effect: str | None) -> Finding:
+def _dropped(key: Key, has_changed: bool, effect: str | None, advice: str | None) -> Finding:
     what = f"its input {key.source} in place" if key.role == "mutated-input" else key.source
-    remedy = 'export with lift="state", and feed the new value back on the next call'
+    remedy = advice or 'export with lift="state", and feed the new value back on the next call'
     headline = f"the model changes {what}, and the file drops the change"
     finding = Finding("state", key.source, message(headline, effect=effect, next=remedy))
     if has_changed:

@@ -28,6 +28,12 @@ def _misnamed(weights: WeightMap) -> Iterator[Finding]:
     for name, holder in weights.misnamed.items():
         if holder is not None:
             yield Finding("name", name, f"initializer {name} holds the value of {holder.names[0]}")
+        elif name in weights.altered:
+            changed, total = weights.altered[name]
+            text = (
+                f"initializer {name} is that weight with {changed:,} of {total:,} elements changed"
+            )
+            yield Finding("value", name, text)
         else:
             text = (
                 f"initializer {name} does not hold that weight's value. If the exporter folded "

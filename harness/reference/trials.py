@@ -104,6 +104,13 @@ class Reference:
 
 def check_names(model: Model, behaviour: Behaviour) -> None:
     case = model.case
+    for name in {*(case.input_names or ()), *(case.output_names or ())} & {*model.weights_by_name}:
+        if (
+            model.weights_by_name[name].in_state_dict
+            and name not in model.call.arguments
+            and Key("state", name) not in behaviour.written
+        ):
+            raise UsageError(f"{case.name}: {name!r} is a weight's name, so no port can have it.")
     for side, names, leaves in (
         ("input", case.input_names, list(model.input_names)),
         ("output", case.output_names, behaviour.outputs),

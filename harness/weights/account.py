@@ -10,6 +10,7 @@ from harness import artifact, compat
 from harness.arrays import Array, digest, view_as_array
 from harness.compare import is_float
 from harness.model.slots import Weight
+from harness.reference.behaviour import Behaviour
 from harness.report import Fate, WeightAccount
 from harness.schema import Key, Schema
 
@@ -78,19 +79,25 @@ class Entry:
 @dataclass(frozen=True)
 class WeightMap:
     """`misnamed` has each initializer that bears a weight's name without its value, with the
-    other weight whose value it holds, if there is one."""
+    other weight whose value it holds, if there is one. `altered` has those that hold their
+    weight but for some elements, with the number of those and of all."""
 
     entries: list[Entry]
     misnamed: dict[str, Entry | None]
+    altered: dict[str, tuple[int, int]]
 
 
 Match = tuple[Entry, Copy]
 
 
 def map_weights(
-    graph: ir.Model, schema: Schema, weights: list[Weight], read: set[Key]
+    graph: ir.Model, schema: Schema, weights: list[Weight], behaviour: Behaviour
 ) -> WeightMap:
-    entries = _entries(weights, read)
+    entries = _entries(weights, behaviour.read)
+    constant = {
+        n: w for w in weights if Key("state", w.name) not in behaviour.written for n in w.names
+    }
+    altered: dict[str, tuple[int, int]] = {}
     by_name = {name: entry for entry in entries for name in entry.names}
     for port in schema.inputs:
         if port.role != "user" and port.source in by_name:
@@ -113,6 +120,12 @@ def map_weights(
         if owner is not None and not (own and own.exact):
             others = (entry for entry, copy in matches if entry is not owner and copy.exact)
             misnamed[name] = None if own else next(others, None)
+            if (
+                not matches
+                and name in constant
+                and (count := _altered_elements(constant[name], tensor))
+            ):
+                altered[name] = count, tensor.size
 
     for matches, is_distinctive in anonymous:
         _assign(matches, is_distinctive)
@@ -121,7 +134,17 @@ def map_weights(
         for entry, _ in matches:
             if not entry.copies:
                 entry.twin = entry.twin or stored
-    return WeightMap(entries, misnamed)
+    return WeightMap(entries, misnamed, altered)
+
+
+def _altered_elements(weight: Weight, tensor: ir.TensorProtocol) -> int:
+    """0 if the tensor looks folded, since folding rescales every element but the zeros."""
+    ours, theirs = view_as_array(weight.tensor), tensor.numpy()
+    if ours.shape != theirs.shape or ours.dtype != theirs.dtype:
+        return 0
+    same = ours == theirs
+    untouched = np.count_nonzero(same & (ours != 0))
+    return int(np.count_nonzero(~same)) if untouched * 4 > np.count_nonzero(ours != 0) else 0
 
 
 def _assign(matches: list[Match], is_distinctive: bool) -> None:
