@@ -41,6 +41,8 @@ _FOUND_BY = {
     "export-error": "export",
     "invalid-model": "export",
 }
+# After one of these nothing was compared, so other faults had no chance to show.
+_CUT_SHORT = ("provider", "load-error", "crash", "timeout")
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,9 @@ def load_known_faults(
     for number, entry in enumerate(entries, 1):
         origin = f"{path.name}, entry {number}"
         try:
-            fault = _parse(entry, origin)
+            parsed = _parse(entry, origin)
             if all([_in_range(entry, package, versions or {}) for package in _PACKAGES]):  # noqa: C419 validate all
-                faults.append(fault)
+                faults += parsed
         except UsageError as error:
             raise UsageError(f"{path}, entry {number}: {error}") from None
     return tuple(faults)
@@ -112,7 +114,8 @@ def stale_faults(faults: Iterable[KnownFault], results: Sequence[Result]) -> lis
         ran = [r for r in results if fault.covers(r) and r.status != "skipped"]
         checks = fault.scope.get("check", (_FOUND_BY.get(fault.code, "outputs"),))
         fired = any(fault.matches(r, finding) for r in ran for finding in r.findings)
-        return not fired and any(r.check in checks for r in ran)
+        reached = [r for r in ran if not any(f.code in _CUT_SHORT for f in r.findings)]
+        return not fired and any(r.check in checks for r in reached)
 
     return [fault for fault in faults if is_stale(fault)]
 
@@ -124,7 +127,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
 
 
-def _parse(entry: dict[str, Any], origin: str) -> KnownFault:
+def _parse(entry: dict[str, Any], origin: str) -> list[KnownFault]:
+    """One for each case that the entry names, so that each goes stale on its own."""
     for key in entry:
         if key not in _KEYS:
             raise unknown("key", key, _KEYS)
@@ -134,8 +138,8 @@ def _parse(entry: dict[str, Any], origin: str) -> KnownFault:
     code = _text(entry["code"], "code").lower()
     if code not in get_args(Code):
         raise unknown("code", entry["code"], get_args(Code))
-    return KnownFault(
-        case=_text(entry["case"], "case"),
+    fault = KnownFault(
+        case="",
         code=code,
         reason=" ".join(_text(entry["reason"], "reason").split()),
         scope={key: _scope(entry[key], key) for key in _SCOPES if key in entry},
@@ -143,6 +147,7 @@ def _parse(entry: dict[str, Any], origin: str) -> KnownFault:
         message=_text(entry["message"], "message") if "message" in entry else "",
         origin=origin,
     )
+    return [replace(fault, case=case) for case in _texts(entry["case"], "case")]
 
 
 def _text(value: object, key: str) -> str:
@@ -151,9 +156,12 @@ def _text(value: object, key: str) -> str:
     return value.strip()
 
 
+def _texts(given: object, key: str) -> list[str]:
+    return [_text(item, key) for item in (given if isinstance(given, list) and given else [given])]
+
+
 def _scope(given: object, key: str) -> tuple[str, ...]:
-    items = given if isinstance(given, list) and given else [given]
-    values = tuple(_text(item, key).lower().removesuffix("executionprovider") for item in items)
+    values = tuple(text.lower().removesuffix("executionprovider") for text in _texts(given, key))
     choices = _SCOPES[key]
     for value in values:
         if choices is not None and value not in choices:

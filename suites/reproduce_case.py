@@ -52,7 +52,9 @@ def export(case, exporter, fake, path):
         model = case.model()
         args = _pytree.tree_map_only(torch.Tensor, torch.clone, case.args)
     if exporter == "torchscript":
-        torch.onnx.export(model, args, path, dynamo=False)
+        torch.onnx.export(
+            model, args, path, dynamo=False, training=torch.onnx.TrainingMode.PRESERVE
+        )
     elif exporter == "dynamo":
         shapes = as_dims(case.dynamic_shapes)
         args = (*args, {}) if isinstance(args[-1], dict) else args
@@ -61,7 +63,10 @@ def export(case, exporter, fake, path):
         if type(model).__module__.startswith("torch.nn."):
             model = Root(model)
         if exporter == "legacy-program":
-            model = torch.export.export(model, args, dynamic_shapes=as_dims(case.dynamic_shapes))
+            with torch.no_grad():
+                model = torch.export.export(
+                    model, args, dynamic_shapes=as_dims(case.dynamic_shapes)
+                )
         dynamic = bool(case.dynamic_shapes)
         options = torch.onnx.ExportOptions(dynamic_shapes=dynamic, fake_context=context)
         program = torch.onnx.dynamo_export(model, *args, export_options=options, **case.kwargs)
@@ -76,7 +81,8 @@ def steps(case, options, path):
         lifted = export(case, options.exporter, options.fake, path)
     graph = onnx.load(path).graph
     stored = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
-    yield f"exported: {len(graph.input)} in, {len(graph.output)} out, stores {stored}"
+    shape = [dim.dim_param or dim.dim_value for dim in graph.input[0].type.tensor_type.shape.dim]
+    yield f"{len(graph.input)} in (the first {shape}), {len(graph.output)} out, stores {stored}"
     try:
         onnx.checker.check_model(path, full_check=True)
     except Exception as error:
@@ -85,7 +91,8 @@ def steps(case, options, path):
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     session = onnxruntime.InferenceSession(path, settings, [options.provider], enable_fallback=0)
     if hasattr(session, "get_provider_graph_assignment_info"):
-        yield f"nodes on {sorted({p.ep_name for p in session.get_provider_graph_assignment_info()})}"
+        parts = session.get_provider_graph_assignment_info()
+        yield f"nodes on {sorted({part.ep_name for part in parts})}"
     given = [t.detach().numpy().copy() for t in (*lifted, *tensors((case.args, case.kwargs)))]
     feeds = {port.name: array for port, array in zip(session.get_inputs(), given, strict=True)}
     actual = session.run(None, feeds)

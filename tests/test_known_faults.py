@@ -53,8 +53,15 @@ def test_an_entry_is_stale_only_if_its_check_ran_and_passed(load):
     faults = load(ENTRY)
     assert stale_faults(faults, [PASSED]) == list(faults)
     assert stale_faults(faults, [PASSED, FAILED]) == []
+    assert stale_faults(faults, [PASSED.with_findings([Finding("crash", "model", "")])]) == []
     assert stale_faults(faults, [Result("net", "dynamo", "real", "cpu", "state", "skipped")]) == []
     assert stale_faults(faults, [Result("net", "dynamo", "real", None, "ties", "passed")]) == []
+
+
+def test_each_case_of_a_list_goes_stale_on_its_own(load):
+    faults = load(ENTRY.replace('"net"', '["net", "other"]'))
+    results = [FAILED, Result("other", "dynamo", "real", "cpu", "state", "passed")]
+    assert [fault.case for fault in stale_faults(faults, results)] == ["other"]
 
 
 def test_verify_reports_a_known_fault_without_failing(tmp_path):

@@ -57,8 +57,10 @@ def test_the_stock_schema_records_what_it_drops(tmp_path):
     assert schema.dropped == (("state", "counter.steps"), ("mutated-input", "total"))
 
 
-def test_lift_all_lifts_a_tie_once_and_stores_nothing(tmp_path):
-    artifact = export(ZOO["tied_lm"], tmp_path / "m.onnx", lift="all")
+@pytest.mark.parametrize("optimize", [True, False])
+def test_lift_all_lifts_a_tie_once_and_stores_nothing(tmp_path, optimize):
+    options = {"lift": "all", "export_options": {"optimize": optimize}}
+    artifact = export(ZOO["tied_lm"], tmp_path / "m.onnx", **options)
     assert ports(artifact.schema.inputs) == [("weight", "embed.weight"), ("user", "ids")]
     report = check(ZOO["tied_lm"], onnx=artifact)
     assert report.ok

@@ -33,6 +33,11 @@ def legacy() -> Any:
     return torch.onnx
 
 
+def legacy_lifts_programs() -> bool:
+    """If not, `dynamo_export` hands an ExportedProgram on to the dynamo exporter."""
+    return hasattr(torch.onnx.ONNXProgram, "model_signature")
+
+
 def torchscript_switch() -> dict[str, bool]:
     return {"dynamo": False} if "dynamo" in export_parameters() else {}
 

@@ -1,5 +1,6 @@
 """`torch.onnx.dynamo_export`, with `enable_fake_mode`, where torch still has them."""
 
+import gc
 from typing import Any
 
 import onnx_ir as ir
@@ -33,17 +34,20 @@ class _Root(nn.Module):
 
 def export_legacy(model: Model, behaviour: Behaviour, settings: Settings, fake: bool) -> Draft:
     options = dict(settings.options)
-    if _needs_wrapper(model, behaviour, settings):
-        return _export_wrapped(model, behaviour, settings, options)
-    if fake:
-        with compat.legacy().enable_fake_mode() as context:
-            options["fake_context"] = context
-        model = model.copy(faking_copier(context.fake_mode))
-    if model.program is not None or any(key.role == "state" for key in behaviour.written):
-        draft = _export_program(model, options)
+    is_wrapped = _needs_wrapper(model, behaviour, settings)
+    if is_wrapped:
+        draft = _export_wrapped(model, behaviour, settings, options)
     else:
-        draft = _export_module(model, options)
-    _apply_names(draft, model, behaviour)
+        if fake:
+            with compat.legacy().enable_fake_mode() as context:
+                options["fake_context"] = context
+            model = model.copy(faking_copier(context.fake_mode))
+        has_state = any(key.role == "state" for key in behaviour.written)
+        as_program = model.program is not None or (has_state and compat.legacy_lifts_programs())
+        draft = (_export_program if as_program else _export_module)(model, options)
+        _apply_names(draft, model, behaviour)
+    if (is_wrapped or model.program is not None) and not compat.legacy_lifts_programs():
+        draft.notes.append("on this torch, the legacy exporter hands a program to the dynamo one")
     return draft
 
 
@@ -62,10 +66,17 @@ def _needs_wrapper(model: Model, behaviour: Behaviour, settings: Settings) -> bo
 
 def _run(subject: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> ir.Model:
     onnx = compat.legacy()
-    program = onnx.dynamo_export(
-        subject, *args, export_options=onnx.ExportOptions(**options), **kwargs
-    )
-    return compat.graph_of(program)
+    # If the garbage collector runs at the wrong moment, the exporter loses a parameter and fails.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        settings = onnx.ExportOptions(**options)
+        return compat.graph_of(
+            onnx.dynamo_export(subject, *args, export_options=settings, **kwargs)
+        )
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _export_module(model: Model, options: dict[str, Any]) -> Draft:

@@ -84,10 +84,15 @@ class Wrapper:
                     model.input_names[key.source] if is_user else artifact.claim(key.source, taken)
                 )
                 names[value], draft.inputs[name] = name, key
+        weights = [model.weights_by_name[k.source] for k in self._inputs if k.role != "user"]
+        lifted = {slot for weight in weights for slot in weight.slots}
         for subgraph in graph.graphs():
-            for name, value in subgraph.initializers.items():
-                if name.startswith(f"{_CHILD}."):
-                    names[value] = artifact.claim(name.removeprefix(f"{_CHILD}."), taken)
+            for name, value in list(subgraph.initializers.items()):
+                own_name = name.removeprefix(f"{_CHILD}.")
+                if own_name in lifted and not value.uses():  # an input has taken its place
+                    del subgraph.initializers[name]
+                elif own_name != name:
+                    names[value] = artifact.claim(own_name, taken)
         keys = dict(zip(self.output_names, self._outputs, strict=True))
         for value in graph.graph.outputs:
             if key := keys.get(str(value.name)):
