@@ -9,6 +9,7 @@ from harness.report import Report, Result
 
 GROWTH_FACTOR = 2
 GROWTH_FLOOR = 0.05  # of the allowance; below it, a doubling is the luck of rounding
+SHARE_DROP = 0.1  # of the nodes
 
 _GRAVITY = {"skipped": 0, "passed": 1, "known": 2, "failed": 3}
 
@@ -29,6 +30,7 @@ class Changes:
     stopped: list[Change] = field(default_factory=list)
     mended: list[Change] = field(default_factory=list)
     grown: list[Change] = field(default_factory=list)
+    fell_back: list[Change] = field(default_factory=list)
     started: list[Change] = field(default_factory=list)
 
     @property
@@ -55,6 +57,8 @@ def _classify(old: Result | None, new: Result | None, changes: Changes) -> None:
         group = changes.new_failures if new.status == "failed" else changes.started
         group.append(Change(old, new, tuple(_errors(new).values())))
         return
+    if (old.provider_share or 0) - (new.provider_share or 1) >= SHARE_DROP:
+        changes.fell_back.append(Change(old, new))
     before, after = _errors(old), _errors(new)
     came = tuple(finding for key, finding in after.items() if key not in before)
     went = tuple(finding for key, finding in before.items() if key not in after)

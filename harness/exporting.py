@@ -25,6 +25,11 @@ from harness.reference.trials import Reference, check_names
 from harness.schema import UNMATCHED, Key, Schema
 from harness.weights.attach import Checkpoint, attach, read_checkpoint
 
+_KEEPS_INPUTS = (
+    "This export takes its weights as graph inputs for good, so none can be attached. "
+    'Export with lift="state" for a file that holds them.'
+)
+
 
 @dataclass(frozen=True)
 class Exported:
@@ -79,6 +84,9 @@ def export(
                 draft = _export_without_weights(model, behaviour, settings)
                 assert draft.graph is not None
                 graph = draft.graph
+                is_weightless = not draft.pending and _takes_weights(graph)
+                if weights is not None and is_weightless and settings.lift != "all":
+                    raise UsageError(_KEEPS_INPUTS)
                 if weights is not None or not draft.pending:
                     _complete_or_refuse(graph, weights or {})
                 dispatch.save(draft, settings, file)
@@ -99,6 +107,8 @@ def attach_weights(onnx: PathLike | Artifact, checkpoint: Any, output: PathLike)
         artifact.load(source),
     )
     if not Record.read_from(graph).pending:
+        if _takes_weights(graph):
+            raise UsageError(_KEEPS_INPUTS)
         raise UsageError(
             f"{source} is not waiting for weights. Its own may have been folded, so replacing "
             'them by name is not safe. Use a file from export(mode="fake") with no checkpoint.'
@@ -206,6 +216,10 @@ def _complete(graph: ir.Model, weights: Checkpoint) -> dict[str, str]:
     inputs = {name: key for name, key in record.inputs.items() if name not in record.pending}
     replace(record, inputs=inputs, pending={}, optimize=False).write_to(graph)
     return {}
+
+
+def _takes_weights(graph: ir.Model) -> bool:
+    return any(key.role == "weight" for key in Record.read_from(graph).inputs.values())
 
 
 def _recorded_schema(graph: ir.Model) -> Schema:

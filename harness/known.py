@@ -59,7 +59,7 @@ class KnownFault:
 
     def covers(self, result: Result) -> bool:
         return result.case == self.case and all(
-            (getattr(result, key) or "none") in values for key, values in self.scope.items()
+            (getattr(result, key) or "none").lower() in values for key, values in self.scope.items()
         )
 
     def matches(self, result: Result, finding: Finding) -> bool:

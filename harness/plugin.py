@@ -96,12 +96,21 @@ def parity(request: pytest.FixtureRequest) -> Callable[..., Report]:
             recorded.append(_did_not_run(getattr(case, "name", request.node.name), str(error)))
             raise
         recorded.extend(report.results)
-        if all(result.status == "skipped" for result in report.results):
-            pytest.skip("; ".join(dict.fromkeys(str(result.reason) for result in report.results)))
+        if not any(result.status == "failed" for result in report.results):
+            _skip_unless_run(report)
         report.assert_ok()
         return report
 
     return check
+
+
+def _skip_unless_run(report: Report) -> None:
+    """A valid file that no provider ran must not show as a passed test."""
+    __tracebackhide__ = True
+    decisive = [r for r in report.results if r.check in ("outputs", "state")] or report.results
+    is_known = any(result.status == "known" for result in report.results)
+    if not is_known and all(result.status == "skipped" for result in decisive):
+        pytest.skip("; ".join(dict.fromkeys(str(result.reason) for result in decisive)))
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -156,7 +156,8 @@ class Report:
         if failed := [result for result in self.results if result.status == "failed"]:
             return "\n".join(result.describe() for result in failed)
         if not self.ok:
-            reasons = dict.fromkeys(str(result.reason) for result in self.results)
+            exports = [result for result in self.results if result.check == "export"]
+            reasons = dict.fromkeys(str(result.reason) for result in exports or self.results)
             return f"No check ran: {'; '.join(reasons) or 'none was selected'}"
         counts = Counter(result.status for result in self.results)
         return ", ".join(f"{count} {status}" for status, count in counts.items())

@@ -11,7 +11,7 @@ from harness.align.replay import Replay, replay
 from harness.artifact import Artifact
 from harness.case import Case
 from harness.checks.modes import check_modes
-from harness.checks.outcome import Outcome
+from harness.checks.outcome import Outcome, message
 from harness.checks.outputs import check_outputs
 from harness.checks.providers import check_share, compare_with_cpu
 from harness.checks.state import check_state
@@ -117,7 +117,8 @@ class _Verification:
             if not task.provider.required or (task.mode, task.provider) in self._reported:
                 return Outcome(skipped=reason)
             self._reported.add((task.mode, task.provider))
-            return Outcome([Finding("provider", task.provider.name, reason)])
+            text = message(reason, next="another build can be used with runtime_python")
+            return Outcome([Finding("provider", task.provider.name, text)])
         if task.check == "generated":
             why = "examples=0" if self._options.examples == 0 else "this release generates none"
             return Outcome(skipped=f"no generated inputs: {why}")

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from harness import Case, export
+from harness import Case, UsageError, export
 from tests.support import ZOO, check, codes, errors, planted, read, result, write
 
 HAS_LEGACY = hasattr(torch.onnx, "dynamo_export")
@@ -97,3 +97,19 @@ def test_lift_carries_state_and_changed_inputs():
 @needs_legacy
 def test_another_opset_is_skipped():
     assert "only opset 18" in str(check(ZOO["float32_mlp"], exporter="legacy", opset=17))
+
+
+@needs_legacy
+def test_a_failed_export_leaves_no_file_behind(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert codes(check(ZOO["cond_true_branch"], exporter="legacy")) == {"export-error"}
+    assert list(tmp_path.iterdir()) == []
+
+
+@needs_lifting
+def test_a_checkpoint_that_could_not_be_attached_is_refused(tmp_path):
+    case = ZOO["counter"]
+    with pytest.raises(UsageError, match='lift="state"'):
+        export(case, tmp_path / "m.onnx", "legacy", "fake", checkpoint=case.model())
+    weightless = export(case, tmp_path / "m.onnx", "legacy")
+    assert [f.subject for f in check(case, onnx=weightless).findings] == ["weights"]

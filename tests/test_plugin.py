@@ -136,3 +136,17 @@ def test_an_unrelated_test_does_not_import_torch(project):
         test_models="import sys\ndef test(): assert not {'torch', 'onnx'} & {*sys.modules}"
     )
     project.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_a_test_whose_provider_never_ran_is_not_a_pass(project):
+    project.makepyfile(
+        test_models="""
+        def test_all_checks(parity, parity_case, parity_provider):
+            parity(parity_case, exporter="torchscript", providers=[parity_provider])
+        """
+    )
+    counts = run(project, "-k", "plain", "-m", "cuda").parseoutcomes()
+    ran = any(
+        r["provider"] == "cuda" and r["status"] == "passed" for r in stored(project)["results"]
+    )
+    assert counts == {"passed" if ran else "skipped": 1, "deselected": 3}

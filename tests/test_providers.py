@@ -44,6 +44,11 @@ def test_ways_to_name_a_provider(given):
     assert str(parse_provider(given)) == "openvino:device_type=CPU,precision=FP32"
 
 
+def test_a_value_may_have_a_comma():
+    options = parse_provider("openvino:device_type=HETERO:GPU,CPU,precision=FP32").options
+    assert dict(options) == {"device_type": "HETERO:GPU,CPU", "precision": "FP32"}
+
+
 @pytest.mark.parametrize(
     ("options", "match"),
     [

@@ -54,6 +54,13 @@ def store(tmp_path):
         ([PASSED], [replace(PASSED, lift="state")], 1, "Stopped running", "not in the new"),
         ([KNOWN], [PASSED], 0, "Mended", "known state"),
         ([PASSED], [replace(PASSED, margin=0.5)], 0, "Error grew", "from 4% to 50%"),
+        (
+            [replace(PASSED, provider_share=1)],
+            [replace(PASSED, provider_share=0.02)],
+            0,
+            "More nodes",
+            "100% to 2%",
+        ),
         ([SKIPPED], [KNOWN], 0, "Started running", "known"),
         (
             [legacy(PASSED), SKIPPED],
@@ -155,6 +162,7 @@ def test_the_morning_page_notices_an_environment_that_went_missing(store, tmp_pa
     command = [ROOT / ".ci" / "morning-page", tmp_path / "old", tmp_path / "new"]
     done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PATH": path})
     assert done.returncode == 1
+    assert done.stdout.startswith("# Regression in: b\n")
     for part in (
         "## b\n\n**Regression.**",
         "## a\n\n**No regression.**",

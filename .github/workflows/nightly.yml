@@ -82,5 +82,7 @@ jobs:
             --jq '[.[] | select(.conclusion == "success" or .conclusion == "failure")][0].databaseId // empty')
           if [ -n "$run" ] && gh run download "$run" --pattern 'report-*' --dir downloaded; then
             cp downloaded/*/*.json previous/
+          else
+            echo "::warning::No reports of an earlier night could be fetched."
           fi
       - run: .ci/morning-page previous tonight >> "$GITHUB_STEP_SUMMARY"

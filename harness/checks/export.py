@@ -34,7 +34,7 @@ def check_self_contained(graph: ir.Model, schema: Schema) -> Iterator[Finding]:
     """For a file made elsewhere: it may pass only because we supply its weights."""
     record = Record.read_from(graph)
     fed = [port.name for port in schema.inputs if port.role == "weight"]
-    if fed and (record.pending or not record.inputs):
+    if fed and (record.pending or not record.outputs):
         text = message(
             f"the file does not hold {listed(fed)}, which were fed to it from the model",
             next="call attach_weights" if record.pending else "export it with its parameters",

@@ -19,6 +19,7 @@ from harness.compat.exporters import (
     graph_of,
     has_exporter,
     legacy,
+    legacy_at_work,
     legacy_lifts_programs,
     legacy_parameters,
     optimize_like_the_exporter,

@@ -1,8 +1,15 @@
 """What `torch.onnx` offers, found by looking and not by version number."""
 
+import gc
 import importlib.util
 import inspect
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import onnx_ir as ir
 import torch
@@ -31,6 +38,23 @@ def has_exporter(name: str) -> bool:
 def legacy() -> Any:
     """`torch.onnx` as it is where it has `dynamo_export`, which the type checker cannot see."""
     return torch.onnx
+
+
+@contextmanager
+def legacy_at_work() -> Iterator[None]:
+    """Two habits of the legacy exporter: it loses a parameter and fails if the garbage collector
+    runs at the wrong moment, and on any failure it leaves a log in the working directory."""
+    home = sys.modules.get("torch.onnx._internal._exporter_legacy") or legacy()._internal.exporter
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            log = str(Path(folder, "failure.sarif"))
+            with mock.patch.object(home, "_DEFAULT_FAILED_EXPORT_SARIF_LOG_PATH", log, create=True):
+                yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def legacy_lifts_programs() -> bool:

@@ -28,7 +28,8 @@ _SAVING = ("external_data", "keep_initializers_as_inputs")
 
 def check_present(settings: Settings) -> None:
     if isinstance(settings.exporter, str) and not compat.has_exporter(settings.exporter):
-        raise UnsupportedError(f"this torch has no {settings.exporter} exporter")
+        hint = '; try exporter="legacy"' if settings.exporter == "dynamo" else ""
+        raise UnsupportedError(f"this torch has no {settings.exporter} exporter{hint}")
 
 
 def check_supported(model: Model, settings: Settings, mode: str) -> None:

@@ -1,6 +1,5 @@
 """`torch.onnx.dynamo_export`, with `enable_fake_mode`, where torch still has them."""
 
-import gc
 from typing import Any
 
 import onnx_ir as ir
@@ -66,17 +65,10 @@ def _needs_wrapper(model: Model, behaviour: Behaviour, settings: Settings) -> bo
 
 def _run(subject: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> ir.Model:
     onnx = compat.legacy()
-    # If the garbage collector runs at the wrong moment, the exporter loses a parameter and fails.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with compat.legacy_at_work():
         settings = onnx.ExportOptions(**options)
-        return compat.graph_of(
-            onnx.dynamo_export(subject, *args, export_options=settings, **kwargs)
-        )
-    finally:
-        if was_collecting:
-            gc.enable()
+        program = onnx.dynamo_export(subject, *args, export_options=settings, **kwargs)
+    return compat.graph_of(program)
 
 
 def _export_module(model: Model, options: dict[str, Any]) -> Draft:
@@ -117,6 +109,8 @@ def _export_program(model: Model, options: dict[str, Any]) -> Draft:
     users, draft = _user_inputs(graph, program, by_view)
     draft.inputs |= inputs_in_order(users, model)
     draft.notes += notes
+    if any(key.role == "weight" for key in draft.inputs.values()):
+        draft.notes.append("the exporter made the weights graph inputs, so the file holds none")
     return draft
 
 

@@ -1,6 +1,7 @@
 """The morning page: what changed, and each case on each version."""
 
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from harness.report import Report, Result, Status
 
 _MAX_ROWS = 60
 _MAX_NAMES = 6
-_MAX_DETAIL = 160
+_MAX_DETAIL = 240
 _MARKUP = re.compile(r"([\\`*\[\]<>|~&$]|(?<!\w)_|_(?!\w))")
 
 
@@ -21,11 +22,14 @@ def changes(found: Changes) -> Iterator[str]:
         ("Stopped running", found.stopped, _why_stopped),
         ("Mended", found.mended, _fault),
         ("Error grew, within tolerance", found.grown, _growth),
+        ("More nodes fell back to the CPU", found.fell_back, _fallback),
         ("Started running", found.started, _first_status),
     ]
-    counts = ", ".join(f"{title.lower()}: {len(rows)}" for title, rows, _ in sections if rows)
+    counts = ", ".join(
+        f"{title[0].lower()}{title[1:]}: {len(rows)}" for title, rows, _ in sections if rows
+    )
     verdict = "Regression" if found.has_regression else "No regression"
-    yield f"**{verdict}.** {counts.capitalize() or 'No result changed'}."
+    yield f"**{verdict}.** " + (f"Checks by change: {counts}." if counts else "No result changed.")
     if found.versions:
         rows = ([name, old or "-", new or "-"] for name, (old, new) in found.versions.items())
         yield from ("", "### Versions", "", *_table(["", "old", "new"], _escaped(rows)))
@@ -44,7 +48,10 @@ def columns(reports: Mapping[Path, Report]) -> dict[str, Report]:
 
     def heading(path: Path) -> str:
         which = path.stem if stems[path.stem] == 1 else str(path)
-        return f"torch {version(path)}" + (f" ({which})" if versions[version(path)] > 1 else "")
+        ran = {r.provider for r in reports[path].results if r.provider and r.status != "skipped"}
+        if versions[version(path)] > 1:
+            return f"torch {version(path)} ({which})"
+        return f"torch {version(path)}" + (f" ({', '.join(sorted(ran))})" if ran - {"cpu"} else "")
 
     order = sorted(reports, key=lambda path: [int(n) for n in re.findall(r"\d+", version(path))])
     return {heading(path): reports[path] for path in order}
@@ -57,7 +64,7 @@ def totals(reports: Mapping[str, Report]) -> Iterator[str]:
         + [sum(result.status == status for result in report.results) for status in statuses]
         for heading, report in reports.items()
     )
-    return _table(["checks on", "onnxruntime", *statuses], _escaped(rows))
+    return _table(["report", "onnxruntime", *statuses], _escaped(rows))
 
 
 def cases(reports: Mapping[str, Report]) -> Iterator[str]:
@@ -79,7 +86,9 @@ def _cell(results: Sequence[Result]) -> str:
         if found := [result for result in results if result.status == status]:
             errors = [f for result in found for f in result.findings if f.severity == "error"]
             codes = {f.code for f in errors if status == "known" or not f.known}
-            return form.format(", ".join(sorted(codes)) or "did not run")
+            lifts = {f"lift={result.lift}" for result in found if result.lift}
+            only = f" ({', '.join(sorted(lifts))})" if all(result.lift for result in found) else ""
+            return form.format((", ".join(sorted(codes)) or "did not run") + only)
     ran = {result.check for result in results if result.status == "passed"}
     # A file that was never run has not passed, whatever else is right about it.
     if ran and not ran & {"outputs", "state"}:
@@ -89,15 +98,16 @@ def _cell(results: Sequence[Result]) -> str:
 
 def _change_table(group: Sequence[Change], detail: Callable[[Change], str]) -> Iterator[str]:
     """One cause often hits many cases and modes, so those share a row."""
-    merged: dict[tuple[str, str, str], list[Result]] = {}
+    merged: dict[tuple[str, str], list[Result]] = {}
     for change in group:
         result = change.new or change.old
         assert result is not None
-        exporters = dict.fromkeys(r.exporter for r in (change.old, change.new) if r)
-        lift = f"lift={result.lift}" if result.lift else None
-        parts = (" -> ".join(exporters), result.provider, result.provider_options, lift)
-        key = (", ".join(filter(None, parts)), result.check, detail(change))
-        merged.setdefault(key, []).append(result)
+        exporters = " -> ".join(dict.fromkeys(r.exporter for r in (change.old, change.new) if r))
+        merged.setdefault((exporters, detail(change)), []).append(result)
+
+    def variants(results: list[Result]) -> list[str]:
+        parts = ((r.provider, r.provider_options, r.lift and f"lift={r.lift}") for r in results)
+        return sorted({part for some in parts for part in some if part})
 
     def names(results: list[Result]) -> str:
         found = list(dict.fromkeys(result.case for result in results))
@@ -107,23 +117,26 @@ def _change_table(group: Sequence[Change], detail: Callable[[Change], str]) -> I
     rows = [
         [
             names(results),
-            where,
-            ", ".join(sorted({r.mode for r in results}, reverse=True)),
-            check,
+            ", ".join([exporters, *variants(results)]),
+            ", ".join(sorted({result.mode for result in results}, reverse=True)),
+            ", ".join(sorted({result.check for result in results})),
             text,
         ]
-        for (where, check, text), results in merged.items()
+        for (exporters, text), results in merged.items()
     ]
-    yield from _table(["cases", "with", "modes", "check", "detail"], _escaped(rows[:_MAX_ROWS]))
+    yield from _table(["cases", "with", "modes", "checks", "detail"], _escaped(rows[:_MAX_ROWS]))
     if len(rows) > _MAX_ROWS:
         yield from ("", f"And {len(rows) - _MAX_ROWS} more rows.")
 
 
 def _fault(change: Change) -> str:
     if not change.findings:
-        return str((change.new and change.new.reason) or (change.old and change.old.reason))
+        return next(
+            (r.reason for r in (change.new, change.old) if r and r.reason), "no reason given"
+        )
     first = change.findings[0]
-    headline = first.message.partition("\n")[0][:_MAX_DETAIL]
+    headline = textwrap.shorten(first.message.partition("\n")[0], _MAX_DETAIL, placeholder=" ...")
+    headline += " (the provider's fault)" if first.stage == "runtime" else ""
     more = f" (and {len(change.findings) - 1} more)" if len(change.findings) > 1 else ""
     return f"{'known ' if first.known else ''}{first.code}: {headline}{more}"
 
@@ -139,6 +152,11 @@ def _first_status(change: Change) -> str:
 def _growth(change: Change) -> str:
     old, new = (result.margin if result else 0 for result in (change.old, change.new))
     return f"from {old:.0%} to {new:.0%} of the allowance"
+
+
+def _fallback(change: Change) -> str:
+    old, new = (result.provider_share if result else 0 for result in (change.old, change.new))
+    return f"the provider's share went from {old:.0%} to {new:.0%}"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:

@@ -135,7 +135,7 @@ class Worker:
         assert self._log is not None
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL))
         tail = one_line(self._log.read().decode(errors="replace"))
-        return f". Its log ends: {tail}" if tail else ""
+        return f". Its log ends: ...{tail}" if tail else ""
 
     def clear_log(self) -> None:
         if self._log is not None:

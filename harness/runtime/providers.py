@@ -1,5 +1,6 @@
 """Execution providers, by the names that users type."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -53,7 +54,8 @@ def parse_provider(given: object) -> Provider:
         return given
     if isinstance(given, str):
         name, _, text = given.partition(":")
-        pairs = [item.partition("=") for item in text.split(",") if item.strip()]
+        # A comma starts a new option only before `key=`, so that `HETERO:GPU,CPU` stays one value.
+        pairs = [item.partition("=") for item in re.split(r",(?=[^,]*=)", text) if item.strip()]
         if all(equals for _, equals, _ in pairs):
             given = name, {key.strip(): value.strip() for key, _, value in pairs}
     match given:
