@@ -56,7 +56,7 @@ def _export_wrapped(wrapper: Wrapper, options: dict[str, Any]) -> Draft:
     program = torch.onnx.export(
         wrapper.module,
         wrapper.args,
-        dynamic_shapes=(tuple(specs),) if any(wrapper.specs) else None,
+        dynamic_shapes=tuple(specs) if any(wrapper.specs) else None,
         input_names=wrapper.input_names,
         output_names=wrapper.output_names,
         **options,

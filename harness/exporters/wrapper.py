@@ -114,7 +114,7 @@ def _flat_module(
     slots = {weight.name: weight.slots for weight in model.weights}
 
     class Flat(nn.Module):
-        def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
+        def run(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
             clones: dict[int, torch.Tensor] = {}
             user, lifted = {}, {}
             for key, tensor in zip(inputs, tensors, strict=True):
@@ -131,6 +131,9 @@ def _flat_module(
             outputs = [leaf for leaf in tree.output_leaves(result).values() if tree.is_data(leaf)]
             return _distinct([*(after[key] for key in returned), *outputs], tensors)
 
+    # A name for each input: torch 2.9 cannot compile a guard that relates two items of `*args`.
+    listed = ", ".join(f"input_{index}" for index in range(len(inputs)))
+    Flat.forward = eval(f"lambda self, {listed}: self.run({listed})")
     flat = Flat()
     flat.add_module(_CHILD, root)
     flat.training = root.training
