@@ -1,6 +1,7 @@
 """The `onnx-parity` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from harness.render.text import summary, warnings_of
 from harness.report import Report, Result, environment, installed_version
 from harness.runtime.process import shared_worker
 
-PASSED, ERRORS_FOUND, MISUSE, INTERRUPTED = 0, 1, 2, 130
+PASSED, ERRORS_FOUND, MISUSE, INTERRUPTED, READER_LEFT = 0, 1, 2, 130, 141
 
 _EXAMPLES = """\
 examples:
@@ -36,6 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return MISUSE
     except KeyboardInterrupt:
         return INTERRUPTED
+    except BrokenPipeError:  # as with `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return READER_LEFT
 
 
 def _parser() -> argparse.ArgumentParser:
