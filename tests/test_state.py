@@ -202,3 +202,18 @@ def test_a_forgotten_eval_is_suggested():
     report = check(Case(nn.BatchNorm1d(3), torch.randn(5, 3)))
     assert all("model.eval()" in f.message for f in report.findings if f.severity == "error")
     assert not report
+
+
+def test_outputs_that_compared_nothing_do_not_pass_on_a_warning(tmp_path):
+    graph = """g (float[4] x, float[4] total) => (float[4] total_out, float[4] extra) {
+        total_out = Add(total, x)
+        extra = Neg(x)
+    }"""
+
+    def accumulate(self, x):
+        self.total.add_(x)
+
+    case = Case(module(accumulate, buffers={"total": torch.zeros(4)}), torch.randn(4))
+    outputs = result(check(case, onnx=written(tmp_path, graph)), "outputs")
+    assert [finding.severity for finding in outputs.findings] == ["warning"]
+    assert outputs.status == "skipped"

@@ -32,7 +32,7 @@ def check_outputs(
         *_check_port_names(reference, schema),
     ):
         outcome.add(finding)
-    if outcome.margin is None and not outcome.findings:
+    if outcome.margin is None and all(f.severity == "warning" for f in outcome.findings):
         outcome.skipped = "the model returns nothing; it only changes state"
     return outcome
 
