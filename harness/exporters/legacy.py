@@ -63,6 +63,10 @@ def _needs_wrapper(model: Model, behaviour: Behaviour, settings: Settings) -> bo
     return has_nameless or not is_native
 
 
+def _is_bare_layer(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("torch.nn.")
+
+
 def _run(subject: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> ir.Model:
     onnx = compat.legacy()
     with compat.legacy_at_work():
@@ -74,7 +78,7 @@ def _run(subject: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> ir.Mo
 def _export_module(model: Model, options: dict[str, Any]) -> Draft:
     # It has one switch for all axes.
     options = {"dynamic_shapes": bool(model.axes), **options}
-    is_bare = type(model.module).__module__.startswith("torch.nn.")
+    is_bare = _is_bare_layer(model.module)
     root = _Root(model.module) if is_bare else model.module
     graph = _run(root, model.call.args, model.call.kwargs, options)
     draft = Draft(graph)
@@ -98,7 +102,7 @@ def _export_program(model: Model, options: dict[str, Any]) -> Draft:
     if program is None:
         shapes = dynamic_shapes(model, as_dims=True)
         root = model.module
-        if type(root).__module__.startswith("torch.nn."):
+        if _is_bare_layer(root):
             root, shapes = _Root(root), shapes and {"args": tuple(shapes.values())}
         program = torch.export.export(
             root, model.call.args, model.call.kwargs, dynamic_shapes=shapes
