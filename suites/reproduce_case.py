@@ -80,9 +80,12 @@ def steps(case, options, path):
     with contextlib.redirect_stdout(io.StringIO()):
         lifted = export(case, options.exporter, options.fake, path)
     graph = onnx.load(path).graph
-    stored = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    constants = [node for node in graph.node if node.op_type == "Constant"]
+    held = {node.output[0]: node.attribute[0].t for node in constants}
+    held |= {tensor.name: tensor for tensor in graph.initializer}
+    stored = {name: list(tensor.dims) for name, tensor in held.items() if len(tensor.dims) > 1}
     shape = [dim.dim_param or dim.dim_value for dim in graph.input[0].type.tensor_type.shape.dim]
-    yield f"{len(graph.input)} in (the first {shape}), {len(graph.output)} out, stores {stored}"
+    yield f"{len(graph.input)} in (the first {shape}), {len(graph.output)} out, matrices {stored}"
     try:
         onnx.checker.check_model(path, full_check=True)
     except Exception as error:
@@ -124,7 +127,9 @@ def main():
                 while error.__cause__:
                     error = error.__cause__
                 lines.append(f"{type(error).__name__}: {error}")
-        print(f"{name}:", *(" ".join(line.split())[:200] for line in lines), sep="\n  ", flush=True)
+        print(
+            f"{name}:", *(" ".join(line.split())[:2000] for line in lines), sep="\n  ", flush=True
+        )
 
 
 if __name__ == "__main__":
