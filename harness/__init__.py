@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from harness.findings import Finding
     from harness.report import Report, Result
     from harness.runner import verify
+    from harness.strategy import input_strategy
 
 __all__ = [
     "Artifact",
@@ -22,6 +23,7 @@ __all__ = [
     "UsageError",
     "attach_weights",
     "export",
+    "input_strategy",
     "verify",
 ]
 
@@ -36,6 +38,7 @@ _HOMES = {
     "UsageError": "errors",
     "attach_weights": "exporting",
     "export": "exporting",
+    "input_strategy": "strategy",
     "verify": "runner",
 }
 

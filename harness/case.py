@@ -1,7 +1,7 @@
 """A model with example inputs: the thing that is checked."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,11 @@ class Case:
         name: Shown in reports and matched by known faults. By default, the model's name.
         dynamic_shapes: As for `torch.onnx.export`. Axes that share a name share a size.
         input_names, output_names: Names for the graph's user inputs and outputs, in order.
+        samples: More real inputs: each a tuple of `args`, or a dict by argument name.
+        domains: By input name, what to generate: `(low, high)`, a Hypothesis strategy, or None
+            to keep the example's values.
+        ignore: A function from the inputs, as a dict by name, to a mask of the output positions
+            that do not matter, or to a dict of such masks by output name.
     """
 
     def __init__(
@@ -33,6 +38,10 @@ class Case:
         dynamic_shapes: Any = None,
         input_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
+        *,
+        samples: Sequence[Any] = (),
+        domains: Mapping[str, Any] | None = None,
+        ignore: Callable[[dict[str, Any]], Any] | None = None,
     ) -> None:
         if not (
             callable(model) or isinstance(model, torch.export.ExportedProgram | str | os.PathLike)
@@ -54,12 +63,24 @@ class Case:
             raise UsageError("kwargs must be a dict from argument names to inputs.")
         if name is not None and not (isinstance(name, str) and name):
             raise UsageError(f"name must be a non-empty string, not {name!r}.")
+        if not isinstance(samples, tuple | list):
+            raise UsageError(f"samples must be a list of inputs, not {type(samples).__name__}.")
+        if domains is not None and not isinstance(domains, Mapping):
+            raise UsageError('domains must be a dict by input name, such as {"x": (0, 1)}.')
+        if ignore is not None and not callable(ignore):
+            raise UsageError(
+                "ignore must be a function from the inputs to a mask, such as "
+                'lambda inputs: inputs["attention_mask"] == 0.'
+            )
 
         self.model = model
         self.args = tuple(args)
         self.kwargs = dict(kwargs or {})
         self.name = name or _default_name(model)
         self.dynamic_shapes = dynamic_shapes
+        self.samples = tuple(samples)
+        self.domains = dict(domains or {})
+        self.ignore = ignore
         self.input_names = _names("input_names", input_names)
         self.output_names = _names("output_names", output_names)
         if shared := sorted({*(self.input_names or ())} & {*(self.output_names or ())}):

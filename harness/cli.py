@@ -71,7 +71,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--lift", help="state: changed buffers become inputs and outputs; all: weights too")
     add("--rtol", type=float, help="a fixed relative tolerance in place of the measured one")
     add("--atol", type=float, help="a fixed absolute tolerance in place of the measured one")
-    add("--seed", type=int, default=0, help="for resized and nudged inputs (default: 0)")
+    add("--examples", type=int, metavar="N", help="inputs to generate (default: by model size)")
+    add("--seconds", type=float, help="generate inputs for this long")
+    add("--seed", type=int, default=0, help="for generated inputs (default: 0)")
     add("--timeout", type=float, default=300.0, help="seconds for one load or run (default: 300)")
     add("--known-faults", metavar="FILE", type=Path, help="a TOML file of faults that do not fail")
     add("--strict", action="store_true", help="warnings count as errors")
@@ -123,9 +125,8 @@ def _verify(arguments: argparse.Namespace) -> int:
             f"Name one, as in {arguments.target}:{cases[0].name}."
         )
     shared = ("exporter", "opset", "lift", "onnx", "seed", "strict", "rtol", "atol", "timeout")
-    options = {
-        name: getattr(arguments, name) for name in (*shared, "known_faults", "runtime_python")
-    }
+    more = ("examples", "seconds", "known_faults", "runtime_python")
+    options = {name: getattr(arguments, name) for name in (*shared, *more)}
     options |= {"modes": arguments.mode or ("real",), "providers": arguments.provider}
 
     results: list[Result] = []

@@ -46,6 +46,7 @@ class Options:
     providers: tuple[Provider, ...]
     onnx: Path | None
     examples: int | None
+    seconds: float | None
     seed: int
     strict: bool
     checks: tuple[str, ...]
@@ -103,6 +104,7 @@ def parse_options(
     timeout: Any = 300.0,
     known_faults: Any = None,
     runtime_python: Any = None,
+    seconds: Any = None,
     **unexpected: Any,
 ) -> Options:
     for name in unexpected:
@@ -131,6 +133,8 @@ def parse_options(
                 raise UsageError(f"{name} must be a finite number from 0 up, not {number!r}.")
     if not isinstance(timeout, int | float) or not timeout > 0:
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+    if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+        raise UsageError(f"seconds must be a finite, positive number, not {seconds!r}.")
     worker = shared_worker(runtime_python)
     for provider in providers or ():
         provider.runtime_name(worker)
@@ -144,6 +148,7 @@ def parse_options(
         providers=providers or DEFAULT_PROVIDERS,
         onnx=onnx,
         examples=examples,
+        seconds=seconds,
         seed=seed,
         strict=bool(strict),
         checks=checks,

@@ -31,6 +31,7 @@ def verify(
     timeout: float = 300.0,
     known_faults: PathLike | None = None,
     runtime_python: PathLike | None = None,
+    seconds: float | None = None,
 ) -> Report:
     """Export `case`, or take the file `onnx`, and compare it with the eager model.
 
@@ -57,5 +58,6 @@ def verify(
         timeout=timeout,
         known_faults=known_faults,
         runtime_python=runtime_python,
+        seconds=seconds,
     )
     return judge(case, options)

@@ -18,6 +18,7 @@ def test_the_public_names_are_pinned():
         "UsageError",
         "attach_weights",
         "export",
+        "input_strategy",
         "verify",
     ]
     assert all(getattr(harness, name).__name__ == name for name in harness.__all__)
