@@ -4,7 +4,7 @@ docs/tolerance.md gives the rule and the reasons for its constants.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ml_dtypes
@@ -16,6 +16,7 @@ from harness.findings import Code
 Array = npt.NDArray[Any]
 
 NOISE_FACTOR = 16
+DOUBT_FACTOR = 2
 PERCENTILE = 75
 _MASK_MAGNITUDE = 9e3  # -10000 is the mildest mask value in common use
 _MASK_GAP = 100
@@ -34,20 +35,26 @@ class Expected:
     """An eager result, and how far PyTorch's other runs were from it at each element.
 
     `calibrated` says that one of those runs was in a wider dtype. A Python number has no dtype
-    that the file must match.
+    that the file must match. `doubt` is the same distance for the shaken runs, and `is_ragged`
+    says that some run had another shape. `usual_scale` is this output's scale on the given inputs.
     """
 
     value: Array
     noise: Array
     calibrated: bool = True
     is_number: bool = False
+    doubt: Array | None = None
+    is_ragged: bool = False
+    ignored: Array | None = None
+    usual_scale: float = 0.0
 
 
 @dataclass(frozen=True)
 class Comparison:
     """`code` is None when the arrays agree; `weakness` then says if that proves little.
 
-    `headline` continues a sentence about the output.
+    `headline` continues a sentence about the output. `excused` counts the elements that agree
+    only because PyTorch's own runs disagree.
     """
 
     code: Code | None = None
@@ -55,6 +62,8 @@ class Comparison:
     worst: str = ""
     margin: float = 0.0
     weakness: str | None = None
+    wrong: int = 0
+    excused: int = 0
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -84,7 +93,22 @@ def measure(
             noise = np.asarray(np.maximum(noise, weight * distance))
         else:
             noise = np.asarray(noise | (run != value))
-    return Expected(value, noise, calibrated, is_number)
+    is_ragged = any(run.shape != value.shape for run, _ in runs)
+    return Expected(value, noise, calibrated, is_number, is_ragged=is_ragged)
+
+
+def with_doubt(expected: Expected, run: Array) -> Expected:
+    """Take in one more run. It speaks only for the elements at which it differs."""
+    value = expected.value
+    if run.shape != value.shape:
+        return replace(expected, is_ragged=True)
+    if is_float(value.dtype):
+        distance = np.where(_same(value, run), 0.0, _distance(value, run))
+        distance = np.nan_to_num(distance, nan=np.inf, posinf=np.inf)
+    else:
+        distance = np.where(value == run, 0.0, np.inf)
+    earlier = 0.0 if expected.doubt is None else expected.doubt
+    return replace(expected, doubt=np.asarray(np.maximum(earlier, distance)))
 
 
 def relative_allowance(dtype: np.dtype[Any], calibrated: bool) -> float:
@@ -94,23 +118,18 @@ def relative_allowance(dtype: np.dtype[Any], calibrated: bool) -> float:
     return factor * float(ml_dtypes.finfo(dtype).eps)
 
 
+def scale_of(expected: Expected) -> float:
+    return _percentiles(expected)[0] if is_float(expected.value.dtype) else 0.0
+
+
 def allowance(expected: Expected, fixed: Tolerance | None = None) -> Array:
     """The error allowed at each element of a float array."""
-    value = np.atleast_1d(expected.value).astype(np.float64)
-    size = np.nan_to_num(np.abs(value), nan=0.0, posinf=0.0)
-    if fixed is not None:
-        return (fixed.atol + fixed.rtol * size).reshape(expected.value.shape)
-    noise = np.atleast_1d(expected.noise)
-    # Exact zeros and mask values say nothing of how large the real results are.
-    typical = np.isfinite(value) & ((size > 0) | (noise > 0)) & ~_mask_values(value, size)
-    scale = floor = 0.0
-    if typical.any():
-        scale = float(np.percentile(size[typical], PERCENTILE))
-        floor = float(np.percentile(noise[typical], PERCENTILE))
-    relative = relative_allowance(expected.value.dtype, expected.calibrated)
-    with np.errstate(over="ignore"):
-        allowed = NOISE_FACTOR * np.maximum(noise, floor) + relative * size + relative * scale
-    return allowed.reshape(expected.value.shape)
+    return _allowances(expected, fixed)[1]
+
+
+def shares(expected: Expected, actual: Array, fixed: Tolerance | None = None) -> Array:
+    """The share of its allowance that each element uses. Above 1 it is wrong."""
+    return _shares(expected, actual, _allowances(expected, fixed)[1])
 
 
 def compare(
@@ -121,39 +140,83 @@ def compare(
 ) -> Comparison:
     value = expected.value
     if actual.shape != value.shape:
+        if expected.is_ragged and actual.ndim == value.ndim:
+            weakness = "rounding alone changes its shape in PyTorch too"
+            return Comparison(weakness=weakness, excused=value.size)
         shapes = f"{list(value.shape)} in {sides[0]} and {list(actual.shape)} in {sides[1]}"
-        return Comparison("shape", f"has shape {shapes}")
+        return Comparison("shape", f"has shape {shapes}", wrong=max(value.size, 1))
     if expected.is_number and is_float(value.dtype) and is_float(actual.dtype):
-        expected = Expected(value := value.astype(actual.dtype), expected.noise)
+        expected = replace(expected, value=(value := value.astype(actual.dtype)), calibrated=True)
     elif actual.dtype != value.dtype and not expected.is_number:
-        return Comparison(
-            "dtype", f"is {value.dtype} in {sides[0]} and {actual.dtype} in {sides[1]}"
-        )
+        dtypes = f"{value.dtype} in {sides[0]} and {actual.dtype} in {sides[1]}"
+        return Comparison("dtype", f"is {dtypes}")
     if value.size == 0:
         return Comparison(weakness="it is empty")
 
-    if is_float(value.dtype):
-        allowed = allowance(expected, fixed)
-        share = _share_of_allowance(value, actual, allowed)
-        vacuous = fixed is None and _is_vacuous(expected)
-    else:
-        allowed = None
-        excused = expected.noise if fixed is None else np.zeros(value.shape, bool)
-        share = np.where((value != actual) & ~excused, np.inf, 0.0)
-        vacuous = bool(excused.mean() > 0.5)
-
+    plain, allowed = _allowances(expected, fixed)
+    share = _shares(expected, actual, allowed)
     margin = float(np.max(share, where=np.isfinite(share), initial=0.0))
     wrong = int(np.count_nonzero(share > 1))
     if not wrong:
-        weakness = "rounding alone changes it in PyTorch too" if vacuous else None
-        if allowed is not None and not np.isfinite(value.astype(np.float64)).any():
-            weakness = "it has no finite element"
-        return Comparison(margin=margin, weakness=weakness)
+        excused = 0 if plain is allowed else np.count_nonzero(_shares(expected, actual, plain) > 1)
+        return Comparison(margin=margin, weakness=_weakness(expected, fixed), excused=int(excused))
     index = tuple(int(i) for i in np.unravel_index(np.argmax(share), value.shape))
     worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
-    if allowed is not None and np.isfinite(error := _distance(value[index], actual[index])):
+    if is_float(value.dtype) and np.isfinite(error := _distance(value[index], actual[index])):
         worst += f" (off by {error:.2g}, allowed {allowed[index]:.2g})"
-    return Comparison("value", f"differs in {wrong:,} of {value.size:,} elements", worst, margin)
+    headline = f"differs in {wrong:,} of {value.size:,} elements"
+    return Comparison("value", headline, worst, margin, wrong=wrong)
+
+
+def _allowances(expected: Expected, fixed: Tolerance | None) -> tuple[Array, Array]:
+    """Without the disagreement among PyTorch's runs, and with it."""
+    value = expected.value
+    if not is_float(value.dtype):
+        plain = np.zeros(value.shape)
+        allowed = np.where(expected.noise, np.inf, 0.0) if fixed is None else plain
+    elif fixed is not None:
+        plain = allowed = np.asarray(fixed.atol + fixed.rtol * _size(value))
+    else:
+        scale, floor = _percentiles(expected)
+        relative = relative_allowance(value.dtype, expected.calibrated)
+        # Kernels approximate to a few ulp of a usual result, even where the result is near zero.
+        plain = relative * _size(value) + relative * max(scale, expected.usual_scale / 8)
+        plain = allowed = np.asarray(plain)
+        if expected.noise.any():
+            with np.errstate(over="ignore"):
+                allowed = np.asarray(plain + NOISE_FACTOR * np.maximum(expected.noise, floor))
+    if expected.doubt is not None:
+        with np.errstate(over="ignore"):
+            allowed = np.asarray(np.maximum(allowed, DOUBT_FACTOR * expected.doubt))
+    return plain, allowed
+
+
+def _size(value: Array) -> Array:
+    size = np.abs(value.astype(np.float64))
+    return np.where(np.isfinite(size), size, 0.0)
+
+
+def _percentiles(expected: Expected) -> tuple[float, float]:
+    """Of the size and of the noise. Zeros and mask values say nothing of the real results."""
+    value, noise = np.atleast_1d(expected.value).astype(np.float64), np.atleast_1d(expected.noise)
+    size = _size(value)
+    typical = np.isfinite(value) & ((size > 0) | (noise > 0)) & ~_mask_values(value, size)
+    if expected.ignored is not None:
+        typical &= ~expected.ignored
+    if not typical.any():
+        return 0.0, 0.0
+    floor = float(np.percentile(noise[typical], PERCENTILE)) if noise.any() else 0.0
+    return float(np.percentile(size[typical], PERCENTILE)), floor
+
+
+def _weakness(expected: Expected, fixed: Tolerance | None) -> str | None:
+    value = expected.value
+    if expected.ignored is not None and expected.ignored.all():
+        return "every position is ignored"
+    if is_float(value.dtype) and not np.isfinite(value.astype(np.float64)).any():
+        return "it has no finite element"
+    is_vacuous = fixed is None and expected.noise.any() and _is_vacuous(expected)
+    return "rounding alone changes it in PyTorch too" if is_vacuous else None
 
 
 def _distance(left: Array, right: Array) -> Array:
@@ -161,13 +224,20 @@ def _distance(left: Array, right: Array) -> Array:
         return np.abs(left.astype(np.float64) - right.astype(np.float64))
 
 
-def _share_of_allowance(value: Array, actual: Array, allowed: Array) -> Array:
+def _same(left: Array, right: Array) -> Array:
+    return (left == right) | ((left != left) & (right != right))
+
+
+def _shares(expected: Expected, actual: Array, allowed: Array) -> Array:
     """Error over allowance; infinite where a NaN or an infinity is on one side only."""
-    value, actual = value.astype(np.float64), actual.astype(np.float64)
-    same = (value == actual) | (np.isnan(value) & np.isnan(actual))
+    settled = _same(expected.value, actual) | np.isinf(allowed)
+    if expected.ignored is not None:
+        settled = settled | expected.ignored
+    if not is_float(expected.value.dtype):
+        return np.where(settled, 0.0, np.inf)
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        share = _distance(value, actual) / allowed
-    return np.where(same, 0.0, np.where(np.isnan(share), np.inf, share))
+        share = _distance(expected.value, actual) / allowed
+    return np.where(settled, 0.0, np.where(np.isnan(share), np.inf, share))
 
 
 def _mask_values(value: Array, size: Array) -> Array:
@@ -183,6 +253,8 @@ def _mask_values(value: Array, size: Array) -> Array:
 
 def _is_vacuous(expected: Expected) -> bool:
     """PyTorch is so far from itself that a result of zero would pass at most elements."""
+    if not is_float(expected.value.dtype):
+        return bool(expected.noise.mean() > 0.5)
     size = np.abs(expected.value.astype(np.float64))
     real = np.isfinite(size) & (size > 0)
     return bool(real.any() and np.mean(NOISE_FACTOR * expected.noise[real] > size[real]) > 0.5)

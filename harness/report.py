@@ -43,7 +43,9 @@ class Result:
 
     `reason` says why the check was skipped or is known to fail, or qualifies what it compared.
     `margin` is the largest share of its allowance that any compared element used, and
-    `provider_share` is the share of the graph's nodes that ran on the provider.
+    `provider_share` is the share of the graph's nodes that ran on the provider. `examples` and
+    `discarded` count generated inputs, and `excused` the elements that agree only because
+    PyTorch's own runs disagree.
     """
 
     case: str
@@ -60,6 +62,9 @@ class Result:
     provider_share: float | None = None
     margin: float | None = None
     weights: tuple[WeightAccount, ...] = ()
+    examples: int | None = None
+    discarded: int | None = None
+    excused: int | None = None
 
     @property
     def label(self) -> str:

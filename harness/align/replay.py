@@ -6,6 +6,7 @@ from harness.arrays import Array, view_as_array
 from harness.errors import FaultError
 from harness.findings import Finding
 from harness.inputs.axes import Axis
+from harness.inputs.call import Call
 from harness.model.loading import Model
 from harness.reference.trials import Trial
 from harness.runtime.session import Session
@@ -17,10 +18,11 @@ class Replay:
     """What the file gave on each call of a trial, up to the `failure` that ended it.
 
     A trial is not run at all if the file has `frozen` an axis that the trial resizes. `shapes`
-    has the actual shape of every port on each call.
+    has the actual shape of every port on each call, and `feeds` what went in.
     """
 
     trial: Trial
+    feeds: list[dict[str, Array]] = field(default_factory=list)
     steps: list[dict[Key, Array]] = field(default_factory=list)
     shapes: list[dict[Port, tuple[int, ...]]] = field(default_factory=list)
     failure: Finding | None = None
@@ -34,14 +36,21 @@ def replay(session: Session, schema: Schema, model: Model, trial: Trial) -> Repl
     )
     if done.frozen:
         return done
-    feeds = {port: _initial(port, model, trial) for port in schema.inputs}
-    for _ in trial.steps:
+    values: dict[Key, Array] = {}
+    for call in trial.calls:
+        feeds = {
+            port: values[_successor(port)]
+            if _successor(port) in values
+            else _feed(port, model, call)
+            for port in schema.inputs
+        }
+        done.feeds.append({port.name: array for port, array in feeds.items()})
         try:
-            results = session.run({port.name: array for port, array in feeds.items()})
+            results = session.run(done.feeds[-1])
         except FaultError as fault:
             done.failure = fault.finding
             break
-        values: dict[Key, Array] = {}
+        values = {}
         shapes = {port: array.shape for port, array in feeds.items()}
         for port, result in zip(schema.outputs, results, strict=True):
             if isinstance(result, list):
@@ -52,14 +61,13 @@ def replay(session: Session, schema: Schema, model: Model, trial: Trial) -> Repl
                 values[port.key], shapes[port] = result, result.shape
         done.steps.append(values)
         done.shapes.append(shapes)
-        feeds = {port: values.get(_successor(port), array) for port, array in feeds.items()}
     return done
 
 
-def _initial(port: Port, model: Model, trial: Trial) -> Array:
+def _feed(port: Port, model: Model, call: Call) -> Array:
     if port.role != "user":
         return view_as_array(model.weights_by_name[port.source].tensor)
-    leaf = trial.call.leaves()[port.source]
+    leaf = call.leaves()[port.source]
     array = view_as_array(leaf)
     return array.astype(port.dtype) if isinstance(leaf, int | float) and port.dtype else array
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
+from harness.align.replay import Replay
 from harness.compare import Comparison, Tolerance
 from harness.findings import Finding
 from harness.reference.trials import Trial
@@ -10,6 +11,15 @@ from harness.report import WeightAccount
 from harness.schema import Key, Schema
 
 ToleranceOf = Callable[[Key], Tolerance | None]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Where a finding was seen. `key` is None if the file failed to run."""
+
+    replay: Replay
+    key: Key | None = None
+    call: int = 1
 
 
 @dataclass
@@ -22,20 +32,28 @@ class Outcome:
     margin: float | None = None
     provider_share: float | None = None
     weights: tuple[WeightAccount, ...] = ()
+    examples: int | None = None
+    discarded: int | None = None
+    excused: int | None = None
+    evidence: dict[Finding, Evidence] = field(default_factory=dict)
 
-    def add(self, finding: Finding) -> None:
+    def add(self, finding: Finding, evidence: Evidence | None = None) -> None:
         """One fault seen on several inputs or calls is reported once."""
         identity = (finding.code, finding.subject, finding.severity)
         if all((f.code, f.subject, f.severity) != identity for f in self.findings):
             self.findings.append(finding)
+            if evidence is not None:
+                self.evidence[finding] = evidence
 
     def compared(self, comparison: Comparison) -> None:
         self.margin = max(self.margin or 0.0, comparison.margin)
+        self.excused = (self.excused or 0) + comparison.excused
 
 
 def message(headline: str, **rows: str | None) -> str:
     """A headline, with labelled rows under it."""
-    return "\n".join([headline, *(f"  {label:<7} {text}" for label, text in rows.items() if text)])
+    texts = {label: text.replace("\n", "\n" + " " * 10) for label, text in rows.items() if text}
+    return "\n".join([headline, *(f"  {label:<7} {text}" for label, text in texts.items())])
 
 
 def describe_input(trial: Trial) -> str:

@@ -17,7 +17,7 @@ def check_share(provider: str, share: float | None) -> Outcome | None:
 def compare_with_cpu(outcome: Outcome, on_cpu: Outcome) -> Outcome:
     """Tell a fault of the provider from a fault of the file."""
     shared = {(f.code, f.subject) for f in on_cpu.findings if f.severity == "error"}
-    cpu_ran = on_cpu.margin is not None
+    cpu_ran = on_cpu.margin is not None or bool(on_cpu.examples)
 
     def attribute(finding: Finding) -> Finding:
         if finding.severity != "error":

@@ -48,6 +48,12 @@ def written_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[
     return [given.get(name) for name in names]
 
 
+def follows_values(operator: Any) -> bool:
+    """Whether it hands a tensor's value to Python, or sizes its result by one."""
+    tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    return bool(tags & set(getattr(operator, "tags", ())))
+
+
 def storage_id(tensor: torch.Tensor) -> int:
     """Equal for tensors that share memory. `data_ptr()` would not do: it is 0 for all fakes."""
     return tensor.untyped_storage()._cdata

@@ -1,5 +1,6 @@
 """What a call of the model reads, changes and returns. Works on fake tensors too."""
 
+import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import torch
 
 from harness import compat, tree
 from harness.arrays import same_bits, view_as_array
+from harness.compat.eager import follows_values
 from harness.errors import UsageError, summarise
 from harness.inputs.call import Call
 from harness.model.isolation import isolated
@@ -17,6 +19,35 @@ from harness.model.slots import is_dense, slots, tensor_slots
 from harness.schema import Key
 
 CALLS = 3
+
+
+@dataclass
+class Work:
+    """What the first call computes: a measure of cost that is the same on every machine.
+
+    `scalars` are the numbers that its operators were given. `follows_values` says that values
+    decide its control flow or its sizes.
+    """
+
+    operators: int = 0
+    elements_read: int = 0
+    elements_written: int = 0
+    scalars: set[float] = field(default_factory=set)
+    follows_values: bool = False
+    uses_float64: bool = False
+
+    def note(self, operator: Any, arguments: list[Any], result: Any) -> None:
+        self.operators += 1
+        self.follows_values |= follows_values(operator)
+        self.scalars.update(a for a in arguments if type(a) in (int, float) and math.isfinite(a))
+        if not getattr(operator, "is_view", False):
+            self.elements_read += self._count(arguments)
+            self.elements_written += self._count(result)
+
+    def _count(self, value: Any) -> int:
+        tensors = [leaf for _, leaf in tree.leaves(value) if is_dense(leaf)]
+        self.uses_float64 |= any(t.dtype in (torch.float64, torch.complex128) for t in tensors)
+        return sum(size for tensor in tensors if isinstance(size := tensor.numel(), int))
 
 
 @dataclass
@@ -36,6 +67,7 @@ class Behaviour:
     changed: set[Key] = field(default_factory=set)
     growing: dict[Key, dict[int, list[int]]] = field(default_factory=dict)
     python_state: list[str] = field(default_factory=list)
+    work: Work = field(default_factory=Work)
 
 
 class _Spy(compat.OperatorHook):
@@ -43,11 +75,14 @@ class _Spy(compat.OperatorHook):
         super().__init__()
         self.read: set[int] = set()
         self.written: set[int] = set()
+        self.work = Work()
 
     def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         self.read.update(_storages([args, kwargs]))
         self.written.update(_storages(compat.written_arguments(operator, args, kwargs)))
-        return operator(*args, **kwargs)
+        result = operator(*args, **kwargs)
+        self.work.note(operator, [*args, *kwargs.values()], result)
+        return result
 
 
 def observe(model: Model, fake: bool = False) -> Behaviour:
@@ -65,11 +100,6 @@ def watched(module: torch.nn.Module, call: Call) -> dict[Key, torch.Tensor]:
         **{Key("state", name): tensor for name, tensor in tensor_slots(module).items()},
         **{Key("mutated-input", name): v for name, v in call.tensors().items() if is_dense(v)},
     }
-
-
-def next_call(before: Call, after: Call) -> Call:
-    """Carry over the tensors that a call left in its arguments, in the original containers."""
-    return before.with_leaves(after.tensors())
 
 
 def _observe(model: Model, fake: bool, with_spy: bool) -> Behaviour:
@@ -90,6 +120,7 @@ def _observe(model: Model, fake: bool, with_spy: bool) -> Behaviour:
             raise _refusal(model, error, fake) from error
         if not number:
             _note_outputs(behaviour, result, model)
+            behaviour.work = spy.work
         after = watched(module, used)
         for key in initial.keys() & before.keys() & after.keys():
             storage = compat.storage_id(before[key])
@@ -108,7 +139,7 @@ def _observe(model: Model, fake: bool, with_spy: bool) -> Behaviour:
         behaviour.python_state = list(dict.fromkeys([*behaviour.python_state, *differing]))
         if not (written or behaviour.changed or differing):
             break
-        call = next_call(call, used)
+        call = call.with_leaves(used.tensors())
 
     behaviour.python_state = [n for n in behaviour.python_state if Key("state", n) not in initial]
     behaviour.written = list(_state_keys(model, behaviour, written | behaviour.changed))

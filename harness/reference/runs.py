@@ -1,28 +1,26 @@
-"""Runs of the eager model: as it is, in float64, and with its inputs nudged."""
+"""Runs of the eager model: as it is, in float64, with its inputs nudged, and shaken."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import nn
 
 from harness import compat, tree
 from harness.arrays import Array, snapshot
+from harness.inputs.call import Call
 from harness.model.copying import Copier
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 from harness.model.slots import is_dense
-from harness.reference.behaviour import next_call, watched
+from harness.reference.behaviour import Behaviour, watched
+from harness.reference.hooks import Leash, NanWatch
+from harness.reference.rounding import WIDER, Shaker, Widener, nudge, random_signs, widen
 from harness.schema import Key
 
-NUDGE_ULPS = 2
-_WIDER = {
-    torch.float16: torch.float64,
-    torch.bfloat16: torch.float64,
-    torch.float32: torch.float64,
-    torch.complex64: torch.complex128,
-}
+Hook = AbstractContextManager[Any]
 
 
 @dataclass(frozen=True)
@@ -34,97 +32,110 @@ class Step:
     drew_random: bool
 
 
-def run(model: Model, written: Sequence[Key], calls: int, seed: int = 0) -> list[Step]:
-    """Call a fresh copy `calls` times, or until it refuses. A refusal of call 1 is raised."""
-    return _play(model.copy(), written, calls, nullcontext(), seed)
+class Runner:
+    """Each run gets its own copy of the inputs, and of the model too unless `reuse` is set.
 
+    A run is a list of calls. It ends early if the model refuses a call after the first.
+    """
 
-def run_wide(model: Model, written: Sequence[Key], calls: int) -> list[Step]:
-    """Empty if the model has nothing to widen, or cannot run in float64."""
-    tensors = [*(weight.tensor for weight in model.weights), *model.call.tensors().values()]
-    floats = [tensor for tensor in tensors if tensor.is_floating_point() or tensor.is_complex()]
-    if floats and not any(tensor.dtype in _WIDER for tensor in floats):
-        return []
-    try:
-        copier = Copier(lambda storage: storage.to(_widen(storage.dtype), copy=True))
-        return _play(model.copy(copier), written, calls, _Widener(), seed=0)
-    except Exception:
-        return []
+    def __init__(self, model: Model, behaviour: Behaviour, reuse: bool = False) -> None:
+        self._model, self._behaviour, self._reuse = model, behaviour, reuse
+        self._kept: dict[bool, nn.Module] = {}
 
+    def run(self, calls: Sequence[Call], seed: int = 0) -> list[Step]:
+        """A refusal of the first call is raised."""
+        return self._play(calls, nullcontext(), seed)
 
-def run_nudged(model: Model, written: Sequence[Key], calls: int, seed: int) -> list[list[Step]]:
-    """Two runs with each float input moved by 2 ulp, in opposite directions."""
-    floats = {
-        id(tensor): tensor
-        for tensor in model.call.tensors().values()
-        if is_dense(tensor) and (tensor.is_floating_point() or tensor.is_complex())
-    }
-    generator = torch.Generator().manual_seed(seed)
-    signs = {
-        key: torch.randint(2, t.shape, generator=generator) * 2 - 1 for key, t in floats.items()
-    }
-    runs = []
-    for direction in (1, -1) if floats else ():
-        nudged = {key: _nudge(tensor, direction * signs[key]) for key, tensor in floats.items()}
-        leaves = {name: nudged.get(id(t), t) for name, t in model.call.tensors().items()}
+    def run_wide(self, calls: Sequence[Call]) -> list[Step]:
+        """Empty if the model has nothing to widen, or cannot run in float64."""
+        tensors = [*(weight.tensor for weight in self._model.weights), *calls[0].tensors().values()]
+        floats = [tensor for tensor in tensors if tensor.is_floating_point() or tensor.is_complex()]
+        if floats and not any(tensor.dtype in WIDER for tensor in floats):
+            return []
         try:
-            runs.append(run(replace(model, call=model.call.with_leaves(leaves)), written, calls))
+            return self._play(calls, Widener(self._behaviour.work.uses_float64), wide=True)
         except Exception:
-            continue  # the nudge left the model's domain, so this run says nothing
-    return runs
+            return []
+
+    def run_nudged(self, calls: Sequence[Call], seed: int) -> list[list[Step]]:
+        """Two runs with each float input moved by 2 ulp, in opposite directions."""
+        if not any(map(_is_inexact, calls[0].tensors().values())):
+            return []
+        return self._both_ways(calls, seed, lambda direction: nullcontext())
+
+    def run_shaken(self, calls: Sequence[Call], seed: int, number: int) -> list[list[Step]]:
+        """Two nudged runs in which every operator also uses the freedom that PyTorch leaves it."""
+        seed = (seed + 1 + number) % 2**63
+        exact_scalars = self._behaviour.work.uses_float64
+        return self._both_ways(calls, seed, lambda way: Shaker(seed, way, number, exact_scalars))
+
+    def makes_nan(self, calls: Sequence[Call]) -> bool:
+        """Whether any value on the way is NaN, even one that no output shows."""
+        watch = NanWatch()
+        with suppress(Exception):
+            self._play(calls, watch)
+        return watch.seen
+
+    def _both_ways(
+        self, calls: Sequence[Call], seed: int, hook: Callable[[int], Hook]
+    ) -> list[list[Step]]:
+        runs = []
+        for direction in (1, -1):
+            # A nudge may leave the model's domain, and then this run says nothing.
+            with suppress(Exception):
+                runs.append(self._play(_nudged(calls, seed, direction), hook(direction)))
+        return runs
+
+    def _play(
+        self, calls: Sequence[Call], hook: Hook, seed: int = 0, wide: bool = False
+    ) -> list[Step]:
+        written, work = self._behaviour.written, self._behaviour.work
+        is_leashed = work.follows_values and calls[0] is not self._model.call
+        steps: list[Step] = []
+        carried: dict[str, torch.Tensor] = {}
+        with isolated(seed), compat.plain_eager():
+            copier = Copier(lambda s: s.to(widen(s.dtype), copy=True)) if wide else Copier()
+            module = self._kept[wide] if wide in self._kept else copier.module(self._model.module)
+            if self._reuse:
+                self._kept[wide] = module
+            for call in calls:
+                used, random_state = copier.call(call).with_leaves(carried), torch.get_rng_state()
+                try:
+                    with Leash(work.operators) if is_leashed else nullcontext(), hook:
+                        result = module(*used.args, **used.kwargs)
+                except Exception:
+                    if steps:
+                        break
+                    raise
+                leaves = tree.output_leaves(result).items()
+                outputs = {Key("user", name): leaf for name, leaf in leaves if tree.is_data(leaf)}
+                tensors = watched(module, used) if written else {}
+                changed = {key: tensors[key] for key in written if key in tensors}
+                numbers = frozenset(k for k, v in outputs.items() if not torch.is_tensor(v))
+                arrays = {key: snapshot(value) for key, value in (changed | outputs).items()}
+                steps.append(Step(arrays, numbers, not random_state.equal(torch.get_rng_state())))
+                carried = {key.source: v for key, v in changed.items() if key.role != "state"}
+        return steps
 
 
-def _play(
-    model: Model, written: Sequence[Key], calls: int, mode: AbstractContextManager[Any], seed: int
-) -> list[Step]:
-    steps: list[Step] = []
-    call = model.call
-    with isolated(seed), compat.plain_eager():
-        for _ in range(calls):
-            used, random_state = call.with_leaves({}), torch.get_rng_state()
-            try:
-                with mode:
-                    result = model.module(*used.args, **used.kwargs)
-            except Exception:
-                if steps:
-                    break
-                raise
-            leaves = tree.output_leaves(result).items()
-            outputs = {Key("user", name): leaf for name, leaf in leaves if tree.is_data(leaf)}
-            tensors = watched(model.module, used) if written else {}
-            values = {key: tensors[key] for key in written if key in tensors} | outputs
-            numbers = frozenset(k for k, v in outputs.items() if not isinstance(v, torch.Tensor))
-            arrays = {key: snapshot(value) for key, value in values.items()}
-            steps.append(Step(arrays, numbers, not random_state.equal(torch.get_rng_state())))
-            call = next_call(call, used)
-    return steps
+def _is_inexact(value: object) -> bool:
+    if not isinstance(value, torch.Tensor) or not is_dense(value):
+        return False
+    return value.is_floating_point() or value.is_complex()
 
 
-def _nudge(tensor: torch.Tensor, signs: torch.Tensor) -> torch.Tensor:
+def _nudged(calls: Sequence[Call], seed: int, direction: int) -> list[Call]:
     """Whole numbers and halves carry no rounding, and a nudge would ruin a mask."""
-    exact = tensor.detach().to(torch.complex128 if tensor.is_complex() else torch.float64)
-    moved = exact * (
-        1 + NUDGE_ULPS * torch.finfo(tensor.dtype).eps * signs.to(exact.device, torch.float64)
-    )
-    if not tensor.is_complex():
-        moved = torch.where(exact * 2 == (exact * 2).round(), exact, moved)
-    return moved.to(tensor.dtype)
+    generator = torch.Generator().manual_seed(seed)
+    moved: dict[int, torch.Tensor] = {}
 
+    def move(name: str, leaf: Any) -> Any:
+        if _is_inexact(leaf) and id(leaf) not in moved:
+            signs = direction * random_signs(leaf, generator)
+            if not leaf.is_complex():
+                doubled = leaf.detach().double() * 2
+                signs = signs * (doubled != doubled.round())
+            moved[id(leaf)] = nudge(leaf, signs)
+        return moved.get(id(leaf), leaf)
 
-def _widen(value: Any) -> Any:
-    if isinstance(value, torch.dtype):
-        return _WIDER.get(value, value)
-    if isinstance(value, torch.Tensor) and value.dtype in _WIDER:
-        return value.to(_WIDER[value.dtype])
-    if type(value) in (list, tuple):
-        return type(value)(_widen(item) for item in value)
-    return value
-
-
-class _Widener(compat.OperatorHook):
-    """`.double()` is not enough: models cast to float32 inside, and make new float32 tensors."""
-
-    def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if operator is torch.ops.aten.view.dtype:
-            raise TypeError("a bit cast means something else in a wider dtype")
-        return _widen(operator(*_widen(args), **{k: _widen(v) for k, v in kwargs.items()}))
+    return [call.map(move) for call in calls]

@@ -1,37 +1,44 @@
 """The inputs to try, each with what PyTorch gives for it and how noisy that is."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from torch import nn
 
-from harness.arrays import same_bits
+from harness.arrays import Array, same_bits
 from harness.case import Case
-from harness.compare import Expected, compare, measure
+from harness.compare import Expected, compare, measure, scale_of, with_doubt
 from harness.errors import UsageError, summarise
 from harness.inputs.call import Call
 from harness.inputs.resize import Sizes, other_sizes, resize
+from harness.inputs.samples import changed_sizes, sample_calls
 from harness.model.loading import Model, load
-from harness.reference import runs
 from harness.reference.behaviour import CALLS, Behaviour, observe
+from harness.reference.guards import size_boundaries
+from harness.reference.ignored import Ignored
+from harness.reference.runs import Runner, Step
 from harness.schema import Key
 
+GIVEN = "the given inputs"
 _RANDOM_PROBES = 16
+_MOST_PAIRS = 8
+_HEAVY = 10**7  # elements that a call reads
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One input and the expected values after each call. The given input has no `sizes`."""
+    """The inputs of each call, and the expected values after it. `sizes` are those that differ
+    from the example's."""
 
-    call: Call
+    calls: tuple[Call, ...]
     steps: list[dict[Key, Expected]]
-    sizes: Sizes
+    label: str = GIVEN
+    sizes: Sizes = field(default_factory=dict)
 
     @property
-    def label(self) -> str:
-        if not self.sizes:
-            return "the given inputs"
-        return f"resized to {', '.join(f'{name}={size}' for name, size in self.sizes.items())}"
+    def call(self) -> Call:
+        return self.calls[0]
 
 
 class Reference:
@@ -42,27 +49,134 @@ class Reference:
         self.model = load(case)
         self.behaviour = observe(self.model)
         check_names(self.model, self.behaviour)
+        self._runner = Runner(self.model, self.behaviour)
         self._given = self._run_given()
         drifts = any(not _agree(self._given[0], step) for step in self._given[1:])
         self.is_stateful = bool(self.behaviour.written or self.behaviour.python_state or drifts)
         self._calls = CALLS if self.is_stateful else 1
+        self._ignored = Ignored(
+            case, self.behaviour.outputs, self.model.call, self._given[0].values
+        )
+        self.samples = sample_calls(case, self.model.call, self.model.axes)
+        self._real = [
+            self._trial([self.model.call] * self._calls, self._given[: self._calls], GIVEN),
+            *(self._run_sample(call, f"sample {n}") for n, call in enumerate(self.samples, 1)),
+        ]
 
     @cached_property
     def trials(self) -> list[Trial]:
-        """The given inputs, then each dynamic axis at a second size."""
-        trials = [self._calibrate(self.model, self._given[: self._calls], {})]
+        """The given inputs, the samples, then each dynamic axis at a second size."""
+        return [self.calibrate(trial, self._runner) for trial in (*self._real, *self.resized)]
+
+    @cached_property
+    def resized(self) -> list[Trial]:
+        trials: list[Trial] = []
         for symbol in dict.fromkeys(axis.symbol for axis in self.model.axes):
             if not any(symbol in trial.sizes for trial in trials):
                 trials += self._at_second_size(symbol)
         return trials
 
-    def _run_given(self) -> list[runs.Step]:
-        model, written = self.model, self.behaviour.written
+    @cached_property
+    def boundaries(self) -> dict[str, list[int]]:
+        return size_boundaries(self.model)
+
+    @cached_property
+    def usual_scales(self) -> dict[Key, float]:
+        return {key: scale_of(expected) for key, expected in self._real[0].steps[0].items()}
+
+    @cached_property
+    def usual_nans(self) -> set[Key]:
+        """The values that hold a NaN even on the given inputs."""
+        return {key for key, e in self._real[0].steps[0].items() if (e.value != e.value).any()}
+
+    def runner(self) -> Runner:
+        """For many runs. A model with no state is copied only once for them."""
+        return Runner(self.model, self.behaviour, reuse=not self.is_stateful)
+
+    def attempt(self, calls: Sequence[Call], runner: Runner, label: str) -> Trial | None:
+        """A trial that allows for no noise yet, or None if the eager model refuses the input."""
         try:
-            steps = runs.run(model, written, CALLS)
+            steps = runner.run(calls)
+        except Exception:
+            return None
+        return self._trial(calls, steps, label)
+
+    def calibrate(self, trial: Trial, runner: Runner) -> Trial:
+        runs = [runner.run_wide(trial.calls), *runner.run_nudged(trial.calls, self.seed)]
+
+        def measured(number: int, key: Key, known: Expected) -> Expected:
+            wide, *nudged = (r[number].values.get(key) if number < len(r) else None for r in runs)
+            found = measure(known.value, wide, [run for run in nudged if run is not None])
+            return replace(
+                known, noise=found.noise, calibrated=found.calibrated, is_ragged=found.is_ragged
+            )
+
+        steps = [
+            {key: measured(number, key, known) for key, known in step.items()}
+            for number, step in enumerate(trial.steps)
+        ]
+        return replace(trial, steps=steps)
+
+    def reconsider(
+        self, trial: Trial, actuals: Sequence[Mapping[Key, Array]], runner: Runner
+    ) -> Trial:
+        """Before `actuals` are blamed, ask whether PyTorch can give other results too.
+
+        Shaken runs are added in pairs for as long as they explain more elements.
+        """
+        steps = [dict(step) for step in trial.steps]
+
+        def unexplained() -> int:
+            pairs = zip(steps, actuals, strict=False)
+            return sum(compare(s[k], a[k]).wrong for s, a in pairs for k in s.keys() & a.keys())
+
+        patience = 1 if self.behaviour.work.elements_read > _HEAVY else 3
+        left, idle = unexplained(), 0
+        for pair in range(_MOST_PAIRS):
+            if not left or idle == patience:
+                break
+            for run in runner.run_shaken(trial.calls, self.seed, pair):
+                for step, shaken, actual in zip(steps, run, actuals, strict=False):
+                    for key in step.keys() & shaken.values.keys() & actual.keys():
+                        step[key] = with_doubt(step[key], shaken.values[key])
+            before, left = left, unexplained()
+            idle = idle + 1 if left > before * 0.9 else 0
+        return replace(trial, steps=steps)
+
+    def _trial(self, calls: Sequence[Call], steps: Sequence[Step], label: str) -> Trial:
+        def expected(call: Call, step: Step) -> dict[Key, Expected]:
+            ignored = self._ignored.positions(call, step.values)
+            return {
+                key: replace(
+                    measure(value, None, [], key in step.numbers),
+                    calibrated=True,
+                    ignored=ignored.get(key),
+                )
+                for key, value in step.values.items()
+            }
+
+        calls = tuple(calls[: len(steps)])
+        sizes = changed_sizes(self.model.axes, self.model.call, calls[0])
+        return Trial(calls, list(map(expected, calls, steps)), label, sizes)
+
+    def _run_sample(self, call: Call, label: str) -> Trial:
+        calls = [call] * self._calls
+        try:
+            steps = self._runner.run(calls)
+        except Exception as error:
+            raise UsageError(
+                f"{self.model.case.name}: the eager model refuses {label} ({call.describe()}): "
+                f"{summarise(error)}"
+            ) from error
+        return self._trial(calls, steps, label)
+
+    def _run_given(self) -> list[Step]:
+        model, run = self.model, self._runner.run
+        try:
+            steps = run([model.call] * CALLS)
             # A few elements can survive dropout several times in a row, so ask more often then.
             seeds = range(1, 1 + (_RANDOM_PROBES if steps[0].drew_random else 1))
-            repeats = all(_agree(steps[0], runs.run(model, written, 1, seed)[0]) for seed in seeds)
+            repeats = all(_agree(steps[0], run([model.call], seed)[0]) for seed in seeds)
         except Exception as error:
             raise UsageError(
                 f"{model.case.name}: the eager model's results cannot be read: {summarise(error)}"
@@ -76,30 +190,10 @@ class Reference:
     def _at_second_size(self, symbol: str) -> list[Trial]:
         for sizes in other_sizes(symbol, self.model.axes, self.model.call):
             call = resize(self.model.call, self.model.axes, sizes, self.seed)
-            model = replace(self.model, call=call)
-            try:
-                steps = runs.run(model, self.behaviour.written, self._calls)
-            except Exception:
-                continue  # not a size that the model accepts
-            return [self._calibrate(model, steps, sizes)]
+            label = f"resized to {', '.join(f'{name}={size}' for name, size in sizes.items())}"
+            if trial := self.attempt([call] * self._calls, self._runner, label):
+                return [trial]
         return []
-
-    def _calibrate(self, model: Model, steps: list[runs.Step], sizes: Sizes) -> Trial:
-        wide = runs.run_wide(model, self.behaviour.written, len(steps))
-        nudged = runs.run_nudged(model, self.behaviour.written, len(steps), self.seed)
-
-        def expected(number: int, key: Key) -> Expected:
-            widened, *others = (
-                run[number].values.get(key) if number < len(run) else None
-                for run in (wide, *nudged)
-            )
-            usable = [other for other in others if other is not None]
-            return measure(steps[number].values[key], widened, usable, key in steps[number].numbers)
-
-        calibrated = [
-            {key: expected(n, key) for key in step.values} for n, step in enumerate(steps)
-        ]
-        return Trial(model.call, calibrated, sizes)
 
 
 def check_names(model: Model, behaviour: Behaviour) -> None:
@@ -122,7 +216,7 @@ def check_names(model: Model, behaviour: Behaviour) -> None:
             )
 
 
-def _agree(first: runs.Step, second: runs.Step) -> bool:
+def _agree(first: Step, second: Step) -> bool:
     """Threads may sum in another order, so two runs of one model can differ in the last bits."""
     return first.values.keys() == second.values.keys() and all(
         same_bits(value, second.values[key])

@@ -29,6 +29,7 @@ def summary(results: Sequence[Result], stale: Sequence[KnownFault] = ()) -> Iter
         "notes", ((r.reason, r) for r in results if r.status == "passed" and r.reason)
     )
     yield from _provider_shares(results)
+    yield from _generated(results)
     warnings = Counter(f.code for r in results for f in r.findings if f.severity == "warning")
     if warnings:
         yield f"warnings: {', '.join(f'{count} {code}' for code, count in warnings.items())}"
@@ -41,6 +42,17 @@ def warnings_of(results: Sequence[Result]) -> Iterator[str]:
         for finding in result.findings:
             if finding.severity == "warning":
                 yield f"{result.label}: warning: {finding.code}: {finding.message}"
+
+
+def _generated(results: Sequence[Result]) -> Iterator[str]:
+    compared, discarded, excused = (
+        sum(getattr(result, name) or 0 for result in results)
+        for name in ("examples", "discarded", "excused")
+    )
+    if compared or discarded:
+        yield f"generated inputs: {compared:,} compared, {discarded:,} discarded"
+    if excused:
+        yield f"elements excused, since PyTorch disagrees with itself there: {excused:,}"
 
 
 def _provider_shares(results: Sequence[Result]) -> Iterator[str]:

@@ -1,0 +1,124 @@
+"""The `generated` check: the file also agrees on inputs that the example does not show."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from harness.align.replay import Replay
+from harness.checks.outcome import Evidence, Outcome, ToleranceOf, message, title
+from harness.checks.outputs import subject_of
+from harness.compare import Comparison, compare
+from harness.findings import Code, Finding
+from harness.inputs.literal import spell
+from harness.reference.trials import Reference
+from harness.schema import Key, Schema
+
+_FEWEST_SHARE = 0.1  # of the plausible inputs; with less compared, the check has not run
+_MOST_LINES = 8
+_ADVICE = "give the inputs a range or a strategy with Case(domains=...)"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How the file is wrong on one input. `key` is None if it failed to run."""
+
+    code: Code
+    key: Key | None
+    call: int
+    comparison: Comparison = field(default_factory=Comparison)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`extreme` says why the input is not plausible, if it is not."""
+
+    replay: Replay
+    difference: Difference
+    extreme: str | None
+
+
+@dataclass
+class Exploration:
+    """`compared` and `discarded` count all inputs; the two `plausible` counts leave out extremes."""
+
+    failures: list[Failure] = field(default_factory=list)
+    compared: int = 0
+    discarded: int = 0
+    plausible_compared: int = 0
+    plausible_discarded: int = 0
+    excused: int = 0
+    notes: list[str] = field(default_factory=list)
+    skipped: str | None = None
+
+
+def differences(
+    replay: Replay, tolerance_of: ToleranceOf, left_out: Collection[Key] = ()
+) -> tuple[list[Difference], int]:
+    """The first call on which each value is wrong, and the number of elements excused."""
+    found: dict[Key | None, Difference] = {}
+    excused = 0
+    for call, (step, actuals) in enumerate(zip(replay.trial.steps, replay.steps, strict=False), 1):
+        for key, expected in step.items():
+            if key in found or key in left_out or (key not in actuals and key.role != "user"):
+                continue
+            comparison = Comparison("missing-output", "is not returned by the file")
+            if key in actuals:
+                comparison = compare(expected, actuals[key], tolerance_of(key))
+            excused += comparison.excused
+            if comparison.code:
+                is_state = key.role != "user" or call > 1
+                found[key] = Difference(
+                    "state" if is_state else comparison.code, key, call, comparison
+                )
+        if found:
+            break  # later calls only inherit it
+    if replay.failure and not found:
+        found[None] = Difference(replay.failure.code, None, len(replay.steps) + 1)
+    return list(found.values()), excused
+
+
+def check_generated(reference: Reference, schema: Schema, explored: Exploration) -> Outcome:
+    outcome = Outcome(skipped=explored.skipped, excused=explored.excused)
+    if explored.skipped:
+        return outcome
+    outcome.examples, outcome.discarded = explored.compared, explored.discarded
+    for failure in explored.failures:
+        finding = _finding(reference, schema, failure)
+        outcome.findings.append(finding)
+        difference = failure.difference
+        outcome.evidence[finding] = Evidence(failure.replay, difference.key, difference.call)
+
+    kept, refused = explored.plausible_compared, explored.plausible_discarded
+    mostly = (
+        f"the eager model refused {refused} of {kept + refused} plausible inputs, so they were "
+        "discarded"
+    )
+    has_error = any(failure.extreme is None for failure in explored.failures)
+    if not has_error and (not kept or kept < _FEWEST_SHARE * (kept + refused)):
+        outcome.skipped = f"{mostly}; {_ADVICE}" if refused else "no input could be varied"
+    elif refused > kept:
+        outcome.notes.append(mostly)
+        outcome.add(Finding("value", "inputs", message(mostly, next=_ADVICE), "warning"))
+    outcome.notes += explored.notes
+    return outcome
+
+
+def _finding(reference: Reference, schema: Schema, failure: Failure) -> Finding:
+    replay, difference = failure.replay, failure.difference
+    if difference.key is None:
+        assert replay.failure is not None
+        subject, headline = replay.failure.subject, replay.failure.message
+    else:
+        subject = subject_of(difference.key, reference)
+        headline = f"{title(difference.key, schema)} {difference.comparison.headline}"
+    if difference.call > 1:
+        headline = f"on call {difference.call}, {headline}"
+    lines = spell(replay.trial.calls[: difference.call], reference.model.call)
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more"]
+    text = message(
+        headline,
+        worst=difference.comparison.worst,
+        input="\n".join(lines) + f"  ({replay.trial.label})",
+        extreme=failure.extreme and f"{failure.extreme}, so this is a warning",
+    )
+    return Finding(difference.code, subject, text, "warning" if failure.extreme else "error")

@@ -1,0 +1,1 @@
+"""Inputs that the example does not show. Nothing in here looks at an ONNX file."""

@@ -1,0 +1,46 @@
+"""Drawing from Hypothesis strategies by seed alone, whatever the user's Hypothesis settings."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+from unittest import mock
+
+import hypothesis
+from hypothesis.strategies import SearchStrategy
+
+T = TypeVar("T")
+
+
+def draw_many(strategy: SearchStrategy[T], count: int, seed: int) -> list[T]:
+    """Fewer than `count` if the strategy has no more. The simplest value comes first."""
+    drawn: list[T] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        phases=[hypothesis.Phase.generate],
+        database=None,
+        deadline=None,
+        derandomize=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+        backend="hypothesis",
+    )
+    @hypothesis.given(strategy)
+    def collect(value: T) -> None:
+        drawn.append(value)
+
+    with _no_constants():
+        collect()
+    return drawn
+
+
+def _no_constants() -> AbstractContextManager[Any]:
+    """Hypothesis mixes in numbers from the source of whatever modules are imported, so one seed
+    would give other values in another process. It also caches them in the working directory."""
+    try:
+        from hypothesis.internal.conjecture.providers import HypothesisProvider
+    except ImportError:
+        return nullcontext()
+    return mock.patch.object(
+        HypothesisProvider, "_maybe_draw_constant", lambda *args, **kwargs: None, create=True
+    )

@@ -1,0 +1,83 @@
+"""The sizes at which the model starts to do something else, read from its size guards."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import sympy
+import torch
+
+from harness import compat
+from harness.compat.guards import record_guards
+from harness.inputs.resize import resize
+from harness.inputs.samples import sizes_in
+from harness.model.copying import faking_copier
+from harness.model.isolation import isolated
+from harness.model.loading import Model
+
+_FARTHEST = 2**20
+
+
+def size_boundaries(model: Model) -> dict[str, list[int]]:
+    """For each dynamic axis, the nearest sizes at which a guard of the example stops holding.
+
+    Empty where the model cannot run on symbolic sizes.
+    """
+    found: dict[str, set[int]] = {}
+    if model.axes and not compat.is_script_module(model.module):
+        silenced = logging.root.manager.disable
+        logging.disable(logging.CRITICAL)
+        try:
+            with suppress(Exception), isolated():
+                for symbol, size in _boundaries(model):
+                    found.setdefault(symbol, set()).add(size)
+        finally:
+            logging.disable(silenced)
+    return {symbol: sorted(sizes) for symbol, sizes in found.items()}
+
+
+def _boundaries(model: Model) -> Iterator[tuple[str, int]]:
+    # torch takes sizes 0 and 1 as fixed, and would record nothing about them.
+    sizes = {name: max(size, 2) for name, size in sizes_in(model.axes, model.call).items()}
+    call = resize(model.call, model.axes, sizes, seed=0)
+    axes = {(axis.input, axis.index): axis for axis in model.axes}
+
+    def run(mode: Any, fakes: dict[str, torch.Tensor]) -> None:
+        module, faked = faking_copier(mode).module(model.module), call.with_leaves(fakes)
+        with compat.plain_eager(), compat.no_fake_constants(), mode:
+            module(*faked.args, **faked.kwargs)
+
+    guards, places = record_guards(call.tensors(), axes, run)
+
+    def holds(guard: Any, moved: str, size: int) -> bool:
+        at = sizes | {moved: size}
+        values = {s: sympy.Integer(axes[p].size_at(at[axes[p].symbol])) for s, p in places.items()}
+        try:
+            return bool(guard.xreplace(values))
+        except (ArithmeticError, TypeError, ValueError, AssertionError):
+            return True
+
+    for guard in guards:
+        if guard.free_symbols <= places.keys():
+            numbers = {abs(int(number)) for number in guard.atoms(sympy.Integer)} - {0, 1}
+            symbols = {axes[places[symbol]].symbol for symbol in guard.free_symbols}
+            if isinstance(guard, sympy.Eq) and not numbers:
+                continue  # two axes that must be equal
+            for name in symbols:
+                for size in _flips(partial(holds, guard, name), sizes[name], numbers):
+                    yield name, size
+
+
+def _flips(holds: Callable[[int], bool], start: int, numbers: set[int]) -> Iterator[int]:
+    """Try the guard's own numbers and their multiples, then search up and down."""
+    named = {size for n in numbers for size in (n, (start // n + 1) * n) if size < _FARTHEST}
+    yield from (size for size in named if not holds(size))
+    for far in (start + 1, 2, _FARTHEST):
+        near = start
+        if not holds(far):
+            while abs(far - near) > 1:
+                middle = (near + far) // 2
+                near, far = (middle, far) if holds(middle) else (near, middle)
+            yield from (near, far)

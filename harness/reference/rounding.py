@@ -1,0 +1,108 @@
+"""Running PyTorch with less rounding, and with other rounding."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness import compat
+from harness.reference.unspecified import Chooser
+
+NUDGE_ULPS = 2
+WIDER = {
+    torch.float16: torch.float64,
+    torch.bfloat16: torch.float64,
+    torch.float32: torch.float64,
+    torch.complex64: torch.complex128,
+}
+
+
+def widen(value: Any, exact_scalars: bool = True) -> Any:
+    """A float32 kernel rounds a Python float first. Unless `exact_scalars` is set, so does this,
+    or the wider run would compute another function."""
+    if isinstance(value, torch.dtype):
+        return WIDER.get(value, value)
+    if isinstance(value, torch.Tensor) and value.dtype in WIDER:
+        return value.to(WIDER[value.dtype])
+    if type(value) is float and not exact_scalars:
+        with np.errstate(over="ignore"):
+            return float(np.float32(value))
+    if type(value) in (list, tuple):
+        return type(value)(widen(item, exact_scalars) for item in value)
+    return value
+
+
+def random_signs(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    return (torch.randint(2, like.shape, generator=generator) * 2 - 1).to(like.device)
+
+
+def nudge(tensor: torch.Tensor, signs: torch.Tensor) -> torch.Tensor:
+    exact = tensor.detach().to(torch.complex128 if tensor.is_complex() else torch.float64)
+    step = NUDGE_ULPS * torch.finfo(tensor.dtype).eps
+    return (exact * (1 + step * signs.double())).to(tensor.dtype)
+
+
+def run_wider(operator: Any, args: Any, kwargs: dict[str, Any], exact_scalars: bool) -> Any:
+    if operator is torch.ops.aten.view.dtype:
+        raise TypeError("a bit cast means something else in a wider dtype")
+    # A scale factor becomes a size in float64 whatever the tensor's dtype, so only the numbers
+    # of elementwise operators are rounded.
+    exact = exact_scalars or not _is_elementwise(operator, args)
+    keywords = {name: widen(value, exact) for name, value in kwargs.items()}
+    return operator(*widen(args, exact), **keywords)
+
+
+def _is_elementwise(operator: Any, args: Any) -> bool:
+    return torch.Tag.pointwise in getattr(operator, "tags", ())
+
+
+class Widener(compat.OperatorHook):
+    """`.double()` is not enough: models cast to float32 inside, and make new float32 tensors."""
+
+    def __init__(self, exact_scalars: bool) -> None:
+        super().__init__()
+        self._exact_scalars = exact_scalars
+
+    def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return widen(run_wider(operator, args, kwargs, self._exact_scalars))
+
+
+class Shaker(compat.OperatorHook):
+    """Moves each result that had to be rounded, and settles open choices another way.
+
+    A result that is exact stays as it is, so a fault at an exact value is never excused.
+    """
+
+    def __init__(self, seed: int, direction: int, number: int, exact_scalars: bool) -> None:
+        super().__init__()
+        self._generator, self._direction = torch.Generator().manual_seed(seed), direction
+        self._chooser = Chooser(seed, direction, at_random=number > 0)
+        self._exact_scalars = exact_scalars
+
+    def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if (chosen := self._chooser.choose(operator, args, kwargs)) is not None:
+            return chosen
+        targets = compat.written_arguments(operator, args, kwargs)
+        is_repeatable = all(getattr(target, "dtype", None) in WIDER for target in targets)
+        exact = None
+        if is_repeatable and not getattr(operator, "is_view", True):
+            with suppress(Exception):
+                exact = run_wider(operator, args, kwargs, self._exact_scalars)
+        result = operator(*args, **kwargs)
+        for narrow, wide in zip(_as_tuple(result), _as_tuple(exact), strict=False):
+            if getattr(narrow, "dtype", None) in WIDER and torch.is_tensor(wide):
+                self._shake(narrow, wide)
+        return result
+
+    def _shake(self, result: torch.Tensor, exact: torch.Tensor) -> None:
+        if exact.shape != result.shape or exact.dtype == result.dtype:
+            return
+        was_rounded = (result != exact) & exact.isfinite()
+        if was_rounded.any():
+            signs = self._direction * random_signs(result, self._generator)
+            result.copy_(nudge(result, signs * was_rounded))
+
+
+def _as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)

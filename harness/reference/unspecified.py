@@ -1,0 +1,106 @@
+"""Results that PyTorch's documentation leaves open, settled in another way than its kernels do.
+
+These are the order of equal elements in an unstable sort, the winner among writes to one place,
+and the cast of a float that no integer of the dtype can hold.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+
+class Chooser:
+    """Equal elements come first to last in `direction` 1, last to first in -1, or at random."""
+
+    def __init__(self, seed: int, direction: int, at_random: bool) -> None:
+        self._generator = torch.Generator().manual_seed(seed)
+        self._direction, self._at_random = direction, at_random
+
+    def choose(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Another right result of this operator, or None if it has only one."""
+        packet = getattr(operator, "overloadpacket", None)
+        if packet not in _RULES or not args[0].dim():
+            return None
+        arguments = operator._schema.arguments
+        given = {a.name: a.default_value for a in arguments if a.has_default_value()}
+        given |= {a.name: value for a, value in zip(arguments, args, strict=False)} | kwargs
+        return _RULES[packet](self, operator, given)
+
+    def _ranked(self, operator: Any, given: dict[str, Any]) -> Any:
+        if given.get("stable") or "dim" not in given or "values" in given:
+            return None
+        tensor, dim = given["self"], given["dim"]
+        order = self._order(tensor.shape[dim]).to(tensor.device)
+        shuffled = tensor.index_select(dim, order)
+        if operator.overloadpacket in (aten.sort, aten.topk):
+            descending = given.get("descending", given.get("largest"))
+            values, indices = torch.sort(shuffled, stable=True, dim=dim, descending=descending)
+            picks = torch.arange(given.get("k", len(order)))
+            if not given.get("sorted", True):
+                picks = self._order(len(picks))
+            picks = picks.to(tensor.device)
+            values, indices = values.index_select(dim, picks), indices.index_select(dim, picks)
+        else:
+            values, indices = operator(shuffled, **_without_self(given))
+        return values, order[indices]
+
+    def _overwritten(self, operator: Any, given: dict[str, Any]) -> Any:
+        """The same writes, made in the opposite order."""
+        if self._direction > 0 or given.get("accumulate") or "reduce" in given:
+            return None
+        if "indices" in given:
+            indices, values = given["indices"], given["values"]
+            if any(i is None or i.dim() != 1 or i.dtype != torch.int64 for i in indices):
+                return None
+            is_per_write = values.dim() == given["self"].dim() - len(indices) + 1
+            flipped = {"indices": [i.flip(0) for i in indices]}
+            flipped["values"] = values.flip(0) if is_per_write else values
+        elif name := next((name for name in ("src", "source") if name in given), None):
+            dim, index = given["dim"], given["index"]
+            axis = dim if index.dim() > 1 else 0
+            source = given[name].narrow(dim, 0, index.shape[axis])
+            flipped = {"index": index.flip(axis), name: source.flip(dim)}
+        else:
+            return None
+        return operator(given["self"], **_without_self(given | flipped))
+
+    def _cast(self, operator: Any, given: dict[str, Any]) -> Any:
+        tensor, dtype = given["self"], given.get("dtype")
+        is_integer = dtype not in (None, torch.bool) and not (
+            dtype.is_floating_point or dtype.is_complex
+        )
+        if not tensor.is_floating_point() or not is_integer:
+            return None
+        result, limits = operator(tensor, **_without_self(given)), torch.iinfo(dtype)
+        fits = (tensor.double() > limits.min - 1.0) & (tensor.double() < limits.max + 1.0)
+        return result.masked_fill(~fits, limits.max if self._direction > 0 else 0)
+
+    def _order(self, count: int) -> Tensor:
+        order = torch.arange(count)
+        if self._at_random:
+            order = torch.randperm(count, generator=self._generator)
+        return order if self._direction > 0 else order.flip(0)
+
+
+def _without_self(given: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if name != "self"}
+
+
+_RULES = {
+    **dict.fromkeys((aten.sort, aten.topk, aten.kthvalue, aten.median, aten.mode), Chooser._ranked),
+    **dict.fromkeys(
+        (
+            aten.index_put,
+            aten.index_put_,
+            aten.index_copy,
+            aten.index_copy_,
+            aten.scatter,
+            aten.scatter_,
+        ),
+        Chooser._overwritten,
+    ),
+    aten._to_copy: Chooser._cast,
+}
