@@ -20,6 +20,7 @@ DOUBT_FACTOR = 2
 PERCENTILE = 75
 _MASK_MAGNITUDE = 9e3  # -10000 is the mildest mask value in common use
 _MASK_GAP = 100
+_NEAR_OVERFLOW = 0.85  # as a power of the dtype's largest value
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Comparison:
     """`code` is None when the arrays agree; `weakness` then says if that proves little.
 
     `headline` continues a sentence about the output. `excused` counts the elements that agree
-    only because PyTorch's own runs disagree.
+    only because PyTorch's own runs disagree. `overflows` says that PyTorch's value is infinite,
+    or nearly, at every wrong element.
     """
 
     code: Code | None = None
@@ -64,6 +66,7 @@ class Comparison:
     weakness: str | None = None
     wrong: int = 0
     excused: int = 0
+    overflows: bool = False
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -165,7 +168,11 @@ def compare(
     if is_float(value.dtype) and np.isfinite(error := _distance(value[index], actual[index])):
         worst += f" (off by {error:.2g}, allowed {allowed[index]:.2g})"
     headline = f"differs in {wrong:,} of {value.size:,} elements"
-    return Comparison("value", headline, worst, margin, wrong=wrong)
+    overflows = is_float(value.dtype) and bool(
+        np.abs(value[share > 1].astype(np.float64)).min()
+        > float(ml_dtypes.finfo(value.dtype).max) ** _NEAR_OVERFLOW
+    )
+    return Comparison("value", headline, worst, margin, wrong=wrong, overflows=overflows)
 
 
 def _allowances(expected: Expected, fixed: Tolerance | None) -> tuple[Array, Array]:

@@ -24,6 +24,7 @@ _OPERATOR_COST, _OUTPUT_COST = 10**5, 100
 _SHRINK_TRIES, _WARNING_TRIES = 80, 10
 _MOST_REPEATS = 200  # in a row, after which there is no new input to find
 _NO_NUMBER = "PyTorch itself computes NaN from it"
+_OVERFLOW = "PyTorch's own result is infinite, or nearly"
 _SIZES, _VALUES = "sizes", "values"
 
 
@@ -211,12 +212,16 @@ class _Search:
             tries = 0 if verdict.extreme or difference.code == "timeout" else _WARNING_TRIES
         calls = verdict.replay.trial.calls[: difference.call]
         smaller = shrink(calls, self._space, lambda some: bool(same(self._judge(some))), tries)[1:]
+        label = f"generated, shrunk, seed {self._reference.seed}"
         # The quick verdict that guides the shrinking can slide into mere rounding.
         for candidate in smaller[:-4:-1]:
-            confirmed = self._confirm(candidate, f"generated, shrunk, seed {self._reference.seed}")
+            confirmed = self._confirm(candidate, label)
             if confirmed and (found := same(confirmed)):
                 return Failure(confirmed.replay, found, confirmed.extreme)
-        return Failure(verdict.replay, difference, verdict.extreme)
+        done = verdict.replay
+        if tries and not smaller:  # it was as small as it gets
+            done = replace(done, trial=replace(done.trial, label=label))
+        return Failure(done, difference, verdict.extreme)
 
     def _judge(self, calls: Calls, label: str | None = None) -> _Verdict | None:
         """None if the eager model refuses. The noise is measured only if there is a difference."""
@@ -240,13 +245,13 @@ class _Search:
         return verdict
 
     def _confirm(self, calls: Calls, label: str | None = None) -> _Verdict | None:
-        """The full verdict, from a new copy of the model: an earlier input may have changed ours."""
+        """The full verdict, from a new copy of the model: earlier inputs may have changed it."""
         reference = self._reference
         self._runner = reference.runner()
         verdict = self._judge(calls, label)
         if verdict is None or not any(difference.key for difference in verdict.found):
             return verdict
-        done, extreme = verdict.replay, verdict.extreme
+        done, extreme = verdict.replay, None if verdict.extreme == _OVERFLOW else verdict.extreme
         actuals = [
             {k: v for k, v in step.items() if k not in self._left_out} for step in done.steps
         ]
@@ -257,7 +262,10 @@ class _Search:
 
     def _verdict(self, done: Replay, trial: Trial, extreme: str | None) -> _Verdict:
         done = replace(done, trial=trial)
-        return _Verdict(done, *differences(done, self._tolerance_of, self._left_out), extreme)
+        found, excused = differences(done, self._tolerance_of, self._left_out)
+        if found and all(difference.comparison.overflows for difference in found):
+            extreme = extreme or _OVERFLOW
+        return _Verdict(done, found, excused, extreme)
 
     def _why_undefined(self, trial: Trial) -> str | None:
         values = ((key, expected.value) for step in trial.steps for key, expected in step.items())

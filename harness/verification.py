@@ -18,6 +18,7 @@ from harness.checks.outputs import check_outputs
 from harness.checks.providers import check_share, compare_with_cpu
 from harness.checks.state import check_state
 from harness.checks.weights import check_names, check_ties
+from harness.compat.reuse import reused_setup
 from harness.errors import FaultError, UnsupportedError
 from harness.explore import Budget, explore
 from harness.exporters.dispatch import check_present
@@ -189,7 +190,8 @@ class _Verification:
                 self._exports[mode] = adopt(self._reference, self._options.onnx)
             else:
                 make = partial(produce, self._reference, self._options.settings, mode)
-                self._exports[mode] = self._obtain(mode, make)
+                with reused_setup():
+                    self._exports[mode] = self._obtain(mode, make)
         return self._exports[mode]
 
     def _file(self, mode: str) -> Artifact:

@@ -38,7 +38,7 @@ class Failure:
 
 @dataclass
 class Exploration:
-    """`compared` and `discarded` count all inputs; the two `plausible` counts leave out extremes."""
+    """`compared` and `discarded` count all inputs; the `plausible` counts leave out extremes."""
 
     failures: list[Failure] = field(default_factory=list)
     compared: int = 0

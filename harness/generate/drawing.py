@@ -41,6 +41,8 @@ def _no_constants() -> AbstractContextManager[Any]:
         from hypothesis.internal.conjecture.providers import HypothesisProvider
     except ImportError:
         return nullcontext()
-    return mock.patch.object(
-        HypothesisProvider, "_maybe_draw_constant", lambda *args, **kwargs: None, create=True
-    )
+
+    def nothing(*args: Any, **kwargs: Any) -> None:
+        return None
+
+    return mock.patch.object(HypothesisProvider, "_maybe_draw_constant", nothing, create=True)

@@ -188,9 +188,9 @@ class Space:
                 wanted[axis.index] = axis.size_at(size) if allows(axis, size) else -1
         if tuple(wanted) != shape:
             raise UsageError(
-                f"{self.model.case.name}: the strategy for {profile.name} gave shape {list(shape)}. "
-                f"The example has {list(profile.example.shape)}, and only its dynamic axes may "
-                "differ, within their bounds."
+                f"{self.model.case.name}: the strategy for {profile.name} gave shape "
+                f"{list(shape)}. The example has {list(profile.example.shape)}, and only its "
+                "dynamic axes may differ, within their bounds."
             )
         return sizes
 

@@ -1,0 +1,74 @@
+"""Set-up that the dynamo exporter repeats on every call, done once.
+
+It is most of the time of a small export. All names used here are private, so each is looked for
+first, and the exporter is left as it was when the block ends.
+"""
+
+import copy
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
+from typing import Any
+from unittest import mock
+
+import torch
+
+OFF_SWITCH = "ONNX_PARITY_PLAIN_EXPORT"
+
+_registries: dict[object, Any] = {}
+_materialized: set[int] = set()
+
+
+@contextmanager
+def reused_setup() -> Iterator[None]:
+    with ExitStack() as stack:
+        for patch in () if os.environ.get(OFF_SWITCH) else (_keep_registry, _list_operators_once):
+            with suppress(ImportError, AttributeError):
+                stack.enter_context(patch(len(torch._C._dispatch_get_all_op_names())))
+        yield
+
+
+def _keep_registry(operators: int) -> Any:
+    """Building it parses the source of some 500 functions."""
+    kind = import_module("torch.onnx._internal.exporter._registration").ONNXRegistry
+    build = kind.from_torchlib
+
+    def from_torchlib(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        def key() -> object:
+            return build.__func__, args, tuple(kwargs.items()), operators, _translations()
+
+        if key() not in _registries:
+            built = build(*args, **kwargs)
+            _registries[key()] = built  # building imports the translations
+        kept = _registries[key()]
+        # The exporter adds the user's own translations to what it is given.
+        registry = copy.copy(kept)
+        registry.functions = {target: list(found) for target, found in kept.functions.items()}
+        return registry
+
+    kind().functions.items()  # the probe: a registry that keeps them elsewhere is not copied
+    return mock.patch.object(kind, "from_torchlib", classmethod(from_torchlib))
+
+
+def _translations() -> tuple[int, ...]:
+    """Differs once someone has registered or replaced a translation."""
+    theirs = sys.modules.get("onnxscript.function_libs.torch_lib.registration")
+    ours = sys.modules.get("torch.onnx._internal.exporter._torchlib._torchlib_registry")
+    groups = getattr(theirs, "default_registry", {}).values()
+    functions = [function for group in groups for function in (*group.overloads, *group.complex)]
+    return tuple(map(id, (*functions, *getattr(ours, "_registry", ()))))
+
+
+def _list_operators_once(operators: int) -> Any:
+    """The exporter looks up every composite operator again for each namespace."""
+    home = import_module("torch._export.utils")
+    materialize = home._materialize_cpp_cia_ops
+
+    def once() -> None:
+        if operators not in _materialized:
+            materialize()
+            _materialized.add(operators)
+
+    return mock.patch.object(home, "_materialize_cpp_cia_ops", once)
