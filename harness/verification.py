@@ -27,6 +27,7 @@ from harness.exporting import Exported, adopt, produce
 from harness.findings import Finding
 from harness.generate.profile import profiles_of
 from harness.known import mark_known
+from harness.model.isolation import one_thread
 from harness.options import Options, fixed_tolerances
 from harness.reference.trials import Reference, Trial
 from harness.report import Check, Report, Result, environment
@@ -73,7 +74,8 @@ def judge(case: Case, options: Options, prepare: Prepare | None = None) -> Repor
         except UnsupportedError as reason:
             outcomes = {task: Outcome(skipped=str(reason)) for task in _tasks(options)}
         else:
-            outcomes = _Verification(reference, options, obtain).outcomes()
+            with one_thread(not reference.behaviour.work.is_heavy):
+                outcomes = _Verification(reference, options, obtain).outcomes()
     results = tuple(_result(case, options, task, outcome) for task, outcome in outcomes.items())
     return Report(results, environment(options.seed, options.worker.versions()))
 

@@ -33,3 +33,18 @@ def isolated(seed: int = 0) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextmanager
+def one_thread(is_wanted: bool = True) -> Iterator[None]:
+    """On small tensors more threads gain nothing, and on a busy machine they wait for each other
+    for far longer than the work takes."""
+    threads = torch.get_num_threads()
+    if not is_wanted or threads == 1:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

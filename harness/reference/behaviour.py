@@ -36,6 +36,10 @@ class Work:
     follows_values: bool = False
     uses_float64: bool = False
 
+    @property
+    def is_heavy(self) -> bool:
+        return self.elements_read > 10**7
+
     def note(self, operator: Any, arguments: list[Any], result: Any) -> None:
         self.operators += 1
         self.follows_values |= follows_values(operator)

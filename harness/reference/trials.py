@@ -23,7 +23,6 @@ from harness.schema import Key
 GIVEN = "the given inputs"
 _RANDOM_PROBES = 16
 _MOST_PAIRS = 8
-_HEAVY = 10**7  # elements that a call reads
 
 
 @dataclass(frozen=True)
@@ -130,7 +129,7 @@ class Reference:
             pairs = zip(steps, actuals, strict=False)
             return sum(compare(s[k], a[k]).wrong for s, a in pairs for k in s.keys() & a.keys())
 
-        patience = 1 if self.behaviour.work.elements_read > _HEAVY else 3
+        patience = 1 if self.behaviour.work.is_heavy else 3
         left, idle = unexplained(), 0
         for pair in range(_MOST_PAIRS):
             if not left or idle == patience:
