@@ -58,6 +58,8 @@ def correct_exports(cases, folder):
             report = verify(case, checks=CHECKS, providers=["cpu"], known_faults=KNOWN)
             if any(finding.known for finding in report.findings):
                 continue
+            if any(t.dtype == torch.bfloat16 for t in tensors(case.args)):
+                continue  # numpy cannot feed it
             torch.manual_seed(0)
             model = case.model()
             module = model.module() if isinstance(model, torch.export.ExportedProgram) else model
@@ -79,8 +81,8 @@ def correct_exports(cases, folder):
 def is_equivalent(case, original, mutant):
     """Whether the two graphs compute the same function, shown without the harness.
 
-    They must agree to 1e-11 in float64, on 200 random inputs and on several sizes. The reference
-    evaluator does the arithmetic, so nothing is fused or folded away.
+    They must agree to 1e-11 in float64, on 200 random inputs with ties and of several sizes. The
+    reference evaluator does the arithmetic, so nothing is fused or folded away.
     """
     wide = [onnx.reference.ReferenceEvaluator(in_float64(model)) for model in (original, mutant)]
     rng = np.random.default_rng(0)
@@ -98,6 +100,7 @@ def is_equivalent(case, original, mutant):
             example = example.numpy()
             if example.dtype.kind == "f":
                 array = rng.normal(size=shape) * 10 ** rng.uniform(-3, 1)
+                array = array.round() if number % 3 == 1 else array  # zeros and ties
                 feeds[port.name] = array.astype(np.float64 if example.itemsize > 2 else np.float16)
             else:
                 feeds[port.name] = rng.choice(example.ravel(), shape)

@@ -43,9 +43,13 @@ def _text_case(factory: Any, name: str) -> Case:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     inputs = dict(tokenizer(_TEXT, padding=True, return_tensors="pt"))
-    return Case(
-        factory, kwargs=inputs, dynamic_shapes={k: {0: "batch", 1: "length"} for k in inputs}
-    )
+    shapes = {name: {0: "batch", 1: "length"} for name in inputs}
+    return Case(factory, kwargs=inputs, dynamic_shapes=shapes, ignore=_padding)
+
+
+def _padding(inputs: dict[str, Any]) -> torch.Tensor:
+    """A pad on the left sees no key. The zoo has that fault as sdpa_bool_mask_hidden_row."""
+    return inputs["attention_mask"] == 0
 
 
 def _smooth_images() -> torch.Tensor:

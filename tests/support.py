@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from torch import nn
 
 import models_zoo
-from harness import export, verify
+from harness import Case, export, verify
 
 ZOO = {case.name: case for case in models_zoo.CASES}
 EXPORTERS = ["dynamo", "torchscript"]
@@ -32,6 +32,13 @@ def running_total():
 def check(case, **options):
     """Verify on the given inputs and the CPU alone."""
     return verify(case, **{"providers": ["cpu"], "examples": 0} | options)
+
+
+def impostor(case, forward, folder: Path, **options) -> Path:
+    """A file that computes `forward` where it should compute the case's model."""
+    model = forward if isinstance(forward, nn.Module) else module(forward)
+    other = Case(model, case.args, case.kwargs, dynamic_shapes=case.dynamic_shapes)
+    return export(other, folder / "impostor.onnx", **{"exporter": "torchscript"} | options).path
 
 
 def errors(report):

@@ -1,5 +1,6 @@
 """Drawing from Hypothesis strategies by seed alone, whatever the user's Hypothesis settings."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 from unittest import mock
@@ -12,6 +13,12 @@ T = TypeVar("T")
 
 def draw_many(strategy: SearchStrategy[T], count: int, seed: int) -> list[T]:
     """Fewer than `count` if the strategy has no more. The simplest value comes first."""
+    # In a thread of its own, Hypothesis does not see a `@given` test of the user's around this.
+    with _no_constants(), ThreadPoolExecutor(1) as thread:
+        return thread.submit(_draw, strategy, count, seed).result()
+
+
+def _draw(strategy: SearchStrategy[T], count: int, seed: int) -> list[T]:
     drawn: list[T] = []
 
     @hypothesis.seed(seed)
@@ -29,8 +36,7 @@ def draw_many(strategy: SearchStrategy[T], count: int, seed: int) -> list[T]:
     def collect(value: T) -> None:
         drawn.append(value)
 
-    with _no_constants():
-        collect()
+    collect()
     return drawn
 
 

@@ -71,7 +71,7 @@ class SizeChoices:
 
         yield from ((0, 1), (1, near(min(most, max(8 * usual + 3, 67)))), (2, 2), (2, usual + 1))
         yield from ((3, usual - 1), (3, 0), (4, near(2 * usual + 1)), (4, 2 * usual))
-        yield from ((5, size) for size in (3, 4, 5, 7, 8, 17, 32, usual // 2, usual + step))
+        yield from ((5, size) for size in (3, 4, 5, 6, 7, 8, 17, 32, usual // 2, usual + step))
         yield from ((5, size) for size in self.usual.values())
         yield from ((6, near(size)) for size in (131, 259, 1031))
         for axis in self._axes:
