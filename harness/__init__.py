@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from harness.artifact import Artifact
+    from harness.attaching import attach_weights
     from harness.case import Case
     from harness.errors import ExportError, UsageError
-    from harness.exporting import attach_weights, export
+    from harness.exporting import export
     from harness.findings import Finding
+    from harness.repairing import repair
     from harness.report import Report, Result
     from harness.runner import verify
     from harness.strategy import input_strategy
@@ -24,6 +26,7 @@ __all__ = [
     "attach_weights",
     "export",
     "input_strategy",
+    "repair",
     "verify",
 ]
 
@@ -36,9 +39,10 @@ _HOMES = {
     "Report": "report",
     "Result": "report",
     "UsageError": "errors",
-    "attach_weights": "exporting",
+    "attach_weights": "attaching",
     "export": "exporting",
     "input_strategy": "strategy",
+    "repair": "repairing",
     "verify": "runner",
 }
 

@@ -2,27 +2,31 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from harness.errors import UsageError, one_line
+from harness.files import as_path
 from harness.schema import Key, Port, Schema
+from harness.storage.tensors import stored_tensors
+from harness.storage.writing import SIZE_THRESHOLD, Storage, parse_storage, write
 
 RECORD_KEY = "onnx_parity"
 RECORD_FORMAT = 1
-_PROTOBUF_LIMIT = 1536 * 2**20  # safely below the 2 GB that one protobuf file can hold
 
 
 @dataclass(frozen=True)
 class Artifact:
-    """An ONNX file with its schema."""
+    """An ONNX file with its schema. `notes` say what was adapted on the way to it."""
 
     path: Path
     schema: Schema
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,9 @@ class Record:
 
     `inputs` and `outputs` give the role and PyTorch name of each port. `pending` maps each input
     that waits for a weight to every name of that weight, and `optimize` says whether the
-    exporter's optimizer is still owed once they are attached.
+    exporter's optimizer is still owed once they are attached. `unsaved` has the kind of each
+    pending weight that a `state_dict()` lacks, and `computed` those of them whose input has the
+    constructor's value as its default.
     """
 
     inputs: dict[str, Key] = field(default_factory=dict)
@@ -39,6 +45,8 @@ class Record:
     dropped: tuple[Key, ...] = ()
     pending: dict[str, list[str]] = field(default_factory=dict)
     optimize: bool = False
+    unsaved: dict[str, str] = field(default_factory=dict)
+    computed: tuple[str, ...] = ()
 
     def write_to(self, model: ir.Model) -> None:
         model.metadata_props.pop(RECORD_KEY, None)
@@ -61,11 +69,17 @@ class Record:
                 for side in ("inputs", "outputs")
             )
             dropped = tuple(Key(*key) for key in data["dropped"])
-            return cls(inputs, outputs, dropped, dict(data["pending"]), data["optimize"])
+            pending = {name: [*map(str, names)] for name, names in data["pending"].items()}
+            unsaved, computed = dict(data.get("unsaved", {})), tuple(data.get("computed", ()))
+            return cls(inputs, outputs, dropped, pending, data["optimize"], unsaved, computed)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UsageError(
                 f"The file's {RECORD_KEY!r} metadata is damaged: {error!r}."
             ) from error
+
+
+def path_of(onnx: object) -> Path:
+    return onnx.path if isinstance(onnx, Artifact) else as_path(onnx, "onnx")
 
 
 def load(path: Path) -> ir.Model:
@@ -85,31 +99,30 @@ def load(path: Path) -> ir.Model:
     if not model.graph.outputs and not len(model.graph):
         raise UsageError(f"Cannot read {path} as an ONNX model: it holds no graph.")
     for _, tensor in stored_tensors(model):
-        if isinstance(tensor, ir.ExternalTensor) and not Path(tensor.path).is_file():
-            raise UsageError(f"{path} keeps weights in {tensor.location}, which is missing.")
+        if isinstance(tensor, ir.ExternalTensor):
+            tensor.base_dir = path.absolute().parent  # onnx-ir leaves out those in functions
+            _check_external(tensor, path)
     return model
 
 
-def save(model: ir.Model, path: Path, external_data: bool | None = None) -> None:
-    """One file, with the weights in NAME.data beside it if asked for or too large."""
-    size = sum(tensor.nbytes for _, tensor in stored_tensors(model))
-    external = external_data or size > _PROTOBUF_LIMIT
-    if not external:
-        ir.external_data.load_to_model(model)
-    ir.save(model, path, format="protobuf", external_data=f"{path.name}.data" if external else None)
+def _check_external(tensor: ir.ExternalTensor, path: Path) -> None:
+    data, where = Path(tensor.path), f"{path} keeps weights in {tensor.location}"
+    if not data.is_file():
+        raise UsageError(f"{where}, which is missing.")
+    if data.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+        raise UsageError(f"{where}, which is cut short: it ends before {tensor.name} does.")
 
 
-def stored_tensors(model: ir.Model) -> Iterator[tuple[ir.Value, ir.TensorProtocol]]:
-    """Initializers and Constant nodes, in subgraphs and functions too."""
-    for graph in model.graphs():
-        for value in graph.initializers.values():
-            if value.const_value is not None:
-                yield value, value.const_value
-    for body in (model.graph, *(function.graph for function in model.functions.values())):
-        for node in ir.traversal.RecursiveGraphIterator(body):
-            attribute = node.attributes.get("value") if node.op_type == "Constant" else None
-            if attribute is not None and not attribute.is_ref():
-                yield node.outputs[0], attribute.as_tensor()
+def data_files(model: ir.Model) -> set[Path]:
+    """The files beside a loaded model that hold its external data."""
+    return {Path(t.path) for _, t in stored_tensors(model) if isinstance(t, ir.ExternalTensor)}
+
+
+def save(model: ir.Model, path: Path, external_data: bool | Storage | None = None) -> None:
+    """One file, with the weights beside it if asked for or too large."""
+    if not isinstance(external_data, Storage):
+        external_data = parse_storage(external_data, SIZE_THRESHOLD)
+    write(model, path, external_data)
 
 
 def fed_inputs(model: ir.Model) -> list[ir.Value]:
@@ -117,11 +130,19 @@ def fed_inputs(model: ir.Model) -> list[ir.Value]:
     return [value for value in model.graph.inputs if value.name not in model.graph.initializers]
 
 
-def embed(model: ir.Model, value: ir.Value, array: Any) -> None:
-    """Turn a graph input into an initializer."""
+def embed(model: ir.Model, value: ir.Value, data: Any) -> None:
+    """Turn a graph input into an initializer that holds `data`, an array or a tensor."""
     model.graph.inputs.remove(value)
-    array.flags.writeable = False  # this view may share the caller's memory
-    value.const_value = ir.Tensor(array, name=value.name)
+    set_default(model, value, data)
+
+
+def set_default(model: ir.Model, value: ir.Value, data: Any) -> None:
+    if isinstance(data, np.ndarray):
+        data = data.view()
+        data.flags.writeable = False  # it may share the caller's memory
+        data = ir.Tensor(data)
+    data.name = value.name
+    value.const_value = data
     model.graph.register_initializer(value)
 
 

@@ -22,6 +22,7 @@ class Case:
         name: Shown in reports and matched by known faults. By default, the model's name.
         dynamic_shapes: As for `torch.onnx.export`. Axes that share a name share a size.
         input_names, output_names: Names for the graph's user inputs and outputs, in order.
+        dynamic_axes: In place of `dynamic_shapes`: by graph name, `{axis: name}` or a list of axes.
         samples: More real inputs: each a tuple of `args`, or a dict by argument name.
         domains: By input name, what to generate: `(low, high)`, a Hypothesis strategy, or None
             to keep the example's values.
@@ -39,6 +40,7 @@ class Case:
         input_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
         *,
+        dynamic_axes: Mapping[str, Any] | None = None,
         samples: Sequence[Any] = (),
         domains: Mapping[str, Any] | None = None,
         ignore: Callable[[dict[str, Any]], Any] | None = None,
@@ -63,6 +65,10 @@ class Case:
             raise UsageError("kwargs must be a dict from argument names to inputs.")
         if name is not None and not (isinstance(name, str) and name):
             raise UsageError(f"name must be a non-empty string, not {name!r}.")
+        if dynamic_axes is not None and dynamic_shapes is not None:
+            raise UsageError("Give dynamic_shapes or dynamic_axes, not both.")
+        if dynamic_axes is not None and not isinstance(dynamic_axes, Mapping):
+            raise UsageError('dynamic_axes must be a dict by name, such as {"x": {0: "batch"}}.')
         if not isinstance(samples, tuple | list):
             raise UsageError(f"samples must be a list of inputs, not {type(samples).__name__}.")
         if domains is not None and not isinstance(domains, Mapping):
@@ -78,6 +84,7 @@ class Case:
         self.kwargs = dict(kwargs or {})
         self.name = name or _default_name(model)
         self.dynamic_shapes = dynamic_shapes
+        self.dynamic_axes = dynamic_axes
         self.samples = tuple(samples)
         self.domains = dict(domains or {})
         self.ignore = ignore

@@ -1,34 +1,34 @@
-"""Making artifacts: `export`, `attach_weights`, and the same steps on behalf of `verify`."""
+"""Making artifacts: `export`, and the same steps on behalf of `verify`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import onnx_ir as ir
 
-from harness import artifact, compat
+from harness import artifact, attaching, composite
 from harness.align.bind import bind
+from harness.arrays import view_as_array
 from harness.artifact import Artifact, Record
 from harness.case import Case
+from harness.checkpoints.reading import read_checkpoint
+from harness.checkpoints.source import Source
 from harness.checks.export import check_opset, check_self_contained, check_valid
-from harness.checks.outcome import listed
 from harness.errors import ExportError, FaultError, UnsupportedError, UsageError, summarise, unknown
 from harness.exporters import dispatch
 from harness.exporters.settings import MODES, Draft, ExportFunction, Settings
-from harness.files import PathLike, as_path, check_writable, staged
+from harness.files import PathLike, as_path, staged
 from harness.findings import Finding
+from harness.model.construction import computed_tensors
 from harness.model.loading import Model, is_factory, load, load_fake
 from harness.options import check_case, parse_settings
+from harness.progress import LOG, announce
 from harness.reference.behaviour import Behaviour, observe
 from harness.reference.trials import Reference, check_names
-from harness.schema import UNMATCHED, Key, Schema
-from harness.weights.attach import Checkpoint, attach, read_checkpoint
-
-_KEEPS_INPUTS = (
-    "This export takes its weights as graph inputs for good, so none can be attached. "
-    'Export with lift="state" for a file that holds them.'
-)
+from harness.schema import Key, Schema
+from harness.storage.writing import SIZE_THRESHOLD, parse_storage
+from harness.weights.attach import needs_of, own_weights
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,14 @@ class Exported:
     skipped: str | None = None
 
 
+@overload
+def export(case: Case, path: PathLike, *args: Any, **options: Any) -> Artifact: ...
+@overload
 def export(
-    case: Case,
+    case: composite.Parts, path: PathLike, *args: Any, **options: Any
+) -> dict[str, Artifact]: ...
+def export(  # type: ignore[misc]
+    case: Case | composite.Parts,
     path: PathLike,
     exporter: str | ExportFunction = "dynamo",
     mode: str = "real",
@@ -50,73 +56,92 @@ def export(
     lift: str | None = None,
     checkpoint: Any = None,
     export_options: Mapping[str, Any] | None = None,
-) -> Artifact:
+    *,
+    external_data: bool | str | None = None,
+    size_threshold: int = SIZE_THRESHOLD,
+) -> Artifact | dict[str, Artifact]:
     """Write the file that `verify` would judge with the same options. Nothing is checked.
 
-    Fake mode never builds the real model: the weights come from `checkpoint`, a dict or a module.
-    Without one they stay graph inputs until `attach_weights`.
+    Fake mode never builds the real model: the weights come from `checkpoint`. Without one they
+    stay graph inputs until `attach_weights`. A dict of cases goes to the folder `path`, as one
+    file for each, and gives a dict of artifacts.
 
     Raises:
         UsageError: For a bad argument, or a weight that the checkpoint lacks.
         ExportError: If the exporter fails, so that there is no file to return.
     """
-    check_case(case)
-    settings, target = parse_settings(exporter, opset, lift, export_options), as_path(path, "path")
+    target = as_path(path, "path")
+    if isinstance(case, Mapping):
+        composite.check_folder(target)
+        jobs = {composite.file_of(n, target): c for n, c in composite.parse_parts(case).items()}
+    else:
+        check_case(case)
+        jobs = {target: case}
+    settings = parse_settings(exporter, opset, lift, export_options)
+    settings = replace(settings, storage=parse_storage(external_data, size_threshold))
     if mode not in MODES:
         raise unknown("mode", mode, MODES)
     if checkpoint is not None and mode != "fake":
         raise UsageError(
             'A checkpoint needs mode="fake". Real mode exports the model\'s own weights.'
         )
-    weights = None if checkpoint is None else read_checkpoint(checkpoint)
-    check_writable(target)
+    sources = None if checkpoint is None else read_checkpoint(checkpoint)
+
+    made = {}
+    with staged([*jobs][-1], [file for read in sources or () for file in read.files]) as draft:
+        for file, part in jobs.items():
+            LOG.info("exporting %s", part.name)
+            try:
+                made[file] = _export_one(part, draft.with_name(file.name), settings, mode, sources)
+            except FaultError as fault:
+                where = f"{part.name}: " if len(jobs) > 1 else ""
+                finding = replace(fault.finding, message=where + fault.finding.message)
+                raise ExportError(finding) from fault.__cause__
+    artifacts = {
+        jobs[file].name: Artifact(file, schema, announce(notes))
+        for file, (schema, notes) in made.items()
+    }
+    return artifacts if isinstance(case, Mapping) else artifacts[case.name]
+
+
+def _export_one(
+    case: Case, file: Path, settings: Settings, mode: str, sources: Sequence[Source] | None
+) -> tuple[Schema, list[str]]:
+    model, behaviour = prepare(case, settings, mode)
+    if mode == "real":
+        draft = dispatch.export_real(model, behaviour, settings, file)
+        graph = _load_exported(file)
+        schema = _bind(graph, model, behaviour, draft, settings)
+    else:
+        draft = _export_without_weights(model, behaviour, settings)
+        assert draft.graph is not None
+        graph = draft.graph
+        _keep_computed(graph, case)
+        keeps_inputs = not draft.pending and attaching.takes_weights(graph)
+        if sources is not None and keeps_inputs and settings.lift != "all":
+            raise UsageError(attaching.KEEPS_INPUTS)
+        if sources is not None:
+            try:
+                draft.notes += attaching.attach_checkpoint(graph, sources, settings.layout)
+            except UsageError as error:
+                raise UsageError(f"{case.name}: {error}") from None
+        elif not draft.pending:
+            attaching.complete(graph, {})
+        schema = attaching.recorded_schema(graph)
+        dispatch.save(draft, settings, file)
+    for finding in check_opset(graph, settings.opset):
+        raise FaultError(finding)
+    return schema, draft.notes
+
+
+def prepare(case: Case, settings: Settings | None, mode: str) -> tuple[Model, Behaviour]:
+    """The model and what it does, without the reference runs that `verify` needs."""
     model = load_fake(case) if mode == "fake" else load(case)
-    dispatch.check_supported(model, settings, mode)
+    if settings is not None:
+        dispatch.check_supported(model, settings, mode)
     behaviour = observe(model, fake=mode == "fake")
     check_names(model, behaviour)
-    try:
-        with staged(target) as file:
-            if mode == "real":
-                draft = dispatch.export_real(model, behaviour, settings, file)
-                graph = _load_exported(file)
-                schema = _bind(graph, model, behaviour, draft, settings)
-            else:
-                draft = _export_without_weights(model, behaviour, settings)
-                assert draft.graph is not None
-                graph = draft.graph
-                is_weightless = not draft.pending and _takes_weights(graph)
-                if weights is not None and is_weightless and settings.lift != "all":
-                    raise UsageError(_KEEPS_INPUTS)
-                if weights is not None or not draft.pending:
-                    _complete_or_refuse(graph, weights or {})
-                dispatch.save(draft, settings, file)
-                schema = _recorded_schema(graph)
-            for finding in check_opset(graph, settings.opset):
-                raise FaultError(finding)
-        return Artifact(target, schema)
-    except FaultError as fault:
-        raise ExportError(fault.finding) from fault.__cause__
-
-
-def attach_weights(onnx: PathLike | Artifact, checkpoint: Any, output: PathLike) -> Artifact:
-    """Write `output`: a fake export with the weights of `checkpoint`, a dict or a module."""
-    source = onnx.path if isinstance(onnx, Artifact) else as_path(onnx, "onnx")
-    target, weights, graph = (
-        as_path(output, "output"),
-        read_checkpoint(checkpoint),
-        artifact.load(source),
-    )
-    if not Record.read_from(graph).pending:
-        if _takes_weights(graph):
-            raise UsageError(_KEEPS_INPUTS)
-        raise UsageError(
-            f"{source} is not waiting for weights. Its own may have been folded, so replacing "
-            'them by name is not safe. Use a file from export(mode="fake") with no checkpoint.'
-        )
-    with staged(target) as file:
-        _complete_or_refuse(graph, weights)
-        artifact.save(graph, file)
-    return Artifact(target, _recorded_schema(graph))
+    return model, behaviour
 
 
 def produce(reference: Reference, settings: Settings, mode: str, path: Path) -> Exported:
@@ -131,10 +156,10 @@ def produce(reference: Reference, settings: Settings, mode: str, path: Path) -> 
             draft = _export_without_weights(fake, behaviour, settings)
             assert draft.graph is not None
             draft.notes += notes
-            if problems := _complete(draft.graph, read_checkpoint(model.module)):
-                return Exported(
-                    findings=tuple(_unattached(*problem) for problem in problems.items())
-                )
+            tensors, problems = own_weights(draft.graph, draft.pending, model.module)
+            if problems:
+                return Exported(findings=tuple(_unattached(*item) for item in problems.items()))
+            draft.notes += attaching.complete(draft.graph, tensors)
             dispatch.save(draft, settings, path)
     except UnsupportedError as error:
         return Exported(skipped=str(error))
@@ -147,14 +172,39 @@ def adopt(
     reference: Reference, path: Path, draft: Draft | None = None, settings: Settings | None = None
 ) -> Exported:
     """Validate a finished file and bind it to the model. A file made elsewhere has no draft."""
-    findings, notes = [*check_valid(path)], tuple(draft.notes if draft else ())
+    return _adopt(reference.model, reference.behaviour, path, draft, settings)
+
+
+def produce_weightless(
+    model: Model, behaviour: Behaviour, settings: Settings, path: Path, is_given: bool
+) -> Exported:
+    """`produce` for a fake model, whose file gets no weights, or `adopt` if the file `is_given`."""
+    if is_given:
+        return _adopt(model, behaviour, path, None, None, needs_weights=False)
+    try:
+        draft = _export_without_weights(model, behaviour, settings)
+        dispatch.save(draft, settings, path)
+    except FaultError as fault:
+        return Exported(findings=(fault.finding,))
+    return _adopt(model, behaviour, path, draft, settings)
+
+
+def _adopt(
+    model: Model,
+    behaviour: Behaviour,
+    path: Path,
+    draft: Draft | None,
+    settings: Settings | None,
+    needs_weights: bool = True,
+) -> Exported:
+    findings, notes = [*check_valid(path)], tuple(draft.notes if draft else model.notes)
     try:
         graph = _load_exported(path)
         findings += check_opset(graph, settings.opset if settings else None)
-        schema = _bind(graph, reference.model, reference.behaviour, draft, settings)
+        schema = _bind(graph, model, behaviour, draft, settings)
     except FaultError as fault:
         return Exported(None, (*findings, fault.finding), notes)
-    if draft is None:
+    if draft is None and needs_weights:
         findings += check_self_contained(graph, schema)
     return Exported(Artifact(path, schema), tuple(findings), notes)
 
@@ -201,47 +251,25 @@ def _export_without_weights(model: Model, behaviour: Behaviour, settings: Settin
         dropped=schema.dropped,
         pending=pending,
         optimize=dispatch.owes_optimization(settings),
+        unsaved={
+            name: weight.kind
+            for name, aliases in pending.items()
+            if (weight := model.weights_by_name.get(aliases[0])) and not weight.in_state_dict
+        },
     ).write_to(draft.graph)
     return draft
 
 
-def _complete(graph: ir.Model, weights: Checkpoint) -> dict[str, str]:
-    """Attach the weights and run the optimizer that was put off, or return what is amiss."""
+def _keep_computed(graph: ir.Model, case: Case) -> None:
+    """No checkpoint has these, and whoever attaches one may not have the model's code."""
     record = Record.read_from(graph)
-    if problems := attach(graph, record.pending, weights):
-        return problems
-    if record.optimize:
-        with dispatch.exporter_at_work("optimize"):
-            compat.optimize_like_the_exporter(graph)
-    inputs = {name: key for name, key in record.inputs.items() if name not in record.pending}
-    replace(record, inputs=inputs, pending={}, optimize=False).write_to(graph)
-    return {}
-
-
-def _takes_weights(graph: ir.Model) -> bool:
-    return any(key.role == "weight" for key in Record.read_from(graph).inputs.values())
-
-
-def _recorded_schema(graph: ir.Model) -> Schema:
-    record = Record.read_from(graph)
-    inputs, outputs = (
-        tuple(artifact.port(value, keys.get(str(value.name), UNMATCHED)) for value in values)
-        for values, keys in (
-            (artifact.fed_inputs(graph), record.inputs),
-            (graph.graph.outputs, record.outputs),
-        )
-    )
-    return Schema(inputs, outputs, record.dropped)
-
-
-def _complete_or_refuse(graph: ir.Model, weights: Checkpoint) -> None:
-    if problems := _complete(graph, weights):
-        rows = "".join(f"\n  {name} {problem}" for name, problem in problems.items())
-        raise UsageError(
-            f"The checkpoint does not fit the graph:{rows}\nIts keys are: "
-            f"{listed(map(str, weights)) or 'none'}. A state_dict() lacks non-persistent buffers "
-            "and plain tensor attributes: add them to the dict, or pass the module."
-        )
+    needs = needs_of(graph, {name: record.pending[name] for name in record.unsaved})
+    tensors = computed_tensors(case, [need.aliases[0] for need in needs.values()])
+    computed = {n: tensors[need.aliases[0]] for n, need in needs.items() if need.aliases[0] in tensors}
+    for value in graph.graph.inputs:
+        if value.name in computed:
+            artifact.set_default(graph, value, view_as_array(computed[value.name]))
+    replace(record, computed=tuple(computed)).write_to(graph)
 
 
 def _unattached(name: str, problem: str) -> Finding:

@@ -19,6 +19,7 @@ def test_the_public_names_are_pinned():
         "attach_weights",
         "export",
         "input_strategy",
+        "repair",
         "verify",
     ]
     assert all(getattr(harness, name).__name__ == name for name in harness.__all__)

@@ -1,5 +1,6 @@
 """Choosing the exporter, and turning its exceptions into findings."""
 
+import errno
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,8 +11,9 @@ from pathlib import Path
 import torch
 
 from harness import artifact, compat
-from harness.errors import ExportError, UnsupportedError, summarise
+from harness.errors import ExportError, UnsupportedError, UsageError, summarise
 from harness.exporters import legacy
+from harness.exporters.dimensions import declare_dimensions
 from harness.exporters.dynamo import export_dynamo
 from harness.exporters.quiet import quiet
 from harness.exporters.settings import Draft, Settings
@@ -20,10 +22,11 @@ from harness.findings import Finding, Stage
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 from harness.reference.behaviour import Behaviour
-from harness.weights.attach import attach, detach_fakes, read_checkpoint
+from harness.weights.attach import detach_fakes, own_weights
 
 # Options that the dynamo exporter applies when it writes the file.
 _SAVING = ("external_data", "keep_initializers_as_inputs")
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def check_present(settings: Settings) -> None:
@@ -53,12 +56,21 @@ def check_supported(model: Model, settings: Settings, mode: str) -> None:
 @contextmanager
 def exporter_at_work(stage: Stage | None = None) -> Iterator[None]:
     """Whatever goes wrong in here is the exporter's fault, and leaves as an ExportError."""
+    with _blaming_the_exporter(stage), isolated(), quiet(), compat.no_fake_constants():
+        yield
+
+
+@contextmanager
+def _blaming_the_exporter(
+    stage: Stage | None = None, unless: type[Exception] = UnsupportedError
+) -> Iterator[None]:
     try:
-        with isolated(), quiet(), compat.no_fake_constants():
-            yield
-    except UnsupportedError:
+        yield
+    except unless:
         raise
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in _DISK_FULL:
+            raise UsageError(f"Cannot write the export: {error.strerror}.") from error
         message = f"the export failed: {summarise(error)}"
         stage = stage or compat.failed_stage(error)
         raise ExportError(Finding("export-error", "model", message, stage=stage)) from error
@@ -67,40 +79,57 @@ def exporter_at_work(stage: Stage | None = None) -> Iterator[None]:
 def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
     """Export a copy to `path`, which is alone in its folder. The draft holds no graph."""
     subject = model.copy()
-    with (
-        tempfile.TemporaryDirectory(dir=path.parent) as scratch,
-        exporter_at_work(),
-        _autograd(behaviour, settings),
-    ):
-        if callable(settings.exporter):
-            given = subject.program or subject.module
-            settings.exporter(given, subject.call.args, subject.call.kwargs, str(path))
-            if not path.is_file():
-                raise FileNotFoundError("the exporter function wrote no file to its path argument")
-            return Draft(None)
-        if settings.exporter == "dynamo":
-            draft = export_dynamo(subject, behaviour, _without_saving(settings))
-        elif settings.exporter == "legacy":
-            draft = legacy.export_legacy(subject, behaviour, _without_saving(settings), fake=False)
-        else:
-            options = {k: v for k, v in settings.options.items() if k != "external_data"}
-            first = Path(scratch, path.name)
-            draft = export_torchscript(
-                subject, behaviour, replace(settings, options=options), first
-            )
-            if draft.graph is None and settings.options.get("external_data"):
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        first = Path(scratch, path.name)
+        with exporter_at_work(), _autograd(behaviour, settings):
+            draft = _run_exporter(subject, behaviour, settings, first)
+            del subject  # a file that is saved again is read from disk
+            if draft.graph is None and _needs_saving_again(model, settings, first):
                 draft.graph = artifact.load(first)
+            if draft.graph is not None and not callable(settings.exporter):
+                _settle_inputs(draft, model, settings)
         if draft.graph is None:
             for written in Path(scratch).iterdir():
                 shutil.move(written, path.parent)
         else:
-            if problems := attach(draft.graph, draft.pending, read_checkpoint(model.module)):
-                raise ValueError(f"the graph has inputs that the model lacks: {problems}")
-            inputs = {name: key for name, key in draft.inputs.items() if name not in draft.pending}
-            if settings.lift or any(key.role != "user" for key in inputs.values()):
-                artifact.Record(inputs, draft.outputs).write_to(draft.graph)
+            if not callable(settings.exporter):
+                declare_dimensions(draft.graph, model)
             save(draft, settings, path)
-    return replace(draft, graph=None)
+    return replace(draft, graph=None, notes=[*model.notes, *draft.notes])
+
+
+def _run_exporter(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
+    if callable(settings.exporter):
+        settings.exporter(model.program or model.module, model.call.args, model.call.kwargs, str(path))
+        if not path.is_file():
+            raise FileNotFoundError("the exporter function wrote no file to its path argument")
+        return Draft(None)
+    if settings.exporter == "dynamo":
+        return export_dynamo(model, behaviour, _without_saving(settings))
+    if settings.exporter == "legacy":
+        return legacy.export_legacy(model, behaviour, _without_saving(settings), fake=False)
+    options = {k: v for k, v in settings.options.items() if k != "external_data"}
+    return export_torchscript(model, behaviour, replace(settings, options=options), path)
+
+
+def _needs_saving_again(model: Model, settings: Settings, written: Path) -> bool:
+    if settings.layout.layout or callable(settings.exporter):
+        return bool(settings.layout.layout)
+    # Above 2 GB, TorchScript strews files with names that the next model would overwrite.
+    return bool(model.output_axes) or len(list(written.parent.iterdir())) > 1
+
+
+def _settle_inputs(draft: Draft, model: Model, settings: Settings) -> None:
+    """Attach the weights that went through the exporter as inputs, and record those that stay."""
+    assert draft.graph is not None
+    tensors, problems = own_weights(draft.graph, draft.pending, model.module)
+    if problems:
+        raise ValueError(f"the graph has inputs that the model lacks: {problems}")
+    for value in [value for value in draft.graph.graph.inputs if value.name in tensors]:
+        artifact.embed(draft.graph, value, tensors[str(value.name)])
+    inputs = {name: key for name, key in draft.inputs.items() if name not in draft.pending}
+    if settings.lift or any(key.role != "user" for key in inputs.values()):
+        artifact.Record(inputs, draft.outputs).write_to(draft.graph)
 
 
 def export_fake(model: Model, behaviour: Behaviour, settings: Settings) -> Draft:
@@ -114,6 +143,8 @@ def export_fake(model: Model, behaviour: Behaviour, settings: Settings) -> Draft
             draft = export_dynamo(model, behaviour, replace(settings, options=options))
     assert draft.graph is not None
     draft.pending |= detach_fakes(draft.graph, model)
+    draft.notes += model.notes
+    declare_dimensions(draft.graph, model)
     return draft
 
 
@@ -129,7 +160,8 @@ def save(draft: Draft, settings: Settings, path: Path) -> None:
     if settings.options.get("keep_initializers_as_inputs"):
         listed = set(graph.inputs)
         graph.inputs.extend(value for value in graph.initializers.values() if value not in listed)
-    artifact.save(draft.graph, path, settings.options.get("external_data"))
+    with _blaming_the_exporter(unless=UsageError):  # its graph may not serialize
+        artifact.save(draft.graph, path, settings.layout)
 
 
 def _autograd(behaviour: Behaviour, settings: Settings) -> AbstractContextManager[None]:

@@ -81,7 +81,8 @@ def _port_names(model: Model) -> dict[str, Any]:
 
 
 def dynamic_shapes(model: Model, as_dims: bool) -> dict[str, Any] | None:
-    if not model.axes or (model.program is not None and model.case.dynamic_shapes is None):
+    is_given = model.case.dynamic_shapes is not None or model.case.dynamic_axes is not None
+    if not model.axes or not is_given:
         return None
     specs = specs_by_input(model.axes)
 

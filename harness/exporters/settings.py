@@ -1,12 +1,13 @@
 """What to export with, and what an exporter gives back."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx_ir as ir
 
 from harness.schema import Key
+from harness.storage.writing import LAYOUTS, Storage
 
 ExportFunction = Callable[[Any, tuple[Any, ...], dict[str, Any], str], object]
 
@@ -21,6 +22,14 @@ class Settings:
     opset: int | None = None
     lift: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    storage: Storage = field(default_factory=Storage)
+
+    @property
+    def layout(self) -> Storage:
+        """`storage`, with the exporter's own `external_data` option taken into account."""
+        if self.options.get("external_data") and not self.storage.layout:
+            return replace(self.storage, layout=LAYOUTS[0])
+        return self.storage
 
     @property
     def exporter_name(self) -> str:

@@ -1,5 +1,6 @@
 """The dynamic axes of a case, read from `dynamic_shapes` or from an ExportedProgram."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -68,6 +69,46 @@ def parse_axes(dynamic_shapes: Any, call: Call, parameters: Sequence[str]) -> tu
     return axes
 
 
+def parse_named_axes(
+    dynamic_axes: Mapping[str, Any], call: Call, inputs: Mapping[str, str], outputs: Sequence[str]
+) -> tuple[tuple[Axis, ...], dict[str, dict[int, str]]]:
+    """The axes of the inputs, and those of the outputs. `inputs` has each input's graph name."""
+    tensors = call.tensors()
+    sources = {s: s for s in tensors} | {name: s for s, name in inputs.items() if s in tensors}
+    axes: list[Axis] = []
+    of_outputs = {}
+    for name, given in dynamic_axes.items():
+        if name not in sources and name not in outputs:
+            error = unknown("input or output", name, [*sources, *outputs])
+            raise UsageError(f"dynamic_axes: {error} An output needs a name in output_names.")
+        spec = _named_spec(given, name)
+        if name in outputs:
+            of_outputs[name] = spec
+        else:
+            axes += _tensor_axes(spec, tensors[sources[name]], sources[name])
+    axes.sort(key=lambda axis: list(tensors).index(axis.input))
+    _check_sizes(axes, call)
+    return tuple(axes), of_outputs
+
+
+def _named_spec(given: Any, name: str) -> dict[int, str]:
+    if isinstance(given, tuple | list) and all(type(index) is int for index in given):
+        return {index: f"{name}_dynamic_axes_{n}" for n, index in enumerate(given, 1)}  # as torch
+    if isinstance(given, Mapping):
+        spec = {_as_number(index): label for index, label in given.items()}
+        if all(type(i) is int and type(v) in (str, int) and str(v) for i, v in spec.items()):
+            return {index: str(label) for index, label in spec.items()}
+    raise UsageError(
+        f"dynamic_axes: the entry of {name} must be a dict such as {{0: 'batch'}}, or a list of "
+        f"axes; got {given!r}."
+    )
+
+
+def _as_number(value: Any) -> Any:
+    """JSON has only strings as keys, and a size is often written where a name belongs."""
+    return int(value) if isinstance(value, str) and re.fullmatch(r"-?[0-9]+", value) else value
+
+
 def program_axes(program: torch.export.ExportedProgram, call: Call) -> tuple[Axis, ...]:
     axes = []
     for name, sizes in zip(call.leaves(), compat.program_input_sizes(program), strict=False):
@@ -124,7 +165,7 @@ def _tensor_axes(spec: Any, tensor: torch.Tensor, name: str) -> Iterator[Axis]:
             f"dynamic_shapes: {name} has shape {list(tensor.shape)}, so its entry must be a dict "
             f"such as {{0: 'batch'}}, or a list of {rank}; got {spec!r}."
         )
-    for key, dim in spec.items():
+    for key, dim in (map(_as_number, item) for item in spec.items()):
         if not isinstance(key, int) or not -rank <= key < rank:
             raise UsageError(
                 f"dynamic_shapes: {name} has shape {list(tensor.shape)}, so it has no axis {key!r}."

@@ -91,7 +91,8 @@ class Copier:
 
 def faking_copier(mode: Any) -> Copier:
     def to_fake(storage: torch.Tensor) -> torch.Tensor:
+        device = "cpu" if storage.is_meta else storage.device  # no runtime has a meta device
         with mode:
-            return torch.empty(storage.shape, dtype=storage.dtype, device=storage.device)
+            return torch.empty(storage.shape, dtype=storage.dtype, device=device)
 
     return Copier(to_fake)

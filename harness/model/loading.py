@@ -3,7 +3,8 @@
 import inspect
 import os
 import unittest
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,10 @@ from harness import compat, tree
 from harness.artifact import claim
 from harness.case import MODEL_KINDS, Case
 from harness.errors import UnsupportedError, UsageError, summarise
-from harness.inputs.axes import Axis, parse_axes, program_axes
+from harness.inputs.axes import Axis, parse_axes, parse_named_axes, program_axes
 from harness.inputs.call import Call
 from harness.model.copying import Copier, faking_copier
+from harness.model.fitting import on_the_models_device, without_spare_keys
 from harness.model.isolation import isolated
 from harness.model.slots import Weight, list_weights, slots
 
@@ -29,6 +31,8 @@ class Model:
     """A loaded case. `module` may be the user's own object: copy it before running it.
 
     `parameters` are the named arguments of `forward`. `program` is set if the case gave one.
+    `output_axes` are the names that `dynamic_axes` gives to the axes of outputs, and `notes` say
+    how the case was adapted to the model.
     """
 
     case: Case
@@ -37,6 +41,8 @@ class Model:
     axes: tuple[Axis, ...]
     parameters: tuple[str, ...]
     program: torch.export.ExportedProgram | None = None
+    output_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def weights(self) -> list[Weight]:
@@ -71,31 +77,31 @@ def is_factory(model: Any) -> bool:
 
 
 def load(case: Case) -> Model:
-    model = _assemble(case, _build(case))
+    model = _assemble(case, build(case))
     for weight in model.weights:
         if weight.tensor.is_meta or compat.is_fake(weight.tensor):
             raise UsageError(
                 f"{case.name}: {weight.name} is a meta or fake tensor, so there is nothing to "
                 "compare with. Give the real model; fake mode makes its own fake copy."
             )
-    return model
+    return _on_one_device(model)
 
 
 def load_fake(case: Case) -> Model:
     """A factory runs under FakeTensorMode, so no weight is ever allocated."""
-    if not is_factory(case.model):
-        return _assemble(case, case.model).fake()
-    with compat.building_fake(compat.new_fake_mode()):
-        built = _build(case, " under FakeTensorMode")
-    return _assemble(case, built).fake()
+    built = case.model
+    if is_factory(built):
+        with compat.building_fake(compat.new_fake_mode()):
+            built = build(case, " under FakeTensorMode")
+    return _on_one_device(_assemble(case, built).fake())
 
 
-def _build(case: Case, where: str = "") -> Any:
+def build(case: Case, where: str = "", seed: int = 0) -> Any:
+    """Always the same seed, so that a file exported earlier has the weights checked now."""
     if not is_factory(case.model):
         return case.model
     try:
-        # Always the same seed, so that a file exported earlier has the weights checked now.
-        with isolated(seed=0):
+        with isolated(seed):
             return case.model()
     except unittest.SkipTest as reason:
         raise UnsupportedError(f"{reason}") from None
@@ -103,6 +109,11 @@ def _build(case: Case, where: str = "") -> Any:
         raise UsageError(
             f"{case.name}: the function that builds the model failed{where}: {summarise(error)}"
         ) from error
+
+
+def _on_one_device(model: Model) -> Model:
+    call, notes = on_the_models_device(model.call, model.module)
+    return replace(model, call=call, notes=(*model.notes, *notes)) if notes else model
 
 
 @isolated()
@@ -124,20 +135,37 @@ def _assemble(case: Case, model: Any) -> Model:
         if nn.parameter.is_lazy(slot.value):
             raise UsageError(f"{case.name}: {slot.name} is lazy. Call the model once to create it.")
 
-    positional, parameters = _signature(model)
+    positional, parameters, takes_any = _signature(model)
     labels = (*positional, *(f"args_{index}" for index in range(len(args))))[: len(args)]
     if twice := [label for label in labels if label in kwargs]:
         raise UsageError(f"{case.name}: {twice[0]!r} is given in both args and kwargs.")
     call = Call(tuple(args), dict(kwargs), labels)
+    notes: tuple[str, ...] = ()
     try:
-        axes = parse_axes(case.dynamic_shapes, call, parameters)
+        if program is not None or not takes_any:
+            accepted = parameters if program is None else compat.program_keywords(program)
+            case, call, notes = without_spare_keys(case, call, accepted)
+        assembled = _with_axes(Model(case, model, call, (), parameters, program, notes=notes))
     except UsageError as error:
         raise UsageError(f"{case.name}: {error}") from None
     if program is not None:
-        axes = _reconcile(axes, program_axes(program, call), case)
+        return replace(assembled, axes=_reconcile(assembled.axes, program_axes(program, call), case))
     if compat.is_script_module(model):
-        call = _with_defaults(call, model)
-    return Model(case, model, call, axes, parameters, program)
+        return replace(assembled, call=_with_defaults(call, model))
+    return assembled
+
+
+def _with_axes(model: Model) -> Model:
+    case = model.case
+    if case.dynamic_axes is None:
+        return replace(model, axes=parse_axes(case.dynamic_shapes, model.call, model.parameters))
+    try:
+        axes, of_outputs = parse_named_axes(
+            case.dynamic_axes, model.call, model.input_names, case.output_names or ()
+        )
+    except UsageError as error:  # the two options share their checks
+        raise UsageError(str(error).replace("dynamic_shapes:", "dynamic_axes:", 1)) from None
+    return replace(model, axes=axes, output_axes=of_outputs)
 
 
 def _with_defaults(call: Call, script: nn.Module) -> Call:
@@ -173,11 +201,16 @@ def _load_program(path: Path) -> torch.export.ExportedProgram:
         ) from error
 
 
-def _signature(module: nn.Module) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The names of the positional arguments of `forward`, and of all its named arguments."""
+def _signature(module: nn.Module) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
+    """Of `forward`: its positional arguments, all its named ones, and whether it has `**kwargs`."""
     if compat.is_script_module(module):
         names = tuple(argument.name for argument in compat.script_arguments(module))
-        return names, names
+        return names, names, False
     parameters = inspect.signature(module.forward).parameters.values()
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    return tuple(p.name for p in named if p.kind in _POSITIONAL), tuple(p.name for p in named)
+    # A hook that sees the keywords may take some out before `forward` does.
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters) or bool(
+        module._forward_pre_hooks_with_kwargs
+    )
+    positional = tuple(p.name for p in named if p.kind in _POSITIONAL)
+    return positional, tuple(p.name for p in named), takes_any

@@ -1,17 +1,19 @@
 """Taking the fake weights out of an export, and putting real ones in by name."""
 
 from collections.abc import Mapping
+from typing import Any, cast
 
 import onnx_ir as ir
 import torch
 
 from harness import artifact, compat
-from harness.arrays import Array, same_bits, view_as_array
-from harness.errors import UsageError
+from harness.checkpoints.keys import Need
+from harness.checkpoints.matching import match_exactly
+from harness.checkpoints.source import Saved, in_memory, numpy_dtype
 from harness.model.loading import Model
-from harness.model.slots import tensor_slots, view_id
-
-Checkpoint = Mapping[str, torch.Tensor]
+from harness.model.slots import view_id
+from harness.schema import UNMATCHED
+from harness.storage.tensors import Streamed
 
 
 def detach_fakes(graph: ir.Model, model: Model) -> dict[str, list[str]]:
@@ -35,54 +37,28 @@ def detach_fakes(graph: ir.Model, model: Model) -> dict[str, list[str]]:
     return {str(value.name): list(names) for value, names in found.items()}
 
 
-def read_checkpoint(checkpoint: object) -> Checkpoint:
-    if isinstance(checkpoint, torch.nn.Module):
-        return tensor_slots(checkpoint)
-    if isinstance(checkpoint, Mapping):
-        return checkpoint
-    raise UsageError(
-        "The checkpoint must be a dict from names to tensors, or a module; "
-        f"got {type(checkpoint).__name__}. Load a file with torch.load first."
-    )
+def needs_of(graph: ir.Model, pending: Mapping[str, list[str]]) -> dict[str, Need]:
+    """What each pending weight must be like. One that is no graph input is left out."""
+    ports = (artifact.port(value, UNMATCHED) for value in graph.graph.inputs)
+    return {
+        port.name: Need(tuple(pending[port.name]), str(port.dtype), cast(Any, port.shape or ()))
+        for port in ports
+        if port.name in pending
+    }
 
 
-def attach(
-    graph: ir.Model, pending: Mapping[str, list[str]], checkpoint: Checkpoint
-) -> dict[str, str]:
-    """Attach every pending weight. If any cannot be, attach none and return why, by name."""
-    inputs = {value.name: value for value in graph.graph.inputs}
-    arrays, problems = {}, {}
-    for name, aliases in pending.items():
-        found = (
-            _look_up(inputs[name], aliases, checkpoint)
-            if name in inputs
-            else "is not a graph input"
-        )
-        if isinstance(found, str):
-            problems[name] = found
-        else:
-            arrays[name] = found
-    if not problems:
-        for name, array in arrays.items():
-            artifact.embed(graph, inputs[name], array)
-    return problems
+def own_weights(
+    graph: ir.Model, pending: Mapping[str, list[str]], module: torch.nn.Module
+) -> tuple[dict[str, ir.TensorProtocol], dict[str, str]]:
+    """The module's tensor for each pending weight, and by name why it has none for the rest."""
+    needs = needs_of(graph, pending)
+    match = match_exactly(in_memory("the model", module), needs)
+    absent = {name: "is not a graph input" for name in pending if name not in needs}
+    return as_tensors(match.tensors), match.problems | absent
 
 
-def _look_up(value: ir.Value, aliases: list[str], checkpoint: Checkpoint) -> Array | str:
-    present = [alias for alias in aliases if alias in checkpoint]
-    if not present:
-        others = [alias for alias in aliases if alias != value.name]
-        return "is missing" + (f", also as {', '.join(others)}" if others else "")
-    for alias in present:
-        tensor = checkpoint[alias]
-        if not isinstance(tensor, torch.Tensor) or tensor.is_meta or compat.is_fake(tensor):
-            return "is not a tensor with data"
-    first, *others_found = (view_as_array(checkpoint[alias]) for alias in present)
-    if not all(same_bits(first, other) for other in others_found):
-        return f"is tied, but {' and '.join(present)} hold different values"
-    assert value.dtype is not None
-    given, wanted = (
-        f"{first.dtype}{list(first.shape)}",
-        f"{value.dtype.numpy()}{list(value.shape or ())}",
-    )
-    return first if given == wanted else f"is {given}, but the graph needs {wanted}"
+def as_tensors(saved: Mapping[str, Saved]) -> dict[str, ir.TensorProtocol]:
+    return {
+        name: Streamed(tensor.pieces, ir.DataType.from_numpy(numpy_dtype(tensor.dtype)), tensor.shape)
+        for name, tensor in saved.items()
+    }

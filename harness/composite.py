@@ -1,0 +1,40 @@
+"""A model in several parts, such as an encoder and a decoder: a dict of cases by part name."""
+
+import copy
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.case import Case
+from harness.errors import UsageError
+
+Parts = Mapping[str, Case]
+
+
+def parse_parts(parts: Mapping[object, object]) -> dict[str, Case]:
+    """Each case under the name of its part, which its file and its results will carry."""
+    if not parts:
+        raise UsageError("The dict of parts is empty.")
+    named: dict[str, Case] = {}
+    for name, case in parts.items():
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
+            raise UsageError(
+                f"A part's name becomes a file name, so {name!r} will not do. "
+                "Use letters, digits, '_', '-' and '.'."
+            )
+        if not isinstance(case, Case):
+            raise UsageError(f"The part {name!r} must be a Case, not {type(case).__name__}.")
+        if name.lower() in map(str.lower, named):
+            raise UsageError(f"Two parts are called {name!r} but for case, so their files clash.")
+        named[name] = copy.copy(case)
+        named[name].name = name
+    return named
+
+
+def file_of(part: str, folder: Path) -> Path:
+    return folder / f"{part}.onnx"
+
+
+def check_folder(folder: Path) -> None:
+    if not folder.is_dir() and (folder.exists() or folder.suffix.lower() == ".onnx"):
+        raise UsageError(f"A model in parts needs a folder, and {folder} is the name of a file.")

@@ -1,0 +1,43 @@
+"""Telling the user about long work, and about what was adapted on their behalf."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+LOG = logging.getLogger("harness")
+
+_WORTH_A_BAR = 256 * 2**20
+
+
+@contextmanager
+def progress(doing: str, total_bytes: int) -> Iterator[Callable[[int], object]]:
+    """Yields a function that takes the number of bytes just done. Small jobs stay silent."""
+    if total_bytes < _WORTH_A_BAR or sys.stderr is None:
+        yield lambda count: None
+        return
+    from tqdm import tqdm
+
+    on_screen = sys.stderr.isatty()
+    with tqdm(
+        desc=doing,
+        total=total_bytes,
+        unit="B",
+        unit_scale=True,
+        leave=not on_screen,
+        mininterval=0.2 if on_screen else 10,  # a log keeps every update
+    ) as bar:
+        yield bar.update
+
+
+def announce(notes: Iterable[str]) -> tuple[str, ...]:
+    """Without any logging set up, Python prints a warning to stderr."""
+    distinct = tuple(dict.fromkeys(notes))
+    for note in distinct:
+        LOG.warning("onnx-parity: %s", note)
+    return distinct
+
+
+def in_bytes(count: int) -> str:
+    exact = f"{count:,} bytes"
+    return f"{count / 1e6:,.1f} MB ({exact})" if count >= 1e6 else exact
