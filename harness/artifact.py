@@ -162,7 +162,7 @@ def rename(model: ir.Model, names: Mapping[ir.Value, str]) -> None:
     """Give values new, distinct names, moving aside any other value that has one of them."""
     values = dict.fromkeys(_values(model))
     wanted = set(names.values())
-    taken = wanted | {value.name or "" for value in values}
+    taken = wanted | names_in(model)
     moves = dict(names)
     for value in values:
         if value not in names and value.name in wanted:
@@ -172,6 +172,10 @@ def rename(model: ir.Model, names: Mapping[ir.Value, str]) -> None:
         value.name = claim("renaming", taken)
     for value, name in moves.items():
         value.name = name
+
+
+def names_in(model: ir.Model) -> set[str]:
+    return {value.name or "" for value in _values(model)}
 
 
 def claim(name: str, taken: set[str]) -> str:

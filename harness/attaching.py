@@ -104,7 +104,9 @@ def complete(
             del graph.graph.initializers[str(value.name)]
             value.const_value = None
     # By position: an optimizer may rename an input, or replace the graph.
-    waiting = {i: tensors[v.name] for i, v in enumerate(graph.graph.inputs) if v.name in tensors}
+    waiting = {
+        i: tensors[str(v.name)] for i, v in enumerate(graph.graph.inputs) if v.name in tensors
+    }
     may_fold &= sum(tensor.nbytes for tensor in tensors.values()) <= _FOLDING_LIMIT
     if record.optimize and not may_fold:
         _optimize(graph)

@@ -4,14 +4,16 @@ import copy
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from harness.case import Case
 from harness.errors import UsageError
+from harness.files import as_path
 
 Parts = Mapping[str, Case]
 
 
-def parse_parts(parts: Mapping[object, object]) -> dict[str, Case]:
+def parse_parts(parts: Mapping[Any, Any]) -> dict[str, Case]:
     """Each case under the name of its part, which its file and its results will carry."""
     if not parts:
         raise UsageError("The dict of parts is empty.")
@@ -33,6 +35,18 @@ def parse_parts(parts: Mapping[object, object]) -> dict[str, Case]:
 
 def file_of(part: str, folder: Path) -> Path:
     return folder / f"{part}.onnx"
+
+
+def files_of(parts: Parts, onnx: object) -> dict[str, object]:
+    """The file to judge for each part, from their folder or a dict by part. None is none."""
+    if onnx is None:
+        return dict.fromkeys(parts)
+    if isinstance(onnx, Mapping):
+        if onnx.keys() != parts.keys() or None in onnx.values():
+            raise UsageError(f"onnx must have a file for each part: {', '.join(parts)}.")
+        return dict(onnx)
+    check_folder(folder := as_path(onnx, "onnx"))
+    return {name: file_of(name, folder) for name in parts}
 
 
 def check_folder(folder: Path) -> None:

@@ -4,27 +4,44 @@ import importlib
 import importlib.util
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 
 from harness.case import Case
+from harness.composite import Parts, parse_parts
 from harness.errors import UsageError, summarise, unknown
 from harness.model.isolation import isolated
 
 
 def find_cases(targets: Iterable[str], root: Path) -> list[Case]:
     """Each target is `module[:name]`, `file.py[:name]` or `model.pt2`, looked up from `root`."""
-    cases = list(dict.fromkeys(case for target in targets for case in _find(target, root)))
+    found = (subject for target in targets for subject in find_subjects(target, root))
+    cases = list(dict.fromkeys(case for subject in found for case in _cases_of(subject)))
+    _check_distinct(cases)
+    return cases
+
+
+def find_subjects(target: str, root: Path) -> Sequence[Case | Parts]:
+    """The cases of a target, or the one model in parts that it names."""
+    subjects = list(_find(target, root))
+    _check_distinct(dict.fromkeys(s for s in subjects if isinstance(s, Case)))
+    return list({id(subject): subject for subject in subjects}.values())
+
+
+def _cases_of(subject: Case | Parts) -> Iterable[Case]:
+    return [subject] if isinstance(subject, Case) else subject.values()
+
+
+def _check_distinct(cases: Iterable[Case]) -> None:
     for name, count in Counter(case.name for case in cases).items():
         if count > 1:
             raise UsageError(
                 f"{count} cases are called {name!r}. Give each its own Case(name=...)."
             )
-    return cases
 
 
-def _find(target: str, root: Path) -> list[Case]:
+def _find(target: str, root: Path) -> Sequence[Case | Parts]:
     if target.lower().endswith(".pt2"):
         return [Case(root / target)]
     if target.lower().endswith(".onnx"):
@@ -55,6 +72,8 @@ def _find(target: str, root: Path) -> list[Case]:
         raise unknown(f"case in {place}", name, [case.name for case in cases] or ["(it has none)"])
     if isinstance(value, list | tuple) and value and all(isinstance(item, Case) for item in value):
         return list(value)
+    if isinstance(value, dict) and any(isinstance(item, Case) for item in value.values()):
+        return [parse_parts(value)]
     raise UsageError(
         f"{target} is a {type(value).__name__}, not a Case. Wrap it: Case(model, args)."
     )

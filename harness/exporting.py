@@ -47,7 +47,7 @@ def export(case: Case, path: PathLike, *args: Any, **options: Any) -> Artifact: 
 def export(
     case: composite.Parts, path: PathLike, *args: Any, **options: Any
 ) -> dict[str, Artifact]: ...
-def export(  # type: ignore[misc]
+def export(
     case: Case | composite.Parts,
     path: PathLike,
     exporter: str | ExportFunction = "dynamo",
@@ -155,7 +155,7 @@ def produce(reference: Reference, settings: Settings, mode: str, path: Path) -> 
             fake, notes = _fake_twin(model)
             draft = _export_without_weights(fake, behaviour, settings)
             assert draft.graph is not None
-            draft.notes += notes
+            draft.notes += [*model.notes, *notes]
             tensors, problems = own_weights(draft.graph, draft.pending, model.module)
             if problems:
                 return Exported(findings=tuple(_unattached(*item) for item in problems.items()))
@@ -265,7 +265,9 @@ def _keep_computed(graph: ir.Model, case: Case) -> None:
     record = Record.read_from(graph)
     needs = needs_of(graph, {name: record.pending[name] for name in record.unsaved})
     tensors = computed_tensors(case, [need.aliases[0] for need in needs.values()])
-    computed = {n: tensors[need.aliases[0]] for n, need in needs.items() if need.aliases[0] in tensors}
+    computed = {
+        n: tensors[need.aliases[0]] for n, need in needs.items() if need.aliases[0] in tensors
+    }
     for value in graph.graph.inputs:
         if value.name in computed:
             artifact.set_default(graph, value, view_as_array(computed[value.name]))

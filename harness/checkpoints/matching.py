@@ -7,7 +7,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from harness.arrays import Array
-from harness.checkpoints.keys import AS_THEY_ARE, Keys, Need, Spelling, choose_spelling, exact_keys, is_packaging
+from harness.checkpoints.keys import (
+    AS_THEY_ARE,
+    Keys,
+    Need,
+    Spelling,
+    choose_spelling,
+    exact_keys,
+    is_packaging,
+)
 from harness.checkpoints.source import Saved, Source, numpy_dtype
 from harness.errors import UsageError
 
@@ -91,14 +99,21 @@ def _holders(
         spelling, keys = choose_spelling(source, needs, spellings, prefix)
         replaced = [name for name in keys if name in holders]
         is_guess = spelling.removed and prefix is None and spelling not in spellings
-        if replaced and is_guess and not is_packaging(spelling.removed) and len(keys) * 2 <= len(needs):
+        if (
+            replaced
+            and is_guess
+            and not is_packaging(spelling.removed)
+            and len(keys) * 2 <= len(needs)
+        ):
             raise UsageError(
                 f"The keys of {source.label} are ambiguous: {keys[replaced[0]][0]} may be stale, "
                 f"or may be meant to replace {replaced[0]}. Leave it out, or give it that name."
             )
         spellings.append(spelling)
         if spelling != AS_THEY_ARE:
-            match.notes.append(f"read the keys of {source.label} {spelling}: {_example(keys, needs)}")
+            match.notes.append(
+                f"read the keys of {source.label} {spelling}: {_example(keys, needs)}"
+            )
         if replaced:
             match.notes.append(f"{source.label} replaced earlier values of {_some(replaced)}")
         holders |= {name: (source, held) for name, held in keys.items()}

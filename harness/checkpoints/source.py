@@ -20,7 +20,7 @@ _MAX_NESTING = 8
 
 @dataclass(frozen=True, eq=False)
 class Saved:
-    """A tensor of a checkpoint. `region` is its file and offset, if it lies there as plain bytes."""
+    """A tensor of a checkpoint. `region` is its file and offset, if it is plain bytes there."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -71,7 +71,9 @@ def in_memory(label: str, checkpoint: Any) -> Source:
 def saved(value: Any, fetch: Callable[[], torch.Tensor] | None = None) -> Saved | None:
     """With `fetch`, `value` is not kept: the tensor is fetched anew for each piece."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufV":
-        array = np.asarray(value, value.dtype.newbyteorder("=") if not value.dtype.isnative else None)
+        array = np.asarray(
+            value, value.dtype.newbyteorder("=") if not value.dtype.isnative else None
+        )
         return Saved(
             str(array.dtype),
             array.shape,

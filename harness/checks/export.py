@@ -10,7 +10,8 @@ from harness.artifact import Record
 from harness.checks.outcome import listed, message
 from harness.errors import one_line
 from harness.findings import Finding
-from harness.schema import Schema
+from harness.reference.behaviour import Behaviour
+from harness.schema import UNMATCHED, Schema
 
 
 def check_valid(path: Path) -> Iterator[Finding]:
@@ -28,6 +29,21 @@ def check_opset(graph: ir.Model, wanted: int | None) -> Iterator[Finding]:
     if wanted is not None and written not in (None, wanted):
         text = f"opset {wanted} was asked for, but the exporter wrote opset {written}"
         yield Finding("export-error", "opset", text)
+
+
+def check_ports(schema: Schema, behaviour: Behaviour) -> Iterator[Finding]:
+    """What the schema alone shows, for a file that cannot be run."""
+    returned = {port.source for port in schema.outputs if port.role == "user"}
+    for source in behaviour.outputs:
+        if not {source, source.rpartition(".")[0]} & (returned - {""}):  # a sequence holds several
+            yield Finding("missing-output", source, f"the file does not return {source}")
+    for port in schema.outputs:
+        if port.key == UNMATCHED:
+            text = f'the model has nothing like the output "{port.name}"'
+            yield Finding("name", port.name, text, "warning")
+    for key in schema.dropped:
+        text = f"the model writes to {key.source}, and the file drops the change"
+        yield Finding("state", key.source, message(text, next='export with lift="state"'))
 
 
 def check_self_contained(graph: ir.Model, schema: Schema) -> Iterator[Finding]:

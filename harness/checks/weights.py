@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from harness.artifact import Record
 from harness.checks.outcome import Outcome, listed, message
 from harness.findings import Finding
+from harness.progress import in_bytes
 from harness.weights.account import Entry, WeightMap
 
 _NO_WEIGHTS = "the model has no weights"
@@ -22,6 +24,15 @@ def check_ties(weights: WeightMap) -> Outcome:
         return Outcome(skipped=_NO_WEIGHTS)
     findings = [finding for entry in weights.entries for finding in _duplicates(entry)]
     return Outcome(findings, weights=tuple(entry.account() for entry in weights.entries))
+
+
+def check_recorded_ties(weights: WeightMap, record: Record) -> Iterator[Finding]:
+    """A fake export may take one name for another only if the model ties them."""
+    by_name = {name: entry for entry in weights.entries for name in entry.names}
+    for name, aliases in record.pending.items():
+        if len({by_name[alias] for alias in aliases if alias in by_name}) > 1:
+            text = f"the file has one input for {listed(aliases)}, which the model does not tie"
+            yield Finding("tie", name, text)
 
 
 def _misnamed(weights: WeightMap) -> Iterator[Finding]:
@@ -71,10 +82,5 @@ def _duplicates(entry: Entry) -> Iterator[Finding]:
         else f"{account.name} is one weight"
     )
     headline = f"{what}, but the file has it {len(places)} times"
-    text = message(headline, copies=listed(places), wasted=_size(account.wasted_bytes))
+    text = message(headline, copies=listed(places), wasted=in_bytes(account.wasted_bytes))
     yield Finding("tie", account.name, text, "error" if entry.is_tied else "warning")
-
-
-def _size(count: int) -> str:
-    exact = f"{count:,} bytes"
-    return f"{count / 1e6:,.1f} MB ({exact})" if count >= 1e6 else exact

@@ -100,7 +100,9 @@ def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Pa
 
 def _run_exporter(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
     if callable(settings.exporter):
-        settings.exporter(model.program or model.module, model.call.args, model.call.kwargs, str(path))
+        settings.exporter(
+            model.program or model.module, model.call.args, model.call.kwargs, str(path)
+        )
         if not path.is_file():
             raise FileNotFoundError("the exporter function wrote no file to its path argument")
         return Draft(None)

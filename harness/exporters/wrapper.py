@@ -21,7 +21,7 @@ from harness.model.slots import swapped
 from harness.reference.behaviour import Behaviour, watched
 from harness.schema import Key
 
-_CHILD = "wrapped_model"
+CHILD = "wrapped_model"
 
 
 class Wrapper:
@@ -88,7 +88,7 @@ class Wrapper:
         lifted = {slot for weight in weights for slot in weight.slots}
         for subgraph in graph.graphs():
             for name, value in list(subgraph.initializers.items()):
-                own_name = name.removeprefix(f"{_CHILD}.")
+                own_name = name.removeprefix(f"{CHILD}.")
                 if own_name in lifted and not value.uses():  # an input has taken its place
                     del subgraph.initializers[name]
                 elif own_name != name:
@@ -126,7 +126,7 @@ def _flat_module(
                     lifted.update(dict.fromkeys(slots[key.source], tensor))
             call = model.call.with_leaves(user)
             with swapped(root, lifted), VisibleWrites(notes) if returned else nullcontext():
-                result = getattr(self, _CHILD)(*call.args, **call.kwargs)
+                result = getattr(self, CHILD)(*call.args, **call.kwargs)
                 after = watched(root, call) if returned else {}
             outputs = [leaf for leaf in tree.output_leaves(result).values() if tree.is_data(leaf)]
             return _distinct([*(after[key] for key in returned), *outputs], tensors)
@@ -135,7 +135,7 @@ def _flat_module(
     listed = ", ".join(f"input_{index}" for index in range(len(inputs)))
     Flat.forward = eval(f"lambda self, {listed}: self.run({listed})")
     flat = Flat()
-    flat.add_module(_CHILD, root)
+    flat.add_module(CHILD, root)
     flat.training = root.training
     return flat
 

@@ -149,7 +149,9 @@ def _assemble(case: Case, model: Any) -> Model:
     except UsageError as error:
         raise UsageError(f"{case.name}: {error}") from None
     if program is not None:
-        return replace(assembled, axes=_reconcile(assembled.axes, program_axes(program, call), case))
+        return replace(
+            assembled, axes=_reconcile(assembled.axes, program_axes(program, call), case)
+        )
     if compat.is_script_module(model):
         return replace(assembled, call=_with_defaults(call, model))
     return assembled

@@ -19,7 +19,7 @@ class Streamed(ir.LazyTensor):
     """A tensor whose `pieces` give its elements in order, so that it never has to be whole."""
 
     def __init__(self, pieces: Pieces, dtype: ir.DataType, shape: Sequence[int]) -> None:
-        def whole() -> ir.Tensor:
+        def whole() -> ir.TensorProtocol:
             flat, start = np.empty(math.prod(shape), dtype.numpy()), 0
             for piece in pieces():
                 flat[start : start + piece.size] = piece.reshape(-1)

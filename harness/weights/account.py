@@ -1,6 +1,7 @@
 """Matching the tensors that a file stores to the model's weights: by value, then by name."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,9 +11,11 @@ from harness import artifact, compat
 from harness.arrays import Array, digest, view_as_array
 from harness.compare import is_float
 from harness.model.slots import Weight
+from harness.progress import progress
 from harness.reference.behaviour import Behaviour
 from harness.report import Fate, WeightAccount
 from harness.schema import Key, Schema
+from harness.storage.tensors import read
 
 
 @dataclass(frozen=True)
@@ -93,21 +96,19 @@ Match = tuple[Entry, Copy]
 def map_weights(
     graph: ir.Model, schema: Schema, weights: list[Weight], behaviour: Behaviour
 ) -> WeightMap:
-    entries = _entries(weights, behaviour.read)
+    entries = entries_of(weights, behaviour.read)
     constant = {
         n: w for w in weights if Key("state", w.name) not in behaviour.written for n in w.names
     }
     altered: dict[str, tuple[int, int]] = {}
     by_name = {name: entry for entry in entries for name in entry.names}
-    for port in schema.inputs:
-        if port.role != "user" and port.source in by_name:
-            by_name[port.source].lifted_as.append(port.name)
+    _note_inputs(entries, schema)
 
-    index = _Index(entries)
+    index = ValueIndex(entries)
     misnamed: dict[str, Entry | None] = {}
     anonymous: list[tuple[list[Match], bool]] = []
     seen: list[list[Match]] = []
-    for value, tensor in artifact.stored_tensors(graph):
+    for value, tensor in scan(graph):
         name = str(value.name)
         matches, is_distinctive = index.find(name, tensor)
         seen.append(matches)
@@ -123,7 +124,7 @@ def map_weights(
             if (
                 not matches
                 and name in constant
-                and (count := _altered_elements(constant[name], tensor))
+                and (count := altered_elements(constant[name], tensor))
             ):
                 altered[name] = count, tensor.size
 
@@ -137,9 +138,37 @@ def map_weights(
     return WeightMap(entries, misnamed, altered)
 
 
-def _altered_elements(weight: Weight, tensor: ir.TensorProtocol) -> int:
+def map_inputs(
+    graph: ir.Model, schema: Schema, weights: list[Weight], behaviour: Behaviour
+) -> WeightMap:
+    """For a file that waits for its weights, which may be fake: only names can be matched."""
+    entries = entries_of(weights, behaviour.read)
+    _note_inputs(entries, schema)
+    for entry in entries:
+        stored = [name for name in entry.names if name in graph.graph.initializers]
+        entry.copies += [Copy(name, exact=True, transposed=False) for name in stored]
+    return WeightMap(entries, {}, {})
+
+
+def scan(graph: ir.Model) -> Iterator[tuple[ir.Value, ir.TensorProtocol]]:
+    """The stored tensors, for a caller who reads them all."""
+    stored = list(artifact.stored_tensors(graph))
+    with progress("matching weights", sum(tensor.nbytes for _, tensor in stored)) as advance:
+        for value, tensor in stored:
+            yield value, tensor
+            advance(tensor.nbytes)
+
+
+def _note_inputs(entries: list[Entry], schema: Schema) -> None:
+    by_name = {name: entry for entry in entries for name in entry.names}
+    for port in schema.inputs:
+        if port.role != "user" and port.source in by_name:
+            by_name[port.source].lifted_as.append(port.name)
+
+
+def altered_elements(weight: Weight, tensor: ir.TensorProtocol) -> int:
     """0 if the tensor looks folded, since folding rescales every element but the zeros."""
-    ours, theirs = view_as_array(weight.tensor), tensor.numpy()
+    ours, theirs = view_as_array(weight.tensor), read(tensor)
     if ours.shape != theirs.shape or ours.dtype != theirs.dtype:
         return 0
     same = ours == theirs
@@ -159,7 +188,7 @@ def _assign(matches: list[Match], is_distinctive: bool) -> None:
     entry.copies.append(copy)
 
 
-def _entries(weights: list[Weight], read: set[Key]) -> list[Entry]:
+def entries_of(weights: list[Weight], read: set[Key]) -> list[Entry]:
     entries: dict[object, Entry] = {}
     for weight in weights:
         tensor = weight.tensor
@@ -171,7 +200,7 @@ def _entries(weights: list[Weight], read: set[Key]) -> list[Entry]:
     return list(entries.values())
 
 
-class _Index:
+class ValueIndex:
     """Weights by the digest of their value, computed only for sizes that the file stores."""
 
     def __init__(self, entries: list[Entry]) -> None:
@@ -192,7 +221,7 @@ class _Index:
             if array.ndim > 1:
                 flipped = np.swapaxes(array, 0, 1) if array.ndim != 3 else np.swapaxes(array, 1, 2)
                 self._by_digest[digest(flipped)].append((entry, flipped.shape, True))
-        stored = tensor.numpy()
+        stored = read(tensor)
         matches = [
             (entry, Copy(name, exact=shape == stored.shape and not flipped, transposed=flipped))
             for entry, shape, flipped in self._by_digest.get(digest(stored), ())

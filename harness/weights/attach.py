@@ -59,6 +59,8 @@ def own_weights(
 
 def as_tensors(saved: Mapping[str, Saved]) -> dict[str, ir.TensorProtocol]:
     return {
-        name: Streamed(tensor.pieces, ir.DataType.from_numpy(numpy_dtype(tensor.dtype)), tensor.shape)
+        name: Streamed(
+            tensor.pieces, ir.DataType.from_numpy(numpy_dtype(tensor.dtype)), tensor.shape
+        )
         for name, tensor in saved.items()
     }

@@ -11,7 +11,10 @@ from harness.storage.writing import Borrowed, Storage
 
 
 def borrow(
-    tensors: dict[str, ir.TensorProtocol], saved: Mapping[str, Saved], target: Path, storage: Storage
+    tensors: dict[str, ir.TensorProtocol],
+    saved: Mapping[str, Saved],
+    target: Path,
+    storage: Storage,
 ) -> str:
     """Replace each of `tensors` that lies in a safetensors file by a pointer, and say so."""
     if not any(tensor.region for tensor in saved.values()):

@@ -1,0 +1,115 @@
+"""`onnx-parity export`, `attach` and `repair`: the commands that write an ONNX file."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+import harness
+from harness.cli import verifying
+from harness.cli.codes import ERRORS_FOUND, PASSED
+from harness.errors import ExportError, UsageError
+
+_CHECKPOINT = "a safetensors, .pt or .bin file, a sharded index, or a folder; later ones win"
+
+
+def add_commands(commands: Any) -> None:
+    export = commands.add_parser("export", help="write a model's ONNX file, without checking it")
+    export.set_defaults(run=_export)
+    verifying.add_target(export)
+    _add_output(export, "the file, or the folder for a model in parts")
+    verifying.add_exporter_flags(export)
+    export.add_argument(
+        "--mode", default="real", help="real (default), or fake: no weight is built"
+    )
+    export.add_argument(
+        "--checkpoint", action="append", metavar="PATH", help=f"for fake mode: {_CHECKPOINT}"
+    )
+
+    attach = commands.add_parser("attach", help="give a fake export its weights")
+    attach.set_defaults(run=_attach)
+    attach.add_argument("onnx", metavar="ONNX", type=Path, help="from export --mode fake")
+    attach.add_argument("checkpoint", metavar="CHECKPOINT", nargs="+", help=_CHECKPOINT)
+    _add_output(attach, "the file to write")
+    attach.add_argument("--prefix", help="read the keys under this prefix, where several fit")
+    attach.add_argument(
+        "--zero-copy", action="store_true", help="point at a safetensors file beside OUTPUT"
+    )
+
+    repair = commands.add_parser("repair", help="re-tie a file's weights and restore their names")
+    repair.set_defaults(run=_repair)
+    verifying.add_target(repair)
+    repair.add_argument("onnx", metavar="ONNX", type=Path, help="the file to mend")
+    _add_output(repair, "written only if it verifies; may be ONNX itself")
+    repair.add_argument("--ties-only", action="store_true", help="leave the other weights alone")
+    verifying.add_checking_flags(repair)
+
+
+def _add_output(parser: argparse.ArgumentParser, what: str) -> None:
+    add = parser.add_argument
+    add("output", metavar="OUTPUT", type=Path, help=what)
+    add(
+        "--external-data",
+        choices=("one-file", "per-tensor"),
+        help="keep the weights beside the file (default: one-file above 1.5 GiB)",
+    )
+    add("--size-threshold", type=int, metavar="BYTES", help="smaller tensors stay in the file")
+
+
+def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    values = {n: getattr(arguments, n) for n in (*names, "external_data", "size_threshold")}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _export(arguments: argparse.Namespace) -> int:
+    subject = verifying.find_one(arguments.target, "export")
+    options = _given(arguments, "exporter", "mode", "opset", "lift", "checkpoint")
+    try:
+        made = harness.export(subject, arguments.output, **options)
+    except ExportError as error:
+        return _failed(error)
+    for artifact in made.values() if isinstance(made, dict) else [made]:
+        _print_artifact(artifact)
+    return PASSED
+
+
+def _attach(arguments: argparse.Namespace) -> int:
+    if arguments.output.suffix.lower() in (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".json"):
+        raise UsageError(f"{arguments.output} looks like a checkpoint. Name the output last.")
+    options = _given(arguments, "prefix", "zero_copy")
+    try:
+        made = harness.attach_weights(
+            arguments.onnx, arguments.checkpoint, arguments.output, **options
+        )
+    except ExportError as error:
+        return _failed(error)
+    _print_artifact(made)
+    return PASSED
+
+
+def _repair(arguments: argparse.Namespace) -> int:
+    options = verifying.checking_options(arguments) | _given(arguments)
+    case = verifying.find_one(arguments.target, "repair")
+    report = harness.repair(
+        case, arguments.onnx, arguments.output, names=not arguments.ties_only, **options
+    )
+    verifying.print_verdict(case.name, report)
+    for finding in report.findings:
+        if (finding.code, finding.severity) == ("tie", "warning") and not arguments.warnings:
+            print(f"warning: {finding.message}")
+    if not any(finding.subject == "repair" for finding in report.findings):
+        print(f"wrote {arguments.output}")
+    return verifying.conclude(report, arguments)
+
+
+def _failed(error: ExportError) -> int:
+    print(f"onnx-parity: {error}", file=sys.stderr)
+    return ERRORS_FOUND
+
+
+def _print_artifact(artifact: "harness.Artifact") -> None:
+    print(f"wrote {artifact.path}")
+    for note in artifact.notes:
+        print(f"  note    {note}")
+    if count := sum(port.role == "weight" for port in artifact.schema.inputs):
+        print(f"  inputs  {count} weights are graph inputs: the file does not hold them")

@@ -1,0 +1,39 @@
+"""`onnx-parity diff` and `table`: commands that read stored reports."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from harness.changes import compare_reports
+from harness.cli.codes import ERRORS_FOUND, PASSED
+from harness.render import markdown
+from harness.report import Report
+
+
+def add_commands(commands: Any) -> None:
+    diff = commands.add_parser("diff", help="say what changed between two JSON reports")
+    diff.set_defaults(run=_diff)
+    diff.epilog = (
+        "Prints Markdown. Exits 1 on a regression: a new failure, or a check that stopped."
+    )
+    diff.add_argument("old", metavar="OLD.json", type=Path)
+    diff.add_argument("new", metavar="NEW.json", type=Path)
+
+    table = commands.add_parser("table", help="merge JSON reports into a case-by-version table")
+    table.set_defaults(run=_table)
+    table.add_argument("reports", metavar="REPORT.json", type=Path, nargs="+")
+    table.add_argument("--totals", action="store_true", help="only the counts per report")
+
+
+def _diff(arguments: argparse.Namespace) -> int:
+    changes = compare_reports(Report.load(arguments.old), Report.load(arguments.new))
+    print(*markdown.changes(changes), sep="\n")
+    return ERRORS_FOUND if changes.has_regression else PASSED
+
+
+def _table(arguments: argparse.Namespace) -> int:
+    columns = markdown.columns({path: Report.load(path) for path in arguments.reports})
+    print(*markdown.totals(columns), sep="\n")
+    if not arguments.totals:
+        print("", *markdown.cases(columns), sep="\n")
+    return PASSED

@@ -1,0 +1,1 @@
+"""Rewriting a graph so that it stores each weight once, under its own name."""

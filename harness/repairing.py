@@ -1,0 +1,127 @@
+"""`repair`: mending a file's ties and names, and keeping the result only if it verifies."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from harness import artifact
+from harness.align.bind import bind
+from harness.artifact import Artifact, Record
+from harness.case import Case
+from harness.errors import FaultError, UsageError
+from harness.exporting import prepare
+from harness.files import PathLike, as_path, staged
+from harness.findings import Finding
+from harness.mend.mending import Mended, mend
+from harness.options import check_case, parse_options
+from harness.progress import LOG
+from harness.report import Report, Result
+from harness.runner import verify
+from harness.schema import Schema
+from harness.storage.writing import SIZE_THRESHOLD, Storage, parse_storage
+
+
+class _RefusedError(Exception):
+    """Leaves `staged` without replacing anything."""
+
+
+def repair(
+    case: Case,
+    onnx: PathLike | Artifact,
+    output: PathLike,
+    *,
+    names: bool = True,
+    external_data: bool | str | None = None,
+    size_threshold: int = SIZE_THRESHOLD,
+    **options: Any,
+) -> Report:
+    """Write `output`: `onnx` with each weight stored once, under its PyTorch name.
+
+    Returns the report of the new file, from `verify` with `options`. If that file differs from
+    the model on the given inputs, or has an error that `onnx` did not have, nothing is written
+    and the report's first finding says so. `output` may be `onnx` itself.
+
+    Raises:
+        UsageError: For a bad argument, or a file that cannot be read or written.
+    """
+    check_case(case)
+    source, target = artifact.path_of(onnx), as_path(output, "output")
+    storage = parse_storage(external_data, size_threshold)
+    if "checks" in options:
+        raise UsageError(
+            "repair runs every check before it replaces a file, so it takes no checks."
+        )
+    is_strict = parse_options(onnx=source, **options).strict
+    graph = artifact.load(source)
+    if Record.read_from(graph).pending:
+        raise UsageError(f"{source} is still waiting for its weights. Call attach_weights first.")
+    data = artifact.data_files(graph)
+    if external_data is None and data:
+        storage = replace(storage, layout="one-file")
+
+    try:
+        with staged(target, () if target.resolve() == source.resolve() else data) as file:
+            mended = _write_mended(case, graph, file, storage, names)
+            del graph
+            LOG.info("verifying %s", target.name)
+            report = verify(case, onnx=file, **options)
+            if why := _why_refuse(case, source, report, options):
+                raise _RefusedError(why)
+    except _RefusedError as why:
+        refusal = Finding("export-error", "repair", f"{target} was not written: {why}")
+        return _amended(report, "export", [refusal])
+    left = [replace(f, severity="error") if is_strict else f for f in mended.left]
+    report = _amended(report, "ties", [finding for finding in left if finding.code == "tie"])
+    report = _amended(report, "names", [finding for finding in left if finding.code == "name"])
+    return _amended(report, "export", [], str(mended))
+
+
+def _write_mended(case: Case, graph: ir.Model, file: Path, storage: Storage, names: bool) -> Mended:
+    LOG.info("repairing %s", file.name)
+    model, behaviour = prepare(case, None, "real")
+    try:
+        schema = bind(graph, model, behaviour, Record.read_from(graph), in_model_order=False)
+    except FaultError:
+        schema = Schema((), ())  # the verification will report it
+    mended = mend(graph, schema, model, behaviour, names)
+    artifact.save(graph, file, storage)
+    return mended
+
+
+def _why_refuse(case: Case, source: Path, report: Report, options: dict[str, Any]) -> str | None:
+    failed = [result for result in report.results if result.status == "failed"]
+    if failed:
+        LOG.info("verifying %s, to see which faults it had", source.name)
+        checks = list(dict.fromkeys(result.check for result in failed))
+        before = _errors(verify(case, onnx=source, checks=checks, **options).results)
+        if new := [key for key in _errors(failed) if key not in before]:
+            _, _, code, subject = new[0]
+            return f"the repaired file has a {code} error in {subject} that {source.name} has not"
+    if any(result.check in ("export", "outputs") for result in failed):
+        return f"{source.name} itself fails on the given inputs, so no repair of it can be verified"
+    runs = [result for result in report.results if result.check in ("outputs", "state")]
+    if all(result.status == "skipped" for result in runs):
+        return f"it could not be run: {runs[0].reason}"
+    return None
+
+
+def _errors(results: Iterable[Result]) -> list[tuple[str, str | None, str, str]]:
+    return [
+        (result.check, result.provider, finding.code, finding.subject)
+        for result in results
+        for finding in result.findings
+        if finding.severity == "error"
+    ]
+
+
+def _amended(report: Report, check: str, findings: list[Finding], note: str = "") -> Report:
+    def amend(result: Result) -> Result:
+        reason = "; ".join(filter(None, (result.reason, note))) or None
+        return replace(result, reason=reason).with_findings([*findings, *result.findings])
+
+    return replace(
+        report, results=tuple(amend(r) if r.check == check else r for r in report.results)
+    )
