@@ -86,3 +86,55 @@ def test_the_installed_command_prints_the_failure_that_the_readme_shows():
     assert (done.returncode, done.stderr) == (1, "")
     failure = done.stdout.partition("\n\n")[0]
     assert failure in (Path(__file__).parents[1] / "README.md").read_text()
+
+
+TIED = """
+import torch
+from harness import Case
+
+def build():
+    model = torch.nn.Sequential(torch.nn.Embedding(30, 4), torch.nn.Linear(4, 30))
+    model[1].weight = model[0].weight
+    return model
+
+tied = Case(build, torch.tensor([[1, 2]]))
+parts = {"encoder": tied, "decoder": tied}
+torch.manual_seed(0)
+torch.save({"model": build().state_dict()}, "tied.pt")
+"""
+
+
+@pytest.fixture
+def tied():
+    Path("tied_cases.py").write_text(TIED)
+    yield "tied_cases.py"
+    sys.modules.pop("tied_cases", None)
+
+
+def test_export_attach_and_repair(tied, capsys):
+    assert main(["export", tied, "bare.onnx", "--mode", "fake"]) == 0
+    assert main(["verify", tied, "--onnx", "bare.onnx", "--no-weights"]) == 0
+    assert main(["attach", "bare.onnx", "tied.pt", "m.onnx", "--external-data", "per-tensor"]) == 0
+    assert "without 'model.'" in capsys.readouterr().out
+    assert main(["verify", tied, "--onnx", "m.onnx", "--examples", "0"]) == 1
+    assert main(["repair", tied, "m.onnx", "r.onnx", "--examples", "0", "--json", "r.json"]) == 0
+    assert "re-tied 1 of" in capsys.readouterr().out
+    assert json.loads(Path("r.json").read_text())["format"] == 1
+    assert main(["verify", tied, "--onnx", "r.onnx", "--examples", "0", "--strict"]) == 0
+
+    assert main(["repair", "my_cases:small", "m.onnx", "no.onnx", "--examples", "0"]) == 1
+    assert not Path("no.onnx").exists()
+    assert main(["attach", "m.onnx", "tied.pt", "no.onnx"]) == 2
+    assert main(["attach", "bare.onnx", "tied.pt", "forgotten.pt"]) == 2
+    assert main(["export", "my_cases", "no.onnx"]) == 2
+
+
+def test_a_model_in_parts(tied, capsys):
+    assert main(["export", f"{tied}:parts", "out", "--exporter", "torchscript"]) == 0
+    assert main(["verify", f"{tied}:parts", "--onnx", "out", "--examples", "0"]) == 1
+    assert "2 of the weights are in more than one part" in capsys.readouterr().out
+
+
+def test_an_export_that_fails_exits_with_1(capsys):
+    assert main(["export", "models_zoo:complex_output", "m.onnx", "--exporter", "torchscript"]) == 1
+    assert "the export failed" in capsys.readouterr().err

@@ -47,7 +47,7 @@ def export_torchscript(model: Model, behaviour: Behaviour, settings: Settings, p
         (*call.args, {}) if call.args and isinstance(call.args[-1], dict) else call.args,
         str(path),
         input_names=names,
-        output_names=model.case.output_names,
+        output_names=list(model.case.output_names or ()),
         dynamic_axes=_dynamic_axes(names, [specs.get(source) for source in sources]),
         **options,
     )

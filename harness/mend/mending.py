@@ -13,10 +13,12 @@ from harness.compare import is_float
 from harness.findings import Finding
 from harness.mend.owners import Claim, Holder, assign, find_holders
 from harness.mend.rewiring import Rewiring
+from harness.mend.scopes import modules_of
 from harness.model.loading import Model
 from harness.reference.behaviour import Behaviour
 from harness.schema import Key, Schema
 from harness.storage.tensors import read
+from harness.tree import join
 from harness.weights.account import Entry, altered_elements, entries_of
 
 _SAMPLE = 4096
@@ -30,12 +32,19 @@ class Mended:
     tied: int = 0
     named: int = 0
     unnamed: int = 0
+    transposed: int = 0
     left: list[Finding] = field(default_factory=list)
 
     def __str__(self) -> str:
-        text = f"repair re-tied {self.tied} of the weights and gave {self.named} their names back"
-        folded = f", and took a weight's name from {self.unnamed} folded tensors"
-        return text + folded * bool(self.unnamed)
+        parts = [f"repair re-tied {self.tied} of the weights and gave {self.named} their names"]
+        if self.unnamed:
+            parts.append(f"{self.unnamed} folded tensors gave up a weight's name")
+        if self.transposed:
+            parts.append(
+                f"{self.transposed} untied weights are now read through a Transpose, which "
+                "quantizers pass over: to quantize, repair with names=False"
+            )
+        return "; ".join(parts)
 
 
 def mend(
@@ -61,7 +70,12 @@ def mend(
         if lifted.isdisjoint(entry.names) and (with_names or is_repeated):
             mended.named += rewiring.store_once(entry, its_claims)
             mended.tied += is_repeated
+    for entry, nodes in _dropped_biases(entries, claims) if with_names else ():
+        if lifted.isdisjoint(entry.names):
+            rewiring.add_bias(entry, nodes)
+            mended.named += 1
     rewiring.finish()
+    mended.transposed = rewiring.transposed_for_names
     return mended
 
 
@@ -97,9 +111,29 @@ def _has_folded_name(holder: Holder, model: Model, behaviour: Behaviour) -> bool
     weight = model.weights_by_name.get(str(holder.value.name))
     if weight is None or holder.named or not holder.value.is_initializer():
         return False
-    if holder.is_distinctive or Key("state", weight.name) in behaviour.written:
-        return False  # it is another weight, or state as the export left it
-    return not altered_elements(weight, holder.tensor)
+    if holder.is_distinctive:
+        return False  # it is another weight, and will get that one's name
+    is_state = Key("state", weight.name) in behaviour.written
+    return is_state or not altered_elements(weight, holder.tensor)
+
+
+def _dropped_biases(
+    entries: list[Entry], claims: dict[Entry, list[Claim]]
+) -> Iterator[tuple[Entry, list[ir.Node]]]:
+    """The optimizer leaves out a bias of zeros, which no later checkpoint could then fill."""
+    by_name = {name: entry for entry in entries for name in entry.names}
+    for entry in entries:
+        bias = entry.members[0].tensor
+        if entry in claims or not entry.is_used or bias.dim() != 1 or bias.any():
+            continue
+        nodes = []
+        for module, _, leaf in (name.rpartition(".") for name in entry.names):
+            weight = by_name.get(join(module, "weight")) if leaf == "bias" else None
+            if weight is not None and weight.members[0].tensor.shape[:1] == bias.shape:
+                readers = [claim.reader for claim in claims.get(weight, ()) if claim.reader]
+                nodes += [n for n, index in readers if index == 1 and module in modules_of(n)]
+        if nodes and all(n.op_type in ("Gemm", "Conv") and not any(n.inputs[2:]) for n in nodes):
+            yield entry, list(dict.fromkeys(nodes))
 
 
 def _undecided(holder: Holder) -> Iterator[Finding]:

@@ -30,6 +30,7 @@ class Rewiring:
         self._names: dict[ir.Value, str] = {}
         self._kept: set[ir.Value] = set()
         self._emptied: dict[ir.Value, None] = {}
+        self.transposed_for_names = 0
 
     def store_once(self, entry: Entry, claims: list[Claim]) -> bool:
         """Returns whether the weight got a name that no initializer had given it."""
@@ -49,7 +50,15 @@ class Rewiring:
                 views[key] = self._arranged(home, weight, arrangement, node)
             node.replace_input_with(index, views[key])
         self._emptied |= dict.fromkeys(holder.value for holder in moved)
+        if len(holders) == 1 and any(_permutes(order) for order, _ in arrangements.values()):
+            self.transposed_for_names += 1
         return is_new and home in self._names
+
+    def add_bias(self, entry: Entry, nodes: list[ir.Node]) -> None:
+        home = self._home(entry, [])[0]
+        for node in nodes:
+            node.resize_inputs(3)
+            node.replace_input_with(2, home)
 
     def take_name_from(self, value: ir.Value) -> None:
         if value.name not in self._ports:
@@ -105,7 +114,7 @@ class Rewiring:
             reader.graph.insert_before(reader, node)
             return result
 
-        if order != tuple(sorted(order)):
+        if _permutes(order):
             value = add("Transpose", [value], "transposed", perm=list(order))
             value.type, value.shape = home.type, ir.Shape(now)
         if shape != now:
@@ -123,6 +132,10 @@ def _arrangement(weight: Array, stored: Array) -> Arrangement:
     orders.sort(key=lambda order: weight.transpose(order).shape != stored.shape)
     order = next(order for order in orders if _same(weight.transpose(order), stored))
     return order, stored.shape
+
+
+def _permutes(order: tuple[int, ...]) -> bool:
+    return order != tuple(sorted(order))
 
 
 def _few_orders(rank: int) -> list[tuple[int, ...]]:
