@@ -56,7 +56,7 @@ class Comparison:
 
     `headline` continues a sentence about the output. `excused` counts the elements that agree
     only because PyTorch's own runs disagree. `overflows` says that PyTorch's value is infinite,
-    or nearly, at every wrong element.
+    or nearly, at every wrong element. `excess` is `margin` with infinite shares included.
     """
 
     code: Code | None = None
@@ -67,6 +67,7 @@ class Comparison:
     wrong: int = 0
     excused: int = 0
     overflows: bool = False
+    excess: float = 0.0
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -147,12 +148,12 @@ def compare(
             weakness = "rounding alone changes its shape in PyTorch too"
             return Comparison(weakness=weakness, excused=value.size)
         shapes = f"{list(value.shape)} in {sides[0]} and {list(actual.shape)} in {sides[1]}"
-        return Comparison("shape", f"has shape {shapes}", wrong=max(value.size, 1))
+        return Comparison("shape", f"has shape {shapes}", wrong=max(value.size, 1), excess=np.inf)
     if expected.is_number and is_float(value.dtype) and is_float(actual.dtype):
         expected = replace(expected, value=(value := value.astype(actual.dtype)), calibrated=True)
     elif actual.dtype != value.dtype and not expected.is_number:
         dtypes = f"{value.dtype} in {sides[0]} and {actual.dtype} in {sides[1]}"
-        return Comparison("dtype", f"is {dtypes}")
+        return Comparison("dtype", f"is {dtypes}", excess=np.inf)
     if value.size == 0:
         return Comparison(weakness="it is empty")
 
@@ -162,7 +163,9 @@ def compare(
     wrong = int(np.count_nonzero(share > 1))
     if not wrong:
         excused = 0 if plain is allowed else np.count_nonzero(_shares(expected, actual, plain) > 1)
-        return Comparison(margin=margin, weakness=_weakness(expected, fixed), excused=int(excused))
+        return Comparison(
+            margin=margin, excess=margin, weakness=_weakness(expected, fixed), excused=int(excused)
+        )
     index = tuple(int(i) for i in np.unravel_index(np.argmax(share), value.shape))
     worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
     if is_float(value.dtype) and np.isfinite(error := _distance(value[index], actual[index])):
@@ -172,7 +175,15 @@ def compare(
         np.abs(value[share > 1].astype(np.float64)).min()
         > float(ml_dtypes.finfo(value.dtype).max) ** _NEAR_OVERFLOW
     )
-    return Comparison("value", headline, worst, margin, wrong=wrong, overflows=overflows)
+    return Comparison(
+        "value",
+        headline,
+        worst,
+        margin,
+        wrong=wrong,
+        overflows=overflows,
+        excess=float(share.max()),
+    )
 
 
 def _allowances(expected: Expected, fixed: Tolerance | None) -> tuple[Array, Array]:

@@ -25,6 +25,7 @@ _SHRINK_TRIES, _WARNING_TRIES = 80, 10
 _MOST_REPEATS = 200  # in a row, after which there is no new input to find
 _NO_NUMBER = "PyTorch itself computes NaN from it"
 _OVERFLOW = "PyTorch's own result is infinite, or nearly"
+_CLEARLY = 10  # times the allowance; a fault that barely shows makes a poor repro
 _SIZES, _VALUES = "sizes", "values"
 
 
@@ -43,9 +44,12 @@ def explore(
     given: Sequence[Replay],
     tolerance_of: ToleranceOf,
     budget: Budget,
-    variant: str,
+    variant: str | None,
 ) -> Exploration:
-    """What is already wrong in the `given` replays is left out, since other checks report it."""
+    """What is already wrong in the `given` replays is left out, since other checks report it.
+
+    Failing inputs are remembered under `variant`, if there is one.
+    """
     left_out: set[Key] = set()
     pinned: set[str] = set()
     is_state_wrong = any(key in reference.behaviour.changed for key in schema.dropped)
@@ -92,6 +96,10 @@ class _Verdict:
         return next((d for d in self.found if (d.code, d.key) == (other.code, other.key)), None)
 
 
+def _excess(difference: Difference) -> float:
+    return difference.comparison.excess or float("inf")
+
+
 class _Search:
     def __init__(
         self,
@@ -112,7 +120,7 @@ class _Search:
         cost = work.elements_read + _OPERATOR_COST * work.operators + _OUTPUT_COST * outputs
         self._affordable = max(_FEWEST, _BUDGET // max(cost * len(reference.trials[0].calls), 1))
 
-    def run(self, budget: Budget, variant: str) -> Exploration:
+    def run(self, budget: Budget, variant: str | None) -> Exploration:
         explored, memory = self._explored, Memory(self._space, variant)
         for entry in memory.entries():
             verdict = self._confirm(entry.calls, entry.label)
@@ -182,10 +190,11 @@ class _Search:
         for difference in verdict.found:
             symptom = difference.code, difference.key
             has_error = [(*symptom, cause) in self._failures for cause in (_SIZES, _VALUES)]
-            if all(has_error) or (verdict.extreme and any(has_error)):
+            if verdict.extreme and any(has_error):
                 continue
             cause = verdict.extreme or self._cause(verdict, difference)
-            if (*symptom, cause) not in self._failures:
+            earlier = self._failures.get((*symptom, cause))
+            if earlier is None or _excess(earlier.difference) < _CLEARLY <= _excess(difference):
                 news[(*symptom, cause)] = difference
         return news
 
@@ -200,9 +209,11 @@ class _Search:
 
     def _shrunk(self, verdict: _Verdict, difference: Difference) -> Failure:
         def same(other: _Verdict | None) -> Difference | None:
-            return (
+            found = (
                 other.matching(difference) if other and other.extreme == verdict.extreme else None
             )
+            is_clear = found and _excess(found) >= min(_excess(difference), _CLEARLY)
+            return found if is_clear else None
 
         tries = min(
             _WARNING_TRIES if verdict.extreme else _SHRINK_TRIES,

@@ -14,7 +14,7 @@ from harness.case import Case
 from harness.compare import Tolerance
 from harness.errors import UsageError, unknown
 from harness.exporters.settings import EXPORTERS, LIFTS, MODES, Settings
-from harness.files import as_path
+from harness.files import as_path, check_writable
 from harness.known import KnownFault, load_known_faults
 from harness.reference.trials import Reference
 from harness.report import Check
@@ -24,6 +24,7 @@ from harness.schema import Key
 
 Bound = float | Mapping[str, float] | None
 
+DIAGNOSIS_SECONDS = 180.0
 _OLDEST_OPSET = 7
 # Arguments of torch.onnx.export that are ours to set, and where the user sets them instead.
 _RESERVED = {
@@ -55,6 +56,8 @@ class Options:
     timeout: float
     known_faults: tuple[KnownFault, ...]
     worker: Worker
+    diagnose: float
+    bundles: Path | None
 
 
 def check_case(case: object) -> None:
@@ -105,6 +108,8 @@ def parse_options(
     known_faults: Any = None,
     runtime_python: Any = None,
     seconds: Any = None,
+    diagnose: Any = True,
+    bundles: Any = None,
     **unexpected: Any,
 ) -> Options:
     for name in unexpected:
@@ -135,6 +140,11 @@ def parse_options(
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
     if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
         raise UsageError(f"seconds must be a finite, positive number, not {seconds!r}.")
+    if not isinstance(diagnose, int | float) or not diagnose >= 0:
+        raise UsageError(f"diagnose must be True, False or a number of seconds, not {diagnose!r}.")
+    if bundles is not None:
+        bundles = as_path(bundles, "bundles")
+        check_writable(bundles / "any" / "file")
     worker = shared_worker(runtime_python)
     for provider in providers or ():
         provider.runtime_name(worker)
@@ -157,6 +167,8 @@ def parse_options(
         timeout=timeout,
         known_faults=faults,
         worker=worker,
+        diagnose=DIAGNOSIS_SECONDS if diagnose is True else float(diagnose),
+        bundles=bundles,
     )
 
 

@@ -10,6 +10,7 @@ from filelock import FileLock
 from harness import tree
 from harness.arrays import digest, view_as_array
 from harness.case import Case
+from harness.examination import Obtain, Produce
 from harness.exporters.settings import Settings
 from harness.exporting import Exported
 from harness.model.loading import Model
@@ -17,7 +18,7 @@ from harness.model.slots import is_dense, slots
 from harness.options import check_case, parse_options
 from harness.reference.trials import Reference
 from harness.report import Report
-from harness.verification import Obtain, Produce, judge
+from harness.verification import judge
 
 
 class SharedWork:

@@ -9,7 +9,7 @@ from harness.inputs.axes import Axis
 from harness.inputs.call import Call
 from harness.model.loading import Model
 from harness.reference.trials import Trial
-from harness.runtime.session import Session
+from harness.runtime.session import Runs
 from harness.schema import Key, Port, Schema
 
 
@@ -29,7 +29,7 @@ class Replay:
     frozen: list[Axis] = field(default_factory=list)
 
 
-def replay(session: Session, schema: Schema, model: Model, trial: Trial) -> Replay:
+def replay(session: Runs, schema: Schema, model: Model, trial: Trial) -> Replay:
     """The file starts from the model's state, and from then on runs on its own."""
     done = Replay(
         trial, frozen=[a for a in model.axes if a.symbol in trial.sizes and _is_frozen(a, schema)]
@@ -41,7 +41,7 @@ def replay(session: Session, schema: Schema, model: Model, trial: Trial) -> Repl
         feeds = {
             port: values[_successor(port)]
             if _successor(port) in values
-            else _feed(port, model, call)
+            else feed(port, model, call)
             for port in schema.inputs
         }
         done.feeds.append({port.name: array for port, array in feeds.items()})
@@ -64,7 +64,7 @@ def replay(session: Session, schema: Schema, model: Model, trial: Trial) -> Repl
     return done
 
 
-def _feed(port: Port, model: Model, call: Call) -> Array:
+def feed(port: Port, model: Model, call: Call) -> Array:
     if port.role != "user":
         return view_as_array(model.weights_by_name[port.source].tensor)
     leaf = call.leaves()[port.source]

@@ -20,6 +20,7 @@ class Evidence:
     replay: Replay
     key: Key | None = None
     call: int = 1
+    is_dropped: bool = False
 
 
 @dataclass

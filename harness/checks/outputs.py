@@ -1,9 +1,18 @@
 """The `outputs` check: on a first call, the file returns what the model returns."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from harness.align.replay import Replay
-from harness.checks.outcome import Outcome, ToleranceOf, describe_input, message, on_input, title
+from harness.checks.outcome import (
+    Evidence,
+    Outcome,
+    ToleranceOf,
+    describe_input,
+    message,
+    on_input,
+    title,
+)
 from harness.compare import compare, is_float, relative_allowance
 from harness.findings import Finding
 from harness.inputs.axes import Axis
@@ -19,13 +28,13 @@ def check_outputs(
     outcome = Outcome()
     for replay in replays:
         for axis in replay.frozen:
-            _report_frozen(outcome, axis)
+            _report_frozen(outcome, axis, replay)
         if replay.steps:
             _compare_first_call(outcome, reference, schema, replay, tolerance_of)
             for finding in check_declared_shapes(replay.shapes[0]):
                 outcome.add(on_input(finding, replay.trial))
         elif replay.failure:
-            outcome.add(on_input(replay.failure, replay.trial))
+            outcome.add(on_input(replay.failure, replay.trial), Evidence(replay))
     for finding in (
         *_unresized_axes(reference),
         *_check_order(reference, schema),
@@ -83,7 +92,7 @@ def _compare_first_call(
         subject, name = subject_of(key, reference), title(key, schema)
         if key not in actuals:
             text = message(f"the file does not return {name}", input=describe_input(trial))
-            outcome.add(Finding("missing-output", subject, text))
+            outcome.add(Finding("missing-output", subject, text), Evidence(replay, key))
             continue
         fixed, dtype = tolerance_of(key), expected.value.dtype
         comparison = compare(expected, actuals[key], fixed)
@@ -94,7 +103,7 @@ def _compare_first_call(
                 _STALE_STATE if any(k.role == "state" for k in schema.dropped) else None
             )
             text = message(text, worst=comparison.worst, input=describe_input(trial), next=advice)
-            outcome.add(Finding(comparison.code, subject, text))
+            outcome.add(Finding(comparison.code, subject, text), Evidence(replay, key))
         elif comparison.weakness:
             text = f"{name} agrees, but that says little: {comparison.weakness}"
             outcome.add(on_input(Finding("value", subject, text, "warning"), trial))
@@ -107,12 +116,13 @@ def _compare_first_call(
             outcome.add(on_input(Finding("shape", key.source, text), trial))
 
 
-def _report_frozen(outcome: Outcome, axis: Axis) -> None:
+def _report_frozen(outcome: Outcome, axis: Axis, replay: Replay) -> None:
     text = f"axis {axis.index} of {axis.input} is fixed in the file"
     if axis.optional:
         outcome.notes.append(f"{text}, as Dim.AUTO allows")
     else:
-        outcome.add(Finding("shape", axis.input, f"{text}, but the case makes it dynamic"))
+        finding = Finding("shape", axis.input, f"{text}, but the case makes it dynamic")
+        outcome.add(finding, Evidence(Replay(replace(replay.trial, sizes={}))))
 
 
 def _unresized_axes(reference: Reference) -> Iterator[Finding]:

@@ -32,4 +32,6 @@ def compare_with_cpu(outcome: Outcome, on_cpu: Outcome) -> Outcome:
     notes = list(outcome.notes)
     if shared and not any(finding.severity == "error" for finding in outcome.findings):
         notes.append("agrees with PyTorch, where the CPU provider does not")
-    return replace(outcome, findings=list(map(attribute, outcome.findings)), notes=notes)
+    evidence = {attribute(finding): seen for finding, seen in outcome.evidence.items()}
+    findings = list(map(attribute, outcome.findings))
+    return replace(outcome, findings=findings, notes=notes, evidence=evidence)

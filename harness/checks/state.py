@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from harness.align.replay import Replay
 from harness.checks.outcome import (
+    Evidence,
     Outcome,
     ToleranceOf,
     describe_input,
@@ -25,11 +26,12 @@ def check_state(
     reference: Reference, schema: Schema, replays: Sequence[Replay], tolerance_of: ToleranceOf
 ) -> Outcome:
     outcome = Outcome()
-    drifts: list[tuple[Key, int, Finding]] = []
+    drifts: list[tuple[Evidence, Finding]] = []
     for replay in replays:
         drifts += _drifts(outcome, reference, schema, replay, tolerance_of)
         if replay.failure:
-            outcome.add(on_input(replay.failure, replay.trial, len(replay.steps) + 1))
+            call = len(replay.steps) + 1
+            outcome.add(on_input(replay.failure, replay.trial, call), Evidence(replay, None, call))
         for shapes in replay.shapes[1:]:
             wrong_at_once = {finding.subject for finding in check_declared_shapes(replay.shapes[0])}
             for finding in check_declared_shapes(shapes):
@@ -41,15 +43,16 @@ def check_state(
             )
 
     lost = [key for key in schema.dropped if key in reference.behaviour.changed]
-    effect = next(
-        (f"{title(key, schema)} is wrong from call {call}" for key, call, _ in drifts if call > 1),
-        None,
-    )
+    later = next((seen for seen, _ in drifts if seen.call > 1), None)
+    effect = later and later.key and f"{title(later.key, schema)} is wrong from call {later.call}"
     for key in schema.dropped:
-        outcome.add(_dropped(key, key in lost, effect, training_advice(reference)))
-    for _, call, finding in drifts:
-        if call == 1 or not lost:  # later calls only show the loss again
-            outcome.add(finding)
+        finding = _dropped(key, key in lost, effect or None, training_advice(reference))
+        outcome.add(
+            finding, Evidence(replays[0], key, len(replays[0].trial.steps), is_dropped=True)
+        )
+    for seen, finding in drifts:
+        if seen.call == 1 or not lost:  # later calls only show the loss again
+            outcome.add(finding, seen)
     return outcome
 
 
@@ -59,7 +62,7 @@ def _drifts(
     schema: Schema,
     replay: Replay,
     tolerance_of: ToleranceOf,
-) -> Iterator[tuple[Key, int, Finding]]:
+) -> Iterator[tuple[Evidence, Finding]]:
     """The first call on which each value is wrong. An output wrong on call 1 is not our matter."""
     wrong: set[Key] = set()
     for call, (step, actuals) in enumerate(zip(replay.trial.steps, replay.steps, strict=False), 1):
@@ -77,7 +80,10 @@ def _drifts(
                     input=describe_input(replay.trial),
                     next=_hidden_state_advice(reference) if call > 1 else None,
                 )
-                yield key, call, Finding("state", subject_of(key, reference), text)
+                yield (
+                    Evidence(replay, key, call),
+                    Finding("state", subject_of(key, reference), text),
+                )
 
 
 def _dropped(key: Key, has_changed: bool, effect: str | None, advice: str | None) -> Finding:
@@ -98,5 +104,5 @@ def _hidden_state_advice(reference: Reference) -> str | None:
     where = listed(behaviour.python_state) or "something that is not a tensor of the model"
     return (
         f"forward changes {where}, which no exporter sees; keep it in a buffer that exists "
-        'before the first call, and export with lift="state"'
+        "before the first call"
     )

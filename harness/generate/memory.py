@@ -36,8 +36,8 @@ class Remembered:
 class Memory:
     """The entries of one case and one way to export it. Other domains or axes are another case."""
 
-    def __init__(self, space: Space, variant: str) -> None:
-        self._space, model = space, space.model
+    def __init__(self, space: Space, variant: str | None) -> None:
+        self._space, self._is_on, model = space, variant is not None, space.model
         kind = type(model.module)
         identity = [
             (_FORMAT, model.case.name, variant, kind.__module__, kind.__qualname__),
@@ -67,7 +67,7 @@ class Memory:
             for index, (name, tensor) in enumerate(call.tensors().items())
             if tensor is not profiles[name].example
         }
-        if sum(array.size for array in arrays.values()) <= _LARGEST:
+        if sum(array.size for array in arrays.values()) <= _LARGEST and self._is_on:
             arrays["about"] = np.array(json.dumps([len(calls), label, cause]))
             path = self._folder / f"{_name(fingerprint(calls))}.npz"
             with suppress(UsageError), staged(path) as draft:

@@ -1,7 +1,7 @@
 """Runs of the eager model: as it is, in float64, with its inputs nudged, and shaken."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,10 @@ class Runner:
     def run(self, calls: Sequence[Call], seed: int = 0) -> list[Step]:
         """A refusal of the first call is raised."""
         return self._play(calls, nullcontext(), seed)
+
+    def run_watched(self, calls: Sequence[Call], watch: Hook, wide: bool = False) -> list[Step]:
+        widener = Widener(self._behaviour.work.uses_float64) if wide else nullcontext()
+        return self._play(calls, _Both(widener, watch), wide=wide)
 
     def run_wide(self, calls: Sequence[Call]) -> list[Step]:
         """Empty if the model has nothing to widen, or cannot run in float64."""
@@ -116,6 +120,20 @@ class Runner:
                 steps.append(Step(arrays, numbers, not random_state.equal(torch.get_rng_state())))
                 carried = {key.source: v for key, v in changed.items() if key.role != "state"}
         return steps
+
+
+class _Both:
+    """Two hooks, entered anew for each call."""
+
+    def __init__(self, *hooks: Hook) -> None:
+        self._hooks, self._stack = hooks, ExitStack()
+
+    def __enter__(self) -> None:
+        for hook in self._hooks:
+            self._stack.enter_context(hook)
+
+    def __exit__(self, *exception: Any) -> None:
+        self._stack.__exit__(*exception)
 
 
 def _is_inexact(value: object) -> bool:

@@ -137,6 +137,11 @@ class Worker:
         tail = one_line(self._log.read().decode(errors="replace"))
         return f". Its log ends: ...{tail}" if tail else ""
 
+    def log(self) -> str:
+        assert self._log is not None
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")
+
     def clear_log(self) -> None:
         if self._log is not None:
             self._log.seek(0)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from harness.errors import UsageError, unknown
 from harness.runtime.process import Worker
+from harness.runtime.worker import REFERENCE
 
 _DEFAULT_OPTIONS = {
     # TF32 keeps 10 bits of a float32 product, which would drown the faults that we look for.
@@ -31,6 +32,8 @@ class Provider:
         return _DEFAULT_OPTIONS.get(self.name, {}) | dict(self.options)
 
     def runtime_name(self, worker: Worker) -> str:
+        if self is SPECIFICATION:
+            return REFERENCE
         names = {short_name(name): name for name in worker.greeting["all_providers"]}
         if self.name not in names:
             raise unknown("provider", self.name, sorted(names))
@@ -41,6 +44,7 @@ class Provider:
 
 
 CPU = Provider("cpu")
+SPECIFICATION = Provider(REFERENCE)  # onnx.reference, for a diagnosis
 DEFAULT_PROVIDERS = (CPU, Provider("cuda", required=False))
 
 

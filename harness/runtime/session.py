@@ -5,8 +5,9 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import ml_dtypes
 import numpy as np
@@ -30,11 +31,30 @@ probe (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }
 """
 
 
+@dataclass(frozen=True)
+class Tuning:
+    """onnxruntime's graph optimisations, where they are not to be the default ones."""
+
+    level: str | None = None
+    disabled: tuple[str, ...] = ()
+    verbose: bool = False
+
+
+AS_SHIPPED, UNOPTIMISED = Tuning(), Tuning("ORT_DISABLE_ALL")
+
+
+class Runs(Protocol):
+    def run(self, feeds: Mapping[str, Array]) -> list[Array | list[Array]]: ...
+
+
 class Session:
     """A failure is raised as a FaultError, and a dtype that cannot be fed as UnsupportedError."""
 
-    def __init__(self, worker: Worker, path: Path, provider: Provider, timeout: float) -> None:
+    def __init__(
+        self, worker: Worker, path: Path, provider: Provider, timeout: float, tuning: Tuning
+    ) -> None:
         self._worker, self._path, self._provider, self._timeout = worker, path, provider, timeout
+        self._tuning = tuning
         self._load()
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array | list[Array]]:
@@ -71,6 +91,7 @@ class Session:
             "provider": wanted,
             "options": self._provider.all_options,
             "threads": _thread_budget(),
+            **asdict(self._tuning),
         }
         given = self._ask(request, [], "load-error", "loading")[0]["providers"]
         if wanted not in given:
@@ -92,11 +113,11 @@ class Session:
 
 @contextmanager
 def open_session(
-    worker: Worker, path: Path, provider: Provider, timeout: float
+    worker: Worker, path: Path, provider: Provider, timeout: float, tuning: Tuning = AS_SHIPPED
 ) -> Iterator[Session]:
     with worker.lock, _turn_on_the_device(provider):
         try:
-            yield Session(worker, path, provider, timeout)
+            yield Session(worker, path, provider, timeout, tuning)
         finally:
             if worker.pid is not None:
                 with suppress(FaultError):

@@ -1,6 +1,6 @@
 """The program that runs onnxruntime, and the wire format that talks to it.
 
-It is started as a script, perhaps by another Python (3.9 or later), and imports only numpy and
+It is started as a script, perhaps by another Python (3.9 or later), and needs only numpy and
 onnxruntime. A message is one line of JSON and then the raw bytes of its tensors, so nothing
 depends on pickle or on numpy's version.
 """
@@ -16,6 +16,8 @@ import time
 from collections import Counter
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+
+REFERENCE = "reference"
 
 # ONNX element types that numpy lacks, with the unsigned integers that carry their bits.
 _CARRIED = {
@@ -62,6 +64,26 @@ def to_raw(array: Any) -> RawTensor:
     return RawTensor(array.dtype.name, list(array.shape), array.tobytes())
 
 
+class _Reference:
+    """`onnx.reference` in the shape of a session. It is here so that it can hang or crash too."""
+
+    def __init__(self, path: str) -> None:
+        import onnx.reference
+
+        self._evaluator = onnx.reference.ReferenceEvaluator(onnx.load(path))
+
+    def get_inputs(self) -> list[Any]:
+        return []
+
+    get_outputs = get_inputs
+
+    def run(self, names: None, feeds: dict[str, Any]) -> list[Any]:
+        import numpy
+
+        results = self._evaluator.run(names, feeds)
+        return [r if isinstance(r, list) else numpy.asarray(r) for r in results]
+
+
 class Server:
     def __init__(self) -> None:
         # Not at the top: the parent imports this file for the wire format alone.
@@ -85,7 +107,15 @@ class Server:
     def open(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
         self.session, self.profile = None, None
         provider, provider_options = request["provider"], request["options"]
+        if provider == REFERENCE:
+            self.session = _Reference(request["path"])
+            return {"providers": [REFERENCE]}, []
         options = self.ort.SessionOptions()
+        if request["level"]:
+            levels = self.ort.GraphOptimizationLevel
+            options.graph_optimization_level = getattr(levels, request["level"])
+        if request["verbose"]:
+            options.log_severity_level = 1
         options.intra_op_num_threads = request["threads"]
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if hasattr(self.ort.InferenceSession, "get_provider_graph_assignment_info"):
@@ -98,7 +128,11 @@ class Server:
             self._prepare_cuda(provider_options)
         # Left on, onnxruntime answers a failure of the provider by retrying on the CPU.
         self.session = self.ort.InferenceSession(
-            request["path"], options, [(provider, provider_options)], enable_fallback=0
+            request["path"],
+            options,
+            [(provider, provider_options)],
+            enable_fallback=0,
+            disabled_optimizers=set(request["disabled"]),
         )
         self.session.disable_fallback()
         return {"providers": self.session.get_providers()}, []

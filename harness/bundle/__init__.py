@@ -1,0 +1,1 @@
+"""Repro bundles: a folder that shows one fault with numpy and onnxruntime alone."""

@@ -1,0 +1,156 @@
+"""Shows the fault that bundle.json describes. It needs only numpy and onnxruntime.
+
+usage: python repro.py [FOLDER] [--onnx FILE]
+
+Exits 1 while the fault is there, 0 once it is gone, and 2 if it cannot tell.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+FORMAT = 1
+GONE, THERE, CANNOT_TELL = 0, 1, 2
+_CHILD_SAW_IT = 3  # apart from 1, which Python gives for any exception
+
+
+class FaultError(Exception):
+    pass
+
+
+def bind(ports: list[dict[str, Any]], names: list[str]) -> dict[str, dict[str, Any]]:
+    """By name, and the user's own values by position where a new export has renamed them."""
+    bound = {name: port for name in names for port in ports if name in port["names"]}
+    free = [port for port in ports if port["role"] == "user" and port not in bound.values()]
+    return {**dict(zip([name for name in names if name not in bound], free)), **bound}  # noqa: B905
+
+
+def compare(what: str, expected: Any, allowed: Any, actual: Any, any_dtype: bool) -> None:
+    import numpy as np
+
+    if actual.shape != expected.shape:
+        raise FaultError(f"{what} has shape {actual.shape}, and PyTorch gives {expected.shape}")
+    if actual.dtype != expected.dtype and not any_dtype:
+        raise FaultError(f"{what} is {actual.dtype}, and PyTorch gives {expected.dtype}")
+    right = (actual == expected) | ((actual != actual) & (expected != expected)) | np.isinf(allowed)
+    if expected.dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            right = right | (np.abs(actual.astype(np.float64) - expected) <= allowed)
+    if not right.all():
+        index = tuple(int(i) for i in np.argwhere(~right)[0])
+        raise FaultError(
+            f"{what} differs in {int((~right).sum())} of {right.size} elements; "
+            f"at {list(index)} it is {actual[index]}, and PyTorch gives {expected[index]}"
+        )
+
+
+def open_session(about: dict[str, Any], path: Path) -> Any:
+    import onnxruntime
+
+    provider, options = about["provider"], about["provider_options"]
+    if provider not in onnxruntime.get_available_providers():
+        raise LookupError(f"this onnxruntime has no {provider}")
+    onnxruntime.set_default_logger_severity(4)
+    try:
+        session = onnxruntime.InferenceSession(
+            str(path), providers=[(provider, options)], enable_fallback=0
+        )
+    except Exception as error:
+        raise FaultError(f"onnxruntime cannot load the file: {error}") from None
+    if provider not in session.get_providers():
+        raise LookupError(f"{provider} does not start here")
+    return session
+
+
+def run(about: dict[str, Any], folder: Path, path: Path) -> None:
+    import numpy as np
+
+    arrays: dict[str, Any] = {}
+    for name in ("data.npz", "weights.npz"):
+        if (folder / name).exists():
+            with np.load(folder / name, allow_pickle=False) as stored:
+                arrays.update(stored)
+    session = open_session(about, path)
+    inputs = bind(about["inputs"], [port.name for port in session.get_inputs()])
+    names = [port.name for port in session.get_outputs()]
+    outputs = bind(about["outputs"], names)
+    values: dict[str, Any] = {}
+    for call in range(1, about["calls"] + 1):
+        feeds = {}
+        for name, port in inputs.items():
+            given = arrays.get(f"call{call}_{port['id']}", arrays.get(port["id"]))
+            feeds[name] = values.get(port["successor"], given)
+        try:
+            results = dict(zip(names, session.run(None, feeds)))  # noqa: B905
+        except Exception as error:
+            raise FaultError(f"on call {call}, onnxruntime fails: {error}") from None
+        values = {port["id"]: results[name] for name, port in outputs.items()}
+    for port in about["outputs"]:
+        if f"expected_{port['id']}" in arrays:
+            what = f"after call {about['calls']}, {port['source']!r}"
+            if port["id"] not in values:
+                raise FaultError(f"{what} is not returned by the file")
+            actual = values[port["id"]]
+            actual = actual[port["item"]] if isinstance(actual, list) else actual
+            expected, allowed = (arrays[f"{kind}_{port['id']}"] for kind in ("expected", "allowed"))
+            compare(what, expected, allowed, actual, port["any_dtype"])
+    if about["finding"]["code"] == "invalid-model":
+        check(path)
+
+
+def check(path: Path) -> None:
+    try:
+        import onnx
+    except ImportError:
+        raise LookupError("onnxruntime takes the file; install onnx to run its checker") from None
+    try:
+        onnx.checker.check_model(str(path), full_check=True)
+    except Exception as error:
+        raise FaultError(f"onnx.checker refuses the file: {error}") from None
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parent)
+    parser.add_argument("--onnx", type=Path, help="try this file in place of the bundle's")
+    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
+    given = parser.parse_args(argv)
+    try:
+        about = json.loads((given.folder / "bundle.json").read_text("utf-8-sig"))
+        if about["format"] > FORMAT:
+            raise LookupError(f"it has format {about['format']}, and this script reads {FORMAT}")
+        if not (given.onnx or about["onnx"]):
+            raise LookupError("the export failed, so there is no ONNX file")
+        path = given.onnx or given.folder / about["onnx"]
+        if not path.is_file():
+            raise LookupError(f"{path} is missing")
+        if given.child:
+            run(about, given.folder, path)
+            return GONE
+        # In a process of its own, so that a crash or a hang is a result too.
+        command = [sys.executable, __file__, str(given.folder), "--onnx", str(path), "--child"]
+        code = subprocess.run(command, timeout=about["timeout"], check=False).returncode
+    except FaultError as fault:
+        print(f"The fault is there: {fault}")
+        return _CHILD_SAW_IT
+    except subprocess.TimeoutExpired as error:
+        print(f"The fault is there: onnxruntime took more than {error.timeout:g} s")
+        return THERE
+    except Exception as error:
+        reason = error if type(error) is LookupError else repr(error)
+        print(f"Cannot replay {given.folder}: {reason}", file=sys.stderr)
+        return CANNOT_TELL
+    if code == GONE:
+        print("The fault is gone.")
+    elif code not in (_CHILD_SAW_IT, CANNOT_TELL):
+        print(f"The fault is there: onnxruntime crashed (exit status {code})")
+    return code if code in (GONE, CANNOT_TELL) else THERE
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,63 @@
+"""Watching and switching off the parts of onnxscript's optimizer, which has no option for it."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import onnx_ir as ir
+
+
+@contextmanager
+def optimizer_without(part: str | None) -> Iterator[list[str]]:
+    """Yields the rules and then the passes that changed the graph, once the block has ended."""
+    from onnxscript.rewriter import pattern
+
+    fired: list[str] = []
+    passes: dict[str, None] = {}
+    run_pass, try_rule = ir.passes.PassBase.__call__, pattern.RewriteRule.try_rewrite
+
+    def call(self: Any, given: Any, /) -> Any:
+        name = type(self).__name__
+        if name == part:
+            return ir.passes.PassResult(getattr(given, "model", given), modified=False)
+        result = run_pass(self, given)
+        if result.modified and not isinstance(self, ir.passes.Sequential):
+            passes[name] = None
+        return result
+
+    def try_rewrite(self: Any, model: Any, graph: Any, node: Any, **options: Any) -> Any:
+        if part is not None and _name_of(self) == part:
+            return None
+        result = try_rule(self, model, graph, node, **options)
+        if result is not None and _name_of(self) not in fired:
+            fired.append(_name_of(self))
+        return result
+
+    with (
+        mock.patch.object(ir.passes.PassBase, "__call__", call),
+        mock.patch.object(pattern.RewriteRule, "try_rewrite", try_rewrite),
+    ):
+        yield fired
+    fired += passes
+
+
+_names: dict[int, str] = {}
+
+
+def _name_of(rule: Any) -> str:
+    """Some rules have no name, only the variable that holds them or their commuted twin."""
+    if rule.name:
+        return f"the rewrite rule {rule.name}"
+    replacement = id(rule._replacement_pattern)
+    if replacement not in _names:
+        modules = [m for name, m in list(sys.modules.items()) if name.startswith("onnxscript.rew")]
+        holders = (
+            variable
+            for module in modules
+            for variable, value in vars(module).items()
+            if isinstance(value, type(rule)) and id(value._replacement_pattern) == replacement
+        )
+        _names[replacement] = f"the rewrite rule {next(holders, 'with no name')}"
+    return _names[replacement]

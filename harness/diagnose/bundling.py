@@ -1,0 +1,232 @@
+"""What goes into the repro bundle of a finding."""
+
+import hashlib
+import linecache
+import shutil
+import tempfile
+import textwrap
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from harness import artifact
+from harness.align.replay import feed
+from harness.arrays import Array, view_as_array
+from harness.artifact import Artifact
+from harness.bundle import folder as bundle
+from harness.bundle.folder import Contents, Slot
+from harness.bundle.issue import issue_text
+from harness.bundle.script import THERE
+from harness.compare import Expected, Tolerance, allowance
+from harness.diagnose.culprit import Culprit
+from harness.diagnose.nodes import NodeSearch
+from harness.diagnose.symptom import Symptom
+from harness.diagnose.values import ancestors, inputs_of
+from harness.diagnose.workbench import OutOfTimeError, Workbench
+from harness.errors import FaultError
+from harness.findings import Finding
+from harness.reference.trials import Trial
+from harness.report import Result, environment
+from harness.runtime.providers import CPU, SPECIFICATION
+from harness.schema import Key, Port
+
+_WIDEST_CUT = 3  # steps back from the node
+_CONTEXT = 3  # lines of code on each side
+
+
+@dataclass(frozen=True)
+class Material:
+    """`place` is the finding's among those of its result."""
+
+    result: Result
+    place: int
+    finding: Finding
+    file: Artifact | None
+    symptom: Symptom | None
+    culprit: Culprit | None
+    search: NodeSearch | None
+
+
+def write_bundle(bench: Workbench, material: Material) -> Path:
+    """An earlier bundle of the same finding is replaced."""
+    home, result, finding = bench.options.bundles, material.result, material.finding
+    assert home is not None
+    home.mkdir(parents=True, exist_ok=True)
+    identity = repr((result.label, result.check, finding.code, finding.subject, material.place))
+    name = f"{bundle.plain_name(result.case)}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+    with tempfile.TemporaryDirectory(dir=home, prefix=".parity-") as scratch:
+        draft = Path(scratch, name)
+        _fill(draft, home, bench, material)
+        if (home / name).exists():
+            (home / name).rename(Path(scratch, "earlier"))
+        draft.rename(home / name)
+    return home / name
+
+
+def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> None:
+    file, symptom, finding = material.file, material.symptom, material.finding
+    options, provider = bench.options, symptom.provider if symptom else CPU
+    versions = environment(options.seed, options.worker.versions())
+    trial = symptom.trial if symptom else bench.reference.trials[0]
+    about = {
+        "case": material.result.case,
+        "finding": {
+            k: getattr(finding, k) for k in ("code", "subject", "stage", "node", "message")
+        },
+        "export": {
+            "exporter": bench.exporter,
+            "opset": options.settings.opset,
+            "lift": options.settings.lift,
+            "export_options": {
+                k: v for k, v in options.settings.options.items() if isinstance(v, bool | int | str)
+            },
+        },
+        "environment": versions,
+        "onnx": "model.onnx" if file else None,
+        "provider": provider.runtime_name(options.worker),
+        "provider_options": provider.all_options,
+        "timeout": min(options.timeout * (len(trial.calls) + 1), 10**6),
+        "calls": len(trial.calls),
+    }
+    files = {}
+    if file is not None:
+        beside = artifact.data_files(artifact.load(file.path))
+        files = {str(path.relative_to(file.path.absolute().parent)): path for path in beside}
+        files["model.onnx"] = file.path
+    key = symptom.evidence.key if symptom else None
+    bundle.write(folder, _contents(bench, about, file, trial, key), files, home)
+    has_node = False
+    if material.search and material.culprit and material.culprit.value:
+        with suppress(OutOfTimeError, FaultError, ValueError, KeyError, TypeError):
+            has_node = _cut_out(folder / "node", home, bench, about, material)
+        if not has_node:
+            shutil.rmtree(folder / "node", ignore_errors=True)
+    text = issue_text(material.result, finding, versions, _code(finding), bool(file), has_node)
+    (folder / "issue.md").write_text(text, "utf-8")
+
+
+def _contents(
+    bench: Workbench, about: dict[str, Any], file: Artifact | None, trial: Trial, wrong: Key | None
+) -> Contents:
+    """With the state and the inputs that this file drops, since a mended one will have them."""
+    model, contents = bench.reference.model, Contents(about)
+    inputs, outputs = (
+        [*side] for side in ((file.schema.inputs, file.schema.outputs) if file else ((), ()))
+    )
+    wanted = [Key("user", name) for name in trial.call.tensors()]
+    wanted += [key for key in bench.reference.behaviour.written if key.role == "state"]
+    known = {port.key for port in inputs}
+    inputs += [
+        Port(model.input_names.get(k.source, k.source), *k) for k in wanted if k not in known
+    ]
+
+    ids = {key: f"output{index}" for index, key in enumerate(trial.steps[-1])}
+    for key, expected in trial.steps[-1].items():
+        group, _, item = key.source.rpartition(".")
+        ports = [p for p in outputs if p.key == key or (p.is_sequence and p.source == group)]
+        names = [port.name for port in ports] + [f"{key.source}_out"] * (key.role != "user")
+        position = int(item) if any(port.is_sequence for port in ports) else 0
+        if position == 0 or key == wrong:
+            slot = Slot(ids[key], *key, names, item=position, any_dtype=expected.is_number)
+            contents.outputs.append(slot)
+        if key == wrong:
+            contents.data |= _expectation(ids[key], expected, bench.tolerance_of(key))
+    for index, port in enumerate(inputs):
+        heir = Key("mutated-input", port.source) if port.role == "user" else port.key
+        contents.inputs.append(Slot(f"input{index}", *port.key, [port.name], ids.get(heir)))
+        if port.role != "user":
+            contents.weights[f"input{index}"] = view_as_array(
+                model.weights_by_name[port.source].tensor
+            )
+        for number, call in enumerate(trial.calls if port.role == "user" else (), 1):
+            contents.data[f"call{number}_input{index}"] = feed(port, model, call)
+    return contents
+
+
+def _expectation(name: str, expected: Expected, fixed: Tolerance | None) -> dict[str, Array]:
+    allowed = allowance(expected, fixed)
+    if expected.ignored is not None:
+        allowed = np.where(expected.ignored, np.inf, allowed)
+    return {f"expected_{name}": expected.value, f"allowed_{name}": allowed}
+
+
+def _cut_out(
+    folder: Path, home: Path, bench: Workbench, about: dict[str, Any], material: Material
+) -> bool:
+    """The node with what it takes to fail alone: the rest of its operator, or of its fusion."""
+    search, culprit, symptom = material.search, material.culprit, material.symptom
+    assert search and culprit and culprit.value and symptom  # noqa: PT018
+    graph, feeds = search.graph, search.feeds()
+    result = graph.values[culprit.value]
+    nodes = ancestors([result], stop=set(culprit.sound or graph.values))
+    if symptom.evidence.key is not None and culprit.expected is None:
+        return False
+    for _ in range(_WIDEST_CUT):
+        reads = [
+            v for n in graph.nodes if n in nodes for v in inputs_of(n) if v.producer() not in nodes
+        ]
+        edge = [str(v.name) for v in dict.fromkeys(reads) if not v.is_initializer()]
+        inner = [name for name in edge if name not in feeds]
+        arrays = {**feeds, **(_evaluated(search, inner, symptom) if inner else {})}
+        contents = Contents(about | {"calls": 1, "onnx": "model.onnx"})
+        for index, name in enumerate(edge):
+            contents.inputs.append(Slot(f"input{index}", "user", name, [name]))
+            contents.data[f"call1_input{index}"] = arrays[name]
+        contents.outputs.append(Slot("output0", "user", culprit.value, [culprit.value]))
+        if culprit.expected is not None:
+            contents.data |= _expectation("output0", culprit.expected, None)
+        path = bench.new_path()
+        onnx.save(_tiny_model(graph.model, nodes, result, {n: arrays[n] for n in edge}), path)
+        bundle.write(folder, contents, {"model.onnx": path}, home)
+        if bundle.run_script(folder, bench.options.worker.python).returncode == THERE:
+            return True
+        if not inner:
+            break
+        nodes |= {node for value in reads if (node := value.producer())}
+    return False
+
+
+def _evaluated(search: NodeSearch, names: list[str], symptom: Symptom) -> dict[str, Array]:
+    try:
+        return search.graph.evaluate(names, search.feeds(), symptom.provider)
+    except FaultError:
+        return search.graph.evaluate(names, search.feeds(), SPECIFICATION)
+
+
+def _tiny_model(
+    model: ir.Model, nodes: set[ir.Node], result: ir.Value, inputs: dict[str, Array]
+) -> onnx.ModelProto:
+    helper = onnx.helper
+    stored = dict.fromkeys(v for node in nodes for v in inputs_of(node) if v.is_initializer())
+    graph = helper.make_graph(
+        [ir.serde.serialize_node(node) for node in model.graph if node in nodes],
+        "node",
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+            for name, a in inputs.items()
+        ],
+        [ir.serde.serialize_value(result)],
+        [
+            onnx.numpy_helper.from_array(value.const_value.numpy(), value.name)
+            for value in sorted(stored, key=lambda value: str(value.name))
+            if value.const_value is not None
+        ],
+    )
+    opsets = [helper.make_opsetid(*item) for item in model.opset_imports.items()]
+    functions = list(map(ir.serde.serialize_function, model.functions.values()))
+    return helper.make_model(
+        graph, ir_version=model.ir_version, opset_imports=opsets, functions=functions
+    )
+
+
+def _code(finding: Finding) -> str | None:
+    path, _, number = (finding.source or "").rpartition(":")
+    if not number.isdecimal():
+        return None
+    lines = range(int(number) - _CONTEXT, int(number) + _CONTEXT + 1)
+    return textwrap.dedent("".join(linecache.getline(path, line) for line in lines)).strip("\n")

@@ -1,0 +1,114 @@
+"""A node that is to blame, and where in the model it comes from."""
+
+import ast
+import re
+from collections import deque
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx_ir as ir
+import torch
+
+from harness.compare import Expected
+from harness.findings import Point
+
+_FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
+_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<")
+_NEIGHBOURS = 8
+
+Frame = tuple[str, int, str]
+
+
+@dataclass(frozen=True)
+class Origin:
+    operator: str | None = None
+    module: str | None = None
+    source: str | None = None
+    function: str | None = None
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """`value` is the node's wrong output, and `expected` what it should be from the inputs that
+    the node had. `sound` names values that are right."""
+
+    node: ir.Node | None
+    origin: Origin = Origin()
+    value: str | None = None
+    expected: Expected | None = None
+    sound: Collection[str] = ()
+    trail: list[Point] = field(default_factory=list)
+
+
+def users_frame(frames: Iterable[Frame]) -> Frame | None:
+    """The innermost frame outside torch. A bare layer has only its own."""
+    frames = list(frames)
+    own = [frame for frame in frames if not frame[0].startswith(_NOT_THE_USERS)]
+    layers = [
+        frame
+        for frame in frames
+        if frame[0].startswith(_NOT_THE_USERS[0]) and frame[2] == "forward"
+    ]
+    return (own or layers or [None])[-1]
+
+
+def origin_at(frame: Frame | None, operator: str | None, module: str | None) -> Origin:
+    source, function = (f"{frame[0]}:{frame[1]}", frame[2]) if frame else (None, None)
+    return Origin(operator, module, source, function)
+
+
+def origin_in_text(stack: str, operator: str | None = None, module: str | None = None) -> Origin:
+    frames = ((file, int(line), function) for file, line, function in _FRAME.findall(stack))
+    return origin_at(users_frame(frames), operator, module)
+
+
+def origin_of(node: ir.Node, modules: Collection[str]) -> Origin:
+    """From the dynamo exporter's notes on this node or one beside it, or from a scope name."""
+    waiting = deque([node])
+    for _ in range(_NEIGHBOURS):
+        if not waiting:
+            break
+        near = waiting.popleft()
+        if "pkg.torch.onnx.fx_node" in near.metadata_props:
+            return _from_notes(near.metadata_props)
+        waiting.extend((*near.predecessors(), *near.successors()))
+    return Origin(module=scope_of(node, modules))
+
+
+def scope_of(node: ir.Node, modules: Collection[str]) -> str | None:
+    """TorchScript calls a node in `blocks.0.norm` `/blocks/blocks.0/norm/Div`."""
+    if not (node.name or "").startswith("/"):
+        return None
+    path: list[str] = []
+    for part in str(node.name).split("/")[1:-1]:
+        if path and part.startswith(f"{path[-1]}."):
+            path.pop()
+        path.append(part)
+        if _unwrapped(".".join(path)) not in modules:
+            path[-1] = re.sub(r"_\d+$", "", part)  # a second call of one module
+    return _unwrapped(".".join(path))
+
+
+def named_in(message: str, nodes: Iterable[ir.Node]) -> ir.Node | None:
+    """The node that an error message speaks of. A fused node's name starts with a part's."""
+    named = (
+        node
+        for node in nodes
+        if node.name and re.search(rf"['( ]{re.escape(node.name)}(['):/ ]|$)", message)
+    )
+    return max(named, key=lambda node: len(str(node.name)), default=None)
+
+
+def _from_notes(notes: dict[str, str]) -> Origin:
+    target = re.search(r"target=(?:torch\.ops\.)?([\w.]+)", notes["pkg.torch.onnx.fx_node"])
+    try:
+        module = _unwrapped(ast.literal_eval(notes["pkg.torch.onnx.name_scopes"])[-2])
+    except (KeyError, ValueError, SyntaxError, IndexError):
+        module = None
+    stack = notes.get("pkg.torch.onnx.stack_trace", "")
+    return origin_in_text(stack, target[1] if target else None, module)
+
+
+def _unwrapped(path: str) -> str:
+    return re.sub(r"^wrapped_model\.?", "", path)

@@ -1,0 +1,228 @@
+"""Adding the stage, the node, a remedy and a bundle to a finding, which no failure here can harm."""
+
+import re
+import shlex
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness import artifact
+from harness.artifact import Artifact
+from harness.checks.export import check_valid
+from harness.checks.outcome import Evidence, message
+from harness.diagnose import passes, remedies, stage, tape
+from harness.diagnose.bundling import Material, write_bundle
+from harness.diagnose.culprit import Culprit, Origin, named_in, origin_at, origin_of, users_frame
+from harness.diagnose.error_map import error_map
+from harness.diagnose.nodes import NodeSearch
+from harness.diagnose.stage import Blame
+from harness.diagnose.symptom import Symptom
+from harness.diagnose.workbench import OutOfTimeError, Workbench
+from harness.errors import summarise
+from harness.findings import Diagnosis, Finding, Point
+from harness.report import Result
+from harness.runtime.providers import Provider
+
+_MOST_POINTS = 600
+_LARGEST_SHARE = 1e9  # JSON has no infinity
+_UNTRIED_LIFT = re.compile(r'\n  next    [^\n]*lift="state"[^\n]*')
+
+
+@dataclass(frozen=True)
+class Charge:
+    """A finding with all that is known of it. `others` are the other errors of the same file."""
+
+    result: Result
+    finding: Finding
+    evidence: Evidence | None
+    file: Artifact | None
+    provider: Provider | None
+    others: set[tuple[str, str]]
+
+
+def diagnose(bench: Workbench, charge: Charge) -> Finding:
+    """A warning gets only its stage."""
+    inquiry = _Inquiry(bench, charge)
+    if bench.options.diagnose:
+        inquiry.attempt("the stage", inquiry.find_stage)
+    if charge.finding.severity == "error":
+        if bench.options.diagnose:
+            inquiry.attempt("the node", inquiry.find_node)
+            inquiry.attempt("the pass", inquiry.find_pass)
+            inquiry.attempt("a remedy", inquiry.find_remedy)
+        if bench.options.bundles:
+            inquiry.attempt("the bundle", inquiry.write_bundle)
+    return inquiry.finding()
+
+
+class _Inquiry:
+    def __init__(self, bench: Workbench, charge: Charge) -> None:
+        self._bench, self._charge = bench, charge
+        self._symptom = None
+        if charge.evidence and charge.file and charge.provider:
+            self._symptom = Symptom(
+                bench, charge.finding, charge.evidence, charge.file, charge.provider
+            )
+        self._blame: Blame | None = None
+        self._culprit: Culprit | None = None
+        self._search: NodeSearch | None = None
+        self._details = Diagnosis()
+        self._has_tried_remedies = False
+        self._troubles: dict[str, list[str]] = {}
+
+    def attempt(self, what: str, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except OutOfTimeError:
+            limit = f"its {self._bench.options.diagnose:g} s were up; set diagnose= to more"
+            self._troubles.setdefault(limit, []).append(what)
+        except Exception as error:
+            self._troubles.setdefault(summarise(error)[:200], []).append(what)
+
+    def find_stage(self) -> None:
+        charge, symptom = self._charge, self._symptom
+        self._bench.seconds_left()
+        if symptom:
+            key, actual = symptom.evidence.key, symptom.actual
+            if key and actual is not None and charge.finding.severity == "error":
+                rows = error_map(
+                    symptom.trial.steps[-1][key], actual, self._bench.tolerance_of(key)
+                )
+                self._details = replace(self._details, shape=actual.shape, error_map=rows)
+            self._blame = stage.stage_of(symptom)
+        elif charge.finding.code == "export-error":
+            self._blame = stage.stage_of_failed_export(self._bench, charge.finding)
+        else:
+            check = charge.result.check
+            self._blame = stage.stage_of_flaw(self._bench, charge.finding, check, charge.provider)
+
+    def find_node(self) -> None:
+        finding, file, symptom = self._charge.finding, self._charge.file, self._symptom
+        if symptom and not symptom.evidence.is_dropped:
+            self._bench.seconds_left()
+            self._search = NodeSearch(symptom)
+            self._culprit = self._search.find(self._blame or Blame(None, ""))
+        elif finding.code == "invalid-model" and file:
+            node = named_in(finding.message, artifact.load(file.path).graph)
+            self._culprit = node and Culprit(node, origin_of(node, ()))
+        elif finding.code == "export-error":
+            self._culprit = Culprit(None, next(self._origins_of_failed_export(), Origin()))
+
+    def find_pass(self) -> None:
+        symptom, found = self._symptom, None
+        if self._blame and self._blame.stage == "runtime-opt" and symptom:
+            found = passes.runtime_pass(symptom)
+        elif self._blame and self._blame.stage == "optimize":
+            found = passes.exporter_pass(self._bench, self._is_right)
+        self._details = replace(self._details, culprit=found)
+
+    def find_remedy(self) -> None:
+        charge, blamed = self._charge, self._blame.stage if self._blame else None
+        if blamed == "runtime-opt" and self._symptom:
+            found = remedies.runtime_remedy(self._symptom, self._details.culprit)
+        else:
+            found = remedies.export_remedy(
+                self._bench,
+                charge.finding,
+                charge.result.check,
+                blamed,
+                charge.provider,
+                self._symptom,
+                charge.others,
+            )
+        self._details, self._has_tried_remedies = replace(self._details, remedy=found), True
+
+    def write_bundle(self) -> None:
+        charge = self._charge
+        if self._symptom or charge.result.check == "export":
+            place = charge.result.findings.index(charge.finding)
+            found = self.finding(), charge.file, self._symptom, self._culprit, self._search
+            folder = write_bundle(self._bench, Material(charge.result, place, *found))
+            self._details = replace(self._details, bundle=str(folder.absolute()))
+
+    def finding(self) -> Finding:
+        finding, blame, culprit = self._charge.finding, self._blame, self._culprit
+        origin, node = (culprit.origin, culprit.node) if culprit else (Origin(), None)
+        details = replace(
+            self._details,
+            operator=origin.operator,
+            module=origin.module,
+            trail=_thinned(culprit.trail, node and node.name) if culprit else (),
+        )
+        text, remedy = finding.message, details.remedy
+        if "model.eval()" in text:
+            remedy = None  # the likelier cause is named already
+        elif self._has_tried_remedies:
+            text = _UNTRIED_LIFT.sub("", text)
+        blamed = blame and f"{blame.stage or 'undecided'}: {blame.why}"
+        troubles = (f"{' and '.join(steps)}: {why}" for why, steps in self._troubles.items())
+        text = message(
+            text,
+            stage=blamed
+            and blamed + (f"; {details.culprit} is at fault" if details.culprit else ""),
+            node=node and f'{node.op_type} "{node.name}"',
+            source=_describe(origin),
+            next=remedy,
+            repro=details.bundle and f"onnx-parity replay {shlex.quote(_short(details.bundle))}",
+            unknown="\n".join(troubles),
+        )
+        return replace(
+            finding,
+            message=text,
+            stage=blame.stage if blame else finding.stage,
+            node=node and node.name,
+            source=origin.source,
+            diagnosis=None if details == Diagnosis() else details,
+        )
+
+    def _is_right(self, file: Artifact) -> bool:
+        charge = self._charge
+        if self._symptom:
+            return self._symptom.is_in(self._symptom.run(file)) is False
+        if charge.result.check == "export":
+            return not any(check_valid(file.path))
+        exported = replace(self._bench.unoptimised().exported, artifact=file)
+        errors = self._bench.recheck(exported, charge.provider, [charge.result.check])
+        return all(
+            (e.code, e.subject) != (charge.finding.code, charge.finding.subject) for e in errors
+        )
+
+    def _origins_of_failed_export(self) -> Iterator[Origin]:
+        """The model's line in the exporter's traceback, or else where it uses the operator."""
+        bench, text = self._bench, self._charge.finding.message
+        error = bench.unoptimised().error if bench.exporter else None
+        while error is not None:
+            frames = traceback.extract_tb(error.__traceback__)
+            inside = next((i for i, frame in enumerate(frames) if frame.name == "forward"), None)
+            if inside is not None:
+                frame = users_frame((f.filename, f.lineno or 0, f.name) for f in frames[inside:])
+                if frame and frame[2] != "<lambda>":
+                    yield origin_at(frame, None, None)
+            text, error = f"{text} {error}", error.__cause__
+        named = {f"aten.{name.strip('_')}" for name in re.findall(r"aten[.:]+(\w+)", text)[:1]}
+        with suppress(Exception):
+            records = tape.record(bench.reference, [bench.reference.model.call]) if named else []
+            yield from (entry.origin for entry in records if entry.origin.operator in named)
+
+
+def _describe(origin: Origin) -> str:
+    place = origin.source and f"{_short(origin.source)} in {origin.function}"
+    module = origin.module and f"module {origin.module}"
+    return ", ".join(part for part in (place, module, origin.operator) if part)
+
+
+def _short(path: str) -> str:
+    with suppress(ValueError, OSError):
+        return str(Path(path).relative_to(Path.cwd()))
+    return path
+
+
+def _thinned(trail: list[Point], keep: str | None) -> tuple[Point, ...]:
+    stride = len(trail) // _MOST_POINTS + 1
+    return tuple(
+        Point(point.node, float(f"{min(point.share, _LARGEST_SHARE):.3g}"))
+        for index, point in enumerate(trail)
+        if index % stride == 0 or point.node == keep
+    )

@@ -1,0 +1,198 @@
+"""The first wrong node, by the most exact method that this file allows."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import onnx_ir as ir
+
+from harness.align.replay import Replay, feed
+from harness.arrays import Array
+from harness.artifact import Artifact
+from harness.compare import compare, measure
+from harness.diagnose import tape, twin
+from harness.diagnose.captured import ProgramSession
+from harness.diagnose.culprit import Culprit, Origin, named_in, origin_of
+from harness.diagnose.stage import Blame
+from harness.diagnose.stepwise import anchors_of, step_through
+from harness.diagnose.symptom import Symptom
+from harness.diagnose.values import Graph, Sketch, Values
+from harness.diagnose.workbench import Attempt
+from harness.errors import FaultError
+from harness.exporters.settings import Settings
+from harness.findings import Point
+from harness.runtime.providers import Provider
+from harness.runtime.session import AS_SHIPPED
+from harness.schema import Schema
+
+_SAME_NAMES = 0.8  # of the values; a graph with fewer is another export, whose names mislead
+
+
+class NodeSearch:
+    def __init__(self, symptom: Symptom) -> None:
+        self._symptom, self._bench = symptom, symptom.bench
+        self.graph = Graph(symptom.bench, symptom.file.path)
+        reference = self._bench.reference
+        self._modules = {path for path, _ in reference.model.module.named_modules()}
+        sizes = (
+            sum(tensor.numel() for tensor in call.tensors().values())
+            for call in (symptom.trial.calls[-1], reference.model.call)
+        )
+        self._growth = max(1.0, next(sizes) / max(next(sizes), 1)) ** 2
+        ports = (p for p in symptom.file.schema.outputs if p.key == symptom.evidence.key)
+        self._output = next((port.name for port in ports), "")
+
+    def find(self, blame: Blame) -> Culprit | None:
+        failure = self._symptom.seen.failure
+        if self._symptom.evidence.key is None:
+            node = named_in(failure.message if failure else "", self.graph.nodes)
+            return node and self._placed(Culprit(node, value=node.outputs[0].name))
+        if self._output not in self.graph.values:
+            return None
+        found = None
+        if blame.stage == "runtime-opt":
+            found = self._among_fusions()
+        elif blame.witness:
+            found = self._beside(*blame.witness)
+        elif blame.stage != "capture":
+            found = self._by_a_new_export()
+        return self._placed(found or self._by_tape())
+
+    def feeds(self, schema: Schema | None = None) -> dict[str, Array]:
+        """What went in on the failing call, for this graph or for another of the same case."""
+        symptom, call = self._symptom, self._symptom.evidence.call
+        sent = symptom.seen.feeds[call - 1] if len(symptom.seen.feeds) >= call else {}
+        by_key = {p.key: sent[p.name] for p in symptom.file.schema.inputs if p.name in sent}
+        model, inputs = self._bench.reference.model, symptom.trial.calls[-1]
+        return {
+            port.name: by_key[port.key] if port.key in by_key else feed(port, model, inputs)
+            for port in (schema or symptom.file.schema).inputs
+        }
+
+    def by_program(self, program: Any, schema: Schema) -> Culprit | None:
+        """`schema` is that of the graph which was made from the program."""
+        anchors, symptom = anchors_of(program, self.graph), self._symptom
+        if not anchors:
+            return None
+        wanted = set(anchors.values())
+        names = [name for name in self.graph.values if name in wanted]
+        values = Values(self.graph, names, self.feeds(), symptom.provider, self._growth)
+
+        def is_wrong(results: list[Array]) -> bool:
+            step = {port.key: result for port, result in zip(schema.outputs, results, strict=False)}
+            return bool(symptom.is_in(Replay(symptom.trial, steps=[step] * symptom.evidence.call)))
+
+        inputs = ProgramSession(program).inputs(self.feeds(schema))
+        steps = step_through(program, inputs, anchors, values, is_wrong)
+        found = self._at(steps.first, steps.shares)
+        return found and replace(found, expected=steps.expected, sound=wanted - {steps.first})
+
+    def _by_a_new_export(self) -> Culprit | None:
+        attempt = self._bench.unoptimised() if self._bench.exporter else self._like_the_file()
+        if attempt is None or attempt.file is None:
+            return None
+        found, symptom = None, self._symptom
+        if not self._bench.exporter and symptom.is_in(symptom.run(attempt.file)) is False:
+            found = self._beside(attempt.file, symptom.provider)
+        if found is None and attempt.program is not None:
+            found = self.by_program(attempt.program, attempt.file.schema)
+        return found
+
+    def _like_the_file(self) -> Attempt | None:
+        """A file made elsewhere by one of torch's exporters can be held against a new export."""
+        model = self.graph.model
+        if model.producer_name != "pytorch":
+            return None
+        is_dynamo = any("pkg.torch.onnx.fx_node" in n.metadata_props for n in self.graph.nodes)
+        is_lifted = any(port.role == "state" for port in self._symptom.file.schema.inputs)
+        exporter, opset = "dynamo" if is_dynamo else "torchscript", model.opset_imports.get("")
+        return self._bench.export(Settings(exporter, opset, "state" if is_lifted else None))
+
+    def _beside(self, file: Artifact, provider: Provider) -> Culprit | None:
+        other = self.graph if file == self._symptom.file else Graph(self._bench, file.path)
+        names = [name for name in self.graph.values if name in other.values]
+        if len(names) < _SAME_NAMES * len(self.graph.values) and not self._bench.exporter:
+            return None
+        feeds = self.feeds(file.schema)
+        right = Values(other, names, feeds, provider, self._growth).sketches()
+        shares = twin.shares_between(right, self._sketches)
+        return self._with_right(shares, other, feeds, provider)
+
+    def _among_fusions(self) -> Culprit | None:
+        """Exposing a value can undo the fusion that spoils it, so expose as few of the first
+        values as it takes to keep the fault."""
+        graph, provider, feeds = self.graph, self._symptom.provider, self.feeds()
+        names = list(graph.values)
+        if len(graph.slices(names, self._growth)) > 1:
+            return None
+        expected = self._symptom.trial.steps[-1][self._symptom.evidence.key]  # type: ignore[index]
+
+        def exposing(start: int) -> dict[str, Array]:
+            wanted = list(dict.fromkeys([*names[start:], self._output]))
+            return graph.evaluate(wanted, feeds, provider, AS_SHIPPED)
+
+        low, high = -1, len(names)
+        while high - low > 1:
+            middle = 0 if low < 0 else (low + high) // 2
+            is_wrong = compare(expected, exposing(middle)[self._output]).code
+            low, high = (low, middle) if is_wrong else (middle, high)
+        fused = {name: Sketch(array) for name, array in exposing(high).items()}
+        return self._with_right(twin.shares_between(self._sketches, fused), graph, feeds, provider)
+
+    def _with_right(
+        self, shares: dict[str, float], other: Graph, feeds: Mapping[str, Array], provider: Provider
+    ) -> Culprit | None:
+        found = self._at(twin.first_wrong(self.graph, self._output, shares), shares)
+        if found is None or found.value is None:
+            return None
+        right = other.evaluate([found.value], feeds, provider)[found.value]
+        return replace(found, expected=measure(right, right, []))
+
+    def _at(self, name: str | None, shares: Mapping[str, float]) -> Culprit | None:
+        if name is None:
+            return None
+        trail = [Point(str(self._producer(value).name), share) for value, share in shares.items()]
+        sound = {value for value, share in shares.items() if share <= 1} - {name}
+        return Culprit(self._producer(name), value=name, sound=sound, trail=trail)
+
+    def _producer(self, name: str) -> ir.Node:
+        node = self.graph.values[name].producer()
+        assert node is not None
+        return node
+
+    @cached_property
+    def _sketches(self) -> dict[str, Sketch]:
+        names, provider = list(self.graph.values), self._symptom.provider
+        return Values(self.graph, names, self.feeds(), provider, self._growth).sketches()
+
+    @cached_property
+    def _records(self) -> list[tape.Record]:
+        return tape.record(self._bench.reference, self._symptom.trial.calls)
+
+    def _by_tape(self) -> Culprit | None:
+        key = self._symptom.evidence.key
+        if key is None or not self._records:
+            return None
+        result = Sketch(self._symptom.trial.steps[-1][key].value)
+        return tape.first_divergence(
+            self._records, result, self.graph, self._output, self._sketches, self._modules
+        )
+
+    def _placed(self, found: Culprit | None) -> Culprit | None:
+        """The eager run knows the line of a node that carries none."""
+        if found is None or found.node is None or found.origin.source:
+            return found
+        origin = origin_of(found.node, self._modules)
+        if origin.source is None:
+            with suppress(FaultError):
+                by_tape = self._by_tape()
+                origins = [by_tape.origin] if by_tape else []
+                inside = [r.origin for r in self._records if r.origin.module == origin.module]
+                # With several operators in the scope, only a line that they share is sure.
+                if len({known.source for known in inside}) == 1:
+                    origins.append(replace(inside[0], operator=None) if inside[1:] else inside[0])
+                fitting = (o for o in origins if origin.module in (None, o.module))
+                origin = next(fitting, origin)
+        return replace(found, origin=origin or Origin())

@@ -1,0 +1,77 @@
+"""Cheap changes that may mend a fault. One is named only after it has been seen to pass."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from harness import compat
+from harness.diagnose.symptom import Symptom
+from harness.diagnose.workbench import Workbench
+from harness.exporters.settings import Settings
+from harness.findings import Finding, Stage
+from harness.report import Check
+from harness.runtime.providers import Provider
+from harness.runtime.session import Tuning
+
+_LEVELS = ("ORT_ENABLE_EXTENDED", "ORT_ENABLE_BASIC", "ORT_DISABLE_ALL")
+_OPSETS = {"dynamo": (23, 18), "torchscript": (20, 17)}
+_BEHAVIOUR: tuple[Check, ...] = ("export", "outputs", "state", "generated")
+
+
+def runtime_remedy(symptom: Symptom, culprit: str | None) -> str | None:
+    def passes(tuning: Tuning) -> bool:
+        return symptom.is_in(symptom.run(tuning=tuning)) is False
+
+    level = next((level for level in _LEVELS if passes(Tuning(level))), None)
+    disabling = f', or pass disabled_optimizers=["{culprit}"]' if culprit else ""
+    return level and f"set onnxruntime's graph_optimization_level to {level}{disabling}"
+
+
+def export_remedy(
+    bench: Workbench,
+    finding: Finding,
+    check: Check,
+    stage: Stage | None,
+    provider: Provider | None,
+    symptom: Symptom | None,
+    others: set[tuple[str, str]],
+) -> str | None:
+    """The new file may keep the `others` of the old one's faults, but must add none."""
+    mine = finding.code, finding.subject
+    for text, settings in _candidates(bench, finding, stage):
+        attempt = bench.export(settings)
+        if attempt.file is None:
+            continue
+        if symptom and symptom.is_in(symptom.run(attempt.file)) is not False:
+            continue
+        errors = bench.recheck(attempt.exported, provider, [*dict.fromkeys([*_BEHAVIOUR, check])])
+        if {(error.code, error.subject) for error in errors} <= others - {mine}:
+            return text
+    return None
+
+
+def _candidates(
+    bench: Workbench, finding: Finding, stage: Stage | None
+) -> Iterator[tuple[str, Settings]]:
+    exporter = bench.exporter
+    settings = bench.options.settings if exporter else Settings()
+    if bench.reference.behaviour.written and not settings.lift:
+        text = 'export with lift="state", and feed the new value back on the next call'
+        yield text, replace(settings, lift="state")
+        if finding.code == "state":
+            return
+    if exporter is None:
+        yield 'export again, with exporter="dynamo"', settings
+        return
+    if stage in ("optimize", None) and (switch := bench.optimizer_switch):
+        yield (
+            f"export with {switch}=False",
+            replace(settings, options={**settings.options, switch: False}),
+        )
+    if stage != "capture":
+        for opset in _OPSETS.get(exporter, ())[: 1 if settings.opset is None else 2]:
+            if opset != settings.opset:
+                yield f"export with opset={opset}", replace(settings, opset=opset)
+    other = "torchscript" if exporter == "dynamo" else "dynamo"
+    if compat.has_exporter(other):
+        text = f'export with exporter="{other}"' + (" and its own opset" if settings.opset else "")
+        yield text, Settings(other, lift=settings.lift)

@@ -1,0 +1,173 @@
+"""Which stage is the first to be wrong."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+
+from harness import compat
+from harness.align.replay import replay
+from harness.artifact import Artifact
+from harness.checks.export import check_valid
+from harness.diagnose.captured import ProgramSession, TraceSession
+from harness.diagnose.symptom import Symptom
+from harness.diagnose.workbench import Workbench
+from harness.findings import Finding, Stage
+from harness.report import Check
+from harness.runtime.providers import CPU, SPECIFICATION, Provider
+from harness.runtime.session import UNOPTIMISED
+from harness.schema import Schema
+
+_NO_OPINION = ("load-error", "crash", "timeout")
+
+
+@dataclass(frozen=True)
+class Blame:
+    """`stage` is None if the evidence does not decide; `why` then says between what.
+
+    The `witness` is a graph and a provider that are right on this input.
+    """
+
+    stage: Stage | None
+    why: str
+    witness: tuple[Artifact, Provider] | None = None
+
+
+def stage_of(symptom: Symptom) -> Blame:
+    """A later stage can only be the first wrong one if all before it are right, so the cheap
+    questions, which need no export, come first."""
+    bench, file = symptom.bench, symptom.file
+    if symptom.evidence.is_dropped:
+        return _stage_of_dropped(symptom)
+    if symptom.provider != CPU and symptom.is_in(symptom.run(provider=CPU)) is False:
+        return Blame("runtime", "the CPU provider is right", (file, CPU))
+    is_valid = not any(check_valid(file.path))
+    if is_valid and symptom.is_in(symptom.run(tuning=UNOPTIMISED)) is False:
+        why = "the file is right with onnxruntime's graph optimisations off"
+        return Blame("runtime-opt", why, (file, symptom.provider))
+    is_file_wrong = _by_the_specification(symptom, file) if is_valid else True
+    if is_file_wrong is False:
+        return Blame("runtime", "onnx.reference is right on this file", (file, SPECIFICATION))
+
+    if bench.exporter not in ("dynamo", "torchscript"):
+        if is_file_wrong:
+            return Blame(None, "the file itself is wrong, but its export cannot be replayed")
+        return Blame(None, "the file or a kernel; onnx.reference cannot tell")
+    is_capture_wrong, how = _captured(symptom)
+    if is_capture_wrong:
+        return Blame("capture", how)
+    plain = bench.unoptimised().file
+    if plain is None:
+        return Blame(None, "the export failed when it was repeated")
+    for provider in (symptom.provider, SPECIFICATION):
+        is_plain_wrong = symptom.is_in(symptom.run(plain, provider, UNOPTIMISED))
+        if is_plain_wrong is False and (provider is not SPECIFICATION or is_file_wrong):
+            return _optimizer_or_mode(symptom, plain, provider)
+        if is_plain_wrong and symptom.evidence.key is not None:
+            break
+    if is_capture_wrong is None:
+        return Blame(None, f"capture or translate; {how}")
+    if is_file_wrong is None:
+        return Blame(None, "translate or runtime; onnx.reference cannot tell")
+    return Blame("translate", f"{how}, and the unoptimised graph is not")
+
+
+def stage_of_flaw(
+    bench: Workbench, finding: Finding, check: Check, provider: Provider | None
+) -> Blame:
+    """For a finding that needs no input: an invalid file, a duplicated tie, a declared shape."""
+    if bench.exporter not in ("dynamo", "torchscript"):
+        return Blame(None, "the file itself is wrong, but its export cannot be replayed")
+    plain = bench.unoptimised()
+    if plain.file is None:
+        return Blame(None, "the export failed when it was repeated")
+    errors = bench.recheck(plain.exported, provider, [check])
+    if any((error.code, error.subject) == (finding.code, finding.subject) for error in errors):
+        return Blame("translate", "the unoptimised graph has this fault too")
+    if switch := bench.optimizer_switch:
+        return Blame("optimize", f"the graph is right with {switch}=False")
+    return Blame(None, "a new export from real tensors is right")
+
+
+def stage_of_failed_export(bench: Workbench, finding: Finding) -> Blame:
+    if finding.stage is not None:
+        return Blame(finding.stage, "the exporter failed in this step")
+    if bench.exporter is None:
+        return Blame(None, "the exporter function does not say")
+    if finding.subject == "opset":
+        return Blame("translate", "the graph could not be converted to that opset")
+    if bench.unoptimised().file is not None:
+        if bench.optimizer_switch and bench.export(bench.options.settings).file is None:
+            return Blame("optimize", f"the export works with {bench.optimizer_switch}=False")
+        return Blame(None, "the export works from real tensors")
+    if bench.exporter == "torchscript" and not hasattr(torch.jit, "trace"):
+        return Blame(None, "capture or translate; this torch cannot trace on its own")
+    if bench.exporter == "legacy":
+        return Blame(None, "capture or translate; the legacy exporter does not say")
+    if bench.exporter == "torchscript" and not compat.is_script_module(
+        bench.reference.model.module
+    ):
+        try:
+            TraceSession(bench.reference, bench.options.settings.lift)
+        except Exception:
+            return Blame("capture", "torch.jit.trace fails too")
+    return Blame("translate", "the model can be captured")
+
+
+def _by_the_specification(symptom: Symptom, file: Artifact) -> bool | None:
+    """Whether `onnx.reference` shows the fault. None if it cannot run the graph."""
+    done = symptom.run(file, SPECIFICATION)
+    if done.failure and done.failure.code in _NO_OPINION:
+        return None
+    shows = symptom.is_in(done)
+    # Where onnxruntime refuses an input, a wrong result is no better.
+    return True if shows is None and symptom.evidence.key is None else shows
+
+
+def _optimizer_or_mode(symptom: Symptom, plain: Artifact, provider: Provider) -> Blame:
+    bench = symptom.bench
+    switch = bench.optimizer_switch
+    if switch and "fake" in bench.options.modes:
+        real = bench.export(bench.options.settings).file
+        switch = None if real and symptom.is_in(symptom.run(real)) is False else switch
+    if switch is None:
+        return Blame(None, "a new export from real tensors is right", (plain, provider))
+    return Blame("optimize", f"the graph is right with {switch}=False", (plain, provider))
+
+
+def _capture_session(bench: Workbench) -> tuple[ProgramSession | TraceSession, Schema] | None:
+    with suppress(Exception):
+        if bench.exporter == "torchscript":
+            trace = TraceSession(bench.reference, bench.options.settings.lift)
+            return trace, trace.schema
+    plain = bench.unoptimised() if bench.exporter == "dynamo" else None
+    if plain and plain.file and plain.program:
+        return ProgramSession(plain.program), plain.file.schema
+    return None
+
+
+def _captured(symptom: Symptom) -> tuple[bool | None, str]:
+    """Whether the exported or traced program is wrong already, and that in words."""
+    bench = symptom.bench
+    if compat.is_script_module(bench.reference.model.module) and bench.exporter == "torchscript":
+        return False, "the ScriptModule is the reference"
+    what = "the trace" if bench.exporter == "torchscript" else "the exported program"
+    found = _capture_session(bench)
+    if found is None:
+        return None, f"{what} cannot be run on its own"
+    done = replay(*found, bench.reference.model, symptom.trial)
+    if done.failure:
+        return True, f"{what} refuses this input: {done.failure.message[:200]}"
+    shows = symptom.is_in(done)
+    if shows is None and symptom.evidence.key is not None:
+        return None, f"{what} is too near the allowance to tell"
+    return (False, f"{what} is right") if shows is False else (True, f"{what} differs from eager")
+
+
+def _stage_of_dropped(symptom: Symptom) -> Blame:
+    found, key = _capture_session(symptom.bench), symptom.evidence.key
+    if found is None or key is None:
+        return Blame(None, "capture or translate; the export cannot be replayed")
+    if found[0].keeps(key):
+        return Blame("translate", "the captured program has the change, and the graph does not")
+    return Blame("capture", "the captured program does not have the change")

@@ -1,0 +1,70 @@
+"""A finding on one input, and whether another run shows it too."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from harness.align.replay import Replay
+from harness.arrays import Array
+from harness.artifact import Artifact
+from harness.checks.generated import differences
+from harness.checks.outcome import Evidence
+from harness.compare import compare
+from harness.diagnose.workbench import Workbench
+from harness.findings import Finding
+from harness.reference.trials import Trial
+from harness.runtime.providers import Provider
+from harness.runtime.session import AS_SHIPPED, Tuning
+
+_CLEAR_GAIN = 2  # an error must shrink this much to count as gone, not only slip under the line
+
+
+@dataclass(frozen=True)
+class Symptom:
+    bench: Workbench
+    finding: Finding
+    evidence: Evidence
+    file: Artifact
+    provider: Provider
+
+    @cached_property
+    def trial(self) -> Trial:
+        """Up to the call that fails, and run even where the file has fixed an axis."""
+        trial, calls = self.evidence.replay.trial, self.evidence.call
+        return replace(trial, calls=trial.calls[:calls], steps=trial.steps[:calls], sizes={})
+
+    @cached_property
+    def seen(self) -> Replay:
+        done = self.evidence.replay
+        return done if done.steps or done.failure else self.run()
+
+    @property
+    def actual(self) -> Array | None:
+        steps, key, call = self.seen.steps, self.evidence.key, self.evidence.call
+        return steps[call - 1].get(key) if key and len(steps) >= call else None
+
+    def run(
+        self,
+        file: Artifact | None = None,
+        provider: Provider | None = None,
+        tuning: Tuning = AS_SHIPPED,
+    ) -> Replay:
+        return self.bench.run(file or self.file, self.trial, provider or self.provider, tuning)
+
+    def is_in(self, done: Replay) -> bool | None:
+        """None if the run is wrong in some other way, or too near the line to tell."""
+        if self.evidence.key is None:
+            if done.failure:
+                return True
+            return None if differences(done, self.bench.tolerance_of)[0] else False
+        if len(done.steps) < self.evidence.call:
+            return None
+        excess = self._excess(done.steps[self.evidence.call - 1].get(self.evidence.key))
+        if excess > 1:
+            return True
+        return False if excess * _CLEAR_GAIN <= self._excess(self.actual) else None
+
+    def _excess(self, actual: Array | None) -> float:
+        key = self.evidence.key
+        if key is None or actual is None:
+            return float("inf")
+        return compare(self.trial.steps[-1][key], actual, self.bench.tolerance_of(key)).excess
