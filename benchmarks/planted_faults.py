@@ -8,6 +8,7 @@ import contextlib
 import os
 import random
 import tempfile
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from harness import Case, ExportError, export, verify
 
 CHECKERS = ("onnx-parity", "assert_close", "rtol=atol=1e-3")
 CHECKS = ["export", "outputs", "state", "generated"]
+OPTIONS = {"checks": CHECKS, "providers": ["cpu"], "diagnose": False}
 KNOWN = Path(__file__).parents[1] / "suites" / "known_faults.toml"
 
 
@@ -55,7 +57,7 @@ def correct_exports(cases, folder):
     for case in cases:
         with contextlib.suppress(ExportError):
             path = export(case, folder / f"{case.name}.onnx").path
-            report = verify(case, checks=CHECKS, providers=["cpu"], known_faults=KNOWN)
+            report = verify(case, known_faults=KNOWN, **OPTIONS)
             if any(finding.known for finding in report.findings):
                 continue
             if any(t.dtype == torch.bfloat16 for t in tensors(case.args)):
@@ -118,6 +120,23 @@ def is_equivalent(case, original, mutant):
     return True
 
 
+def is_undone(original, mutant, folder):
+    """Whether onnxruntime's own optimiser turns both into the same nodes and weights."""
+    graphs = []
+    for model in (original, mutant):
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath = str(folder / "optimised.onnx")
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        graphs.append(onnx.load(options.optimized_model_filepath).graph)
+
+    def parts(graph):
+        for node in graph.node:
+            node.attribute.sort(key=lambda attribute: attribute.name)
+        return sorted(part.SerializeToString() for part in (*graph.node, *graph.initializer))
+
+    return parts(graphs[0]) == parts(graphs[1])
+
+
 def in_float64(model):
     model = onnx.ModelProto.FromString(model.SerializeToString())
     single, double = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
@@ -138,6 +157,7 @@ def main():
     parser.add_argument("--hub", action="store_true", help="count false alarms on those too")
     options = parser.parse_args()
     onnxruntime.set_default_logger_severity(4)
+    warnings.simplefilter("ignore")
     folder = Path(os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", tempfile.mkdtemp()))
     counts, alarms, graphs = {kind: Counter() for kind in KINDS}, Counter(), 0
 
@@ -166,13 +186,14 @@ def main():
             onnx.save(changed, path := folder / "mutant.onnx")
             # A new name for each, so that none profits from another's failing input.
             case.name = f"{case.name.partition('#')[0]}#{number}"
-            is_caught = not verify(case, onnx=path, checks=CHECKS, providers=["cpu"]).ok
-            if not is_caught and is_equivalent(case, graph, changed):
-                count["equivalent"] += 1
-                print(f"equivalent: {case.name}, {mutant.kind}: {mutant.what}", flush=True)
-                continue
+            is_caught = not verify(case, onnx=path, **OPTIONS).ok
             if not is_caught:
-                print(f"missed: {case.name}, {mutant.kind}: {mutant.what}", flush=True)
+                fate = "equivalent" if is_equivalent(case, graph, changed) else "missed"
+                fate = "undone" if fate == "missed" and is_undone(graph, changed, folder) else fate
+                print(f"{fate}: {case.name}, {mutant.kind}: {mutant.what}", flush=True)
+                count[fate] += 1
+                if fate != "missed":
+                    continue
             verdicts = is_caught, *by_hand(expected, actual)
             count.update(name for name, fires in zip(CHECKERS, verdicts, strict=True) if fires)
             count["planted"] += 1
@@ -184,7 +205,10 @@ def main():
         shares = (f"{count[name] / max(count['planted'], 1):.1%}" for name in CHECKERS)
         print(f"| {kind} | {count['planted']} | {' | '.join(shares)} |")
     print(f"| false alarms | {graphs} graphs | {' | '.join(str(alarms[n]) for n in CHECKERS)} |")
-    print(f"\nLeft out: {total['equivalent']} equivalent, {total['refused']} that do not run.")
+    print(
+        f"\nMissed: {total['missed']}. Left out: {total['equivalent']} equivalent, "
+        f"{total['undone']} that onnxruntime undoes, {total['refused']} that do not run."
+    )
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from harness.case import Case
 from harness.compare import Tolerance
 from harness.errors import UsageError, unknown
 from harness.exporters.settings import EXPORTERS, LIFTS, MODES, Settings
-from harness.files import as_path, check_writable
+from harness.files import as_path
 from harness.known import KnownFault, load_known_faults
 from harness.reference.trials import Reference
 from harness.report import Check
@@ -144,7 +144,6 @@ def parse_options(
         raise UsageError(f"diagnose must be True, False or a number of seconds, not {diagnose!r}.")
     if bundles is not None:
         bundles = as_path(bundles, "bundles")
-        check_writable(bundles / "any" / "file")
     worker = shared_worker(runtime_python)
     for provider in providers or ():
         provider.runtime_name(worker)

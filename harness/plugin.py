@@ -35,6 +35,12 @@ _RECORDED = pytest.StashKey[list[Result]]()
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("parity", "onnx-parity").addoption
     add("--parity-report", metavar="FILE.json", help="write every result to this file")
+    add("--parity-html", metavar="FILE.html", help="write a report to look at")
+    add(
+        "--parity-bundles",
+        metavar="DIR",
+        help="where each failure's repro bundle goes (default: parity-out in the root folder)",
+    )
     add("--parity-hub", action="store_true", help="add the cases of parity_hub_cases (downloads)")
     add(
         "--parity-provider",
@@ -148,10 +154,13 @@ class _Run:
         self._faults = (
             load_known_faults(self._known_faults, self._versions) if self._known_faults else ()
         )
-        self._report_path = None
-        if name := config.option.parity_report:
-            self._report_path = config.invocation_params.dir / Path(name).expanduser()
-            check_writable(self._report_path)
+        self._report_path, self._html_path, bundles = (
+            name and config.invocation_params.dir / Path(name).expanduser()
+            for name in map(config.getoption, ("parity_report", "parity_html", "parity_bundles"))
+        )
+        self._bundles = bundles or config.rootpath / "parity-out"
+        for path in filter(None, (self._report_path, self._html_path)):
+            check_writable(path)
 
     @cached_property
     def cases(self) -> list[Case]:
@@ -173,6 +182,7 @@ class _Run:
             "seed": self._config.option.parity_seed,
             "known_faults": self._known_faults,
             "runtime_python": self._worker.python,
+            "bundles": self._bundles,
         }
         # Only a collected case has a name that means the same model in every worker.
         return self._work.verify(case, case in self.collected, defaults | options)
@@ -215,11 +225,19 @@ class _Run:
         self._stale = stale_faults(self._faults, list(self._results))
         if self._stale and self._config.option.parity_fail_stale and not session.exitstatus:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        if self._report_path is not None and not self._config.option.collectonly:
-            # Sorted, so that two runs can be compared whichever worker finished first.
-            results = sorted(self._results, key=lambda result: (result.label, result.check))
-            versions = environment(self._config.option.parity_seed, self._versions)
-            Report(tuple(results), versions).save(self._report_path)
+        if self._config.option.collectonly or not (self._report_path or self._html_path):
+            return
+        # Sorted, so that two runs can be compared whichever worker finished first.
+        results = sorted(self._results, key=lambda result: (result.label, result.check))
+        report = Report(
+            tuple(results), environment(self._config.option.parity_seed, self._versions)
+        )
+        if self._report_path:
+            report.save(self._report_path)
+        if self._html_path:
+            from harness.render.html import save_html
+
+            save_html({self._html_path: report}, self._html_path)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if not self._results:
@@ -229,8 +247,8 @@ class _Run:
             terminalreporter.line(line)
         if self._config.getini("parity_hub_cases") and not self._config.option.parity_hub:
             terminalreporter.line("not collected: the pretrained models; add --parity-hub")
-        if self._report_path is not None:
-            terminalreporter.line(f"report: {self._report_path}")
+        for path in filter(None, (self._report_path, self._html_path)):
+            terminalreporter.line(f"report: {path}")
 
     def pytest_unconfigure(self) -> None:
         if self._folder is not None:

@@ -6,7 +6,6 @@ usage: python suites/reproduce_triggers.py [CASE ...]
 import contextlib
 import io
 import logging
-import os
 import sys
 import tempfile
 import warnings
@@ -44,8 +43,10 @@ def symptoms(case, path):
         onnx.checker.check_model(path, full_check=True)
     except Exception as error:
         yield f"checker: {error}"
-    provider = os.environ.get("PROVIDER", "CPUExecutionProvider")
-    session, model = onnxruntime.InferenceSession(path, None, [provider]), case.model()
+    session, model = (
+        onnxruntime.InferenceSession(path, None, ["CPUExecutionProvider"]),
+        case.model(),
+    )
     trigger = faults.TRIGGERS[case.name]
     arrays = [tensor.numpy() for tensor in trigger]
     feeds = {port.name: array for port, array in zip(session.get_inputs(), arrays, strict=False)}

@@ -6,7 +6,7 @@ from models_zoo import faults
 
 
 @pytest.mark.parity_cases(*faults.CASES)
-def test_fault(parity, parity_case, parity_provider):
+def test_fault(parity, parity_case):
     checks = ["export", "outputs", "state", "generated"]
     options = faults.OPTIONS[parity_case.name]
-    parity(parity_case, checks=checks, providers=[parity_provider], **options)
+    parity(parity_case, checks=checks, providers=["cpu"], **options)

@@ -1,4 +1,4 @@
-"""Adding the stage, the node, a remedy and a bundle to a finding, which no failure here can harm."""
+"""Adding a stage, a node, a remedy and a bundle to a finding, which no failure here can harm."""
 
 import re
 import shlex
