@@ -109,6 +109,10 @@ def _check_external(tensor: ir.ExternalTensor, path: Path) -> None:
     data, where = Path(tensor.path), f"{path} keeps weights in {tensor.location}"
     if not data.is_file():
         raise UsageError(f"{where}, which is missing.")
+    if not data.resolve().is_relative_to(path.absolute().parent.resolve()):
+        raise UsageError(f"{where}, which leads out of its folder. Copy it beside the file.")
+    if data.stat().st_nlink > 1:
+        raise UsageError(f"{where}, which is a hard link: onnx refuses those. Make it a copy.")
     if data.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
         raise UsageError(f"{where}, which is cut short: it ends before {tensor.name} does.")
 

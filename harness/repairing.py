@@ -1,5 +1,6 @@
 """`repair`: mending a file's ties and names, and keeping the result only if it verifies."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +42,7 @@ def repair(
     """Write `output`: `onnx` with each weight stored once, under its PyTorch name.
 
     Returns the report of the new file, from `verify` with `options`. If that file differs from
-    the model on the given inputs, or has an error that `onnx` did not have, nothing is written
+    the model on the example inputs, or has an error that `onnx` did not have, nothing is written
     and the report's first finding says so. `output` may be `onnx` itself.
 
     Raises:
@@ -95,17 +96,28 @@ def _why_refuse(case: Case, source: Path, report: Report, options: dict[str, Any
     failed = [result for result in report.results if result.status == "failed"]
     if failed:
         LOG.info("verifying %s, to see which faults it had", source.name)
-        checks = list(dict.fromkeys(result.check for result in failed))
+        checks = [result.check for result in failed]
         before = _errors(verify(case, onnx=source, checks=checks, **options).results)
         if new := [key for key in _errors(failed) if key not in before]:
             _, _, code, subject = new[0]
             return f"the repaired file has a {code} error in {subject} that {source.name} has not"
-    if any(result.check in ("export", "outputs") for result in failed):
-        return f"{source.name} itself fails on the given inputs, so no repair of it can be verified"
+    is_in_doubt = any(result.check in ("export", "outputs") for result in failed)
+    if (
+        is_in_doubt
+        and not verify(_example_only(case), onnx=source, checks=["outputs"], **options).ok
+    ):
+        return f"{source.name} itself fails on the example inputs, so no repair can be verified"
     runs = [result for result in report.results if result.check in ("outputs", "state")]
     if all(result.status == "skipped" for result in runs):
         return f"it could not be run: {runs[0].reason}"
     return None
+
+
+def _example_only(case: Case) -> Case:
+    """A file that is right on the example is this model's, whatever it does at other sizes."""
+    case = copy.copy(case)
+    case.dynamic_shapes, case.dynamic_axes, case.samples = None, None, ()
+    return case
 
 
 def _errors(results: Iterable[Result]) -> list[tuple[str, str | None, str, str]]:

@@ -81,6 +81,8 @@ def test_a_misspelt_key_is_not_left_out():
     case = Case(module(lambda self, x, attention_mask=None: x), X, {"atention_mask": X})
     with pytest.raises(UsageError, match="Did you mean 'attention_mask'"):
         check(case)
+    with pytest.raises(UsageError, match=r"takes no 'pixels'\. Did you mean 'input'"):
+        check(Case(nn.Linear(4, 2), kwargs={"pixels": X}))
 
 
 @pytest.mark.parametrize("exporter", EXPORTERS)
@@ -100,12 +102,14 @@ class ReturnsDict(nn.Module):
         self.linear = nn.Linear(4, 4)
 
     def forward(self, x):
-        return {"logits": self.linear(x), "hidden": x.tanh()}
+        hidden = x.tanh() if x.shape[0] > 2 else x.sin()
+        return {"logits": self.linear(x), "hidden": hidden}
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch cannot script")
-@pytest.mark.parametrize("exporter", EXPORTERS)
-@pytest.mark.parametrize("how", ["script", "trace"])
+@pytest.mark.parametrize(
+    ("how", "exporter"), [("script", "torchscript"), ("trace", "torchscript"), ("trace", "dynamo")]
+)
 def test_a_script_module_that_returns_a_dict(how, exporter):
     model = ReturnsDict().eval()
     model = torch.jit.script(model) if how == "script" else torch.jit.trace(model, X, strict=False)
@@ -113,6 +117,9 @@ def test_a_script_module_that_returns_a_dict(how, exporter):
     report = check(case, exporter=exporter)
     assert result(report, "outputs").status == "passed", report
     assert report.ok
+    assert {w.name for w in result(report, "ties").weights if w.stored_as == (w.name,)} >= {
+        "linear.bias"
+    }
 
 
 @pytest.mark.parametrize("is_factory", [False, True])

@@ -57,10 +57,19 @@ def test_layouts(bare, model, tmp_path, options, tensors, files):
     assert check(Case(model, X), onnx=path).ok
 
 
-def test_external_data_that_is_cut_short(bare, model, tmp_path):
-    path = attach_weights(bare, model, tmp_path / "m.onnx", external_data=True).path
-    (tmp_path / "m.onnx.data").write_bytes(bytes(100))
-    with pytest.raises(UsageError, match=r"m\.onnx\.data, which is cut short"):
+@pytest.mark.parametrize(
+    ("put_back", "match"),
+    [
+        (lambda data, _: data.write_bytes(bytes(100)), "is cut short"),
+        (Path.symlink_to, "leads out of its folder"),
+        (Path.hardlink_to, "is a hard link"),
+    ],
+)
+def test_external_data_that_cannot_be_read(bare, model, tmp_path, put_back, match):
+    path = attach_weights(bare, model, tmp_path / "out" / "m.onnx", external_data=True).path
+    data = path.with_name("m.onnx.data")
+    put_back(data, data.rename(tmp_path / "elsewhere"))
+    with pytest.raises(UsageError, match=rf"m\.onnx\.data, which {match}"):
         check(Case(model, X), onnx=path)
 
 

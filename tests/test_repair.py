@@ -290,6 +290,14 @@ def test_a_fault_that_the_file_had_is_reported_and_does_not_block(tmp_path):
     assert (tmp_path / "out.onnx").exists()
 
 
+def test_a_frozen_axis_is_reported_and_does_not_block(tmp_path):
+    case = built("tied_lm")
+    source = export(case, tmp_path / "in.onnx", **TORCHSCRIPT)
+    dynamic = Case(case.model, case.args, dynamic_shapes=({0: "batch"},))
+    assert errors(mended(dynamic, source, tmp_path)) == [("shape", "ids")]
+    assert_named(tmp_path, case.model)
+
+
 def test_damage_to_a_weight_is_not_renamed_away(tmp_path):
     def plant(graph):
         write(graph, "weight", np.vstack([read(graph, "weight")[:-1], np.zeros((1, 4), "f")]))

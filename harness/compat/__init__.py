@@ -28,6 +28,7 @@ from harness.compat.exporters import (
 )
 from harness.compat.fakes import building_fake, is_fake, new_fake_mode, no_fake_constants
 from harness.compat.programs import (
+    as_script_module,
     capture_flat,
     dim_called,
     dim_hint,
@@ -38,5 +39,6 @@ from harness.compat.programs import (
     program_keywords,
     program_module,
     program_tensors,
+    script_returns_dict,
     script_to_program,
 )

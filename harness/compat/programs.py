@@ -26,6 +26,15 @@ def script_to_program(module: Any, args: tuple[Any, ...]) -> ExportedProgram:
         ) from error
 
 
+def script_returns_dict(module: Any) -> bool:
+    return any("Dict[" in str(result.type) for result in module.forward.schema.returns)
+
+
+def as_script_module(module: nn.Module, args: tuple[Any, ...]) -> Any:
+    """The branches of the ScriptModules that it calls stay branches."""
+    return torch.jit.trace(module, args, check_trace=False, strict=False)
+
+
 def program_input_sizes(program: ExportedProgram) -> list[dict[int, Any]]:
     """For each flat user input, the sympy expression of each of its dynamic axes."""
     nodes = [node for node in program.graph.nodes if node.op == "placeholder"]

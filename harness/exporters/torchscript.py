@@ -25,8 +25,11 @@ def export_torchscript(model: Model, behaviour: Behaviour, settings: Settings, p
 
     if settings.lift or not _takes_directly(model, behaviour):
         wrapper = Wrapper(model, behaviour, settings.lift)
+        flat = wrapper.module
+        if compat.is_script_module(model.module):  # only a ScriptModule may call one
+            flat = compat.as_script_module(flat, wrapper.args)
         torch.onnx.export(
-            wrapper.module,
+            flat,
             wrapper.args,
             str(path),
             input_names=wrapper.input_names,
@@ -57,7 +60,7 @@ def export_torchscript(model: Model, behaviour: Behaviour, settings: Settings, p
 def _takes_directly(model: Model, behaviour: Behaviour) -> bool:
     """It turns Python numbers into graph inputs, and passes every default by position."""
     if compat.is_script_module(model.module):
-        return True
+        return not compat.script_returns_dict(model.module)  # it has no operator for one
     call = model.call
     plain_inputs = not call.kwargs and len(call.tensors()) == len(call.leaves())
     plain_outputs = behaviour.has_native_outputs and not behaviour.returns_numbers

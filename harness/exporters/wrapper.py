@@ -12,7 +12,7 @@ import onnx_ir as ir
 import torch
 from torch import nn
 
-from harness import artifact, tree
+from harness import artifact, compat, tree
 from harness.exporters.hidden_writes import VisibleWrites
 from harness.exporters.settings import Draft
 from harness.inputs.axes import specs_by_input
@@ -125,7 +125,8 @@ def _flat_module(
                 else:
                     lifted.update(dict.fromkeys(slots[key.source], tensor))
             call = model.call.with_leaves(user)
-            with swapped(root, lifted), VisibleWrites(notes) if returned else nullcontext():
+            own = nullcontext() if compat.is_script_module(root) else swapped(root, lifted)
+            with own, VisibleWrites(notes) if returned else nullcontext():
                 result = getattr(self, CHILD)(*call.args, **call.kwargs)
                 after = watched(root, call) if returned else {}
             outputs = [leaf for leaf in tree.output_leaves(result).values() if tree.is_data(leaf)]

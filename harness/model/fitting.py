@@ -16,7 +16,7 @@ _TYPO = 0.85  # `attention_mask` and `decoder_attention_mask` are less alike tha
 
 
 def without_spare_keys(
-    case: Case, call: Call, accepted: Sequence[str]
+    case: Case, call: Call, accepted: Sequence[str], required: Sequence[str]
 ) -> tuple[Case, Call, tuple[str, ...]]:
     """A tokenizer or a data loader gives keys that `forward` does not take."""
     spare = [key for key in call.kwargs if key not in accepted]
@@ -24,7 +24,8 @@ def without_spare_keys(
         return case, call, ()
     unfilled = [name for name in accepted if name not in call.arguments]
     for key in spare:
-        if meant := difflib.get_close_matches(key, unfilled, n=1, cutoff=_TYPO):
+        meant = difflib.get_close_matches(key, unfilled, n=1, cutoff=_TYPO)
+        if meant := meant or [name for name in unfilled if name in required]:
             raise UsageError(f"the model takes no {key!r}. Did you mean {meant[0]!r}?")
     fitted = replace(call, kwargs={k: v for k, v in call.kwargs.items() if k not in spare})
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -135,7 +135,7 @@ def _assemble(case: Case, model: Any) -> Model:
         if nn.parameter.is_lazy(slot.value):
             raise UsageError(f"{case.name}: {slot.name} is lazy. Call the model once to create it.")
 
-    positional, parameters, takes_any = _signature(model)
+    positional, parameters, required, takes_any = _signature(model)
     labels = (*positional, *(f"args_{index}" for index in range(len(args))))[: len(args)]
     if twice := [label for label in labels if label in kwargs]:
         raise UsageError(f"{case.name}: {twice[0]!r} is given in both args and kwargs.")
@@ -144,7 +144,7 @@ def _assemble(case: Case, model: Any) -> Model:
     try:
         if program is not None or not takes_any:
             accepted = parameters if program is None else compat.program_keywords(program)
-            case, call, notes = without_spare_keys(case, call, accepted)
+            case, call, notes = without_spare_keys(case, call, accepted, required)
         assembled = _with_axes(Model(case, model, call, (), parameters, program, notes=notes))
     except UsageError as error:
         raise UsageError(f"{case.name}: {error}") from None
@@ -203,16 +203,27 @@ def _load_program(path: Path) -> torch.export.ExportedProgram:
         ) from error
 
 
-def _signature(module: nn.Module) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
-    """Of `forward`: its positional arguments, all its named ones, and whether it has `**kwargs`."""
+class _Signature(NamedTuple):
+    """The arguments of `forward`. With `takes_any`, it accepts keywords beyond the `named`."""
+
+    positional: tuple[str, ...]
+    named: tuple[str, ...]
+    required: tuple[str, ...]
+    takes_any: bool
+
+
+def _signature(module: nn.Module) -> _Signature:
     if compat.is_script_module(module):
-        names = tuple(argument.name for argument in compat.script_arguments(module))
-        return names, names, False
+        arguments = compat.script_arguments(module)
+        names = tuple(argument.name for argument in arguments)
+        required = tuple(a.name for a in arguments if not a.has_default_value())
+        return _Signature(names, names, required, takes_any=False)
     parameters = inspect.signature(module.forward).parameters.values()
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    # A hook that sees the keywords may take some out before `forward` does.
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters) or bool(
-        module._forward_pre_hooks_with_kwargs
+    has_hook = bool(module._forward_pre_hooks_with_kwargs)  # which may take keywords out
+    return _Signature(
+        tuple(p.name for p in named if p.kind in _POSITIONAL),
+        tuple(p.name for p in named),
+        tuple(p.name for p in named if p.default is p.empty),
+        has_hook or any(p.kind is p.VAR_KEYWORD for p in parameters),
     )
-    positional = tuple(p.name for p in named if p.kind in _POSITIONAL)
-    return positional, tuple(p.name for p in named), takes_any
