@@ -186,7 +186,7 @@ class _Search:
 
     def _news(self, verdict: _Verdict) -> dict[tuple[object, ...], Difference]:
         """A fault is its symptom, its output and what brings it out. Each is reported once."""
-        news = {}
+        news: dict[tuple[object, ...], Difference] = {}
         for difference in verdict.found:
             symptom = difference.code, difference.key
             has_error = [(*symptom, cause) in self._failures for cause in (_SIZES, _VALUES)]
@@ -228,7 +228,8 @@ class _Search:
         for candidate in smaller[:-4:-1]:
             confirmed = self._confirm(candidate, label)
             if confirmed and (found := same(confirmed)):
-                return Failure(confirmed.replay, found, confirmed.extreme)
+                unshrunk = Failure(verdict.replay, difference, verdict.extreme)
+                return Failure(confirmed.replay, found, confirmed.extreme, unshrunk)
         done = verdict.replay
         if tries and not smaller:  # it was as small as it gets
             done = replace(done, trial=replace(done.trial, label=label))

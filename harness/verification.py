@@ -57,7 +57,7 @@ def _results(examination: Examination, folder: Path) -> Iterator[Result]:
     )
     recheck = partial(_recheck, reference, options)
     bench = Workbench(reference, options, examination.tolerance_of, recheck, folder)
-    errors = {
+    errors: set[tuple[str, str]] = {
         (finding.code, finding.subject)
         for outcome in outcomes.values()
         for finding in outcome.findings

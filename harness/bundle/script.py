@@ -75,6 +75,9 @@ def run(about: dict[str, Any], folder: Path, path: Path) -> None:
         if (folder / name).exists():
             with np.load(folder / name, allow_pickle=False) as stored:
                 arrays.update(stored)
+    for port in about["inputs"]:
+        if port["id"] not in arrays and f"call1_{port['id']}" not in arrays:
+            raise LookupError(f"{'data' if port['role'] == 'user' else 'weights'}.npz is missing")
     session = open_session(about, path)
     inputs = bind(about["inputs"], [port.name for port in session.get_inputs()])
     names = [port.name for port in session.get_outputs()]

@@ -34,6 +34,12 @@ class Failure:
     replay: Replay
     difference: Difference
     extreme: str | None
+    unshrunk: "Failure | None" = None
+
+    @property
+    def evidence(self) -> Evidence:
+        unshrunk = self.unshrunk.evidence if self.unshrunk else None
+        return Evidence(self.replay, self.difference.key, self.difference.call, unshrunk=unshrunk)
 
 
 @dataclass
@@ -84,8 +90,7 @@ def check_generated(reference: Reference, schema: Schema, explored: Exploration)
     for failure in explored.failures:
         finding = _finding(reference, schema, failure)
         outcome.findings.append(finding)
-        difference = failure.difference
-        outcome.evidence[finding] = Evidence(failure.replay, difference.key, difference.call)
+        outcome.evidence[finding] = failure.evidence
 
     kept, refused = explored.plausible_compared, explored.plausible_discarded
     mostly = (

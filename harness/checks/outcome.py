@@ -21,6 +21,7 @@ class Evidence:
     key: Key | None = None
     call: int = 1
     is_dropped: bool = False
+    unshrunk: "Evidence | None" = None
 
 
 @dataclass

@@ -22,7 +22,8 @@ def record_guards(
 
     environment = shapes.ShapeEnv()
     mode = FakeTensorMode(shape_env=environment, allow_non_fake_inputs=True)
-    fakes, places = {}, {}
+    fakes: dict[str, torch.Tensor] = {}
+    places: dict[Any, tuple[str, int]] = {}
     for number, (name, tensor) in enumerate(tensors.items()):
         kinds = [
             shapes.DimDynamic.DYNAMIC if (name, index) in dynamic else shapes.DimDynamic.STATIC

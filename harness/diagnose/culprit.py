@@ -50,7 +50,7 @@ def users_frame(frames: Iterable[Frame]) -> Frame | None:
         for frame in frames
         if frame[0].startswith(_NOT_THE_USERS[0]) and frame[2] == "forward"
     ]
-    return (own or layers or [None])[-1]
+    return next(reversed(own or layers), None)
 
 
 def origin_at(frame: Frame | None, operator: str | None, module: str | None) -> Origin:

@@ -106,7 +106,7 @@ class _Inquiry:
             self._culprit = self._search.find(self._blame or Blame(None, ""))
         elif finding.code == "invalid-model" and file:
             node = named_in(finding.message, artifact.load(file.path).graph)
-            self._culprit = node and Culprit(node, origin_of(node, ()))
+            self._culprit = Culprit(node, origin_of(node, ())) if node else None
         elif finding.code == "export-error":
             self._culprit = Culprit(None, next(self._origins_of_failed_export(), Origin()))
 
@@ -125,6 +125,7 @@ class _Inquiry:
         else:
             found = remedies.export_remedy(
                 self._bench,
+                charge.file,
                 charge.finding,
                 charge.result.check,
                 blamed,
@@ -143,26 +144,26 @@ class _Inquiry:
             self._details = replace(self._details, bundle=str(folder.absolute()))
 
     def finding(self) -> Finding:
-        finding, blame, culprit = self._charge.finding, self._blame, self._culprit
-        origin, node = (culprit.origin, culprit.node) if culprit else (Origin(), None)
+        finding, blame, culprit = self._charge.finding, self._blame, self._culprit or Culprit(None)
+        origin, node = culprit.origin, culprit.node
+        name = node.name if node else None
         details = replace(
             self._details,
             operator=origin.operator,
             module=origin.module,
-            trail=_thinned(culprit.trail, node and node.name) if culprit else (),
+            trail=_thinned(culprit.trail, name),
         )
         text, remedy = finding.message, details.remedy
         if "model.eval()" in text:
             remedy = None  # the likelier cause is named already
         elif self._has_tried_remedies:
             text = _UNTRIED_LIFT.sub("", text)
-        blamed = blame and f"{blame.stage or 'undecided'}: {blame.why}"
+        narrowed = f"; {details.culprit} is at fault" if details.culprit else ""
         troubles = (f"{' and '.join(steps)}: {why}" for why, steps in self._troubles.items())
         text = message(
             text,
-            stage=blamed
-            and blamed + (f"; {details.culprit} is at fault" if details.culprit else ""),
-            node=node and f'{node.op_type} "{node.name}"',
+            stage=f"{blame.stage or 'undecided'}: {blame.why}{narrowed}" if blame else None,
+            node=f'{node.op_type} "{name}"' if node else None,
             source=_describe(origin),
             next=remedy,
             repro=details.bundle and f"onnx-parity replay {shlex.quote(_short(details.bundle))}",
@@ -172,7 +173,7 @@ class _Inquiry:
             finding,
             message=text,
             stage=blame.stage if blame else finding.stage,
-            node=node and node.name,
+            node=name,
             source=origin.source,
             diagnosis=None if details == Diagnosis() else details,
         )

@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import onnx_ir as ir
-
 from harness.align.replay import Replay, feed
 from harness.arrays import Array
 from harness.artifact import Artifact
@@ -19,9 +17,7 @@ from harness.diagnose.stage import Blame
 from harness.diagnose.stepwise import anchors_of, step_through
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import Graph, Sketch, Values
-from harness.diagnose.workbench import Attempt
 from harness.errors import FaultError
-from harness.exporters.settings import Settings
 from harness.findings import Point
 from harness.runtime.providers import Provider
 from harness.runtime.session import AS_SHIPPED
@@ -48,7 +44,7 @@ class NodeSearch:
         failure = self._symptom.seen.failure
         if self._symptom.evidence.key is None:
             node = named_in(failure.message if failure else "", self.graph.nodes)
-            return node and self._placed(Culprit(node, value=node.outputs[0].name))
+            return self._placed(Culprit(node, value=node.outputs[0].name)) if node else None
         if self._output not in self.graph.values:
             return None
         found = None
@@ -90,8 +86,12 @@ class NodeSearch:
         return found and replace(found, expected=steps.expected, sound=wanted - {steps.first})
 
     def _by_a_new_export(self) -> Culprit | None:
-        attempt = self._bench.unoptimised() if self._bench.exporter else self._like_the_file()
-        if attempt is None or attempt.file is None:
+        bench = self._bench
+        settings = bench.settings_of(self._symptom.file)
+        if settings is None:
+            return None
+        attempt = bench.unoptimised() if bench.exporter else bench.export(settings)
+        if attempt.file is None:
             return None
         found, symptom = None, self._symptom
         if not self._bench.exporter and symptom.is_in(symptom.run(attempt.file)) is False:
@@ -99,16 +99,6 @@ class NodeSearch:
         if found is None and attempt.program is not None:
             found = self.by_program(attempt.program, attempt.file.schema)
         return found
-
-    def _like_the_file(self) -> Attempt | None:
-        """A file made elsewhere by one of torch's exporters can be held against a new export."""
-        model = self.graph.model
-        if model.producer_name != "pytorch":
-            return None
-        is_dynamo = any("pkg.torch.onnx.fx_node" in n.metadata_props for n in self.graph.nodes)
-        is_lifted = any(port.role == "state" for port in self._symptom.file.schema.inputs)
-        exporter, opset = "dynamo" if is_dynamo else "torchscript", model.opset_imports.get("")
-        return self._bench.export(Settings(exporter, opset, "state" if is_lifted else None))
 
     def _beside(self, file: Artifact, provider: Provider) -> Culprit | None:
         other = self.graph if file == self._symptom.file else Graph(self._bench, file.path)
@@ -153,14 +143,11 @@ class NodeSearch:
     def _at(self, name: str | None, shares: Mapping[str, float]) -> Culprit | None:
         if name is None:
             return None
-        trail = [Point(str(self._producer(value).name), share) for value, share in shares.items()]
+        trail = [
+            Point(str(self.graph.producer(value).name), share) for value, share in shares.items()
+        ]
         sound = {value for value, share in shares.items() if share <= 1} - {name}
-        return Culprit(self._producer(name), value=name, sound=sound, trail=trail)
-
-    def _producer(self, name: str) -> ir.Node:
-        node = self.graph.values[name].producer()
-        assert node is not None
-        return node
+        return Culprit(self.graph.producer(name), value=name, sound=sound, trail=trail)
 
     @cached_property
     def _sketches(self) -> dict[str, Sketch]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness import compat
+from harness.artifact import Artifact
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.exporters.settings import Settings
@@ -28,6 +29,7 @@ def runtime_remedy(symptom: Symptom, culprit: str | None) -> str | None:
 
 def export_remedy(
     bench: Workbench,
+    file: Artifact | None,
     finding: Finding,
     check: Check,
     stage: Stage | None,
@@ -37,7 +39,7 @@ def export_remedy(
 ) -> str | None:
     """The new file may keep the `others` of the old one's faults, but must add none."""
     mine = finding.code, finding.subject
-    for text, settings in _candidates(bench, finding, stage):
+    for text, settings in _candidates(bench, file, finding, stage):
         attempt = bench.export(settings)
         if attempt.file is None:
             continue
@@ -50,17 +52,19 @@ def export_remedy(
 
 
 def _candidates(
-    bench: Workbench, finding: Finding, stage: Stage | None
+    bench: Workbench, file: Artifact | None, finding: Finding, stage: Stage | None
 ) -> Iterator[tuple[str, Settings]]:
     exporter = bench.exporter
-    settings = bench.options.settings if exporter else Settings()
+    settings = bench.settings_of(file)
+    if settings is None:
+        return
     if bench.reference.behaviour.written and not settings.lift:
         text = 'export with lift="state", and feed the new value back on the next call'
         yield text, replace(settings, lift="state")
         if finding.code == "state":
             return
     if exporter is None:
-        yield 'export again, with exporter="dynamo"', settings
+        yield f'export again, with exporter="{settings.exporter}"', settings
         return
     if stage in ("optimize", None) and (switch := bench.optimizer_switch):
         yield (

@@ -1,7 +1,7 @@
 """Which stage is the first to be wrong."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -46,6 +46,10 @@ def stage_of(symptom: Symptom) -> Blame:
         why = "the file is right with onnxruntime's graph optimisations off"
         return Blame("runtime-opt", why, (file, symptom.provider))
     is_file_wrong = _by_the_specification(symptom, file) if is_valid else True
+    if is_file_wrong is False and (unshrunk := symptom.evidence.unshrunk):
+        # Where the specification is silent, onnx.reference can be right by luck on a small input.
+        is_file_wrong = bool(_by_the_specification(replace(symptom, evidence=unshrunk), file))
+        symptom = replace(symptom, evidence=unshrunk) if is_file_wrong else symptom
     if is_file_wrong is False:
         return Blame("runtime", "onnx.reference is right on this file", (file, SPECIFICATION))
 

@@ -131,7 +131,7 @@ class _Walker(fx.Interpreter):
         return result
 
     def _widely(self, node: fx.Node, result: Any) -> Any:
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._wide.__getitem__)  # type: ignore[misc]
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._wide.__getitem__)
         try:
             return run_wider(node.target, tuple(args), dict(kwargs), exact_scalars=False)
         except Exception:

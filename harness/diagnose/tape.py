@@ -64,18 +64,15 @@ def first_divergence(
     sound = {name for entry, (names, _) in nearest.items() if entry in matched for name in names}
     ends = [e for e in records if e.sketch.shape == result.shape and _equal(e.sketch, result)]
     astray: set[Record] = set()
-    waiting = ends[-1:] or [entry for entry in records if entry not in matched][-1:]
-    # An update through a view changes the output without being the output.
-    waiting += [] if ends else [entry for entry in records if entry not in matched]
+    # After an update through a view, no one result is the output.
+    waiting = ends or list(records)
     while waiting:
         entry = waiting.pop()
         if entry not in astray and entry not in matched and entry.is_live:
             astray.add(entry)
             waiting += entry.parents
     region = ancestors([graph.values[output]], stop=sound)
-    unsound = {
-        n: s for n, s in sketches.items() if n not in sound and graph.values[n].producer() in region
-    }
+    unsound = {n: s for n, s in sketches.items() if n not in sound and graph.producer(n) in region}
     lost = [entry for entry in records if entry in astray]
     near = _nearest(
         [entry for entry in lost if not entry.is_view], unsound, scopes=(graph, modules)
@@ -83,10 +80,12 @@ def first_divergence(
     first = next((e for e in lost if e in near), next((e for e in lost if not e.is_view), None))
     first = first or next(iter(lost), None)
     name = near[first][0][0] if first in near else output
+    if first is not None:
+        kind = (first.origin.operator or "").removeprefix("aten.")
+        twins = (n for n, s in unsound.items() if s.shape == first.sketch.shape)
+        name = next((n for n in twins if graph.producer(n).op_type.lower() == kind), name)
     shares = {names[0]: share for names, share in (*nearest.values(), *near.values())}
-    trail = [
-        Point(str(graph.values[n].producer().name), shares[n]) for n in sketches if n in shares
-    ]  # type: ignore[union-attr]
+    trail = [Point(str(graph.producer(n).name), shares[n]) for n in sketches if n in shares]
     is_whole = (
         first is not None
         and first in near
@@ -99,7 +98,7 @@ def first_divergence(
             first.expected.value.reshape(shape), first.expected.noise.reshape(shape)
         )
     origin = first.origin if first else Origin()
-    return Culprit(graph.values[name].producer(), origin, name, expected, sound, trail)
+    return Culprit(graph.producer(name), origin, name, expected, sound, trail)
 
 
 def _equal(left: Sketch, right: Sketch) -> bool:
@@ -125,7 +124,7 @@ def _nearest(
         distances = np.abs(stacks[entry.sketch.shape] - _glance(entry.sketch)).sum(1)
         if scopes is not None:
             graph, modules = scopes
-            homes = (scope_of(graph.values[name].producer(), modules) for name in names)  # type: ignore[arg-type]
+            homes = (scope_of(graph.producer(name), modules) for name in names)
             distances[[home not in (None, entry.origin.module) for home in homes]] = np.inf
         best = [n for n, d in zip(names, distances, strict=True) if d == distances.min() < np.inf]
         shares = {name: compare(entry.expected, sketches[name].data).excess for name in best[:8]}
@@ -176,8 +175,8 @@ class _Tape(TorchFunctionMode):
 
     def _origin(self, func: Any) -> Origin:
         frames = list(_model_frames(sys._getframe(2)))[::-1]
-        owners = [f.f_locals.get("self") for f in frames]
-        owners = [owner for owner in owners if isinstance(owner, torch.nn.Module)]
+        selves = (frame.f_locals.get("self") for frame in frames)
+        owners = [owner for owner in selves if isinstance(owner, torch.nn.Module)]
         if owners and not self._paths:
             self._paths = {id(module): path for path, module in owners[0].named_modules()}
             self._weights = {id(t) for t in (*owners[0].parameters(), *owners[0].buffers())}

@@ -34,6 +34,11 @@ class Graph:
         self.nodes = list(self.model.graph)
         self.values = {str(v.name): v for node in self.nodes for v in node.outputs if v.name}
 
+    def producer(self, name: str) -> ir.Node:
+        node = self.values[name].producer()
+        assert node is not None
+        return node
+
     def evaluate(
         self,
         names: Sequence[str],

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from harness import artifact
 from harness.align.replay import Replay, replay
 from harness.artifact import Artifact
 from harness.checks.outcome import ToleranceOf
@@ -106,6 +107,18 @@ class Workbench:
             attempt = replace(attempt, program=None)
         self._attempts.append((settings, attempt))
         return attempt
+
+    def settings_of(self, file: Artifact | None) -> Settings | None:
+        """How the file was made. None if it was not by one of torch's exporters."""
+        if self.exporter or file is None:
+            return self.options.settings if self.exporter else None
+        model = artifact.load(file.path)
+        if model.producer_name != "pytorch":
+            return None
+        is_dynamo = any("pkg.torch.onnx.fx_node" in node.metadata_props for node in model.graph)
+        is_lifted = any(port.role == "state" for port in file.schema.inputs)
+        exporter, opset = "dynamo" if is_dynamo else "torchscript", model.opset_imports.get("")
+        return Settings(exporter, opset, "state" if is_lifted else None)
 
     def unoptimised(self) -> Attempt:
         settings, switch = self.options.settings, self.optimizer_switch

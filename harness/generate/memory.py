@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from harness.arrays import Array
 from harness.errors import UsageError
 from harness.files import staged
 from harness.generate.profile import as_numbers
@@ -78,7 +79,7 @@ class Memory:
             path.unlink()
 
     def _read(self, path: Path) -> Remembered:
-        def restored(array: np.ndarray, like: torch.Tensor) -> torch.Tensor:  # type: ignore[type-arg]
+        def restored(array: Array, like: torch.Tensor) -> torch.Tensor:
             tensor = torch.from_numpy(array)
             tensor = torch.view_as_complex(tensor) if like.is_complex() else tensor
             return tensor.to(like.device, like.dtype)

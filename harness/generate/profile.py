@@ -179,7 +179,8 @@ def _inward(low: float, high: float, dtype: torch.dtype) -> tuple[float, float]:
 
 def _domains(model: Model) -> dict[str, Any]:
     """By an input's path, its graph name, or the name of a container of inputs."""
-    tensors, domains = model.call.tensors(), {}
+    tensors = model.call.tensors()
+    domains: dict[str, Any] = {}
     for key, domain in model.case.domains.items():
         names = [n for n in tensors if key in (n, model.input_names[n]) or n.startswith(f"{key}.")]
         if not names:

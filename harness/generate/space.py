@@ -181,7 +181,8 @@ class Space:
 
     def _sizes_of(self, profile: Profile, shape: tuple[int, ...]) -> Sizes:
         """The sizes that a tensor from the user's strategy sets for the other inputs."""
-        wanted, sizes = list(profile.example.shape), {}
+        wanted = list(profile.example.shape)
+        sizes: Sizes = {}
         for axis in self.model.axes if len(shape) == len(wanted) else ():
             if axis.input == profile.name:
                 size = sizes.setdefault(axis.symbol, (shape[axis.index] - axis.offset) // axis.step)

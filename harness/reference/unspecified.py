@@ -36,7 +36,7 @@ class Chooser:
         order = self._order(tensor.shape[dim]).to(tensor.device)
         shuffled = tensor.index_select(dim, order)
         if operator.overloadpacket in (aten.sort, aten.topk):
-            descending = given.get("descending", given.get("largest"))
+            descending = bool(given.get("descending", given.get("largest")))
             values, indices = torch.sort(shuffled, stable=True, dim=dim, descending=descending)
             picks = torch.arange(given.get("k", len(order)))
             if not given.get("sorted", True):
@@ -68,10 +68,8 @@ class Chooser:
         return operator(given["self"], **_without_self(given | flipped))
 
     def _cast(self, operator: Any, given: dict[str, Any]) -> Any:
-        tensor, dtype = given["self"], given.get("dtype")
-        is_integer = dtype not in (None, torch.bool) and not (
-            dtype.is_floating_point or dtype.is_complex
-        )
+        tensor, dtype = given["self"], given.get("dtype") or torch.bool
+        is_integer = not (dtype == torch.bool or dtype.is_floating_point or dtype.is_complex)
         if not tensor.is_floating_point() or not is_integer:
             return None
         result, limits = operator(tensor, **_without_self(given)), torch.iinfo(dtype)

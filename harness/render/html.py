@@ -77,7 +77,7 @@ def _verdict(reports: Mapping[str, Report]) -> tuple[str, str]:
 
 def _counts(reports: Mapping[str, Report]) -> Markup:
     results = [result for report in reports.values() for result in report.results]
-    counts = Counter(result.status for result in results)
+    counts = Counter[str](result.status for result in results)
     text = "Checks: " + ", ".join(f"{counts[status]:,} {status}" for status in _GRAVITY) + "."
     if examples := sum(result.examples or 0 for result in results):
         text += f" {examples:,} generated inputs were compared."
