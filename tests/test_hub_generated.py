@@ -10,7 +10,6 @@ def test_left_padding_in_distilgpt2_is_found_unless_pads_are_ignored(hub, tmp_pa
     plain = Case(marked.model, kwargs=marked.kwargs, dynamic_shapes=marked.dynamic_shapes)
     options = {"onnx": export(plain, tmp_path / "m.onnx"), "checks": ["outputs", "generated"]}
     report = verify(plain, **options)
-    print(report)
     assert errors(report) == [("value", "logits")]
     assert "attention_mask = " in report.findings[0].message
     assert verify(marked, **options).ok

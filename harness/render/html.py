@@ -107,7 +107,7 @@ def _grid(rows: Rows, anchors: _Anchors) -> Iterator[Markup]:
         tag(
             "label",
             tag("input", id="idle", type="checkbox"),
-            f"{len(idle)} where nothing ran",
+            f"show {len(idle)} columns where nothing ran",
             hidden=None if idle else "",
         ),
         id="filters",
