@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import attach_weights, export, repair
 from tests.support import check, codes, errors, planted, result
 
 
@@ -30,3 +31,27 @@ def test_a_wrong_epsilon_in_minilm(hub, tmp_path):
 
     path = planted(hub["minilm"], tmp_path, plant, exporter="torchscript")
     assert codes(check(hub["minilm"], onnx=path, checks=["outputs"])) == {"value"}
+
+
+def test_repair_stores_it_once(hub, tmp_path):
+    case = hub["distilgpt2"]
+    path = export(case, tmp_path / "m.onnx", "torchscript").path
+    assert repair(case, path, path, examples=0).ok
+    assert path.stat().st_size <= 330e6
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+def test_repair_gives_minilm_every_name(hub, tmp_path, exporter):
+    case = hub["minilm"]
+    path = export(case, tmp_path / "m.onnx", exporter).path
+    weights = result(repair(case, path, path, examples=0), "ties").weights
+    kept = {weight.name for weight in weights if weight.fate == "kept"}
+    assert kept >= dict(case.model().named_parameters()).keys()
+
+
+def test_a_fake_distilgpt2_takes_the_hubs_file(hub, tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    bare = export(hub["distilgpt2"], tmp_path / "m.onnx", mode="fake")
+    file = hf_hub_download("distilbert/distilgpt2", "model.safetensors")
+    assert check(hub["distilgpt2"], onnx=attach_weights(bare, file, bare.path)).ok

@@ -48,6 +48,8 @@ def _takes_directly(model: Model, behaviour: Behaviour) -> bool:
     arguments = model.call.arguments
     # dynamic_shapes goes by argument name, which *args and **kwargs hide.
     can_name_axes = not model.axes or arguments.keys() <= set(model.parameters)
+    if model.axes and model.case.input_names and not compat.takes_axis_names():
+        can_name_axes = False  # this exporter would look the axes up by those names, and fail
     return can_name_axes and behaviour.has_native_outputs and tree.is_known_to_torch(arguments)
 
 
