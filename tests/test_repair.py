@@ -100,6 +100,14 @@ def test_equal_weights_go_to_their_own_readers(tmp_path, exporter):
     assert check(case, onnx=tmp_path / "out.onnx").ok
 
 
+@pytest.mark.parametrize("exporter", EXPORTERS)
+def test_the_equal_weights_of_a_fresh_transformer_are_parted(tmp_path, exporter):
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
+    case = Case(model, torch.randn(2, 3, 8))
+    assert mended(case, export(case, tmp_path / "in.onnx", exporter), tmp_path).findings == []
+    assert_named(tmp_path, model)
+
+
 @pytest.mark.parametrize("pattern", ["val_{}", "_param_constant{}", "arg{}_1"])
 def test_made_up_names(tmp_path, pattern):
     def plant(graph):

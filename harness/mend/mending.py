@@ -13,12 +13,11 @@ from harness.compare import is_float
 from harness.findings import Finding
 from harness.mend.owners import Claim, Holder, assign, find_holders
 from harness.mend.rewiring import Rewiring
-from harness.mend.scopes import modules_of
+from harness.mend.scopes import is_read_by, modules_of
 from harness.model.loading import Model
 from harness.reference.behaviour import Behaviour
 from harness.schema import Key, Schema
 from harness.storage.tensors import read
-from harness.tree import join
 from harness.weights.account import Entry, altered_elements, entries_of
 
 _SAMPLE = 4096
@@ -126,14 +125,26 @@ def _dropped_biases(
         bias = entry.members[0].tensor
         if entry in claims or not entry.is_used or bias.dim() != 1 or bias.any():
             continue
-        nodes = []
-        for module, _, leaf in (name.rpartition(".") for name in entry.names):
-            weight = by_name.get(join(module, "weight")) if leaf == "bias" else None
-            if weight is not None and weight.members[0].tensor.shape[:1] == bias.shape:
-                readers = [claim.reader for claim in claims.get(weight, ()) if claim.reader]
-                nodes += [n for n, index in readers if index == 1 and module in modules_of(n)]
-        if nodes and all(n.op_type in ("Gemm", "Conv") and not any(n.inputs[2:]) for n in nodes):
+        nodes = [
+            claim.reader[0]
+            for name in entry.names
+            if name.rpartition(".")[2] == "bias"
+            if (weight := by_name.get(f"{name.removesuffix('bias')}weight"))
+            for claim in claims.get(weight, ())
+            if claim.reader and _lacks_bias(claim, len(bias))
+            if any(is_read_by(name, modules_of(claim.reader[0]), levels) for levels in (1, 2))
+        ]
+        if nodes:
             yield entry, list(dict.fromkeys(nodes))
+
+
+def _lacks_bias(claim: Claim, size: int) -> bool:
+    assert claim.reader is not None
+    node, index = claim.reader
+    if node.op_type not in ("Gemm", "Conv") or index != 1 or any(node.inputs[2:]):
+        return False
+    axis = 1 if node.op_type == "Gemm" and not node.attributes.get_int("transB", 0) else 0
+    return claim.holder.tensor.shape[axis] == size
 
 
 def _undecided(holder: Holder) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from harness import artifact
-from harness.mend.scopes import modules_of
+from harness.mend.scopes import is_read_by, modules_of, unwrapped
 from harness.storage.tensors import read
 from harness.weights.account import Entry, ValueIndex, scan
 
@@ -93,7 +93,11 @@ def _by_reader(holder: Holder, reader: Reader, needy: list[Entry]) -> Entry | No
     if reader in holder.hints:
         return holder.hints[reader]
     modules = modules_of(reader[0])
-    local = [e for e in holder.equals if modules & {name.rpartition(".")[0] for name in e.names}]
+    local: list[Entry] = []
+    for levels in (1, 2):  # attention reads the weights of its `out_proj` without calling it
+        local = local or [
+            e for e in holder.equals if any(is_read_by(name, modules, levels) for name in e.names)
+        ]
     if len(local) != 1:
         return None
     is_free = holder.is_distinctive and not holder.named
@@ -122,7 +126,8 @@ def _see_through_identities(holder: Holder) -> None:
         result = node.outputs[0]
         if (node.domain, node.op_type) != ("", "Identity") or result.is_graph_output():
             continue
-        meant = next((entry for entry in holder.equals if result.name in entry.names), None)
+        name = unwrapped(str(result.name))
+        meant = next((entry for entry in holder.equals if name in entry.names), None)
         if meant is None and not holder.is_distinctive:
             continue
         for reader, index in result.uses():

@@ -7,6 +7,17 @@ import onnx_ir as ir
 from harness.exporters.wrapper import CHILD
 
 
+def unwrapped(name: str) -> str:
+    """A path in our own wrapper, as a path in the model."""
+    return "" if name == CHILD else name.removeprefix(f"{CHILD}.")
+
+
+def is_read_by(weight: str, modules: set[str], levels: int = 1) -> bool:
+    """Whether one of `modules` is that many levels above the weight. The root is above all."""
+    owner = ".".join(weight.split(".")[:-levels])
+    return owner in modules and (levels == 1 or bool(owner))
+
+
 def modules_of(node: ir.Node) -> set[str]:
     """The paths that the innermost module may have. Empty if the node does not tell."""
     if noted := node.metadata_props.get("pkg.torch.onnx.name_scopes"):
@@ -20,4 +31,4 @@ def modules_of(node: ir.Node) -> set[str]:
         paths = [".".join(kept), ".".join(re.sub(r"_\d+$", "", part) for part in kept)]
     else:
         return set()
-    return {"" if path == CHILD else path.removeprefix(f"{CHILD}.") for path in paths}
+    return set(map(unwrapped, paths))
