@@ -31,7 +31,8 @@ _RESERVED = {
     **dict.fromkeys(
         ("model", "args", "kwargs", "input_names", "output_names"), "set it on the Case"
     ),
-    **dict.fromkeys(("dynamic_shapes", "dynamic_axes"), "use Case(dynamic_shapes=...)"),
+    "dynamic_shapes": "use Case(dynamic_shapes=...)",
+    "dynamic_axes": "use Case(dynamic_axes=...)",
     "f": "use export(case, path)",
     "fake_context": "use modes=",
     "dynamo": "use exporter=",

@@ -55,6 +55,7 @@ def repair(
         raise UsageError(
             "repair runs every check before it replaces a file, so it takes no checks."
         )
+    options = {"diagnose": False} | options  # it would export the model again
     is_strict = parse_options(onnx=source, **options).strict
     graph = artifact.load(source)
     if Record.read_from(graph).pending:

@@ -39,6 +39,8 @@ def verify(
     known_faults: PathLike | None = None,
     runtime_python: PathLike | None = None,
     seconds: float | None = None,
+    diagnose: bool | float = True,
+    bundles: PathLike | None = None,
     weights: bool = True,
 ) -> Report:
     """Export `case`, or take the file `onnx`, and compare it with the eager model.
@@ -71,6 +73,8 @@ def verify(
         known_faults=known_faults,
         runtime_python=runtime_python,
         seconds=seconds,
+        diagnose=diagnose,
+        bundles=bundles,
     )
     if not isinstance(case, Mapping):
         check_case(case)

@@ -95,6 +95,6 @@ def _fingerprint(model: Model) -> str:
         *(f"{slot.name}={text(slot.value)}" for slot in slots(model.module)),
         *(f"{name}={text(leaf)}" for name, leaf in model.call.leaves().items()),
         *(f"{axis.input}:{axis.index}:{axis.symbol}:{axis.low}:{axis.high}" for axis in model.axes),
-        repr((case.name, case.input_names, case.output_names)),
+        repr((case.name, case.input_names, case.output_names, model.output_axes)),
     ]
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()

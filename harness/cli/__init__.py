@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from harness.cli import making, reports, verifying
+from harness.cli import making, replaying, reports, verifying
 from harness.cli.codes import INTERRUPTED, MISUSE, READER_LEFT
 from harness.errors import UsageError
 from harness.progress import LOG
@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
         "--version", action="version", version=str(installed_version("onnx-parity"))
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    for group in (verifying, making, reports):
+    for group in (verifying, making, replaying, reports):
         group.add_commands(commands)
     return parser
 

@@ -1,4 +1,4 @@
-"""`onnx-parity diff` and `table`: commands that read stored reports."""
+"""`onnx-parity diff`, `table` and `html`: commands that read stored reports."""
 
 import argparse
 from pathlib import Path
@@ -6,7 +6,9 @@ from typing import Any
 
 from harness.changes import compare_reports
 from harness.cli.codes import ERRORS_FOUND, PASSED
+from harness.errors import UsageError
 from harness.render import markdown
+from harness.render.html import save_html
 from harness.report import Report
 
 
@@ -23,6 +25,18 @@ def add_commands(commands: Any) -> None:
     table.set_defaults(run=_table)
     table.add_argument("reports", metavar="REPORT.json", type=Path, nargs="+")
     table.add_argument("--totals", action="store_true", help="only the counts per report")
+
+    html = commands.add_parser("html", help="make one HTML page from JSON reports")
+    html.set_defaults(run=_html)
+    html.add_argument("reports", metavar="REPORT.json", type=Path, nargs="+")
+    html.add_argument("-o", "--output", metavar="FILE.html", type=Path, required=True)
+
+
+def _html(arguments: argparse.Namespace) -> int:
+    if arguments.output.resolve() in [path.resolve() for path in arguments.reports]:
+        raise UsageError(f"Cannot write {arguments.output}: it is an input. Choose another name.")
+    save_html({path: Report.load(path) for path in arguments.reports}, arguments.output)
+    return PASSED
 
 
 def _diff(arguments: argparse.Namespace) -> int:

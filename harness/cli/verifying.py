@@ -9,6 +9,7 @@ from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.errors import UsageError
 from harness.files import check_writable
 from harness.known import KnownFault, load_known_faults, stale_faults
+from harness.render.html import save_html
 from harness.render.text import summary, warnings_of
 from harness.report import Report, Result, environment
 from harness.runtime.process import shared_worker
@@ -38,6 +39,20 @@ def add_commands(commands: Any) -> None:
     add("--onnx", metavar="FILE", type=Path, help="judge this file instead of exporting")
     add("--mode", action="append", help="real (default) or fake; repeat for both")
     add("--no-weights", action="store_true", help="check a fake export without any weights")
+    add(
+        "--diagnose",
+        metavar="SECONDS",
+        type=float,
+        default=True,
+        help="time for finding what is to blame; 0 for none (default: 180)",
+    )
+    add(
+        "--bundles",
+        metavar="DIR",
+        type=Path,
+        default=Path("parity-out"),
+        help="where each failure's repro bundle goes (default: parity-out)",
+    )
     add_exporter_flags(verify)
     add_checking_flags(verify)
 
@@ -58,6 +73,7 @@ def add_exporter_flags(parser: argparse.ArgumentParser) -> None:
 def add_checking_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--json", metavar="FILE", type=Path, help="write the full report here")
+    add("--html", metavar="FILE", type=Path, help="write a report to look at")
     add(
         "--provider", action="append", help="NAME[:key=value,...], which must then work; repeatable"
     )
@@ -75,8 +91,8 @@ def add_checking_flags(parser: argparse.ArgumentParser) -> None:
 
 def checking_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The options of `verify` that `add_checking_flags` stands for."""
-    if arguments.json:
-        check_writable(arguments.json)
+    for path in filter(None, (arguments.json, arguments.html)):
+        check_writable(path)
     options = {name: getattr(arguments, name) for name in (*_CHECKING, "runtime_python")}
     return options | {"providers": arguments.provider}
 
@@ -106,6 +122,8 @@ def conclude(
 ) -> int:
     if arguments.json:
         report.save(arguments.json)
+    if arguments.html:
+        save_html({arguments.html: report}, arguments.html)
     if arguments.warnings:
         print(*warnings_of(report.results), sep="\n")
     print("", *summary(report.results, stale_faults(faults, report.results)), sep="\n")
@@ -114,7 +132,8 @@ def conclude(
 
 def _verify(arguments: argparse.Namespace) -> int:
     options = checking_options(arguments)
-    options |= {name: getattr(arguments, name) for name in ("exporter", "opset", "lift", "onnx")}
+    own = ("exporter", "opset", "lift", "onnx", "diagnose", "bundles")
+    options |= {name: getattr(arguments, name) for name in own}
     options |= {"modes": arguments.mode or ("real",), "weights": not arguments.no_weights}
     versions = shared_worker(arguments.runtime_python).versions()
     faults = load_known_faults(arguments.known_faults, versions) if arguments.known_faults else ()

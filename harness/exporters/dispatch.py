@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from harness import artifact, compat
+from harness.compat.reuse import reused_setup
 from harness.errors import ExportError, UnsupportedError, UsageError, summarise
 from harness.exporters import legacy
 from harness.exporters.dimensions import declare_dimensions
@@ -56,7 +57,13 @@ def check_supported(model: Model, settings: Settings, mode: str) -> None:
 @contextmanager
 def exporter_at_work(stage: Stage | None = None) -> Iterator[None]:
     """Whatever goes wrong in here is the exporter's fault, and leaves as an ExportError."""
-    with _blaming_the_exporter(stage), isolated(), quiet(), compat.no_fake_constants():
+    with (
+        _blaming_the_exporter(stage),
+        isolated(),
+        quiet(),
+        compat.no_fake_constants(),
+        reused_setup(),
+    ):
         yield
 
 

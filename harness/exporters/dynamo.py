@@ -1,6 +1,7 @@
 """`torch.onnx.export(dynamo=True)`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
@@ -55,7 +56,7 @@ def _takes_directly(model: Model, behaviour: Behaviour) -> bool:
 
 def _export_wrapped(wrapper: Wrapper, options: dict[str, Any]) -> Draft:
     specs = wrapper.specs if compat.takes_axis_names() else map(with_dims, wrapper.specs)
-    program = torch.onnx.export(
+    program: Any = torch.onnx.export(
         wrapper.module,
         wrapper.args,
         dynamic_shapes=tuple(specs) if any(wrapper.specs) else None,
@@ -63,7 +64,7 @@ def _export_wrapped(wrapper: Wrapper, options: dict[str, Any]) -> Draft:
         output_names=wrapper.output_names,
         **options,
     )
-    return wrapper.finish(compat.graph_of(program))
+    return replace(wrapper.finish(compat.graph_of(program)), program=program.exported_program)
 
 
 def _export_script(model: Model, options: dict[str, Any]) -> Draft:
@@ -109,4 +110,6 @@ def inputs_in_order(values: Sequence[ir.Value], model: Model) -> dict[str, Key]:
 
 def _draft(program: Any, model: Model) -> Draft:
     graph = compat.graph_of(program)
-    return Draft(graph, inputs_in_order(artifact.fed_inputs(graph), model))
+    return Draft(
+        graph, inputs_in_order(artifact.fed_inputs(graph), model), program=program.exported_program
+    )

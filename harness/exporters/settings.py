@@ -52,3 +52,4 @@ class Draft:
     outputs: dict[str, Key] = field(default_factory=dict)
     pending: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    program: Any = None  # what the dynamo exporter captured

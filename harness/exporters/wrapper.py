@@ -35,7 +35,7 @@ class Wrapper:
             [] if lift else ["exported through a wrapper that flattens inputs and outputs"]
         )
         self._returned = list(behaviour.written) if lift else []
-        self._outputs = [*self._returned, *(Key("user", name) for name in behaviour.outputs)]
+        self.outputs = [*self._returned, *(Key("user", name) for name in behaviour.outputs)]
 
         examples: dict[Key, torch.Tensor] = {}
         for weight in model.weights:
@@ -60,23 +60,23 @@ class Wrapper:
                 shape[axis] = max(sizes[0], 2)  # an exporter takes sizes 0 and 1 to be special
                 examples[key] = examples[key].new_zeros(shape)
 
-        self._inputs = list(examples)
+        self.inputs = list(examples)
         self.args = tuple(examples.values())
         self.specs = [specs.get(key) for key in examples]
-        self.input_names = [f"parity_input_{index}" for index in range(len(self._inputs))]
-        self.output_names = [f"parity_output_{index}" for index in range(len(self._outputs))]
-        self.module = _flat_module(model, self._inputs, self._returned, self._notes)
+        self.input_names = [f"parity_input_{index}" for index in range(len(self.inputs))]
+        self.output_names = [f"parity_output_{index}" for index in range(len(self.outputs))]
+        self.module = _flat_module(model, self.inputs, self._returned, self._notes)
 
     def finish(self, graph: ir.Model) -> Draft:
         """Give the ports their real names, and take the wrapper's prefix off the weights."""
         model, draft = self._model, Draft(graph, notes=list(self._notes))
         given_outputs = dict(
-            zip(self._outputs[len(self._returned) :], model.case.output_names or (), strict=False)
+            zip(self.outputs[len(self._returned) :], model.case.output_names or (), strict=False)
         )
         taken = {*model.input_names.values(), *given_outputs.values()}
         names: dict[ir.Value, str] = {}
 
-        keys = dict(zip(self.input_names, self._inputs, strict=True))
+        keys = dict(zip(self.input_names, self.inputs, strict=True))
         for value in graph.graph.inputs:
             if key := keys.get(str(value.name)):
                 is_user = key.role == "user"
@@ -84,7 +84,7 @@ class Wrapper:
                     model.input_names[key.source] if is_user else artifact.claim(key.source, taken)
                 )
                 names[value], draft.inputs[name] = name, key
-        weights = [model.weights_by_name[k.source] for k in self._inputs if k.role != "user"]
+        weights = [model.weights_by_name[k.source] for k in self.inputs if k.role != "user"]
         lifted = {slot for weight in weights for slot in weight.slots}
         for subgraph in graph.graphs():
             for name, value in list(subgraph.initializers.items()):
@@ -93,7 +93,7 @@ class Wrapper:
                     del subgraph.initializers[name]
                 elif own_name != name:
                     names[value] = artifact.claim(own_name, taken)
-        keys = dict(zip(self.output_names, self._outputs, strict=True))
+        keys = dict(zip(self.output_names, self.outputs, strict=True))
         for value in graph.graph.outputs:
             if key := keys.get(str(value.name)):
                 usual = key.source.replace(".", "_") if key.role == "user" else f"{key.source}_out"
