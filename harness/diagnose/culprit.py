@@ -1,10 +1,12 @@
 """A node that is to blame, and where in the model it comes from."""
 
 import ast
+import os
 import re
 from collections import deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import onnx_ir as ir
@@ -13,8 +15,14 @@ import torch
 from harness.compare import Expected
 from harness.findings import Point
 
+LIBRARY = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
-_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<")
+_NOT_THE_USERS = (
+    f"{Path(torch.__file__).parent}{os.sep}",
+    f"{Path(__file__).parents[1]}{os.sep}",
+    "<eval",
+    "<string>",
+)
 _NEIGHBOURS = 8
 
 Frame = tuple[str, int, str]
@@ -42,15 +50,12 @@ class Culprit:
 
 
 def users_frame(frames: Iterable[Frame]) -> Frame | None:
-    """The innermost frame outside torch. A bare layer has only its own."""
-    frames = list(frames)
-    own = [frame for frame in frames if not frame[0].startswith(_NOT_THE_USERS)]
-    layers = [
-        frame
-        for frame in frames
-        if frame[0].startswith(_NOT_THE_USERS[0]) and frame[2] == "forward"
-    ]
-    return next(reversed(own or layers), None)
+    """The innermost frame of the user's own; or else of a library, or of a bare torch layer."""
+    inwards = list(frames)[::-1]
+    outside = [frame for frame in inwards if not frame[0].startswith(_NOT_THE_USERS)]
+    own = (frame for frame in outside if not LIBRARY.search(frame[0]))
+    layers = (f for f in inwards if f[0].startswith(_NOT_THE_USERS[0]) and f[2] == "forward")
+    return next(chain(own, outside, layers), None)
 
 
 def origin_at(frame: Frame | None, operator: str | None, module: str | None) -> Origin:

@@ -14,7 +14,15 @@ from harness.checks.export import check_valid
 from harness.checks.outcome import Evidence, message
 from harness.diagnose import passes, remedies, stage, tape
 from harness.diagnose.bundling import Material, write_bundle
-from harness.diagnose.culprit import Culprit, Origin, named_in, origin_at, origin_of, users_frame
+from harness.diagnose.culprit import (
+    LIBRARY,
+    Culprit,
+    Origin,
+    named_in,
+    origin_at,
+    origin_of,
+    users_frame,
+)
 from harness.diagnose.error_map import error_map
 from harness.diagnose.nodes import NodeSearch
 from harness.diagnose.stage import Blame
@@ -163,8 +171,8 @@ class _Inquiry:
         text = message(
             text,
             stage=f"{blame.stage or 'undecided'}: {blame.why}{narrowed}" if blame else None,
-            node=f'{node.op_type} "{name}"' if node else None,
-            source=_describe(origin),
+            node=_describe_node(culprit),
+            source=_describe_source(origin),
             next=remedy,
             repro=details.bundle and f"onnx-parity replay {shlex.quote(_short(details.bundle))}",
             unknown="\n".join(troubles),
@@ -208,13 +216,21 @@ class _Inquiry:
             yield from (entry.origin for entry in records if entry.origin.operator in named)
 
 
-def _describe(origin: Origin) -> str:
+def _describe_node(culprit: Culprit) -> str:
+    node, operator = culprit.node, culprit.origin.operator
+    if node is None:
+        return f"none yet, for {operator}" if operator else ""
+    return f'{node.op_type} "{node.name}"' + (f", from {operator}" if operator else "")
+
+
+def _describe_source(origin: Origin) -> str:
     place = origin.source and f"{_short(origin.source)} in {origin.function}"
-    module = origin.module and f"module {origin.module}"
-    return ", ".join(part for part in (place, module, origin.operator) if part)
+    return ", ".join(filter(None, (place, origin.module and f"module {origin.module}")))
 
 
 def _short(path: str) -> str:
+    if LIBRARY.search(path):
+        return LIBRARY.split(path)[-1]
     with suppress(ValueError, OSError):
         return str(Path(path).relative_to(Path.cwd()))
     return path

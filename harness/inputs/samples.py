@@ -1,6 +1,6 @@
 """The further real inputs of a case, as calls that one exported file can take."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ def sample_calls(case: Case, example: Call, axes: Sequence[Axis]) -> list[Call]:
     calls = []
     for number, sample in enumerate(case.samples, 1):
         try:
-            calls.append(_as_call(sample, example))
+            calls.append(_as_call(sample, example, case.kwargs.keys()))
             _check_like(calls[-1], example, axes)
         except UsageError as error:
             raise UsageError(f"{case.name}: sample {number}: {error}") from None
@@ -34,8 +34,8 @@ def changed_sizes(axes: Sequence[Axis], example: Call, call: Call) -> Sizes:
     return {name: size for name, size in sizes_in(axes, call).items() if size != usual[name]}
 
 
-def _as_call(sample: Any, example: Call) -> Call:
-    """What a sample leaves out stays as in the example."""
+def _as_call(sample: Any, example: Call, keywords: Set[str]) -> Call:
+    """What a sample leaves out stays as in the example. `keywords` may have spare ones."""
     if isinstance(sample, torch.Tensor):
         sample = (sample,)
     if isinstance(sample, tuple | list) and len(sample) <= len(example.arguments):
@@ -44,11 +44,15 @@ def _as_call(sample: Any, example: Call) -> Call:
         raise UsageError(
             f"it must be a tuple of inputs ({', '.join(example.arguments)}), or a dict by name."
         )
-    for name in sample.keys() - example.arguments.keys():
+    for name in sample.keys() - example.arguments.keys() - keywords:
         raise unknown("input", name, example.arguments)
     merged = example.arguments | dict(sample)
     args = tuple(merged[label] for label in example.labels)
-    return replace(example, args=args, kwargs={name: merged[name] for name in example.kwargs})
+    call = replace(example, args=args, kwargs={name: merged[name] for name in example.kwargs})
+    usual = example.tensors()
+    return call.with_leaves(
+        {n: t.to(usual[n].device) for n, t in call.tensors().items() if n in usual}
+    )
 
 
 def _check_like(call: Call, example: Call, axes: Sequence[Axis]) -> None:

@@ -38,7 +38,7 @@ def error_map(diagnosis: Diagnosis) -> Markup | None:
     )
     keys = (("0", "equal"), ("3", "allowed"), ("5", "wrong"), ("9", "far off"))
     legend = (tag("span", tag("i", class_=f"level{level}"), text) for level, text in keys)
-    caption = f"Where it is wrong, in shape {list(diagnosis.shape)}; the last axis goes across"
+    caption = f"The error over {list(diagnosis.shape)}, last axis across"
     return tag("figure", tag("figcaption", caption), picture, tag("p", legend, class_="legend"))
 
 

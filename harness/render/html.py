@@ -107,7 +107,7 @@ def _grid(rows: Rows, anchors: _Anchors) -> Iterator[Markup]:
         tag(
             "label",
             tag("input", id="idle", type="checkbox"),
-            f"show {len(idle)} columns where nothing ran",
+            f"columns where nothing ran ({len(idle)})",
             hidden=None if idle else "",
         ),
         id="filters",
