@@ -5,6 +5,7 @@ first, and the exporter is left as it was when the block ends.
 """
 
 import copy
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -24,9 +25,13 @@ _materialized: set[int] = set()
 @contextmanager
 def reused_setup() -> Iterator[None]:
     with ExitStack() as stack:
-        for patch in () if os.environ.get(OFF_SWITCH) else (_keep_registry, _list_operators_once):
-            with suppress(ImportError, AttributeError):
-                stack.enter_context(patch(len(torch._C._dispatch_get_all_op_names())))
+        if not os.environ.get(OFF_SWITCH):
+            for patch in (_keep_registry, _list_operators_once):
+                with suppress(ImportError, AttributeError):
+                    stack.enter_context(patch(len(torch._C._dispatch_get_all_op_names())))
+            if not gc.get_freeze_count():  # or the collector walks all of torch, again and again
+                gc.freeze()
+                stack.callback(gc.unfreeze)
         yield
 
 

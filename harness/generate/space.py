@@ -4,14 +4,14 @@ import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from hypothesis import strategies as st
 
 from harness.errors import UsageError, summarise
-from harness.generate.drawing import draw_many
+from harness.generate.drawing import choices, draw_choices, draw_many
 from harness.generate.patterns import GIVEN, LIKE, Brush, patterns_for
 from harness.generate.profile import Profile, as_numbers, profiles_of
 from harness.generate.sizes import SizeChoices
@@ -19,6 +19,8 @@ from harness.inputs.call import Call
 from harness.inputs.resize import Sizes, resize
 from harness.inputs.samples import allows
 from harness.reference.trials import Reference
+
+T = TypeVar("T")
 
 _BATCH = 64
 _LONG_SEQUENCE = 4  # times the usual number of calls, so that a ring buffer wraps around
@@ -46,6 +48,7 @@ class Space:
         self._patterns = {name: patterns_for(found) for name, found in self.profiles.items()}
         self._refused: set[tuple[str, str]] = set()
         self._pools: dict[str, list[Any]] = {}
+        self._choice_count = len(self.sizes.ranked) + len(self._patterns) + 2
         self.sweep = self._sweep()
 
     def plans(self) -> Iterator[Plan]:
@@ -63,19 +66,7 @@ class Space:
             self._refused.update(plan[0].patterns.items())
 
     def recipes(self, extreme: bool) -> st.SearchStrategy[Recipe]:
-        sizes = {n: st.sampled_from(self.sizes.moderate(n, extreme)) for n in self.sizes.ranked}
-        patterns = {
-            name: st.sampled_from(
-                [GIVEN, *(k for k, p in table.items() if extreme or not p.is_extreme)]
-            )
-            for name, table in self._patterns.items()
-        }
-        return st.builds(
-            Recipe,
-            st.fixed_dictionaries(sizes).map(self._affordable),
-            st.fixed_dictionaries(patterns),
-            st.integers(0, 9999),
-        )
+        return choices(self._choice_count).map(lambda drawn: self._recipe(iter(drawn), extreme))
 
     def render(self, recipe: Recipe, drawn: Mapping[str, Sequence[Any]] | None = None) -> Call:
         """`drawn` has values from the user's strategies. By default they are drawn by the seed."""
@@ -126,8 +117,8 @@ class Space:
         """Each size, and each pattern on one input at a time and on all, most telling first."""
         ranked: list[tuple[float, Sizes, dict[str, str]]] = []
         usual, tables = self.sizes.usual, {n: t for n, t in self._patterns.items() if t}
-        for index, (name, choices) in enumerate(self.sizes.ranked.items()):
-            for size, rank in choices.items():
+        for index, (name, ranks) in enumerate(self.sizes.ranked.items()):
+            for size, rank in ranks.items():
                 ranked.append((rank + index / 4, self.sizes.moved(name, size) or usual, {}))
         for size in (1, 2, 3) if len(self.sizes.ranked) > 1 else ():
             ranked.append((size + 1, self._affordable(dict.fromkeys(self.sizes.ranked, size)), {}))
@@ -151,14 +142,25 @@ class Space:
         return plans
 
     def _drawn(self) -> Iterator[Plan]:
-        def sequences(extreme: bool) -> st.SearchStrategy[Plan]:
-            return st.tuples(*[self.recipes(extreme)] * self._calls)
-
-        # One extreme input makes the whole call extreme, so most plans have none.
-        plausible, extreme = sequences(False), sequences(True)
-        strategy = st.integers(0, 3).flatmap(lambda n: extreme if n == 3 else plausible)
+        length = self._choice_count * self._calls
         for batch in count():
-            yield from draw_many(strategy, _BATCH, self._seed * 2**20 + batch)
+            for number, drawn in enumerate(
+                draw_choices(length, _BATCH, self._seed * 2**20 + batch)
+            ):
+                # One extreme input makes the whole call extreme, so most plans have none.
+                picks, extreme = iter(drawn), number % 4 == 3
+                yield tuple(self._recipe(picks, extreme) for _ in range(self._calls))
+
+    def _recipe(self, picks: Iterator[int], extreme: bool) -> Recipe:
+        def pick(options: Sequence[T]) -> T:
+            return options[next(picks) % len(options)]
+
+        sizes = {name: pick(self.sizes.moderate(name, extreme)) for name in self.sizes.ranked}
+        patterns = {
+            name: pick([GIVEN, *(key for key, p in table.items() if extreme or not p.is_extreme)])
+            for name, table in self._patterns.items()
+        }
+        return Recipe(self._affordable(sizes), patterns, next(picks) * 256 + next(picks))
 
     def _affordable(self, wanted: Sizes) -> Sizes:
         sizes = self.sizes.usual

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
+from operator import is_
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from harness.reference.rounding import WIDER, Shaker, Widener, nudge, random_sig
 from harness.schema import Key
 
 Hook = AbstractContextManager[Any]
+Stamp = list[tuple[dict[str, Any], list[Any], list[int]]]
 
 
 @dataclass(frozen=True)
@@ -33,14 +35,18 @@ class Step:
 
 
 class Runner:
-    """Each run gets its own copy of the inputs, and of the model too unless `reuse` is set.
+    """Each run gets its own copy of the inputs. With `reuse`, a copy of the model serves until a
+    run has changed it.
 
     A run is a list of calls. It ends early if the model refuses a call after the first.
     """
 
     def __init__(self, model: Model, behaviour: Behaviour, reuse: bool = False) -> None:
         self._model, self._behaviour, self._reuse = model, behaviour, reuse
-        self._kept: dict[bool, nn.Module] = {}
+        self._kept: dict[bool, tuple[nn.Module, Stamp]] = {}
+
+    def release(self) -> None:
+        self._kept.clear()
 
     def run(self, calls: Sequence[Call], seed: int = 0) -> list[Step]:
         """A refusal of the first call is raised."""
@@ -48,7 +54,7 @@ class Runner:
 
     def run_watched(self, calls: Sequence[Call], watch: Hook, wide: bool = False) -> list[Step]:
         widener = Widener(self._behaviour.work.uses_float64) if wide else nullcontext()
-        return self._play(calls, _Both(widener, watch), wide=wide)
+        return self._play(calls, _Both(widener, watch), wide=wide, has_wide_weights=wide)
 
     def run_wide(self, calls: Sequence[Call]) -> list[Step]:
         """Empty if the model has nothing to widen, or cannot run in float64."""
@@ -56,10 +62,13 @@ class Runner:
         floats = [tensor for tensor in tensors if tensor.is_floating_point() or tensor.is_complex()]
         if floats and not any(tensor.dtype in WIDER for tensor in floats):
             return []
-        try:
-            return self._play(calls, Widener(self._behaviour.work.uses_float64), wide=True)
-        except Exception:
-            return []
+        widener = Widener(self._behaviour.work.uses_float64)
+        # A large model's weights are widened one at a time, as operators read them.
+        is_large = self._reuse and self._behaviour.work.is_heavy
+        for has_wide_weights in (False, True) if is_large else (True,):
+            with suppress(Exception):
+                return self._play(calls, widener, wide=True, has_wide_weights=has_wide_weights)
+        return []
 
     def run_nudged(self, calls: Sequence[Call], seed: int) -> list[list[Step]]:
         """Two runs with each float input moved by 2 ulp, in opposite directions."""
@@ -80,6 +89,16 @@ class Runner:
             self._play(calls, watch)
         return watch.seen
 
+    def _module(self, copier: Copier, is_wide: bool) -> nn.Module:
+        kept, stamp = self._kept.pop(is_wide, (None, []))
+        if kept is None or not _is_unchanged(stamp):
+            del kept, stamp  # before the next copy is made
+            kept = copier.module(self._model.module)
+            stamp = _stamp(kept) if self._reuse else []
+        if self._reuse:
+            self._kept[is_wide] = kept, stamp
+        return kept
+
     def _both_ways(
         self, calls: Sequence[Call], seed: int, hook: Callable[[int], Hook]
     ) -> list[list[Step]]:
@@ -91,7 +110,12 @@ class Runner:
         return runs
 
     def _play(
-        self, calls: Sequence[Call], hook: Hook, seed: int = 0, wide: bool = False
+        self,
+        calls: Sequence[Call],
+        hook: Hook,
+        seed: int = 0,
+        wide: bool = False,
+        has_wide_weights: bool = False,
     ) -> list[Step]:
         written, work = self._behaviour.written, self._behaviour.work
         is_leashed = work.follows_values and calls[0] is not self._model.call
@@ -99,9 +123,9 @@ class Runner:
         carried: dict[str, torch.Tensor] = {}
         with isolated(seed), compat.plain_eager():
             copier = Copier(lambda s: s.to(widen(s.dtype), copy=True)) if wide else Copier()
-            module = self._kept[wide] if wide in self._kept else copier.module(self._model.module)
-            if self._reuse:
-                self._kept[wide] = module
+            module = self._module(
+                copier if has_wide_weights == wide else Copier(), has_wide_weights
+            )
             for call in calls:
                 used, random_state = copier.call(call).with_leaves(carried), torch.get_rng_state()
                 try:
@@ -120,6 +144,27 @@ class Runner:
                 steps.append(Step(arrays, numbers, not random_state.equal(torch.get_rng_state())))
                 carried = {key.source: v for key, v in changed.items() if key.role != "state"}
         return steps
+
+
+def _stamp(root: nn.Module) -> Stamp:
+    """What each module holds, and how often each tensor of it has been written to."""
+    tables = (t for m in root.modules() for t in (m._parameters, m._buffers, vars(m)))
+    return [
+        (table, [*table.values()], _versions(table)) for table in tables if isinstance(table, dict)
+    ]
+
+
+def _versions(table: dict[str, Any]) -> list[int]:
+    return [value._version for value in table.values() if isinstance(value, torch.Tensor)]
+
+
+def _is_unchanged(stamp: Stamp) -> bool:
+    return all(
+        len(table) == len(held)
+        and all(map(is_, table.values(), held))
+        and _versions(table) == versions
+        for table, held, versions in stamp
+    )
 
 
 class _Both:

@@ -56,16 +56,20 @@ class Reference:
         self._ignored = Ignored(
             case, self.behaviour.outputs, self.model.call, self._given[0].values
         )
+        self._runner = self.runner()
         self.samples = sample_calls(case, self.model.call, self.model.axes)
         self._real = [
             self._trial([self.model.call] * self._calls, self._given[: self._calls], GIVEN),
             *(self._run_sample(call, f"sample {n}") for n, call in enumerate(self.samples, 1)),
         ]
+        self._runner.release()
 
     @cached_property
     def trials(self) -> list[Trial]:
         """The given inputs, the samples, then each dynamic axis at a second size."""
-        return [self.calibrate(trial, self._runner) for trial in (*self._real, *self.resized)]
+        trials = [self.calibrate(trial, self._runner) for trial in (*self._real, *self.resized)]
+        self._runner.release()
+        return trials
 
     @cached_property
     def resized(self) -> list[Trial]:
