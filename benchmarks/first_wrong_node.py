@@ -22,7 +22,7 @@ from harness import Case, export, verify
 from harness.diagnose.nodes import NodeSearch
 
 MODELS = ("bert_encoder", "gpt_decoder", "llama_decoder", "vit", "resnet", "unet")
-FAULTS = 100
+FAULTS, NEAR = 100, 4
 QUICK = {"providers": ["cpu"], "checks": ["export", "outputs"]}
 
 
@@ -47,13 +47,17 @@ def accuracy(folder):
             named[way] += finding.node in mutant.nodes
             if way == "as exported" and finding.node not in mutant.nodes:
                 print(f"missed: {name}, {kind}: {mutant.what}; named {finding.node}", flush=True)
-            named[way, "line"] += finding.source is not None
+            order = {node.name: index for index, node in enumerate(graph.graph.node)}
+            gaps = (
+                abs(order.get(finding.node, -99) - order[n]) for n in mutant.nodes if n in order
+            )
+            named[way, "near"] += min(gaps) <= NEAR
             graph.producer_name = ""
             for node in graph.graph.node:
                 del node.metadata_props[:]
             onnx.save(graph, path)
     for way in ("as exported", "anonymous"):
-        print(f"{way}: {named[way]} of {FAULTS} named, {named[way, 'line']} with a source line")
+        print(f"{way}: {named[way]} of {FAULTS} named, {named[way, 'near']} within {NEAR} nodes")
 
 
 def speed(folder):

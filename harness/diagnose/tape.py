@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from harness import compat, tree
-from harness.arrays import view_as_array
+from harness.arrays import same_bits, view_as_array
 from harness.compare import Expected, compare, measure
 from harness.diagnose.culprit import Culprit, Frame, Origin, origin_at, scope_of, users_frame
 from harness.diagnose.values import Graph, Sketch, ancestors
@@ -22,6 +22,7 @@ from harness.inputs.call import Call
 from harness.model.slots import is_dense
 from harness.reference.trials import Reference
 
+_AS_NEAR = 3  # times the distance of the nearest; among such values the first is the likeliest
 _GLANCE = 16  # elements by which the nearest value is picked
 
 
@@ -57,81 +58,89 @@ def first_divergence(
     output: str,
     sketches: Mapping[str, Sketch],
     modules: Collection[str],
-) -> Culprit | None:
+) -> Culprit:
     """Walk back from the wrong output on both sides, as far as values that the other side has."""
-    nearest = _nearest(records, sketches)
-    matched = {entry for entry, (_, share) in nearest.items() if share <= 1}
-    sound = {name for entry, (names, _) in nearest.items() if entry in matched for name in names}
-    ends = [e for e in records if e.sketch.shape == result.shape and _equal(e.sketch, result)]
-    astray: set[Record] = set()
-    # After an update through a view, no one result is the output.
-    waiting = ends or list(records)
-    while waiting:
-        entry = waiting.pop()
-        if entry not in astray and entry not in matched and entry.is_live:
-            astray.add(entry)
-            waiting += entry.parents
+    shelves = _Shelves(sketches)
+    shares: dict[str, float] = {}
+    matched = set()
+    for entry in records:
+        for name, share in shelves.shares(entry).items():
+            shares[name] = min(share, shares.get(name, share))
+            matched |= {entry} if share <= 1 else set()
+    sound = {name for name, share in shares.items() if share <= 1}
     region = ancestors([graph.values[output]], stop=sound)
-    unsound = {n: s for n, s in sketches.items() if n not in sound and graph.producer(n) in region}
-    lost = [entry for entry in records if entry in astray]
-    near = _nearest(
-        [entry for entry in lost if not entry.is_view], unsound, scopes=(graph, modules)
-    )
-    first = next((e for e in lost if e in near), next((e for e in lost if not e.is_view), None))
-    first = first or next(iter(lost), None)
-    name = near[first][0][0] if first in near else output
-    if first is not None:
+    unsound = [n for n in sketches if n not in sound and graph.producer(n) in region]
+
+    def suspects(entry: Record) -> list[str]:
+        return [
+            name
+            for name in unsound
+            if sketches[name].shape == entry.sketch.shape
+            and scope_of(graph.producer(name), modules) in (None, entry.origin.module)
+        ]
+
+    lost = sorted(_lost(records, matched, result), key=lambda entry: entry.is_view)
+    first = next(filter(suspects, lost), lost[0] if lost else None)
+    name, expected = output, None
+    if first is not None and first.expected is not None and (names := suspects(first)):
         kind = (first.origin.operator or "").removeprefix("aten.")
-        twins = (n for n, s in unsound.items() if s.shape == first.sketch.shape)
-        name = next((n for n in twins if graph.producer(n).op_type.lower() == kind), name)
-    shares = {names[0]: share for names, share in (*nearest.values(), *near.values())}
-    trail = [Point(str(graph.producer(n).name), shares[n]) for n in sketches if n in shares]
-    is_whole = (
-        first is not None
-        and first in near
-        and first.sketch.data.size == np.prod(first.sketch.shape)
-    )
-    expected = None
-    if first is not None and first.expected is not None and is_whole:
-        shape = first.sketch.shape
-        expected = Expected(
-            first.expected.value.reshape(shape), first.expected.noise.reshape(shape)
-        )
+        namesakes = [name for name in names if graph.producer(name).op_type.lower() == kind]
+        distances = {name: shelves.distance(first, name) for name in names}
+        near = (name for name in names if distances[name] <= _AS_NEAR * min(distances.values()))
+        name = next(iter(namesakes), None) or next(near)
+        shares[name] = compare(first.expected, sketches[name].data).excess
+        value, noise = first.expected.value, first.expected.noise
+        if (namesakes or len(names) == 1) and value.size == np.prod(first.sketch.shape):
+            expected = Expected(
+                value.reshape(first.sketch.shape), noise.reshape(first.sketch.shape)
+            )
+    known = (n for n in sketches if n in shares and (n in sound or n in unsound))
+    trail = [Point(str(graph.producer(n).name), shares[n]) for n in known]
     origin = first.origin if first else Origin()
     return Culprit(graph.producer(name), origin, name, expected, sound, trail)
 
 
-def _equal(left: Sketch, right: Sketch) -> bool:
-    return left.data.tobytes() == right.data.tobytes()
+def _lost(records: Sequence[Record], matched: Collection[Record], result: Sketch) -> list[Record]:
+    """Those behind the output that the graph does not have, in order."""
+    ends = [
+        entry
+        for entry in records
+        if entry.sketch.shape == result.shape and same_bits(entry.sketch.data, result.data)
+    ]
+    waiting = ends or list(records)  # after an update through a view, no one result is the output
+    lost: set[Record] = set()
+    while waiting:
+        entry = waiting.pop()
+        if entry not in lost and entry not in matched and entry.is_live:
+            lost.add(entry)
+            waiting += entry.parents
+    return [entry for entry in records if entry in lost]
 
 
-def _nearest(
-    records: Sequence[Record],
-    sketches: Mapping[str, Sketch],
-    scopes: tuple[Graph, Collection[str]] | None = None,
-) -> dict[Record, tuple[list[str], float]]:
-    """For each record, the graph values of its shape that are nearest to it, and their share."""
-    by_shape: dict[tuple[int, ...], list[str]] = {}
-    for name, sketch in sketches.items():
-        by_shape.setdefault(sketch.shape, []).append(name)
-    glances = {name: _glance(sketch) for name, sketch in sketches.items()}
-    stacks = {shape: np.stack([glances[n] for n in names]) for shape, names in by_shape.items()}
-    found = {}
-    for entry in records:
-        names = by_shape.get(entry.sketch.shape)
+class _Shelves:
+    """The graph's values by shape, so that a record is compared in full only with the nearest."""
+
+    def __init__(self, sketches: Mapping[str, Sketch]) -> None:
+        self._sketches = sketches
+        self._glances = {name: _glance(sketch) for name, sketch in sketches.items()}
+        self._names: dict[tuple[int, ...], list[str]] = {}
+        for name, sketch in sketches.items():
+            self._names.setdefault(sketch.shape, []).append(name)
+        self._stacks = {
+            shape: np.stack([self._glances[name] for name in names])
+            for shape, names in self._names.items()
+        }
+
+    def distance(self, entry: Record, name: str) -> float:
+        return float(np.abs(self._glances[name] - _glance(entry.sketch)).sum())
+
+    def shares(self, entry: Record) -> dict[str, float]:
+        names = self._names.get(entry.sketch.shape)
         if not names or entry.expected is None:
-            continue
-        distances = np.abs(stacks[entry.sketch.shape] - _glance(entry.sketch)).sum(1)
-        if scopes is not None:
-            graph, modules = scopes
-            homes = (scope_of(graph.producer(name), modules) for name in names)
-            distances[[home not in (None, entry.origin.module) for home in homes]] = np.inf
-        best = [n for n, d in zip(names, distances, strict=True) if d == distances.min() < np.inf]
-        shares = {name: compare(entry.expected, sketches[name].data).excess for name in best[:8]}
-        if shares:
-            least = min(shares.values())
-            found[entry] = [name for name, share in shares.items() if share == least], least
-    return found
+            return {}
+        distances = np.abs(self._stacks[entry.sketch.shape] - _glance(entry.sketch)).sum(1)
+        nearest = [names[index] for index in np.flatnonzero(distances == distances.min())]
+        return {n: compare(entry.expected, self._sketches[n].data).excess for n in nearest[:16]}
 
 
 def _glance(sketch: Sketch) -> Any:

@@ -1,0 +1,257 @@
+"""The figures of docs/speed.md, each a ratio within one run. Needs the `hub` extra and psutil.
+
+usage: python benchmarks/speed.py [small] [pretrained] [xdist] [scaling] [initializers] [plugin]
+
+The baseline is `torch.onnx.export`, one onnxruntime run and one comparison.
+"""
+
+import contextlib
+import io
+import logging
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[1]
+
+
+def small_case(number):
+    import torch
+    from torch import nn
+
+    from harness import Case
+
+    torch.manual_seed(number)
+    width = 4 + number // 5
+    layers = [
+        (nn.Linear(width, 8), nn.GELU(), nn.Linear(8, 3)),
+        (nn.Linear(width, 8), nn.LayerNorm(8), nn.Softmax(-1)),
+        (nn.Conv1d(3, 4, 3), nn.BatchNorm1d(4), nn.SiLU()),
+        (nn.Conv1d(3, 4, 1), nn.AdaptiveAvgPool1d(1), nn.Flatten()),
+        (nn.Linear(width, 6), nn.Tanh(), nn.GroupNorm(1, 3)),
+    ][number % 5]
+    shapes = ({0: "batch"},) if number % 2 else None
+    return Case(nn.Sequential(*layers).eval(), (torch.randn(2, 3, width),), dynamic_shapes=shapes)
+
+
+def plain_export(case, path=None):
+    import torch
+
+    options = {"kwargs": case.kwargs, "dynamic_shapes": case.dynamic_shapes, "verbose": False}
+    return torch.onnx.export(case.model, case.args, path, dynamo=True, **options)
+
+
+def baseline(case):
+    import onnxruntime
+    import torch
+    from torch.utils._pytree import tree_leaves
+
+    with tempfile.TemporaryDirectory() as folder:
+        plain_export(case, path := f"{folder}/model.onnx")
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        ports = session.get_inputs()
+        given = case.kwargs or {port.name: x for port, x in zip(ports, case.args, strict=True)}
+        actual = session.run(None, {port.name: given[port.name].numpy() for port in ports})
+    with torch.no_grad():
+        expected = tree_leaves(case.model(*case.args, **case.kwargs))
+    torch.testing.assert_close(list(map(torch.from_numpy, actual)), expected, rtol=1e-3, atol=1e-3)
+
+
+def ours(case, **options):
+    from harness import verify
+
+    verify(case, **options).assert_ok()
+
+
+def with_torchs_own(case):
+    from torch.onnx.testing import assert_onnx_program
+
+    assert_onnx_program(plain_export(case))
+
+
+def with_onnx_diagnostic(case):
+    from onnx_diagnostic.helpers import max_diff
+    from onnx_diagnostic.reference import OnnxruntimeEvaluator
+
+    proto = plain_export(case).model_proto
+    feeds = {proto.graph.input[0].name: case.args[0].numpy()}
+    actual = OnnxruntimeEvaluator(proto, whole=True).run(None, feeds)
+    assert max_diff(case.model(*case.args).detach(), actual[0])["abs"] < 1e-3
+
+
+def timed(work):
+    start = time.perf_counter()
+    with contextlib.redirect_stdout(io.StringIO()):
+        work()
+    return time.perf_counter() - start
+
+
+def small():
+    """The ways take turns on each model, so that a change in the machine's load hits them all."""
+    ways = {
+        "baseline": baseline,
+        "verify, given inputs only": partial(ours, examples=0),
+        "verify, with generated inputs": ours,
+        "assert_onnx_program": with_torchs_own,
+        "onnx-diagnostic": with_onnx_diagnostic,
+    }
+    for name, way in list(ways.items()):
+        try:
+            for number in (40, 41, 42):
+                timed(partial(way, small_case(number)))
+        except ImportError as error:
+            print(f"{name} does not run here: {error}")
+            del ways[name]
+    seconds = Counter()
+    for number in range(40):
+        seconds.update(
+            {name: timed(partial(way, small_case(number))) for name, way in ways.items()}
+        )
+    for name, total in seconds.items():
+        print(
+            f"{name}: {total:.1f} s, {seconds['baseline'] / total:.2f} times the baseline's speed"
+        )
+
+
+def _child(pipe, work, *args):
+    quieten()
+    pipe.send(work(*args))
+
+
+def in_a_process(work, *args):
+    """Its result, and its peak memory in MiB with that of its children."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    child = context.Process(target=_child, args=(theirs, work, *args))
+    child.start()
+    theirs.close()
+    watched, peak = psutil.Process(child.pid), 0
+    while not ours.poll(0.05):
+        with contextlib.suppress(psutil.Error):
+            family = watched, *watched.children(recursive=True)
+            peak = max(peak, sum(member.memory_info().rss for member in family))
+    result = ours.recv()
+    child.join()
+    return result, peak / 2**20
+
+
+def _pretrained(name, way):
+    from models_zoo.hub import CASES
+
+    case = next(case for case in CASES if case.name == name)
+    case.model = case.model()
+    way(small_case(1))
+    return timed(partial(way, case))
+
+
+def pretrained():
+    for name in ("minilm", "distilgpt2", "resnet50"):
+        seconds, memory = in_a_process(_pretrained, name, baseline)
+        print(f"{name}: the baseline takes {seconds:.1f} s and {memory:,.0f} MiB")
+        for label, way in (("defaults", ours), ("examples=0", partial(ours, examples=0))):
+            ours_seconds, peak = in_a_process(_pretrained, name, way)
+            print(
+                f"  {label}: {ours_seconds / seconds:.2f} x the time, {peak / memory:.2f} x the memory"
+            )
+
+
+def xdist():
+    def suite(workers):
+        command = [sys.executable, "-m", "pytest", "suites", "-q", "-n", workers]
+        return timed(partial(subprocess.run, command, cwd=ROOT, check=True, capture_output=True))
+
+    alone, shared = suite("0"), suite("2")
+    print(
+        f"the suite: {alone:.0f} s with -n 0, {shared:.0f} s with -n 2: {alone / shared:.2f} times faster"
+    )
+
+
+def _many_cases(count):
+    ours(small_case(1))
+    return timed(lambda: [ours(small_case(number % 10)) for number in range(count)])
+
+
+def _many_weights(rows):
+    import torch
+
+    from harness import Case
+
+    ours(small_case(1))
+    return timed(
+        partial(ours, Case(torch.nn.Linear(2048, rows), torch.randn(2, 2048)), examples=20)
+    )
+
+
+def scaling():
+    for what, work, size in (("cases", _many_cases, 10), ("weights", _many_weights, 2048)):
+        (few, low), (many, high) = in_a_process(work, size), in_a_process(work, 10 * size)
+        print(f"10 times the {what}: {many / few:.1f} x the time, {high / low:.2f} x the memory")
+
+
+def initializers():
+    import onnx
+    import torch
+
+    from harness import Case, verify
+
+    class Sum(torch.nn.Module):
+        def __init__(self, count):
+            super().__init__()
+            self.weights = torch.nn.ParameterList(torch.randn(4, 4) for _ in range(count))
+
+        def forward(self, x):
+            return x + torch.stack(list(self.weights)).sum(0)
+
+    def seconds(count):
+        model, helper = Sum(count), onnx.helper
+        stored = [
+            onnx.numpy_helper.from_array(w.detach().numpy(), n) for n, w in model.named_parameters()
+        ]
+        node = helper.make_node("Sum", ["x", *(tensor.name for tensor in stored)], ["y"])
+        x, y = ([helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [4, 4])] for n in "xy")
+        with tempfile.TemporaryDirectory() as folder:
+            onnx.save(
+                helper.make_model(helper.make_graph([node], "g", x, y, stored)),
+                path := f"{folder}/m.onnx",
+            )
+            case = Case(model, torch.randn(4, 4))
+            return timed(lambda: verify(case, onnx=path, checks=["names", "ties"]).assert_ok())
+
+    _, few, many = map(seconds, (100, 1000, 10_000))
+    print(
+        f"names and ties: {many:.1f} s for 10,000 initializers, {many / few:.1f} times that for 1,000"
+    )
+
+
+def plugin():
+    probe = (
+        "import time, pytest\n"
+        "start = time.perf_counter()\n"
+        "import harness.plugin\n"
+        "print(time.perf_counter() - start)"
+    )
+    env = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    runs = (subprocess.check_output([sys.executable, "-c", probe], env=env) for _ in range(7))
+    print(f"loading the plugin: {sorted(map(float, runs))[3] * 1000:.0f} ms")
+
+
+def quieten():
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+
+
+if __name__ == "__main__":
+    quieten()
+    measures = (small, pretrained, xdist, scaling, initializers, plugin)
+    for measure in measures:
+        if measure.__name__ in (sys.argv[1:] or [measure.__name__]):
+            measure()

@@ -1,0 +1,69 @@
+"""Reusing the exporter's set-up changes no byte of a file, and leaves the exporter as it was.
+
+tox sets PARITY_TEST_WHOLE_ZOO, and so compares every case on each torch.
+"""
+
+import gc
+import os
+
+import pytest
+import torch
+
+from harness import Case, ExportError, UsageError, export
+from harness.compat import has_exporter, reuse
+from tests.support import ZOO, module
+
+SOME = ["tied_lm", "keyword_inputs", "dynamic_reshape", "float32_mlp"]
+EXPORTER = "dynamo" if has_exporter("dynamo") else "legacy"
+
+
+def exported(case, path, **options):
+    try:
+        return export(case, path, EXPORTER, **options).path.read_bytes()
+    except (ExportError, UsageError) as error:
+        return type(error)
+
+
+@pytest.mark.parametrize("name", ZOO if os.environ.get("PARITY_TEST_WHOLE_ZOO") else SOME)
+def test_a_zoo_file_is_the_same_either_way(name, tmp_path, monkeypatch):
+    quick = exported(ZOO[name], tmp_path / "model.onnx")
+    monkeypatch.setenv(reuse.OFF_SWITCH, "1")
+    assert exported(ZOO[name], tmp_path / "model.onnx") == quick
+
+
+@pytest.fixture
+def registry():
+    return pytest.importorskip("torch.onnx._internal.exporter._registration").ONNXRegistry
+
+
+def test_the_registry_is_built_once_and_only_inside(registry, monkeypatch):
+    def parts():
+        return [
+            id(found) for group in registry.from_torchlib().functions.values() for found in group
+        ]
+
+    before = vars(registry)["from_torchlib"]
+    with reuse.reused_setup():
+        assert parts() == parts()
+    assert (vars(registry)["from_torchlib"], gc.get_freeze_count()) == (before, 0)
+    monkeypatch.setenv(reuse.OFF_SWITCH, "1")
+    with reuse.reused_setup():
+        assert vars(registry)["from_torchlib"] is before
+
+
+def test_one_exports_own_translation_does_not_reach_the_next(registry, tmp_path):
+    from onnxscript import opset18 as op
+
+    def sine(x):
+        return op.Sin(x)
+
+    case = Case(module(lambda self, x: x.cos()), torch.randn(3))
+    table = {"custom_translation_table": {torch.ops.aten.cos.default: sine}}
+    assert b"Sin" in exported(case, tmp_path / "a.onnx", export_options=table)
+    assert b"Sin" not in exported(case, tmp_path / "b.onnx")
+
+
+def test_a_private_name_that_is_gone_means_the_plain_path(registry, monkeypatch):
+    monkeypatch.delattr(registry, "from_torchlib")
+    with reuse.reused_setup():
+        assert not hasattr(registry, "from_torchlib")
