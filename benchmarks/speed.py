@@ -159,9 +159,7 @@ def pretrained():
         print(f"{name}: the baseline takes {seconds:.1f} s and {memory:,.0f} MiB")
         for label, way in (("defaults", ours), ("examples=0", partial(ours, examples=0))):
             ours_seconds, peak = in_a_process(_pretrained, name, way)
-            print(
-                f"  {label}: {ours_seconds / seconds:.2f} x the time, {peak / memory:.2f} x the memory"
-            )
+            print(f"  {label}: time x {ours_seconds / seconds:.2f}, memory x {peak / memory:.2f}")
 
 
 def xdist():
@@ -170,9 +168,7 @@ def xdist():
         return timed(partial(subprocess.run, command, cwd=ROOT, check=True, capture_output=True))
 
     alone, shared = suite("0"), suite("2")
-    print(
-        f"the suite: {alone:.0f} s with -n 0, {shared:.0f} s with -n 2: {alone / shared:.2f} times faster"
-    )
+    print(f"the suite: {alone:.0f} s with -n 0, {shared:.0f} s with -n 2: x {alone / shared:.2f}")
 
 
 def _many_cases(count):
@@ -227,9 +223,7 @@ def initializers():
             return timed(lambda: verify(case, onnx=path, checks=["names", "ties"]).assert_ok())
 
     _, few, many = map(seconds, (100, 1000, 10_000))
-    print(
-        f"names and ties: {many:.1f} s for 10,000 initializers, {many / few:.1f} times that for 1,000"
-    )
+    print(f"names and ties: {many:.1f} s for 10,000 initializers, x {many / few:.1f} of 1,000")
 
 
 def plugin():

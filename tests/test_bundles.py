@@ -74,11 +74,12 @@ def test_what_a_bundle_holds(tmp_path, script):
         graph.node[1].op_type = "Relu"
 
     path = planted(case, tmp_path, plant, exporter="torchscript")
-    for _ in range(2):
-        finding = check(case, onnx=path, bundles=tmp_path / "out").findings[0]
+    finding = check(case, onnx=path, bundles=tmp_path / "out").findings[0]
+    Path(finding.diagnosis.bundle, "notes.txt").write_text("mine")
+    assert check(case, onnx=path, bundles=tmp_path / "out").findings[0] == finding
     (folder,) = (tmp_path / "out").iterdir()
     assert f"onnx-parity replay {folder}" in finding.message
-    names = {"bundle.json", "data.npz", "issue.md", "model.onnx", "node", "repro.py"}
+    names = {"bundle.json", "data.npz", "issue.md", "model.onnx", "node", "repro.py", "notes.txt"}
     assert {path.name for path in folder.iterdir()} == names
     assert (folder / "model.onnx").read_bytes() == path.read_bytes()
     assert json.loads((folder / "bundle.json").read_text())["environment"]["onnxruntime"]
@@ -130,6 +131,26 @@ def test_a_failed_export_is_replayed_from_its_case(tmp_path, monkeypatch):
     assert main(["replay", folder]) == 1
     assert main(["replay", folder, "--case", "broken.py"]) == 1
     assert main(["replay", folder, "--case", "mended.py"]) == 0
+
+
+def test_a_case_that_was_edited_is_compared_with_itself(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    source = (
+        "import torch, harness\n"
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, x): return {}\n"
+        "case = harness.Case(Net(), torch.randn(4), dynamic_shapes=({{0: 'n'}},))\n"
+    )
+    Path("first.py").write_text(source.format("x + 1 if len(x) > 20 else x * 2"))
+    Path("flipped.py").write_text(source.format("x + 1 if len(x) <= 20 else x * 2"))
+    Path("straight.py").write_text(source.format("x * 3"))
+    assert main(["verify", "first.py", "--exporter", "torchscript", "--diagnose", "0"]) == 1
+    (folder,) = map(str, Path("parity-out").iterdir())
+    verdicts = [
+        main(["replay", folder, "--case", f"{n}.py"]) for n in ("first", "flipped", "straight")
+    ]
+    assert verdicts == [1, 1, 0]
 
 
 def test_a_stored_bundle_of_format_1_still_replays():

@@ -168,7 +168,10 @@ def test_two_models_in_one_file_need_a_prefix(attach, state):
         (lambda s: without(s, "body.1.bias") | {"old.body.1.bias": torch.ones(8)}, "is missing"),
         (lambda s: {k.replace("body", "decoder"): v for k, v in s.items()}, "is missing"),
         (lambda s: s | {"body.1.bias": torch.ones(8, dtype=torch.int8)}, r"is int8\[8\]"),
-        (lambda s: s | {"body.1.bias": torch.ones(8, device="meta")}, "not a tensor with data"),
+        (
+            lambda s: s | {"body.1.bias": torch.ones(8, device="meta")},
+            "not a dense tensor with data",
+        ),
         (lambda s: s | {"body.1.bias": torch.ones(8).double() * 1e300}, "too large for float32"),
         (lambda s: [], "is empty"),
         (lambda s: 3, "got int"),
@@ -321,3 +324,16 @@ def test_no_gap_is_filled_with_initial_or_random_values(tmp_path):
     for name in ("drawn", "by_numpy", "by_python", "unset", "of_a_parameter"):
         assert f"{name} is missing (non-persistent buffer)" in str(raised.value)
     assert "saved is missing\n" in str(raised.value)
+
+
+def test_a_part_with_a_gap_does_not_get_the_weights_of_another(tmp_path):
+    bare = export(Case(lambda: nn.Linear(4, 4), torch.randn(4)), tmp_path / "m.onnx", **UNFOLDED)
+    both = nn.ModuleDict({"encoder": nn.Linear(4, 4), "decoder": nn.Linear(4, 4)}).state_dict()
+    del both["decoder.bias"]
+    with pytest.raises(UsageError, match="ambiguous"):
+        attach_weights(bare, both, tmp_path / "whole.onnx")
+
+
+def test_a_misspelt_override_is_refused(bare, state, tmp_path):
+    with pytest.raises(UsageError, match=r"Did you mean 'body\.1\.weight'"):
+        attach_weights(bare, [state, {"body.1.weigth": torch.ones(8, 8)}], tmp_path / "m.onnx")

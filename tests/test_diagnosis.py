@@ -208,3 +208,25 @@ def test_a_diagnosis_survives_the_json_report(tmp_path):
     report.save(tmp_path / "report.json")
     assert Report.load(tmp_path / "report.json") == report
     assert report.findings[0].diagnosis.trail
+
+
+def test_the_line_is_that_of_a_helper_function():
+    def helper(x):
+        y = x + 1
+        return y.cos()
+
+    finding = mistranslated(Case(module(lambda self, x: helper(x) * 2), torch.randn(4)), cos=1.1)
+    assert finding.source == line_of(helper, "y.cos()")
+
+
+def test_a_missing_kernel_is_the_runtimes_even_where_onnx_reference_is_inexact():
+    findings = check(Case(nn.GELU(), torch.randn(4).double()), opset=18).findings
+    assert [(f.code, f.stage) for f in findings] in ([("load-error", "runtime")], [])
+
+
+def test_a_fixed_branch_names_its_first_node_and_cuts_none_out(tmp_path):
+    model = module(lambda self, x: x.relu() * 2 if len(x) > 20 else x.tanh() + 1)
+    case = Case(model, torch.randn(4), dynamic_shapes=({0: "n"},))
+    finding = verify(case, exporter="torchscript", bundles=tmp_path).findings[0]
+    assert (finding.stage, finding.node) == ("capture", "/Tanh")
+    assert not list(tmp_path.glob("*/node"))

@@ -310,3 +310,10 @@ def test_one_seed_gives_one_report_in_any_process(tmp_path):
     ]
     assert printed[0] == printed[1]
     assert "seed 3" in printed[0]
+
+
+def test_the_last_rows_of_an_embedding_table_are_tried(tmp_path):
+    table = torch.nn.Embedding(5000, 2)
+    case = Case(module(lambda self, x: self.table(x), table=table), torch.tensor([[7, 3, 19]]))
+    clamped = module(lambda self, x: self.table(x.clamp(max=4998)), table=table)
+    assert errors(search(case, impostor(case, clamped, tmp_path))) == [("value", "output")]

@@ -74,6 +74,7 @@ def read(folder: Path) -> dict[str, Any]:
     path = folder / "bundle.json"
     if not path.is_file():
         inside = sorted(str(found.parent) for found in folder.glob("*/bundle.json"))
+        inside = [str(folder.parent)] if (folder.parent / path.name).is_file() else inside
         hint = f" Did you mean {inside[0]}?" if inside else ""
         raise UsageError(f"{folder} is not a repro bundle: it has no bundle.json.{hint}")
     try:
@@ -83,7 +84,9 @@ def read(folder: Path) -> dict[str, Any]:
                 f"{path} has format {about['format']}, and this release reads up to "
                 f"{script.FORMAT}. Upgrade onnx-parity."
             )
-        return {key: about[key] for key in ("onnx", "export", "case")}
+        return {
+            key: about[key] for key in ("onnx", "export", "case", "inputs", "calls", "provider")
+        }
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {error!r}.") from None
 

@@ -57,4 +57,5 @@ def _block(text: str, language: str = "text") -> str:
 
 def _span(text: str) -> str:
     text = " ".join(text.split())
-    return f"{_fence(text, 1)} {text} {_fence(text, 1)}"
+    padded = f" {text} " if "`" in text else text
+    return f"{_fence(text, 1)}{padded}{_fence(text, 1)}"

@@ -95,7 +95,7 @@ def run(about: dict[str, Any], folder: Path, path: Path) -> None:
         values = {port["id"]: results[name] for name, port in outputs.items()}
     for port in about["outputs"]:
         if f"expected_{port['id']}" in arrays:
-            what = f"after call {about['calls']}, {port['source']!r}"
+            what = repr(port["source"]) + f" of call {about['calls']}" * (about["calls"] > 1)
             if port["id"] not in values:
                 raise FaultError(f"{what} is not returned by the file")
             actual = values[port["id"]]

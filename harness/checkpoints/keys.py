@@ -94,13 +94,14 @@ def choose_spelling(
         return AS_THEY_ARE, options[AS_THEY_ARE]
     for other, keys in options.items():
         disputed = disputes(keys)
-        if len(disputed) * 2 > len(chosen) and (
-            name := next((name for name in disputed if differs(name, keys)), None)
-        ):
+        # Another part with gaps is still a rival, if most of what it holds would fit.
+        held = sum(key.startswith(other.removed) for key in source.tensors)
+        is_rival = len(disputed) * 2 > min(len(chosen), held if other.removed else len(chosen))
+        if is_rival and (name := next((name for name in disputed if differs(name, keys)), None)):
             raise UsageError(
                 f"The keys of {source.label} are ambiguous: {chosen[name][0]} and "
                 f"{keys[name][0]} could each be {name}, and they differ. Pass only the tensors "
-                f"that you mean, or choose with attach_weights(prefix={best.removed!r})."
+                f"that you mean, or choose with prefix={best.removed!r}."
             )
         # The same keys may fit two parts of the model equally well.
         is_equal = merit(other)[:-1] == merit(best)[:-1] and keys.keys() != chosen.keys()

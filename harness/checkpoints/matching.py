@@ -1,5 +1,7 @@
 """Choosing a tensor for each weight of a graph, and saying what had to be adapted."""
 
+import difflib
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -97,6 +99,13 @@ def _holders(
     spellings: list[Spelling] = []
     for source in sources:
         spelling, keys = choose_spelling(source, needs, spellings, prefix)
+        if not keys and _is_a_typo(source, needs) and len(sources) > 1:
+            nearest = difflib.get_close_matches(next(iter(source.tensors)), needs, n=1)
+            raise UsageError(
+                f"No key of {source.label} is a weight of the graph: it has "
+                f"{_some(list(source.tensors))}."
+                + (f" Did you mean {nearest[0]!r}?" if nearest else "")
+            )
         replaced = [name for name in keys if name in holders]
         is_guess = spelling.removed and prefix is None and spelling not in spellings
         if (
@@ -124,6 +133,17 @@ def _holders(
     return holders
 
 
+def _is_a_typo(source: Source, needs: Mapping[str, Need]) -> bool:
+    """A shard may hold only other parts of the model; a few keys that nearly fit are a slip."""
+    is_few = 0 < len(source.tensors) <= _SHOWN
+    digitless = {re.sub(r"\d+", "", name) for name in needs}
+    keys = (re.sub(r"\d+", "", key) for key in source.tensors)
+    return is_few and any(
+        key not in digitless and difflib.get_close_matches(key, digitless, cutoff=0.85)
+        for key in keys
+    )
+
+
 def _example(keys: Keys, needs: Mapping[str, Need]) -> str:
     name = max(keys, key=lambda name: keys[name][0] not in needs[name].aliases)
     return f"{keys[name][0]} is {name}"
@@ -135,7 +155,7 @@ def _pick(source: Source, keys: list[str], name: str, need: Need) -> Saved | str
         return "is missing" + (f", also as {', '.join(others)}" if others else "")
     tensors = [tensor for key in keys if (tensor := source.tensors[key])]
     if len(tensors) < len(keys):
-        return "is not a tensor with data"
+        return "is not a dense tensor with data"
     if misfit := next((tensor for tensor in tensors if tensor.shape != need.shape), None):
         return _misfit(misfit, need)
     if not all(tensors[0].equals(other) for other in tensors[1:]):

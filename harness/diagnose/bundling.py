@@ -35,6 +35,7 @@ from harness.report import Result, environment
 from harness.runtime.providers import CPU, SPECIFICATION
 from harness.schema import Key, Port
 
+_OPTIONAL = ("node", "weights.npz")
 _WIDEST_CUT = 3  # steps back from the node
 _CONTEXT = 3  # lines of code on each side
 
@@ -63,6 +64,9 @@ def write_bundle(bench: Workbench, material: Material) -> Path:
         draft = Path(scratch, name)
         _fill(draft, home, bench, material)
         if (home / name).exists():
+            for kept in (home / name).iterdir():  # what the user has put there
+                if kept.name not in _OPTIONAL and not (draft / kept.name).exists():
+                    kept.rename(draft / kept.name)
             (home / name).rename(Path(scratch, "earlier"))
         draft.rename(home / name)
     return home / name

@@ -30,10 +30,13 @@ Frame = tuple[str, int, str]
 
 @dataclass(frozen=True)
 class Origin:
+    """If `is_eager`, the operator is what PyTorch ran there, and the node may stand for another."""
+
     operator: str | None = None
     module: str | None = None
     source: str | None = None
     function: str | None = None
+    is_eager: bool = False
 
 
 @dataclass(frozen=True)

@@ -212,7 +212,9 @@ class _Inquiry:
             text, error = f"{text} {error}", error.__cause__
         named = {f"aten.{name.strip('_')}" for name in re.findall(r"aten[.:]+(\w+)", text)[:1]}
         with suppress(Exception):
-            records = tape.record(bench.reference, [bench.reference.model.call]) if named else []
+            records = (
+                tape.record(bench.reference, [bench.reference.model.call], False) if named else []
+            )
             yield from (entry.origin for entry in records if entry.origin.operator in named)
 
 
@@ -220,7 +222,8 @@ def _describe_node(culprit: Culprit) -> str:
     node, operator = culprit.node, culprit.origin.operator
     if node is None:
         return f"none yet, for {operator}" if operator else ""
-    return f'{node.op_type} "{node.name}"' + (f", from {operator}" if operator else "")
+    how = "where PyTorch runs" if culprit.origin.is_eager else "from"
+    return f'{node.op_type} "{node.name}"' + (f", {how} {operator}" if operator else "")
 
 
 def _describe_source(origin: Origin) -> str:

@@ -54,7 +54,7 @@ class NodeSearch:
             found = self._beside(*blame.witness)
         elif blame.stage != "capture":
             found = self._by_a_new_export()
-        return self._placed(found or self._by_tape())
+        return self._placed(found or self._by_tape(blame.stage == "capture"))
 
     def feeds(self, schema: Schema | None = None) -> dict[str, Array]:
         """What went in on the failing call, for this graph or for another of the same case."""
@@ -158,13 +158,19 @@ class NodeSearch:
     def _records(self) -> list[tape.Record]:
         return tape.record(self._bench.reference, self._symptom.trial.calls)
 
-    def _by_tape(self) -> Culprit | None:
+    def _by_tape(self, is_another_program: bool = False) -> Culprit | None:
         key = self._symptom.evidence.key
         if key is None or not self._records:
             return None
         result = Sketch(self._symptom.trial.steps[-1][key].value)
         return tape.first_divergence(
-            self._records, result, self.graph, self._output, self._sketches, self._modules
+            self._records,
+            result,
+            self.graph,
+            self._output,
+            self._sketches,
+            self._modules,
+            is_another_program,
         )
 
     def _placed(self, found: Culprit | None) -> Culprit | None:
@@ -172,7 +178,9 @@ class NodeSearch:
         if found is None or found.node is None or found.origin.source:
             return found
         origin = origin_of(found.node, self._modules)
-        if origin.source is None:
+        if origin.source is not None:
+            origin = self._innermost(origin)
+        else:
             with suppress(FaultError):
                 by_tape = self._by_tape()
                 origins = [by_tape.origin] if by_tape else []
@@ -182,4 +190,22 @@ class NodeSearch:
                     origins.append(replace(inside[0], operator=None) if inside[1:] else inside[0])
                 fitting = (o for o in origins if origin.module in (None, o.module))
                 origin = next(fitting, origin)
-        return replace(found, origin=origin or Origin())
+        return replace(found, origin=origin)
+
+    def _innermost(self, origin: Origin) -> Origin:
+        """The exporter notes the lines of `forward` methods, not of functions that they call."""
+        kind = (origin.operator or "").removeprefix("aten.").partition(".")[0].replace("_", "")
+        records = tape.record(self._bench.reference, self._symptom.trial.calls, calibrated=False)
+        below = [
+            r.origin
+            for r in records
+            if origin.source in r.callers and r.origin.module == origin.module
+        ]
+        alike = [
+            o for o in below if (o.operator or "").removeprefix("aten.").replace("_", "") == kind
+        ]
+        places = {(o.source, o.function) for o in alike or below}
+        if len(places) != 1:
+            return origin
+        source, function = places.pop()
+        return replace(origin, source=source, function=function)

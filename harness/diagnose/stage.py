@@ -45,6 +45,8 @@ def stage_of(symptom: Symptom) -> Blame:
     if is_valid and symptom.is_in(symptom.run(tuning=UNOPTIMISED)) is False:
         why = "the file is right with onnxruntime's graph optimisations off"
         return Blame("runtime-opt", why, (file, symptom.provider))
+    if is_valid and "NOT_IMPLEMENTED" in symptom.finding.message:
+        return Blame("runtime", "the file is valid, and the provider has no kernel for it")
     is_file_wrong = _by_the_specification(symptom, file) if is_valid else True
     if is_file_wrong is False and (unshrunk := symptom.evidence.unshrunk):
         # Where the specification is silent, onnx.reference can be right by luck on a small input.

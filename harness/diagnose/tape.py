@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
@@ -35,13 +35,16 @@ class Record:
     parents: list["Record"] = field(default_factory=list)
     is_live: bool = False
     is_view: bool = False
+    callers: frozenset[str] = frozenset()
     expected: Expected | None = None
 
 
-def record(reference: Reference, calls: Sequence[Call]) -> list[Record]:
+def record(reference: Reference, calls: Sequence[Call], calibrated: bool = True) -> list[Record]:
     """Of the last call, calibrated by a float64 run where that takes the same path."""
     narrow, wide, runner = _Tape(), _Tape(), reference.runner()
     runner.run_watched(calls, narrow)
+    if not calibrated:
+        return narrow.records
     with suppress(Exception):
         runner.run_watched(calls, wide, wide=True)
     is_aligned = len(wide.records) == len(narrow.records)
@@ -58,8 +61,12 @@ def first_divergence(
     output: str,
     sketches: Mapping[str, Sketch],
     modules: Collection[str],
+    is_another_program: bool,
 ) -> Culprit:
-    """Walk back from the wrong output on both sides, as far as values that the other side has."""
+    """Walk back from the wrong output on both sides, as far as values that the other side has.
+
+    If the graph `is_another_program` from there on, its first node is the one to name.
+    """
     shelves = _Shelves(sketches)
     shares: dict[str, float] = {}
     matched = set()
@@ -87,14 +94,16 @@ def first_divergence(
         namesakes = [name for name in names if graph.producer(name).op_type.lower() == kind]
         distances = {name: shelves.distance(first, name) for name in names}
         near = (name for name in names if distances[name] <= _AS_NEAR * min(distances.values()))
-        name = next(iter(namesakes), None) or next(near)
+        name = next(iter(namesakes), None) or (names[0] if is_another_program else next(near))
         shares[name] = compare(first.expected, sketches[name].data).excess
         value, noise = first.expected.value, first.expected.noise
-        if (namesakes or len(names) == 1) and value.size == np.prod(first.sketch.shape):
+        is_counterpart = (namesakes or len(names) == 1) and not is_another_program
+        if is_counterpart and value.size == np.prod(first.sketch.shape):
             expected = Expected(
                 value.reshape(first.sketch.shape), noise.reshape(first.sketch.shape)
             )
-    known = (n for n in sketches if n in shares and (n in sound or n in unsound))
+    after = unsound[unsound.index(name) :] if name in unsound else ()
+    known = (n for n in sketches if n in shares and (n in sound or n in after))
     trail = [Point(str(graph.producer(n).name), shares[n]) for n in known]
     origin = first.origin if first else Origin()
     return Culprit(graph.producer(name), origin, name, expected, sound, trail)
@@ -165,7 +174,7 @@ class _Tape(TorchFunctionMode):
         made = [leaf for _, leaf in tree.leaves(result) if is_dense(leaf)]
         fresh = [tensor for tensor in made if not any(tensor is other for other in given)]
         if changed or fresh:
-            origin = self._origin(func)
+            origin, callers = self._origin(func)
             storages = list(map(compat.storage_id, given))
             known = (*map(self._made.get, given), *map(self._written.get, storages))
             parents = [entry for entry in known if entry is not None]
@@ -173,7 +182,9 @@ class _Tape(TorchFunctionMode):
             is_live = any(is_input) or any(entry.is_live for entry in parents)
             for tensor in changed[:1] or fresh:
                 is_view = not changed and compat.storage_id(tensor) in storages
-                entry = Record(origin, Sketch(view_as_array(tensor)), parents, is_live, is_view)
+                entry = Record(
+                    origin, Sketch(view_as_array(tensor)), parents, is_live, is_view, callers
+                )
                 self.records.append(entry)
                 self._made[tensor] = entry
                 if changed:
@@ -182,7 +193,7 @@ class _Tape(TorchFunctionMode):
                     self._written.pop(compat.storage_id(tensor), None)  # the memory is used anew
         return result
 
-    def _origin(self, func: Any) -> Origin:
+    def _origin(self, func: Any) -> tuple[Origin, frozenset[str]]:
         frames = list(_model_frames(sys._getframe(2)))[::-1]
         selves = (frame.f_locals.get("self") for frame in frames)
         owners = [owner for owner in selves if isinstance(owner, torch.nn.Module)]
@@ -193,7 +204,8 @@ class _Tape(TorchFunctionMode):
         places: list[Frame] = [(f.f_code.co_filename, f.f_lineno, f.f_code.co_name) for f in frames]
         name = getattr(func, "__name__", "").strip("_")
         name = f"aten.{name}" if hasattr(torch.ops.aten, name or "?") else name
-        return origin_at(users_frame(places), name or None, module)
+        origin = replace(origin_at(users_frame(places), name or None, module), is_eager=True)
+        return origin, frozenset(f"{file}:{line}" for file, line, _ in places)
 
 
 def _model_frames(frame: FrameType | None) -> Iterator[FrameType]:

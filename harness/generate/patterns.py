@@ -193,6 +193,8 @@ def patterns_for(profile: Profile) -> dict[str, Pattern]:
     if profile.kind in ("fixed", "drawn"):
         return {}
     table = _FLOATS if profile.kind == "float" else _INTEGERS
+    if last := max(profile.table_rows - 1, 0):
+        table = table | {"the whole table": Pattern(0.5, lambda b: b.some(last, b.whole(0, last)))}
     if math.isfinite(profile.bounds[1] - profile.bounds[0]):
         return table | {"across the range": Pattern(0, Brush.spread)}
     return table

@@ -33,6 +33,7 @@ class Profile:
     example: torch.Tensor
     values: Array
     scalars: tuple[float, ...] = ()
+    table_rows: int = 0
     order: int = 0
     last: int | None = None
     bounds: tuple[float, float] = (-math.inf, math.inf)
@@ -51,7 +52,7 @@ class Profile:
         if all(map(math.isfinite, self.bounds)):
             return max(map(abs, self.bounds))
         if self.kind == "integer":
-            return max(4 * self.magnitude, 1024)
+            return max(4 * self.magnitude, 1024, self.table_rows)
         return max(4 * self.magnitude, 8 if self.magnitude >= 1 / 16 else 0)
 
     def conform(self, array: Array) -> torch.Tensor:
@@ -118,6 +119,7 @@ def profiles_of(reference: Reference) -> dict[str, Profile]:
     ids = [tensors[name].shape for name, found in profiles.items() if found.kind == "integer"]
     for name, found in profiles.items():
         found = replace(found, scalars=scalars, pads_tokens=found.example.shape in ids)
+        found = replace(found, table_rows=reference.behaviour.work.table_rows.get(name, 0))
         if found.order > 0 and found.kind == "integer":
             # Offsets that end at the length of another input.
             lengths = {len(t) for other, t in tensors.items() if other != name and t.dim() == 1}

@@ -26,13 +26,15 @@ class Work:
     """What the first call computes: a measure of cost that is the same on every machine.
 
     `scalars` are the numbers that its operators were given. `follows_values` says that values
-    decide its control flow or its sizes.
+    decide its control flow or its sizes. `table_rows` has the rows of the embedding table that
+    each input indexes.
     """
 
     operators: int = 0
     elements_read: int = 0
     elements_written: int = 0
     scalars: set[float] = field(default_factory=set)
+    table_rows: dict[str, int] = field(default_factory=dict)
     follows_values: bool = False
     uses_float64: bool = False
 
@@ -80,11 +82,14 @@ class _Spy(compat.OperatorHook):
         self.read: set[int] = set()
         self.written: set[int] = set()
         self.work = Work()
+        self.table_rows: dict[int, int] = {}
 
     def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         self.read.update(_storages([args, kwargs]))
         self.written.update(_storages(compat.written_arguments(operator, args, kwargs)))
         result = operator(*args, **kwargs)
+        if "embedding" in getattr(operator, "__name__", "") and all(map(is_dense, args[:2])):
+            self.table_rows[compat.storage_id(args[1])] = args[0].shape[0]
         self.work.note(operator, [*args, *kwargs.values()], result)
         return result
 
@@ -125,6 +130,9 @@ def _observe(model: Model, fake: bool, with_spy: bool) -> Behaviour:
         if not number:
             _note_outputs(behaviour, result, model)
             behaviour.work = spy.work
+            for key, tensor in before.items():
+                if key.role != "state" and compat.storage_id(tensor) in spy.table_rows:
+                    spy.work.table_rows[key.source] = spy.table_rows[compat.storage_id(tensor)]
         after = watched(module, used)
         for key in initial.keys() & before.keys() & after.keys():
             storage = compat.storage_id(before[key])

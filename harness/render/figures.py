@@ -76,7 +76,7 @@ def trail(points: Sequence[Point], culprit: str | None) -> Markup | None:
             tag("circle", cx=x(index), cy=y(points[index].share), r=6, class_="culprit"),
             tag(
                 "text",
-                f"first wrong node: {culprit}",
+                f"first wrong node: {culprit}" + ", magnified later" * (points[index].share <= 1),
                 x=x(index),
                 y=12,
                 text_anchor=anchor,

@@ -80,9 +80,9 @@ def _counts(reports: Mapping[str, Report]) -> Markup:
     counts = Counter[str](result.status for result in results)
     text = "Checks: " + ", ".join(f"{counts[status]:,} {status}" for status in _GRAVITY) + "."
     if examples := sum(result.examples or 0 for result in results):
-        text += f" {examples:,} generated inputs were compared."
+        text += f" Generated inputs: {examples:,}."
     if excused := sum(result.excused or 0 for result in results):
-        text += f" {excused:,} elements were excused, since PyTorch disagrees with itself there."
+        text += f" Elements excused, where PyTorch disagrees with itself: {excused:,}."
     return tag("p", text)
 
 
