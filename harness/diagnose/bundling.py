@@ -105,7 +105,7 @@ def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> Non
     key = symptom.evidence.key if symptom else None
     bundle.write(folder, _contents(bench, about, file, trial, key), files, home)
     has_node = False
-    if material.search and material.culprit and material.culprit.value:
+    if material.search and material.culprit and finding.stage != "capture":
         with suppress(OutOfTimeError, FaultError, ValueError, KeyError, TypeError):
             has_node = _cut_out(folder / "node", home, bench, about, material)
         if not has_node:
@@ -164,7 +164,8 @@ def _cut_out(
 ) -> bool:
     """The node with what it takes to fail alone: the rest of its operator, or of its fusion."""
     search, culprit, symptom = material.search, material.culprit, material.symptom
-    assert search and culprit and culprit.value and symptom  # noqa: PT018
+    if not (search and culprit and culprit.value and symptom):
+        return False
     graph, feeds = search.graph, search.feeds()
     result = graph.values[culprit.value]
     nodes = ancestors([result], stop=set(culprit.sound or graph.values))

@@ -110,6 +110,10 @@ class _Inquiry:
         finding, file, symptom = self._charge.finding, self._charge.file, self._symptom
         if symptom and not symptom.evidence.is_dropped:
             self._bench.seconds_left()
+            unshrunk = symptom.evidence.unshrunk
+            if unshrunk and self._blame and self._blame.stage == "capture":
+                # On zeros, two different programs agree for a while by chance.
+                symptom = replace(symptom, evidence=unshrunk)
             self._search = NodeSearch(symptom)
             self._culprit = self._search.find(self._blame or Blame(None, ""))
         elif finding.code == "invalid-model" and file:

@@ -178,9 +178,9 @@ class NodeSearch:
         if found is None or found.node is None or found.origin.source:
             return found
         origin = origin_of(found.node, self._modules)
-        if origin.source is not None:
+        if origin.operator is not None:
             origin = self._innermost(origin)
-        else:
+        if origin.source is None:
             with suppress(FaultError):
                 by_tape = self._by_tape()
                 origins = [by_tape.origin] if by_tape else []
@@ -199,7 +199,7 @@ class NodeSearch:
         below = [
             r.origin
             for r in records
-            if origin.source in r.callers and r.origin.module == origin.module
+            if origin.source in (None, *r.callers) and r.origin.module == origin.module
         ]
         alike = [
             o for o in below if (o.operator or "").removeprefix("aten.").replace("_", "") == kind
