@@ -1,6 +1,7 @@
 """Exports zoo models the plain way and prints what happens, using none of the harness's logic.
 
-usage: python suites/reproduce_case.py EXPORTER CASE ... [--fake] [--provider NAME]
+usage: python suites/reproduce_case.py EXPORTER CASE ... [--fake] [--then-negated]
+       [--provider NAME]
 
 EXPORTER is dynamo, torchscript, legacy, or legacy-program (torch.export, then the legacy exporter).
 For another provider, put its build of onnxruntime first on PYTHONPATH.
@@ -98,10 +99,13 @@ def steps(case, options, path):
         yield f"nodes on {sorted({part.ep_name for part in parts})}"
     given = [t.detach().numpy().copy() for t in (*lifted, *tensors((case.args, case.kwargs)))]
     feeds = {port.name: array for port, array in zip(session.get_inputs(), given, strict=True)}
-    actual = session.run(None, feeds)
+    actual, args = session.run(None, feeds), case.args
+    if options.then_negated:
+        actual = session.run(None, {name: -array for name, array in feeds.items()})
+        args = [-tensor for tensor in args]
     model = case.model()
     model = model.module() if isinstance(model, torch.export.ExportedProgram) else model
-    expected = tensors(model(*case.args, **case.kwargs))
+    expected = tensors(model(*args, **case.kwargs))
     for ours, theirs in zip(expected, actual[-len(expected) :], strict=True):
         ours = (torch.view_as_real(ours) if ours.is_complex() else ours).detach().numpy()
         yield f"off by {np.abs(ours.astype(float) - theirs.astype(float)).max():.1e}"
@@ -112,6 +116,7 @@ def main():
     parser.add_argument("exporter", choices=["dynamo", "torchscript", "legacy", "legacy-program"])
     parser.add_argument("cases", nargs="+")
     parser.add_argument("--fake", action="store_true")
+    parser.add_argument("--then-negated", action="store_true", help="run again, on -inputs")
     parser.add_argument("--provider", default="CPUExecutionProvider")
     options = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from harness import artifact
 from harness.artifact import Artifact
+from harness.bundle.folder import run_script
+from harness.bundle.script import GONE
 from harness.checks.export import check_valid
 from harness.checks.outcome import Evidence, message
 from harness.diagnose import passes, remedies, stage, tape
@@ -154,6 +156,12 @@ class _Inquiry:
             found = self.finding(), charge.file, self._symptom, self._culprit, self._search
             folder = write_bundle(self._bench, Material(charge.result, place, *found))
             self._details = replace(self._details, bundle=str(folder.absolute()))
+            if (
+                self._symptom
+                and run_script(folder, self._bench.options.worker.python).returncode == GONE
+            ):
+                why = "a new session does not show the fault, so it needs earlier runs or luck"
+                self._troubles[why] = ["how to repeat it"]
 
     def finding(self) -> Finding:
         finding, blame, culprit = self._charge.finding, self._blame, self._culprit or Culprit(None)

@@ -54,17 +54,20 @@ class Session:
         self, worker: Worker, path: Path, provider: Provider, timeout: float, tuning: Tuning
     ) -> None:
         self._worker, self._path, self._provider, self._timeout = worker, path, provider, timeout
-        self._tuning = tuning
+        self._tuning, self._has_failed = tuning, False
         self._load()
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array | list[Array]]:
         """The outputs in graph order. A sequence output is a list."""
-        if self._worker.pid is None:  # the previous input ended the worker
+        # The previous input may have ended the worker, or left a provider refusing all others.
+        if self._worker.pid is None or (self._has_failed and self._provider.name != "cpu"):
             self._load()
+        self._has_failed = True
         tensors = [to_raw(array) for array in feeds.values()]
         reply, raws = self._ask(
             {"do": "run", "names": list(feeds)}, tensors, "run-error", "running"
         )
+        self._has_failed = False
         arrays = map(_from_raw, raws)
         return [
             next(arrays) if length is None else [next(arrays) for _ in range(length)]
