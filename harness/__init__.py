@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from harness.errors import ExportError, UsageError
     from harness.exporting import export
     from harness.findings import Finding
+    from harness.hub.cases import hf_case
     from harness.repairing import repair
     from harness.report import Report, Result
     from harness.runner import verify
@@ -25,6 +26,7 @@ __all__ = [
     "UsageError",
     "attach_weights",
     "export",
+    "hf_case",
     "input_strategy",
     "repair",
     "verify",
@@ -41,13 +43,18 @@ _HOMES = {
     "UsageError": "errors",
     "attach_weights": "attaching",
     "export": "exporting",
+    "hf_case": "hub.cases",
     "input_strategy": "strategy",
     "repair": "repairing",
     "verify": "runner",
 }
+_ENABLE = 'Add this line to your root conftest.py: pytest_plugins = ["harness.plugin"]'
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("parity", "parity_case", "parity_export", "parity_provider"):
+        # Python would replace the text of an AttributeError with its own.
+        raise ImportError(f"{name} is a pytest fixture, so it needs no import. {_ENABLE}")
     if name not in _HOMES:
         raise AttributeError(f"module 'harness' has no attribute {name!r}")
     return getattr(import_module(f"harness.{_HOMES[name]}"), name)

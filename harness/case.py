@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from harness.errors import UsageError
+from harness.files import MOST_NESTING, is_too_deep
 
 MODEL_KINDS = "an nn.Module, a ScriptModule, an ExportedProgram or the path of a .pt2 file"
 
@@ -28,6 +29,9 @@ class Case:
             to keep the example's values.
         ignore: A function from the inputs, as a dict by name, to a mask of the output positions
             that do not matter, or to a dict of such masks by output name.
+        feedback: By input name, what feeds it on the next call: the name of an output, or a
+            function of the inputs and the outputs, both as dicts by name.
+        steps: With `feedback`, the number of calls after the first.
     """
 
     def __init__(
@@ -44,6 +48,8 @@ class Case:
         samples: Sequence[Any] = (),
         domains: Mapping[str, Any] | None = None,
         ignore: Callable[[dict[str, Any]], Any] | None = None,
+        feedback: Mapping[str, str | Callable[..., Any]] | None = None,
+        steps: int = 8,
     ) -> None:
         if not (
             callable(model) or isinstance(model, torch.export.ExportedProgram | str | os.PathLike)
@@ -78,6 +84,8 @@ class Case:
                 "ignore must be a function from the inputs to a mask, such as "
                 'lambda inputs: inputs["attention_mask"] == 0.'
             )
+        _check_feedback(feedback, steps)
+        _check_nesting([*args, *(kwargs or {}).values()])
 
         self.model = model
         self.args = tuple(args)
@@ -88,6 +96,8 @@ class Case:
         self.samples = tuple(samples)
         self.domains = dict(domains or {})
         self.ignore = ignore
+        self.feedback = dict(feedback or {})
+        self.steps = steps
         self.input_names = _names("input_names", input_names)
         self.output_names = _names("output_names", output_names)
         if shared := sorted({*(self.input_names or ())} & {*(self.output_names or ())}):
@@ -95,6 +105,27 @@ class Case:
 
     def __repr__(self) -> str:
         return f"Case({self.name!r})"
+
+
+def _check_feedback(feedback: Any, steps: Any) -> None:
+    if feedback is not None and not (
+        isinstance(feedback, Mapping)
+        and all(isinstance(name, str) for name in feedback)
+        and all(isinstance(source, str) or callable(source) for source in feedback.values())
+    ):
+        raise UsageError(
+            "feedback must be a dict from input names to output names or functions, such as "
+            '{"past": "present"}.'
+        )
+    if type(steps) is not int or steps < 1:
+        raise UsageError(f"steps must be a whole number from 1 up, not {steps!r}.")
+
+
+def _check_nesting(inputs: list[Any]) -> None:
+    if is_too_deep(inputs):
+        raise UsageError(
+            f"The inputs are nested more than {MOST_NESTING} deep, or hold themselves."
+        )
 
 
 def _default_name(model: Any) -> str:

@@ -11,6 +11,8 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
+from harness import similarity
+from harness.figures import Similarity, Thresholds, describe
 from harness.findings import Code
 
 Array = npt.NDArray[Any]
@@ -25,10 +27,11 @@ _NEAR_OVERFLOW = 0.85  # as a power of the dtype's largest value
 
 @dataclass(frozen=True)
 class Tolerance:
-    """A fixed tolerance: `atol + rtol * |expected|`."""
+    """A fixed tolerance: `atol + rtol * |expected|`, or `thresholds` for the output as a whole."""
 
     rtol: float
     atol: float
+    thresholds: Thresholds | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ class Comparison:
     excused: int = 0
     overflows: bool = False
     excess: float = 0.0
+    similarity: Similarity | None = None
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -149,13 +153,17 @@ def compare(
             return Comparison(weakness=weakness, excused=value.size)
         shapes = f"{list(value.shape)} in {sides[0]} and {list(actual.shape)} in {sides[1]}"
         return Comparison("shape", f"has shape {shapes}", wrong=max(value.size, 1), excess=np.inf)
+    thresholds = fixed.thresholds if fixed else None
+    is_narrowed = thresholds is not None and is_float(value.dtype) and is_half(actual.dtype)
     if expected.is_number and is_float(value.dtype) and is_float(actual.dtype):
         expected = replace(expected, value=(value := value.astype(actual.dtype)), calibrated=True)
-    elif actual.dtype != value.dtype and not expected.is_number:
+    elif actual.dtype != value.dtype and not (expected.is_number or is_narrowed):
         dtypes = f"{value.dtype} in {sides[0]} and {actual.dtype} in {sides[1]}"
         return Comparison("dtype", f"is {dtypes}", excess=np.inf)
     if value.size == 0:
         return Comparison(weakness="it is empty")
+    if thresholds is not None:
+        return _compare_as_a_whole(expected, actual, thresholds, sides)
 
     plain, allowed = _allowances(expected, fixed)
     share = _shares(expected, actual, allowed)
@@ -184,6 +192,35 @@ def compare(
         overflows=overflows,
         excess=float(share.max()),
     )
+
+
+def _compare_as_a_whole(
+    expected: Expected, actual: Array, least: Thresholds, sides: tuple[str, str]
+) -> Comparison:
+    value = expected.value
+    counts = np.ones(value.shape, bool) if expected.ignored is None else ~expected.ignored
+    if is_float(value.dtype):
+        ours, theirs = np.asarray(value, np.float64), np.asarray(actual, np.float64)
+        # A mask's fill would outweigh all real results. It only has to stay a fill.
+        is_fill = _mask_values(ours, _size(ours))
+        stays_fill = is_fill & (theirs * np.sign(np.where(is_fill, ours, 1)) >= _MASK_MAGNITUDE)
+        counts = counts & ~stays_fill & ~(_same(ours, theirs) & ~np.isfinite(ours))
+        if (odd := counts & ~(np.isfinite(ours) & np.isfinite(theirs))).any():
+            index = tuple(int(i) for i in np.argwhere(np.atleast_1d(odd))[0][: value.ndim])
+            worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
+            headline = f"is NaN or infinite on one side only, in {odd.sum():,} elements"
+            return Comparison("value", headline, worst, wrong=int(odd.sum()), excess=np.inf)
+        found = similarity.of_floats(ours, theirs, counts, expected.usual_scale / 8)
+    else:
+        found = similarity.of_whole_numbers(value, actual, counts)
+    margin = 10 ** ((least.snr - found.snr) / 20) if found.snr is not None else 0.0
+    margin = max(margin, (1 - (1 if found.top_k is None else found.top_k)) / (1.0001 - least.top_k))
+    if found.meets(least):
+        weakness = None if counts.any() else _weakness(expected, None)
+        return Comparison(margin=margin, excess=margin, weakness=weakness, similarity=found)
+    headline = f"has {found}; the least allowed is {describe(**vars(least))}"
+    excess = max(margin, 1.01)
+    return Comparison("value", headline, "", margin, wrong=1, excess=excess, similarity=found)
 
 
 def _allowances(expected: Expected, fixed: Tolerance | None) -> tuple[Array, Array]:

@@ -2,27 +2,36 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from harness import artifact
+from harness.align.feedback import rollouts
+from harness.align.mapping import parse_mapping
 from harness.align.replay import Replay, replay
 from harness.artifact import Artifact
+from harness.checks.export import explained
+from harness.checks.feedback import check_feedback
 from harness.checks.generated import Exploration, Failure, check_generated, differences
 from harness.checks.modes import check_modes
-from harness.checks.outcome import Outcome, message
+from harness.checks.outcome import Outcome, listed, message
 from harness.checks.outputs import check_outputs
+from harness.checks.precision import precision_of
 from harness.checks.providers import check_share, compare_with_cpu
+from harness.checks.rows import check_rows
 from harness.checks.state import check_state
 from harness.checks.weights import check_names, check_ties
 from harness.errors import FaultError, UnsupportedError
 from harness.explore import Budget, explore
 from harness.exporters.settings import MODES
 from harness.exporting import Exported, adopt, produce
+from harness.figures import THRESHOLDS, describe
 from harness.findings import Finding
 from harness.generate.profile import profiles_of
 from harness.options import Options, fixed_tolerances
+from harness.passes import name_of, through
+from harness.progress import step
 from harness.reference.trials import Reference, Trial
 from harness.report import Check
 from harness.runtime.providers import CPU, Provider
@@ -50,6 +59,8 @@ class _Runs:
     replays: list[Replay]
     share: float | None = None
     explored: Exploration | None = None
+    rolled: list[Replay] = field(default_factory=list)
+    rows: Outcome | None = None
 
 
 def tasks_of(options: Options) -> list[Task]:
@@ -66,13 +77,26 @@ class Examination:
     """Does each piece of work when a selected check first needs it, and only once."""
 
     def __init__(
-        self, reference: Reference, options: Options, obtain: Obtain, remembers: bool = True
+        self,
+        reference: Reference,
+        options: Options,
+        obtain: Obtain,
+        remembers: bool = True,
+        folder: Path | None = None,
     ) -> None:
-        self._remembers = remembers
+        """A graph pass writes its files to `folder`."""
+        self._remembers, self._folder = remembers, folder
         self.reference, self.options, self._obtain = reference, options, obtain
-        self.tolerance_of = fixed_tolerances(options, reference).get
+        self.precision = options.precision or "full"
+        if options.onnx is not None:
+            graph = artifact.load(options.onnx)
+            self._hints = parse_mapping(options.bind, graph, reference.model, reference.behaviour)
+            self.precision = options.precision or precision_of(graph, reference)
+        self.tolerance_of = fixed_tolerances(options, reference, self.precision).get
         if reference.model.case.domains:
             profiles_of(reference)  # refuses a bad domain before any export starts
+        has_feedback = reference.model.case.feedback and "state" in options.checks
+        self._rollouts = list(rollouts(reference)) if has_feedback else []
         self._exports: dict[str, Exported] = {}
         self._weight_maps: dict[Path, WeightMap] = {}
         self._runs: dict[tuple[Path, Provider], _Runs] = {}
@@ -102,6 +126,8 @@ class Examination:
         if task.check == "export":
             exported = self.export(task.mode)
             return Outcome([*exported.findings], exported.skipped, [*exported.notes])
+        if task.provider is None and self.precision != "full":
+            return Outcome(skipped=f"{self.precision} weights cannot be matched by value")
         if task.provider is None:
             weights = self._weight_map(self._file(task.mode))
             return check_names(weights) if task.check == "names" else check_ties(weights)
@@ -114,7 +140,7 @@ class Examination:
             return Outcome([Finding("provider", task.provider.name, text)])
         if task.check == "generated" and self.options.examples == 0:
             return Outcome(skipped="no generated inputs: examples=0")
-        if task.check == "state" and not self.reference.is_stateful:
+        if task.check == "state" and not (self.reference.is_stateful or self._rollouts):
             return Outcome(skipped="the model changes no state and no input")
         if task.check == "modes" and self.options.modes != MODES:
             return Outcome(skipped="comparing the modes needs both real and fake")
@@ -133,19 +159,44 @@ class Examination:
             replays = self._run(real, provider).replays, runs.replays
             outcome = check_modes((real.schema, file.schema), replays, self.tolerance_of)
         else:
-            check = check_outputs if task.check == "outputs" else check_state
-            outcome = check(self.reference, file.schema, runs.replays, self.tolerance_of)
+            check = self._check_outputs if task.check == "outputs" else self._check_state
+            outcome = check(file, runs)
             if provider.name != CPU.name:
-                on_cpu = self._run(file, CPU).replays
-                baseline = check(self.reference, file.schema, on_cpu, self.tolerance_of)
-                outcome = compare_with_cpu(outcome, baseline)
+                outcome = compare_with_cpu(outcome, check(file, self._run(file, CPU)))
         return replace(outcome, provider_share=runs.share)
+
+    def _check_outputs(self, file: Artifact, runs: _Runs) -> Outcome:
+        is_ours = self.options.onnx is None
+        outcome = check_outputs(
+            self.reference, file.schema, runs.replays, self.tolerance_of, is_ours
+        )
+        if outcome.similarity:
+            least = replace(THRESHOLDS[self.precision], **self.options.thresholds)
+            worst = sorted(outcome.similarity.values(), key=lambda found: found.cosine or 1)
+            figures = listed((f"{found.output} has {found}" for found in worst), 2)
+            outcome.notes.append(f"judged as {self.precision}: {figures}")
+            outcome.notes.append(f"the least allowed is {describe(**vars(least))}")
+        if runs.rows is not None:
+            outcome.join(runs.rows)
+        return outcome
+
+    def _check_state(self, file: Artifact, runs: _Runs) -> Outcome:
+        outcome = Outcome()
+        if self.reference.is_stateful:
+            outcome = check_state(self.reference, file.schema, runs.replays, self.tolerance_of)
+        if self._rollouts and not any(f.severity == "error" for f in outcome.findings):
+            outcome.join(
+                check_feedback(self.reference, file.schema, runs.rolled, self.tolerance_of)
+            )
+        return outcome
 
     def _check_generated(self, file: Artifact, provider: Provider, runs: _Runs) -> Outcome:
         if runs.explored is None:
             return Outcome(skipped="the file does not load")
         outcome = check_generated(self.reference, file.schema, runs.explored)
         errors = [failure for failure in runs.explored.failures if not failure.extreme]
+        if self.precision == "quantized":
+            outcome.findings = [*map(_unpromised, outcome.findings)]
         if provider.name == CPU.name or not errors:
             return outcome
         on_cpu = Exploration()
@@ -163,11 +214,17 @@ class Examination:
 
     def export(self, mode: str) -> Exported:
         if mode not in self._exports:
+            step("reading the file" if self.options.onnx else "exporting")
             if self.options.onnx is not None:
-                self._exports[mode] = adopt(self.reference, self.options.onnx)
+                exported = adopt(self.reference, self.options.onnx, hints=self._hints)
             else:
                 make = partial(produce, self.reference, self.options.settings, mode)
-                self._exports[mode] = self._obtain(mode, make)
+                exported = self._obtain(mode, make)
+            if self.options.graph_pass is not None and self._folder is not None:
+                step("applying the pass")
+                path = self._folder / f"{mode}-after-the-pass.onnx"
+                exported = through(self.options.graph_pass, self.reference, exported, path)
+            self._exports[mode] = exported
         return self._exports[mode]
 
     def _file(self, mode: str) -> Artifact:
@@ -185,6 +242,7 @@ class Examination:
 
     def _run(self, file: Artifact, provider: Provider, mode: str | None = None) -> _Runs:
         """One session serves every check. Inputs are generated only for a task's own `mode`."""
+        step("running the file")
         options, trials = self.options, self.reference.trials
         explores = mode is not None and "generated" in options.checks and options.examples != 0
         earlier = self._runs.get((file.path, provider))
@@ -193,7 +251,13 @@ class Examination:
                 with open_session(options.worker, file.path, provider, options.timeout) as session:
                     replays = [self._replay(session, file, trial) for trial in trials]
                     runs = _Runs(replays, session.provider_share())
+                    runs.rolled.extend(self._replay(session, file, t) for t in self._rollouts)
+                    if self.precision != "full" and "outputs" in options.checks:
+                        measure = self.tolerance_of, self.precision
+                        rows = check_rows(self.reference, file.schema, session, replays, *measure)
+                        runs = replace(runs, rows=rows)
                     if explores and runs.share != 0:
+                        step("trying generated inputs")
                         explored = explore(
                             self.reference,
                             file.schema,
@@ -205,7 +269,8 @@ class Examination:
                         )
                         runs = replace(runs, explored=explored)
             except FaultError as fault:
-                runs = _Runs([Replay(trial, failure=fault.finding) for trial in trials])
+                failure = explained(fault.finding, artifact.load(file.path))
+                runs = _Runs([Replay(trial, failure=failure) for trial in trials])
             self._runs[file.path, provider] = runs
         return self._runs[file.path, provider]
 
@@ -221,8 +286,16 @@ class Examination:
             {key: value for key, value in step.items() if self.tolerance_of(key) is None}
             for step in done.steps
         ]
-        return replace(done, trial=reference.reconsider(trial, measured, reference.runner()))
+        return replace(done, trial=reference.reconsider(done.trial, measured, reference.runner()))
 
 
 def exporter_name(options: Options) -> str:
-    return "file" if options.onnx else options.settings.exporter_name
+    name = "file" if options.onnx else options.settings.exporter_name
+    return f"{name}+{name_of(options.graph_pass)}" if options.graph_pass else name
+
+
+def _unpromised(finding: Finding) -> Finding:
+    if finding.code != "value" or finding.severity != "error":
+        return finding
+    why = "a quantizer promises nothing away from real data, so this is a warning"
+    return replace(finding, message=message(finding.message, note=why), severity="warning")

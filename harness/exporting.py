@@ -9,12 +9,13 @@ import onnx_ir as ir
 
 from harness import artifact, attaching, composite
 from harness.align.bind import bind
+from harness.align.mapping import Hints
 from harness.arrays import view_as_array
 from harness.artifact import Artifact, Record
 from harness.case import Case
 from harness.checkpoints.reading import read_checkpoint
 from harness.checkpoints.source import Source
-from harness.checks.export import check_opset, check_self_contained, check_valid
+from harness.checks.export import check_opset, check_self_contained, check_valid, describe_guesses
 from harness.errors import ExportError, FaultError, UnsupportedError, UsageError, summarise, unknown
 from harness.exporters import dispatch
 from harness.exporters.settings import MODES, Draft, ExportFunction, Settings
@@ -169,10 +170,20 @@ def produce(reference: Reference, settings: Settings, mode: str, path: Path) -> 
 
 
 def adopt(
-    reference: Reference, path: Path, draft: Draft | None = None, settings: Settings | None = None
+    reference: Reference,
+    path: Path,
+    draft: Draft | None = None,
+    settings: Settings | None = None,
+    hints: Hints | None = None,
 ) -> Exported:
     """Validate a finished file and bind it to the model. A file made elsewhere has no draft."""
-    return _adopt(reference.model, reference.behaviour, path, draft, settings)
+    hints = replace(hints or Hints(), examples=_output_examples(reference))
+    return _adopt(reference.model, reference.behaviour, path, draft, settings, hints=hints)
+
+
+def _output_examples(reference: Reference) -> dict[str, tuple[str, tuple[int, ...]]]:
+    values = reference._real[0].steps[0].items()  # `trials` would calibrate them first
+    return {k.source: (e.value.dtype.name, e.value.shape) for k, e in values if k.role == "user"}
 
 
 def produce_weightless(
@@ -196,16 +207,18 @@ def _adopt(
     draft: Draft | None,
     settings: Settings | None,
     needs_weights: bool = True,
+    hints: Hints | None = None,
 ) -> Exported:
     findings, notes = [*check_valid(path)], tuple(draft.notes if draft else model.notes)
     try:
         graph = _load_exported(path)
         findings += check_opset(graph, settings.opset if settings else None)
-        schema = _bind(graph, model, behaviour, draft, settings)
+        schema = _bind(graph, model, behaviour, draft, settings, hints)
     except FaultError as fault:
         return Exported(None, (*findings, fault.finding), notes)
     if draft is None and needs_weights:
         findings += check_self_contained(graph, schema)
+        notes += tuple(describe_guesses(schema))
     return Exported(Artifact(path, schema), tuple(findings), notes)
 
 
@@ -223,10 +236,11 @@ def _bind(
     behaviour: Behaviour,
     draft: Draft | None,
     settings: Settings | None,
+    hints: Hints | None = None,
 ) -> Schema:
     is_ours = draft is not None and settings is not None and isinstance(settings.exporter, str)
     known = Record(draft.inputs, draft.outputs) if draft and is_ours else Record.read_from(graph)
-    return bind(graph, model, behaviour, known, in_model_order=is_ours)
+    return bind(graph, model, behaviour, known, is_ours, hints)
 
 
 def _fake_twin(model: Model) -> tuple[Model, list[str]]:

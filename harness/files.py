@@ -3,8 +3,10 @@
 import dataclasses
 import json
 import os
+import re
+import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import UnionType
@@ -14,6 +16,13 @@ from harness.errors import UsageError
 
 PathLike = str | os.PathLike[str]
 
+MOST_JSON_BYTES = 256 * 2**20
+MOST_TOML_BYTES = 2**20
+MOST_NESTING = 32
+
+# Parsing takes time by the square of a key's length, so a long one is refused first.
+_LONG_KEY = re.compile(rf"^[^=\n#.]*(?:\.[^=\n#.]+){{{MOST_NESTING * 4}}}", re.MULTILINE)
+
 
 def as_path(value: object, what: str) -> Path:
     if not isinstance(value, str | os.PathLike):
@@ -21,15 +30,46 @@ def as_path(value: object, what: str) -> Path:
     return Path(value).expanduser()
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MOST_JSON_BYTES) -> str:
     """UTF-8 or UTF-16, with or without a byte order mark, as editors and shells save it."""
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as file:  # a pipe has no size to ask for
+            raw = b"" if (size := path.stat().st_size) > most_bytes else file.read(most_bytes + 1)
+        if max(size, len(raw)) > most_bytes:
+            raise UsageError(f"{path} is larger than the limit of {most_bytes // 2**20} MiB.")
         return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text (at byte {error.start}).") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    text = read_text(path, MOST_TOML_BYTES)
+    try:
+        data = None if _LONG_KEY.search(text) else tomllib.loads(text)
+    except RecursionError:
+        data = None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    if data is None or is_too_deep(data):
+        raise UsageError(f"{path} is nested deeper than the limit of {MOST_NESTING} levels.")
+    return data
+
+
+def is_too_deep(value: Iterable[Any]) -> bool:
+    level: Iterable[Any] = [value]
+    for _ in range(MOST_NESTING + 1):
+        groups = (v.values() if isinstance(v, Mapping) else v for v in level)
+        inner = (v for group in groups for v in group if isinstance(v, dict | list | tuple))
+        if not (level := list({id(v): v for v in inner}.values())):
+            return False
+    return True
 
 
 def from_json(kind: Any, data: Any, place: str) -> Any:

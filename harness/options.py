@@ -2,8 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,6 +14,7 @@ from harness.case import Case
 from harness.compare import Tolerance
 from harness.errors import UsageError, unknown
 from harness.exporters.settings import EXPORTERS, LIFTS, MODES, Settings
+from harness.figures import THRESHOLDS
 from harness.files import as_path
 from harness.known import KnownFault, load_known_faults
 from harness.reference.trials import Reference
@@ -25,7 +26,9 @@ from harness.schema import Key
 Bound = float | Mapping[str, float] | None
 
 DIAGNOSIS_SECONDS = 180.0
+PRECISIONS = ("full", *THRESHOLDS)
 _OLDEST_OPSET = 7
+_THRESHOLD_RANGES = {"cosine": (0, 1), "snr": (0, 200), "top_k": (0, 1)}
 # Arguments of torch.onnx.export that are ours to set, and where the user sets them instead.
 _RESERVED = {
     **dict.fromkeys(
@@ -59,6 +62,10 @@ class Options:
     worker: Worker
     diagnose: float
     bundles: Path | None
+    bind: Mapping[str, str]
+    precision: str | None
+    thresholds: Mapping[str, float]
+    graph_pass: Callable[[Any], Any] | None
 
 
 def check_case(case: object) -> None:
@@ -111,6 +118,10 @@ def parse_options(
     seconds: Any = None,
     diagnose: Any = True,
     bundles: Any = None,
+    bind: Any = None,
+    precision: Any = None,
+    thresholds: Any = None,
+    graph_pass: Any = None,
     **unexpected: Any,
 ) -> Options:
     for name in unexpected:
@@ -130,6 +141,10 @@ def parse_options(
             )
         onnx = onnx.path if isinstance(onnx, artifact.Artifact) else as_path(onnx, "onnx")
         artifact.Record.read_from(artifact.load(onnx))
+    _check_bind(bind, onnx)
+    _check_measure(precision, thresholds)
+    if graph_pass is not None and not callable(graph_pass):
+        raise UsageError(f"graph_pass must be a function of a ModelProto, not {graph_pass!r}.")
     if examples is not None:
         _check_integer("examples", examples, 0)
     _check_integer("seed", seed, 0, 2**63 - 1)
@@ -150,8 +165,9 @@ def parse_options(
         provider.runtime_name(worker)
     faults: tuple[KnownFault, ...] = ()
     versions = worker.versions()
-    if known_faults is not None:
-        faults = load_known_faults(as_path(known_faults, "known_faults"), versions)
+    for file in known_faults if isinstance(known_faults, list | tuple) else [known_faults]:
+        if file is not None:
+            faults += load_known_faults(as_path(file, "known_faults"), versions)
     return Options(
         settings=settings,
         modes=modes,
@@ -169,11 +185,42 @@ def parse_options(
         worker=worker,
         diagnose=DIAGNOSIS_SECONDS if diagnose is True else float(diagnose),
         bundles=bundles,
+        bind=dict(bind or {}),
+        precision=precision,
+        thresholds=dict(thresholds or {}),
+        graph_pass=graph_pass,
     )
 
 
-def fixed_tolerances(options: Options, reference: Reference) -> dict[Key, Tolerance]:
-    """The values that the user gave a fixed tolerance, by number or by name."""
+def _check_bind(bind: Any, onnx: Path | None) -> None:
+    if bind is None:
+        return
+    if not isinstance(bind, Mapping) or not all(type(n) is str for n in (*bind, *bind.values())):
+        raise UsageError('bind must map the file\'s names to the model\'s, as in {"in_0": "x"}.')
+    if bind and onnx is None:
+        raise UsageError("bind names the ports of a finished file, so it needs onnx=.")
+
+
+def _check_measure(precision: Any, thresholds: Any) -> None:
+    if precision is not None and precision not in PRECISIONS:
+        raise unknown("precision", precision, PRECISIONS)
+    if thresholds is None:
+        return
+    if not isinstance(thresholds, Mapping):
+        raise UsageError('thresholds must be a dict, such as {"cosine": 0.98}.')
+    for name, least in thresholds.items():
+        if name not in _THRESHOLD_RANGES:
+            raise unknown("threshold", name, _THRESHOLD_RANGES)
+        low, high = _THRESHOLD_RANGES[name]
+        if type(least) not in (int, float) or not low <= least <= high:
+            raise UsageError(f"The threshold {name} must be from {low} to {high}, not {least!r}.")
+
+
+def fixed_tolerances(
+    options: Options, reference: Reference, precision: str = "full"
+) -> dict[Key, Tolerance]:
+    """The values that the user gave a fixed tolerance, by number or by name. In lower precision,
+    all others get thresholds."""
     behaviour, given = reference.behaviour, reference.model.case.output_names or ()
     outputs = [Key("user", source) for source in behaviour.outputs]
     by_name = {key.source: key for key in (*behaviour.written, *outputs)}
@@ -187,7 +234,11 @@ def fixed_tolerances(options: Options, reference: Reference) -> dict[Key, Tolera
         return {by_name[name]: number for name, number in bound.items()}
 
     rtol, atol = spread(options.rtol), spread(options.atol)
-    return {key: Tolerance(rtol.get(key, 0.0), atol.get(key, 0.0)) for key in (*rtol, *atol)}
+    fixed = {key: Tolerance(rtol.get(key, 0.0), atol.get(key, 0.0)) for key in (*rtol, *atol)}
+    if precision == "full":
+        return fixed
+    loose = Tolerance(0.0, 0.0, replace(THRESHOLDS[precision], **options.thresholds))
+    return dict.fromkeys((*behaviour.written, *outputs), loose) | fixed
 
 
 def _several(what: str, given: Any) -> list[Any]:

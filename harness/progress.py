@@ -30,6 +30,11 @@ def progress(doing: str, total_bytes: int) -> Iterator[Callable[[int], object]]:
         yield bar.update
 
 
+def step(doing: str) -> None:
+    """Say what is under way. The command shows it when the wait gets long."""
+    LOG.debug("%s", doing)
+
+
 def announce(notes: Iterable[str]) -> tuple[str, ...]:
     """Without any logging set up, Python prints a warning to stderr."""
     distinct = tuple(dict.fromkeys(notes))

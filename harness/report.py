@@ -9,7 +9,8 @@ from importlib import metadata
 from typing import Any, Literal
 
 from harness.errors import UsageError
-from harness.files import PathLike, as_path, from_json, read_text, staged
+from harness.figures import Similarity
+from harness.files import MOST_NESTING, PathLike, as_path, from_json, read_text, staged
 from harness.findings import Finding
 
 REPORT_FORMAT = 1
@@ -45,7 +46,8 @@ class Result:
     `margin` is the largest share of its allowance that any compared element used, and
     `provider_share` is the share of the graph's nodes that ran on the provider. `examples` and
     `discarded` count generated inputs, and `excused` the elements that agree only because
-    PyTorch's own runs disagree.
+    PyTorch's own runs disagree. `precision` is set if the file was judged as half or quantized, by
+    the figures in `similarity`.
     """
 
     case: str
@@ -65,12 +67,15 @@ class Result:
     examples: int | None = None
     discarded: int | None = None
     excused: int | None = None
+    precision: str | None = None
+    similarity: tuple[Similarity, ...] = ()
 
     @property
     def label(self) -> str:
         lift = self.lift and f"lift={self.lift}"
         opset = self.opset and f"opset {self.opset}"
-        parts = (self.exporter, self.mode, self.provider, self.provider_options, lift, opset)
+        how = self.provider, self.provider_options, lift, opset, self.precision
+        parts = (self.exporter, self.mode, *how)
         return f"{self.case} [{', '.join(str(part) for part in parts if part)}]"
 
     def with_findings(self, findings: Iterable[Finding]) -> "Result":
@@ -142,7 +147,11 @@ class Report:
         file = as_path(path, "The report's path")
         try:
             data = json.loads(read_text(file))
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise UsageError(
+                f"{file} is not JSON within the limit of {MOST_NESTING} levels."
+            ) from None
+        except ValueError as error:
             raise UsageError(f"{file} is not JSON, or was cut short: {error}.") from None
         version = data.get("format") if isinstance(data, dict) else None
         if type(version) is not int or version < 1:

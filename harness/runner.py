@@ -14,6 +14,7 @@ from harness.exporters.settings import ExportFunction
 from harness.files import PathLike
 from harness.model.loading import load
 from harness.options import Bound, Options, check_case, parse_options
+from harness.passes import GraphPass
 from harness.report import Report, Result
 from harness.verification import judge
 from harness.weightless import judge_without_weights, result_of
@@ -36,12 +37,16 @@ def verify(
     rtol: Bound = None,
     atol: Bound = None,
     timeout: float = 300.0,
-    known_faults: PathLike | None = None,
+    known_faults: PathLike | Sequence[PathLike] | None = None,
     runtime_python: PathLike | None = None,
     seconds: float | None = None,
     diagnose: bool | float = True,
     bundles: PathLike | None = None,
     weights: bool = True,
+    bind: Mapping[str, str] | None = None,
+    precision: str | None = None,
+    thresholds: Mapping[str, float] | None = None,
+    graph_pass: GraphPass | None = None,
 ) -> Report:
     """Export `case`, or take the file `onnx`, and compare it with the eager model.
 
@@ -53,6 +58,8 @@ def verify(
     """
     if not isinstance(weights, bool):
         raise UsageError("weights must be True or False. A checkpoint goes to export.")
+    if not weights and (bind or graph_pass or precision):
+        raise UsageError("weights=False runs no file: bind, graph_pass and precision do not apply.")
     if not weights and onnx is not None and modes in ("fake", ("fake",), ["fake"]):
         modes = ("real",)  # which is what any finished file is filed under
     parse = partial(
@@ -75,10 +82,16 @@ def verify(
         seconds=seconds,
         diagnose=diagnose,
         bundles=bundles,
+        bind=bind,
+        precision=precision,
+        thresholds=thresholds,
+        graph_pass=graph_pass,
     )
     if not isinstance(case, Mapping):
         check_case(case)
         return _judge(case, parse(onnx=onnx), weights)
+    if bind:
+        raise UsageError("bind is for one file. Verify each part on its own.")
     parts = composite.parse_parts(case)
     options = {name: parse(onnx=file) for name, file in composite.files_of(parts, onnx).items()}
     reports = {name: _judge(part, options[name], weights) for name, part in parts.items()}

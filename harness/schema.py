@@ -1,6 +1,6 @@
 """What each input and output of a graph stands for in the PyTorch model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Role = Literal["user", "state", "weight", "mutated-input"]
@@ -34,8 +34,14 @@ class Port:
 
 @dataclass(frozen=True)
 class Schema:
-    """Ports in graph order. `dropped` is what the model changes and the file does not return."""
+    """Ports in graph order. `dropped` is what the model changes and the file does not return.
+
+    `omitted` are the outputs that a file made elsewhere leaves out on purpose, and `positional`
+    the ports that only their position could bind.
+    """
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     dropped: tuple[Key, ...] = ()
+    omitted: tuple[Key, ...] = ()
+    positional: tuple[Port, ...] = field(default=(), compare=False)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from harness import foreign
 from harness.case import Case
 from harness.checks.outcome import Evidence, Outcome
 from harness.diagnose.diagnosis import Charge, diagnose
@@ -18,6 +19,8 @@ from harness.findings import Finding
 from harness.known import mark_known
 from harness.model.isolation import one_thread
 from harness.options import Options
+from harness.passes import attributed, blamed
+from harness.progress import step
 from harness.reference.trials import Reference
 from harness.report import Check, Report, Result, environment
 from harness.runtime.providers import Provider
@@ -31,30 +34,51 @@ _TINY_MODEL = 20  # operators
 def judge(case: Case, options: Options, prepare: Prepare | None = None) -> Report:
     """`prepare` may bring a reference, and exports, that were made earlier."""
     with tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder:
+        made: dict[str, Exported] = {}
 
         def afresh(mode: str, make: Produce) -> Exported:
-            Path(folder, mode).mkdir()
-            return make(Path(folder, mode, "model.onnx"))
+            if mode not in made:
+                Path(folder, mode).mkdir()
+                made[mode] = make(Path(folder, mode, "model.onnx"))
+            return made[mode]
 
+        step("running the model")
         try:
             if options.onnx is None:
                 check_present(options.settings)
+            else:
+                options = foreign.without_links(options, Path(folder, "given"))
+                if (adapted := foreign.with_axes_of_the_file(case, options)) is not case:
+                    case, prepare = adapted, None
             reference, obtain = prepare() if prepare else (Reference(case, options.seed), afresh)
         except UnsupportedError as reason:
             skip = Outcome(skipped=str(reason))
             results = [_result(case, options, task, skip) for task in tasks_of(options)]
         else:
             with one_thread(not reference.behaviour.work.is_heavy):
-                results = list(_results(Examination(reference, options, obtain), Path(folder)))
+                results = list(_results(reference, options, obtain, Path(folder)))
     return Report(tuple(results), environment(options.seed, options.worker.versions()))
 
 
-def _results(examination: Examination, folder: Path) -> Iterator[Result]:
-    reference, options, outcomes = (
-        examination.reference,
-        examination.options,
-        examination.outcomes(),
-    )
+def _results(
+    reference: Reference, options: Options, obtain: Obtain, folder: Path
+) -> Iterator[Result]:
+    examination = Examination(reference, options, obtain, folder=folder)
+    case, outcomes = reference.model.case, examination.outcomes()
+    results = {task: _result(case, options, task, outcome) for task, outcome in outcomes.items()}
+    if examination.precision != "full":  # a diagnosis and a bundle go by single elements
+        for task, result in results.items():
+            similarity = tuple(outcomes[task].similarity.values())
+            results[task] = replace(result, precision=examination.precision, similarity=similarity)
+    before: list[Result] = []
+    if options.graph_pass and any(result.status == "failed" for result in results.values()):
+        step("checking the export without the pass")
+        plain = replace(options, graph_pass=None)
+        found = Examination(reference, plain, obtain).outcomes()
+        before = [_result(case, plain, task, outcome) for task, outcome in found.items()]
+        results = {task: attributed(result, before) for task, result in results.items()}
+        # No other export can stand for this file, so it is diagnosed as one made elsewhere.
+        options = replace(options, onnx=folder)
     recheck = partial(_recheck, reference, options)
     bench = Workbench(reference, options, examination.tolerance_of, recheck, folder)
     errors: set[tuple[str, str]] = {
@@ -64,22 +88,26 @@ def _results(examination: Examination, folder: Path) -> Iterator[Result]:
         if finding.severity == "error"
     }
     for task, outcome in outcomes.items():
-        result = _result(reference.model.case, options, task, outcome)
+        result = results[task]
         evidence = {finding.message: seen for finding, seen in outcome.evidence.items()}
         findings = list(result.findings)
         for place, finding in enumerate(findings[:_MOST_DIAGNOSED]):
             seen = evidence.get(finding.message)
-            if _deserves_diagnosis(finding, seen, reference):
+            if examination.precision == "full" and _deserves_diagnosis(finding, seen, reference):
+                step("finding what is to blame")
                 file = examination.export(task.mode).artifact
                 charge = Charge(result, finding, seen, file, task.provider, errors)
                 findings[place] = diagnose(bench, charge)
-        yield replace(result, findings=tuple(findings))
+        result = replace(result, findings=tuple(findings))
+        yield blamed(result) if before else result
 
 
 def _deserves_diagnosis(finding: Finding, seen: Evidence | None, reference: Reference) -> bool:
     """A run that passes must not wait for another export, unless the model is tiny."""
     if finding.known or finding.code in ("provider", "mode-mismatch", "timeout"):
         return False
+    if finding.subject == "pass" or "is too new for this onnxruntime" in finding.message:
+        return False  # the cause is known
     work = reference.behaviour.work
     is_tiny = work.operators <= _TINY_MODEL and not work.is_heavy
     return finding.severity == "error" or (seen is not None and is_tiny)
@@ -95,7 +123,10 @@ def _recheck(
     providers = (provider,) if provider else options.providers[:1]
     options = replace(options, modes=("real",), providers=providers, checks=tuple(checks))
     examination = Examination(
-        reference, replace(options, onnx=None), lambda *_: exported, remembers=False
+        reference,
+        replace(options, onnx=None, graph_pass=None),
+        lambda *_: exported,
+        remembers=False,
     )
     findings = (f for outcome in examination.outcomes().values() for f in outcome.findings)
     return [finding for finding in findings if finding.severity == "error"]

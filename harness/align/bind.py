@@ -8,12 +8,13 @@ import onnx_ir as ir
 import torch
 
 from harness import artifact, compat
+from harness.align.mapping import Hints
 from harness.arrays import describe_as_array
 from harness.errors import FaultError
 from harness.findings import Finding
 from harness.model.loading import Model
 from harness.reference.behaviour import Behaviour
-from harness.schema import UNMATCHED, Key, Schema
+from harness.schema import UNMATCHED, Key, Port, Schema
 
 _MAX_PAIRINGS = 10_000
 
@@ -24,18 +25,21 @@ def bind(
     behaviour: Behaviour,
     known: artifact.Record,
     in_model_order: bool,
+    hints: Hints | None = None,
 ) -> Schema:
-    """Bind by what the export recorded, then by name, then by position.
+    """Bind by the `hints` and what the export recorded, then by name, then by position.
 
     `in_model_order` says that the outputs come straight from an exporter, whose made-up names
     (`sum`, `mean`) may equal the model's field names by chance. Raises FaultError if a graph
     input cannot be fed.
     """
     values = artifact.fed_inputs(graph)
-    input_keys = _bind_inputs(values, model, behaviour, known.inputs)
+    hints, positional = hints or Hints(), set[ir.Value]()
+    recorded = (known.inputs or _as_in_program(values, model)) | dict(hints.inputs)
+    input_keys = _bind_inputs(values, model, behaviour, recorded, positional)
     inputs = tuple(map(artifact.port, values, input_keys))
     output_keys = _bind_outputs(
-        graph.graph.outputs, input_keys, model, behaviour, known, in_model_order
+        graph.graph.outputs, input_keys, model, behaviour, known, in_model_order, hints, positional
     )
     outputs = tuple(map(artifact.port, graph.graph.outputs, output_keys))
 
@@ -43,11 +47,40 @@ def bind(
         needs_input = key.role == "state" and key in behaviour.read
         return key in output_keys and (key in input_keys or not needs_input)
 
-    return Schema(inputs, outputs, tuple(key for key in behaviour.written if not is_carried(key)))
+    ports = zip((*values, *graph.graph.outputs), (*inputs, *outputs), strict=True)
+    guessed = tuple(port for value, port in ports if value in positional)
+    return Schema(
+        inputs,
+        outputs,
+        tuple(key for key in behaviour.written if not is_carried(key)),
+        _omitted(outputs, guessed, model, behaviour, hints),
+        guessed,
+    )
+
+
+def _omitted(
+    outputs: Sequence[Port],
+    guessed: Sequence[Port],
+    model: Model,
+    behaviour: Behaviour,
+    hints: Hints,
+) -> tuple[Key, ...]:
+    """A file leaves outputs out on purpose if it names each that it has. One that the case lists
+    in `output_names` is promised, unless the user's mapping says otherwise."""
+    returned = [port for port in outputs if port.role == "user" and port.key != UNMATCHED]
+    if not hints.may_omit or not returned or any(port in guessed for port in returned):
+        return ()
+    promised = 0 if hints.is_deliberate else len(model.case.output_names or ())
+    keys = (Key("user", source) for source in behaviour.outputs[promised:])
+    return tuple(key for key in keys if all(port.key != key for port in returned))
 
 
 def _bind_inputs(
-    values: Sequence[ir.Value], model: Model, behaviour: Behaviour, known: Mapping[str, Key]
+    values: Sequence[ir.Value],
+    model: Model,
+    behaviour: Behaviour,
+    known: Mapping[str, Key],
+    positional: set[ir.Value],
 ) -> list[Key]:
     def weight_key(name: str) -> Key | None:
         weight = model.weights_by_name.get(name)
@@ -57,13 +90,13 @@ def _bind_inputs(
         return state if state in behaviour.written else Key("weight", weight.name)
 
     by_name = {name: Key("user", source) for source, name in model.input_names.items()}
-    known = known or _as_in_program(values, model)
+    by_path = {source: Key("user", source) for source in model.input_names}
     keys: dict[ir.Value, Key] = {}
     for value in values:
         name = str(value.name)
         recorded = known.get(name)
         if recorded is None:
-            key = by_name.get(name) or weight_key(name)
+            key = by_name.get(name) or weight_key(name) or by_path.get(name)
         elif recorded.role == "user":
             key = recorded if recorded.source in model.input_names else None
         else:
@@ -77,6 +110,7 @@ def _bind_inputs(
     rest = [value for value in values if value not in keys]
     sources = _by_position(rest, model, behaviour, set(keys.values())) if rest else []
     keys |= {value: Key("user", source) for value, source in zip(rest, sources, strict=True)}
+    positional.update(rest)
     return [keys[value] for value in values]
 
 
@@ -114,7 +148,7 @@ def _by_position(
     raise _unbound(
         names,
         f"{problem} the model's inputs ({model.call.describe()})\n"
-        "  next    name the inputs with Case(input_names=...); a weight needs its PyTorch name",
+        "  next    name the inputs with bind= or Case(input_names=...); a weight needs its PyTorch name",
     )
 
 
@@ -123,10 +157,14 @@ def _fits(value: ir.Value, leaf: Any) -> bool:
     if not isinstance(leaf, torch.Tensor):
         kind = "bool" if isinstance(leaf, bool) else "int" if isinstance(leaf, int) else "float"
         return not port.shape and kind in (port.dtype or kind)
-    dtype, shape = describe_as_array(leaf)
+    return _has_room(port, *describe_as_array(leaf))
+
+
+def _has_room(port: Port, dtype: str, shape: tuple[int, ...]) -> bool:
     declared = shape if port.shape is None else port.shape
+    is_narrowed = dtype == "float32" and port.dtype in ("float16", "bfloat16")
     return (
-        port.dtype in (None, dtype)
+        (port.dtype in (None, dtype) or is_narrowed)
         and len(declared) == len(shape)
         and all(d == size for d, size in zip(declared, shape, strict=True) if isinstance(d, int))
     )
@@ -143,15 +181,24 @@ def _bind_outputs(
     behaviour: Behaviour,
     known: artifact.Record,
     in_model_order: bool,
+    hints: Hints,
+    positional: set[ir.Value],
 ) -> list[Key]:
     names = [str(value.name) for value in values]
     by_name = {f"{key.source}_out": key for key in behaviour.written if not in_model_order}
     by_name |= {name: key for name, key in known.outputs.items() if key in behaviour.written}
-    open_names, fields = set(names) - by_name.keys(), set(behaviour.outputs)
-    if not in_model_order and (open_names <= fields or fields <= open_names):
-        by_name |= {source: Key("user", source) for source in fields}
+    open_names = set(names) - by_name.keys() - hints.outputs.keys()
+    fields = {source.replace(".", "_"): source for source in behaviour.outputs}
+    fields |= {source: source for source in behaviour.outputs}
+    met = {fields[name] for name in open_names & fields.keys()}
+    # A name or two may be the exporter's own by chance, if position explains the file too.
+    is_named = open_names <= fields.keys() or len(met) == len(behaviour.outputs)
+    if not in_model_order and (is_named or not _fit_in_order(values, behaviour.outputs, hints)):
+        by_name |= {name: Key("user", fields[name]) for name in open_names & fields.keys()}
     for name, source in zip(model.case.output_names or (), behaviour.outputs, strict=False):
         by_name[name] = Key("user", source)
+    settled = {name: key for name, key in hints.outputs.items() if name in names}
+    by_name = {name: key for name, key in by_name.items() if key not in settled.values()} | settled
     keys: list[Key | None] = [by_name.pop(name, None) for name in names]
 
     if not any(key and key.role != "user" for key in keys):
@@ -161,14 +208,30 @@ def _bind_outputs(
             keys[position] = key
 
     waiting = [source for source in behaviour.outputs if Key("user", source) not in keys]
+    rest = [value for value, key in zip(values, keys, strict=True) if key is None]
+    if not in_model_order and 0 < len(rest) < len(waiting):
+        choices = islice(combinations(waiting, len(rest)), _MAX_PAIRINGS)
+        waiting = list(next((c for c in choices if _fit_in_order(rest, c, hints)), waiting))
     for position, value in enumerate(values):
         if keys[position] is None and waiting:
+            positional.add(value)
             source = waiting.pop(0)
             if isinstance(value.type, ir.SequenceType):  # it stands for a whole list
                 source = source.rpartition(".")[0]
                 waiting = [other for other in waiting if other.rpartition(".")[0] != source]
             keys[position] = Key("user", source)
     return [key or UNMATCHED for key in keys]
+
+
+def _fit_in_order(values: Sequence[ir.Value], sources: Sequence[str], hints: Hints) -> bool:
+    return len(values) == len(sources) and all(
+        not isinstance(value.type, ir.SequenceType)
+        and (
+            source not in hints.examples
+            or _has_room(artifact.port(value, UNMATCHED), *hints.examples[source])
+        )
+        for value, source in zip(values, sources, strict=True)
+    )
 
 
 def _prepended(extra: int, input_keys: list[Key], behaviour: Behaviour) -> list[Key]:

@@ -1,6 +1,8 @@
 """The `export` check: the exporter wrote a valid file, and the one that was asked for."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -44,6 +46,32 @@ def check_ports(schema: Schema, behaviour: Behaviour) -> Iterator[Finding]:
     for key in schema.dropped:
         text = f"the model writes to {key.source}, and the file drops the change"
         yield Finding("state", key.source, message(text, next='export with lift="state"'))
+
+
+def describe_guesses(schema: Schema) -> Iterator[str]:
+    """A lone input or output can be nothing else, so it is not worth a word."""
+    sides = [[p for p in ports if p.role == "user"] for ports in (schema.inputs, schema.outputs)]
+    guessed = [p for side in sides if len(side) > 1 for p in side if p in schema.positional]
+    if guessed:
+        yield f"bound by position: {listed((f'{p.name} as {p.source}' for p in guessed), 8)}"
+
+
+def explained(finding: Finding, graph: ir.Model) -> Finding:
+    """onnxruntime buries a version that it cannot read in a paragraph."""
+    opsets = ", ".join(f"{d or 'ai.onnx'} {v}" for d, v in graph.opset_imports.items())
+    if re.search(r"official released onnx opset|is under development", finding.message):
+        most = re.search(r"till opset (\d+)", finding.message)
+        headline = f"the file's opset ({opsets}) is too new for this onnxruntime"
+        headline += f", which reads up to {most[1]}" if most else ""
+    elif most := re.search(r"max supported IR version: (\d+)", finding.message):
+        headline = (
+            f"the file's IR version {graph.ir_version} (opset {opsets}) is too new for this "
+            f"onnxruntime, which reads up to {most[1]}"
+        )
+    else:
+        return finding
+    remedy = "upgrade onnxruntime, or export with an older opset"
+    return replace(finding, message=message(headline, next=remedy))
 
 
 def check_self_contained(graph: ir.Model, schema: Schema) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from harness.align.replay import Replay
 from harness.compare import Comparison, Tolerance
+from harness.figures import Similarity
 from harness.findings import Finding
 from harness.reference.trials import Trial
 from harness.report import WeightAccount
@@ -37,6 +38,7 @@ class Outcome:
     examples: int | None = None
     discarded: int | None = None
     excused: int | None = None
+    similarity: dict[str, Similarity] = field(default_factory=dict)
     evidence: dict[Finding, Evidence] = field(default_factory=dict)
 
     def add(self, finding: Finding, evidence: Evidence | None = None) -> None:
@@ -47,7 +49,22 @@ class Outcome:
             if evidence is not None:
                 self.evidence[finding] = evidence
 
-    def compared(self, comparison: Comparison) -> None:
+    def join(self, other: "Outcome") -> None:
+        """Take in a second part of the same check."""
+        for finding in other.findings:
+            self.add(finding, other.evidence.get(finding))
+        self.notes += other.notes
+        if other.margin is not None:
+            self.compared(Comparison(margin=other.margin, excused=other.excused or 0))
+        elif other.skipped and self.margin is None:
+            self.skipped = other.skipped
+        elif other.skipped:
+            self.notes.append(other.skipped)
+
+    def compared(self, comparison: Comparison, subject: str | None = None) -> None:
+        if subject is not None and comparison.similarity is not None:
+            found = replace(comparison.similarity, output=subject)
+            self.similarity[subject] = found.worst(self.similarity.get(subject, found))
         self.margin = max(self.margin or 0.0, comparison.margin)
         self.excused = (self.excused or 0) + comparison.excused
 

@@ -20,23 +20,29 @@ from harness.reference.trials import Reference
 from harness.schema import UNMATCHED, Key, Port, Schema
 
 _STALE_STATE = 'the file may hold the state as the export left it: try lift="state"'
+_ON_PURPOSE = "if that is on purpose, name the file's outputs with bind="
 
 
 def check_outputs(
-    reference: Reference, schema: Schema, replays: Sequence[Replay], tolerance_of: ToleranceOf
+    reference: Reference,
+    schema: Schema,
+    replays: Sequence[Replay],
+    tolerance_of: ToleranceOf,
+    is_ours: bool = True,
 ) -> Outcome:
     outcome = Outcome()
     for replay in replays:
         for axis in replay.frozen:
             _report_frozen(outcome, axis, replay)
         if replay.steps:
-            _compare_first_call(outcome, reference, schema, replay, tolerance_of)
+            _compare_first_call(outcome, reference, schema, replay, tolerance_of, is_ours)
             for finding in check_declared_shapes(replay.shapes[0]):
                 outcome.add(on_input(finding, replay.trial))
         elif replay.failure:
             outcome.add(on_input(replay.failure, replay.trial), Evidence(replay))
     for finding in (
         *_unresized_axes(reference),
+        *(() if is_ours else _left_out(reference, schema)),
         *_check_order(reference, schema),
         *_check_port_names(reference, schema),
     ):
@@ -84,6 +90,7 @@ def _compare_first_call(
     schema: Schema,
     replay: Replay,
     tolerance_of: ToleranceOf,
+    is_ours: bool,
 ) -> None:
     trial, actuals = replay.trial, replay.steps[0]
     for key, expected in trial.steps[0].items():
@@ -91,12 +98,14 @@ def _compare_first_call(
             continue
         subject, name = subject_of(key, reference), title(key, schema)
         if key not in actuals:
-            text = message(f"the file does not return {name}", input=describe_input(trial))
+            advice = None if is_ours else _ON_PURPOSE
+            text = f"the file does not return {name}"
+            text = message(text, input=describe_input(trial), next=advice)
             outcome.add(Finding("missing-output", subject, text), Evidence(replay, key))
             continue
         fixed, dtype = tolerance_of(key), expected.value.dtype
         comparison = compare(expected, actuals[key], fixed)
-        outcome.compared(comparison)
+        outcome.compared(comparison, subject)
         if comparison.code:
             text = f"{name} {comparison.headline}"
             advice = training_advice(reference) or (
@@ -134,6 +143,17 @@ def _unresized_axes(reference: Reference) -> Iterator[Finding]:
                 "refused every other size that was tried"
             )
             yield Finding("shape", axis.symbol, text, "warning")
+
+
+def _left_out(reference: Reference, schema: Schema) -> Iterator[Finding]:
+    for key in schema.omitted:
+        text = f"the file leaves out {title(key, schema)}, so that was not compared"
+        yield Finding("missing-output", subject_of(key, reference), text, "warning")
+    fed = {port.source for port in schema.inputs if port.role == "user"}
+    for name in reference.model.call.tensors():
+        if name not in fed and Key("mutated-input", name) in reference.behaviour.read:
+            text = f"the file has no input for {name}, which the model reads"
+            yield Finding("name", name, text, "warning")
 
 
 def _check_order(reference: Reference, schema: Schema) -> Iterator[Finding]:

@@ -1,12 +1,14 @@
 """Choosing the exporter, and turning its exceptions into findings."""
 
 import errno
+import inspect
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -15,7 +17,7 @@ from harness.compat.reuse import reused_setup
 from harness.errors import ExportError, UnsupportedError, UsageError, summarise
 from harness.exporters import legacy
 from harness.exporters.dimensions import declare_dimensions
-from harness.exporters.dynamo import export_dynamo
+from harness.exporters.dynamo import dynamic_shapes, export_dynamo
 from harness.exporters.quiet import quiet
 from harness.exporters.settings import Draft, Settings
 from harness.exporters.torchscript import export_torchscript
@@ -107,9 +109,8 @@ def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Pa
 
 def _run_exporter(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
     if callable(settings.exporter):
-        settings.exporter(
-            model.program or model.module, model.call.args, model.call.kwargs, str(path)
-        )
+        subject, call = model.program or model.module, model.call
+        settings.exporter(subject, call.args, call.kwargs, str(path), **_asked_for(settings, model))
         if not path.is_file():
             raise FileNotFoundError("the exporter function wrote no file to its path argument")
         return Draft(None)
@@ -119,6 +120,26 @@ def _run_exporter(model: Model, behaviour: Behaviour, settings: Settings, path: 
         return legacy.export_legacy(model, behaviour, _without_saving(settings), fake=False)
     options = {k: v for k, v in settings.options.items() if k != "external_data"}
     return export_torchscript(model, behaviour, replace(settings, options=options), path)
+
+
+def _asked_for(settings: Settings, model: Model) -> dict[str, Any]:
+    """What the case knows, for an exporter function that has a parameter of that name."""
+    assert callable(settings.exporter)
+    try:
+        wanted = list(inspect.signature(settings.exporter).parameters)[4:]
+    except (TypeError, ValueError):
+        return {}
+    names = {source: model.input_names[source] for source in model.call.tensors()}
+    axes: dict[str, dict[int, str]] = {}
+    for axis in model.axes:
+        axes.setdefault(names[axis.input], {})[axis.index] = axis.symbol
+    offered = {
+        "dynamic_shapes": dynamic_shapes(model, as_dims=not compat.takes_axis_names()),
+        "dynamic_axes": axes or None,
+        "input_names": list(names.values()),
+        "output_names": model.case.output_names and list(model.case.output_names),
+    }
+    return {name: value for name, value in offered.items() if name in wanted}
 
 
 def _needs_saving_again(model: Model, settings: Settings, written: Path) -> bool:

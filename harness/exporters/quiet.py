@@ -13,13 +13,16 @@ def quiet() -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.CRITICAL)
-        sys.stdout.flush()
-        # The TorchScript exporter prints whole graphs from C++, past sys.stdout.
-        original, sink = os.dup(1), os.open(os.devnull, os.O_WRONLY)
-        stack.callback(os.close, original)
+        # The TorchScript exporter prints whole graphs and warnings from C++, past sys.stdout.
+        sink = os.open(os.devnull, os.O_WRONLY)
         stack.callback(os.close, sink)
-        stack.callback(os.dup2, original, 1)
-        os.dup2(sink, 1)
+        for number, stream in ((1, sys.stdout), (2, sys.stderr)):
+            if stream is not None:
+                stream.flush()
+                original = os.dup(number)
+                stack.callback(os.close, original)
+                stack.callback(os.dup2, original, number)
+                os.dup2(sink, number)
         stack.enter_context(redirect_stdout(io.StringIO()))
         stack.enter_context(redirect_stderr(io.StringIO()))
         yield

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from harness.schema import Key
 from harness.storage.writing import LAYOUTS, Storage
 
-ExportFunction = Callable[[Any, tuple[Any, ...], dict[str, Any], str], object]
+ExportFunction = Callable[..., object]  # (model, args, kwargs, path)
 
 EXPORTERS = ("dynamo", "torchscript", "legacy")
 MODES = ("real", "fake")

@@ -1,0 +1,89 @@
+"""The part of the `state` check in which outputs feed inputs."""
+
+from collections.abc import Sequence
+
+from harness.align.replay import Replay
+from harness.checks.generated import differences
+from harness.checks.outcome import (
+    Evidence,
+    Outcome,
+    ToleranceOf,
+    describe_input,
+    listed,
+    message,
+    on_input,
+    title,
+)
+from harness.checks.outputs import check_declared_shapes, subject_of
+from harness.compare import compare
+from harness.findings import Finding
+from harness.reference.trials import Reference
+from harness.schema import Schema
+
+
+def check_feedback(
+    reference: Reference, schema: Schema, replays: Sequence[Replay], tolerance_of: ToleranceOf
+) -> Outcome:
+    """Each side runs on its own earlier outputs, and they must agree on every call."""
+    outcome = Outcome()
+    compared = [r for r in replays if _check(outcome, reference, schema, r, tolerance_of)]
+    if not compared:
+        return Outcome(skipped="the file is already wrong on the first call")
+    if len(compared) < len(replays):
+        outcome.notes.append("left out: the starts on which the first call is already wrong")
+    if (calls := min(len(r.trial.steps) for r in compared)) <= reference.model.case.steps:
+        outcome.notes.append(f"the eager model refuses call {calls + 1}")
+    if not outcome.findings:
+        outcome.notes.append(f"{calls} calls, each side on its own outputs{_choices(compared)}")
+    return outcome
+
+
+def _check(
+    outcome: Outcome,
+    reference: Reference,
+    schema: Schema,
+    replay: Replay,
+    tolerance_of: ToleranceOf,
+) -> bool:
+    """False if the first call is wrong, which the `outputs` check reports."""
+    found, _ = differences(replay, tolerance_of)
+    if not replay.steps or any(difference.call == 1 for difference in found):
+        return False
+    for step, actuals in zip(replay.trial.steps[1:], replay.steps[1:], strict=False):
+        for key in step.keys() & actuals.keys():
+            outcome.compared(compare(step[key], actuals[key], tolerance_of(key)))
+    if found and (first := found[0]).key:  # the rest of that call has the same cause
+        others = [difference.key.source for difference in found[1:] if difference.key]
+        parted = next(((c, name) for c, name, same in replay.choices if not same), None)
+        text = message(
+            f"on call {first.call}, {title(first.key, schema)} {first.comparison.headline}",
+            worst=first.comparison.worst,
+            also=listed(others),
+            input=describe_input(replay.trial),
+            effect=parted and f"the file's outputs give another {parted[1]} for call {parted[0]}",
+        )
+        finding = Finding("state", subject_of(first.key, reference), text)
+        outcome.add(finding, Evidence(replay, first.key, first.call))
+    elif replay.failure:
+        call = len(replay.steps) + 1
+        seen = None if replay.failure.code == "state" else Evidence(replay, None, call)
+        outcome.add(on_input(replay.failure, replay.trial, call), seen)
+    wrong_at_once = {finding.subject for finding in check_declared_shapes(replay.shapes[0])}
+    for call, shapes in enumerate(replay.shapes[1:], 2):
+        for finding in check_declared_shapes(shapes):
+            if finding.subject not in wrong_at_once:
+                outcome.add(on_input(finding, replay.trial, call))
+    return True
+
+
+def _choices(replays: Sequence[Replay]) -> str:
+    choices = [choice for replay in replays for choice in replay.choices]
+    if not choices:
+        return ""
+    parted = [name for _, name, same in choices if not same]
+    if not parted:
+        return f", with the same {listed(dict.fromkeys(name for _, name, _ in choices))}"
+    return (
+        f"; {len(parted)} times a near tie gave another {listed(dict.fromkeys(parted))}, and "
+        "both went on with PyTorch's"
+    )

@@ -1,0 +1,80 @@
+"""Whether a file holds its weights in lower precision than the model does."""
+
+from collections import Counter
+from contextlib import nullcontext, suppress
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from harness import compat, tree
+from harness.reference.trials import Reference
+from harness.storage.tensors import stored_tensors
+
+_HALF = (torch.float16, torch.bfloat16)
+_READS_QUANTIZED = ("Dequantize", "Integer", "QLinear", "NBits", "Bnb4", "Quantized")
+_ALSO = ("QAttention", "QGemm", "QMoE", "QEmbedLayerNormalization")
+
+
+def precision_of(graph: ir.Model, reference: Reference) -> str:
+    """Only stored weights count. A stray cast, or rounded values kept as float32, is a fault, and
+    a model that lowers its own precision is held to its own results."""
+    is_quantized, is_half = _reads_quantized_weights(graph), _is_mostly_half(graph)
+    if not (is_quantized or is_half):
+        return "full"
+    own = _OwnPrecision()
+    own.note([weight.tensor for weight in reference.model.weights if weight.tensor.dim() > 1])
+    try:
+        reference.runner().run_watched([reference.model.call], own)
+    except Exception:  # some operators refuse to be watched
+        with suppress(Exception):
+            (step,) = reference.runner().run_watched([reference.model.call], nullcontext())
+            own.is_half |= any(value.dtype.itemsize == 2 for value in step.values.values())
+    if is_quantized and not own.is_quantized:
+        return "quantized"
+    return "half" if is_half and not own.is_half else "full"
+
+
+def _reads_quantized_weights(model: ir.Model) -> bool:
+    def is_packed(value: ir.Value | None) -> bool:
+        tensor = value and ir.convenience.get_const_tensor(value)
+        return bool(tensor and len(tensor.shape) > 1 and tensor.dtype.itemsize <= 1)
+
+    nodes = (node for graph in model.graphs() for node in graph)
+    readers = (
+        node
+        for node in nodes
+        if node.op_type in _ALSO
+        or node.op_type.startswith("DynamicQuantize")
+        or any(part in node.op_type for part in _READS_QUANTIZED)
+        or (node.op_type == "Gather" and _is_dequantized(node))
+    )
+    return any(is_packed(value) for node in readers for value in node.inputs)
+
+
+def _is_dequantized(node: ir.Node) -> bool:
+    return any(user.op_type == "DequantizeLinear" for user in node.successors())
+
+
+def _is_mostly_half(model: ir.Model) -> bool:
+    elements: Counter[bool] = Counter()
+    for _, tensor in stored_tensors(model):
+        if tensor.dtype.is_floating_point() and tensor.size > 1:
+            elements[tensor.dtype.itemsize == 2] += tensor.size
+    return elements[True] > elements[False]
+
+
+class _OwnPrecision(compat.OperatorHook):
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_half = self.is_quantized = False
+
+    def note(self, weights: list[torch.Tensor]) -> None:
+        self.is_quantized |= any(t.element_size() == 1 and t.dtype != torch.bool for t in weights)
+
+    def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = operator(*args, **kwargs)
+        self.is_quantized |= "quant" in str(operator)
+        leaves = tree.leaves([args, result])
+        self.is_half |= any(getattr(leaf, "dtype", None) in _HALF for _, leaf in leaves)
+        return result

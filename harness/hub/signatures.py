@@ -1,0 +1,91 @@
+"""Signatures of plain tensors for transformers' generative models, with Optimum's port names.
+
+Each is mixed into the model's own class. A wrapper would put a prefix on every weight's name.
+"""
+
+import copy
+import inspect
+from typing import Any
+
+import torch
+
+Past = list[dict[str, Any]]
+
+
+def with_signature(model: Any, signature: type) -> Any:
+    """A model that shares the weights of `model`, and is called as `signature` says."""
+    adapted = copy.copy(model)
+    adapted.__class__ = type(type(model).__name__, (signature, type(model)), {})
+    return adapted
+
+
+class _Signature:
+    def _own_forward(self, cache: Any, **inputs: Any) -> Any:
+        forward = super().forward  # type: ignore[misc]
+        accepted = inspect.signature(forward).parameters
+        inputs = {name: v for name, v in inputs.items() if name in accepted and v is not None}
+        if cache is not None:
+            inputs["past_key_values" if "past_key_values" in accepted else "cache"] = cache
+        return forward(**inputs, use_cache=cache is not None).logits
+
+
+class Causal(_Signature):
+    def forward(
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor | None = None,
+        position_ids: torch.Tensor | None = None,
+        past_key_values: Past | None = None,
+    ) -> dict[str, Any]:
+        if past_key_values and attention_mask is not None:
+            # transformers would pad or cut a mask of another length, which no graph does.
+            past = past_key_values[0]["key"].shape[2]
+            torch._check(attention_mask.shape[1] == past + input_ids.shape[1])
+        cache = None if past_key_values is None else _cache_of(past_key_values)
+        logits = self._own_forward(
+            cache, input_ids=input_ids, attention_mask=attention_mask, position_ids=position_ids
+        )
+        return {"logits": logits} | ({} if cache is None else {"present": _tensors_of(cache)})
+
+
+class Decoder(_Signature):
+    """The cache is that of self-attention. Cross-attention reads the encoder's result each time."""
+
+    def forward(
+        self,
+        input_ids: torch.Tensor,
+        encoder_hidden_states: torch.Tensor,
+        encoder_attention_mask: torch.Tensor | None = None,
+        past_key_values: Past | None = None,
+    ) -> dict[str, Any]:
+        from transformers import EncoderDecoderCache
+        from transformers.modeling_outputs import BaseModelOutput
+
+        own = cache = None
+        if past_key_values is not None:
+            own = _cache_of([layer["decoder"] for layer in past_key_values])
+            cache = EncoderDecoderCache(own, _cache_of([]))
+        logits = self._own_forward(
+            cache,
+            decoder_input_ids=input_ids,
+            encoder_outputs=BaseModelOutput(encoder_hidden_states),
+            attention_mask=encoder_attention_mask,
+        )
+        if own is None:
+            return {"logits": logits}
+        return {"logits": logits, "present": [{"decoder": layer} for layer in _tensors_of(own)]}
+
+
+def _cache_of(past: Past) -> Any:
+    from transformers import DynamicCache
+
+    cache = DynamicCache()
+    for index, layer in enumerate(past):
+        cache.update(layer["key"], layer["value"], index)
+        # As they came: joined to the empty tensor that a layer starts with, they would be copied.
+        cache.layers[index].keys, cache.layers[index].values = layer["key"], layer["value"]
+    return cache
+
+
+def _tensors_of(cache: Any) -> Past:
+    return [{"key": layer.keys, "value": layer.values} for layer in cache.layers]
