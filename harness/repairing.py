@@ -117,7 +117,7 @@ def _why_refuse(case: Case, source: Path, report: Report, options: dict[str, Any
 def _example_only(case: Case) -> Case:
     """A file that is right on the example is this model's, whatever it does at other sizes."""
     case = copy.copy(case)
-    case.dynamic_shapes, case.dynamic_axes, case.samples = None, None, ()
+    case.dynamic_shapes, case.dynamic_axes, case.samples = None, {}, ()
     return case
 
 
