@@ -48,13 +48,13 @@ _HOMES = {
     "repair": "repairing",
     "verify": "runner",
 }
-_ENABLE = 'Add this line to your root conftest.py: pytest_plugins = ["harness.plugin"]'
+HOW_TO_ENABLE = 'Add this line to your root conftest.py: pytest_plugins = ["harness.plugin"]'
 
 
 def __getattr__(name: str) -> Any:
     if name in ("parity", "parity_case", "parity_export", "parity_provider"):
         # Python would replace the text of an AttributeError with its own.
-        raise ImportError(f"{name} is a pytest fixture, so it needs no import. {_ENABLE}")
+        raise ImportError(f"{name} is a pytest fixture, so it needs no import. {HOW_TO_ENABLE}")
     if name not in _HOMES:
         raise AttributeError(f"module 'harness' has no attribute {name!r}")
     return getattr(import_module(f"harness.{_HOMES[name]}"), name)

@@ -1,32 +1,71 @@
-"""Finding cases from what a user types: a module, a Python file or a .pt2 file."""
+"""Finding cases from what a user types: a module, a Python file, a .pt2 file or a model's id."""
 
 import importlib
+import importlib.machinery
 import importlib.util
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from harness.case import Case
 from harness.composite import Parts, parse_parts
 from harness.errors import UsageError, summarise, unknown
+from harness.hub.cases import hf_case
 from harness.model.isolation import isolated
+from harness.project import is_function
 
 
 def find_cases(targets: Iterable[str], root: Path) -> list[Case]:
-    """Each target is `module[:name]`, `file.py[:name]` or `model.pt2`, looked up from `root`."""
+    """Each is `module[:name]`, `file.py[:name]`, `model.pt2` or `hf:ID`, looked up from `root`."""
     found = (subject for target in targets for subject in find_subjects(target, root))
     cases = list(dict.fromkeys(case for subject in found for case in _cases_of(subject)))
     _check_distinct(cases)
     return cases
 
 
-def find_subjects(target: str, root: Path) -> Sequence[Case | Parts]:
-    """The cases of a target, or the one model in parts that it names."""
+def find_subjects(target: str, root: Path, **hub: Any) -> Sequence[Case | Parts]:
+    """The cases of a target, or the one model in parts that it names. `hub` goes to `hf_case`."""
+    target = target.strip()
+    if target[:3].lower() == "hf:" or _is_model_folder(target, root):
+        return [_from_the_hub(target, root, hub)]
+    if hub.get("task") or hub.get("trust_remote_code"):
+        raise UsageError("--task and --trust-remote-code are for an hf: model.")
     subjects = list(_find(target, root))
     _check_distinct(dict.fromkeys(s for s in subjects if isinstance(s, Case)))
     return list({id(subject): subject for subject in subjects}.values())
+
+
+def with_functions(options: Mapping[str, Any], root: Path) -> dict[str, Any]:
+    """With each `module:function` imported."""
+    found = dict(options)
+    for option in ("exporter", "graph_pass"):
+        if isinstance(target := options.get(option), str) and is_function(target):
+            place, _, name = target.rpartition(":")
+            module = _import(place, root)
+            functions = [key for key, value in vars(module).items() if callable(value)]
+            if name not in functions:
+                raise unknown(f"function in {place}", name, functions)
+            found[option] = getattr(module, name)
+    return found
+
+
+def _is_model_folder(target: str, root: Path) -> bool:
+    folder = root / Path(target).expanduser()
+    return (
+        bool(target) and (folder / "config.json").is_file() and not any(folder.glob("__init__.py"))
+    )
+
+
+def _from_the_hub(target: str, root: Path, hub: Mapping[str, Any]) -> Case | Parts:
+    place = target[3:] if target[:3].lower() == "hf:" else target
+    model, colon, part = place.rpartition(":")
+    if not colon or "/" in part or "\\" in part:
+        model, part = place, ""
+    is_local = bool(model) and (root / model).is_dir()
+    return hf_case(root / model if is_local else model, part=part.lower() or None, **hub)
 
 
 def _cases_of(subject: Case | Parts) -> Iterable[Case]:
@@ -51,9 +90,10 @@ def _find(target: str, root: Path) -> Sequence[Case | Parts]:
     place, colon, name = target.rpartition(":")
     if not colon or target.lower().endswith(".py"):
         place, name = target, ""
-    if place == "hf":
+    if not place.lower().endswith(".py") and "/" in place:
         raise UsageError(
-            "This release does not build cases from hf: ids. Write a Case for the model."
+            f"{place} is no Python file, and no folder with a config.json. For a model on "
+            f"Hugging Face, write hf:{place}."
         )
     module = _import(place, root)
     cases = _cases_in(module)
@@ -112,7 +152,8 @@ def _import_file(path: Path) -> ModuleType:
         if getattr(sys.modules[name], "__file__", None) == str(path):
             return sys.modules[name]
         name += "_"
-    spec = importlib.util.spec_from_file_location(name, path)
+    loader = importlib.machinery.SourceFileLoader(name, str(path))  # `.PY` too
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     if spec is None or spec.loader is None:
         raise ImportError("not a Python source file")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -41,6 +41,7 @@ from harness.weights.account import WeightMap, map_weights
 Produce = Callable[[Path], Exported]
 Obtain = Callable[[str, Produce], Exported]
 
+_HUGE, _FEW = 3 * 10**8, 4  # a call that writes this many elements gets this many generated inputs
 _FILE_CHECKS: tuple[Check, ...] = ("names", "ties")
 _RUN_CHECKS: tuple[Check, ...] = ("outputs", "state", "generated")
 
@@ -264,7 +265,7 @@ class Examination:
                             session,
                             replays,
                             self.tolerance_of,
-                            Budget(options.examples, options.seconds),
+                            self._budget(),
                             self._variant(mode, provider),
                         )
                         runs = replace(runs, explored=explored)
@@ -273,6 +274,11 @@ class Examination:
                 runs = _Runs([Replay(trial, failure=failure) for trial in trials])
             self._runs[file.path, provider] = runs
         return self._runs[file.path, provider]
+
+    def _budget(self) -> Budget:
+        given = Budget(self.options.examples, self.options.seconds)
+        is_huge = self.reference.behaviour.work.elements_written > _HUGE
+        return Budget(_FEW, None) if is_huge and given == Budget(None, None) else given
 
     def _variant(self, mode: str | None, provider: Provider) -> str | None:
         settings = self.options.settings

@@ -24,7 +24,7 @@ from harness.findings import Finding
 from harness.model.construction import computed_tensors
 from harness.model.loading import Model, is_factory, load, load_fake
 from harness.options import check_case, parse_settings
-from harness.progress import LOG, announce
+from harness.progress import LOG, announce, step
 from harness.reference.behaviour import Behaviour, observe
 from harness.reference.trials import Reference, check_names
 from harness.schema import Key, Schema
@@ -92,6 +92,7 @@ def export(
     with staged([*jobs][-1], [file for read in sources or () for file in read.files]) as draft:
         for file, part in jobs.items():
             LOG.info("exporting %s", part.name)
+            step("exporting")
             try:
                 made[file] = _export_one(part, draft.with_name(file.name), settings, mode, sources)
             except FaultError as fault:

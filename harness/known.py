@@ -1,23 +1,15 @@
 """Known faults: upstream defects that are reported, but do not fail the run."""
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import Version
-
 from harness.errors import UsageError, unknown
-from harness.files import read_text
+from harness.files import read_toml
 from harness.findings import Code, Finding
+from harness.project import PYPROJECT, table_of, with_plain_keys
 from harness.report import Check, Result, installed_version
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 KNOWN_FORMAT = 1
 _PACKAGES = ("torch", "onnx", "onnxscript", "onnxruntime")
@@ -91,6 +83,7 @@ def load_known_faults(
     for number, entry in enumerate(entries, 1):
         origin = f"{path.name}, entry {number}"
         try:
+            entry = with_plain_keys(entry, "a key")
             parsed = _parse(entry, origin)
             if all([_in_range(entry, package, versions or {}) for package in _PACKAGES]):  # noqa: C419 validate all
                 faults += parsed
@@ -121,10 +114,9 @@ def stale_faults(faults: Iterable[KnownFault], results: Sequence[Result]) -> lis
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    if path.name == PYPROJECT:
+        return {"fault": table_of(path).get("fault", [])}
+    return with_plain_keys(read_toml(path), str(path))
 
 
 def _parse(entry: dict[str, Any], origin: str) -> list[KnownFault]:
@@ -172,6 +164,9 @@ def _scope(given: object, key: str) -> tuple[str, ...]:
 def _in_range(entry: dict[str, Any], package: str, in_use: Mapping[str, str]) -> bool:
     if package not in entry:
         return True
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+    from packaging.version import Version
+
     try:
         versions = SpecifierSet(_text(entry[package], package))
     except InvalidSpecifier:

@@ -1,6 +1,6 @@
 """The pytest plugin. Enable it with `pytest_plugins = ["harness.plugin"]` in the root conftest.
 
-torch is imported only when a test asks for one of these fixtures.
+A suite that does not use it must not pay for it, so most imports wait until they are needed.
 """
 
 from __future__ import annotations
@@ -8,7 +8,9 @@ from __future__ import annotations
 import json
 import shutil
 import tempfile
-from collections.abc import Callable, Generator, Iterator
+import warnings
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -16,20 +18,22 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness.errors import UsageError, one_line
+import harness
+from harness.errors import FaultError, UnsupportedError, UsageError, one_line
 from harness.files import check_writable
-from harness.known import KnownFault, load_known_faults, stale_faults
-from harness.render.text import summary
-from harness.report import Report, Result, environment
-from harness.runtime.process import shared_worker
-from harness.runtime.providers import DEFAULT_PROVIDERS, Provider, parse_provider
+from harness.project import as_word, find_project
 
 if TYPE_CHECKING:
+    from harness.artifact import Artifact
     from harness.case import Case
+    from harness.known import KnownFault
+    from harness.report import Report, Result
+    from harness.runtime.providers import Provider
+    from harness.serving import CallableSession
     from harness.sharing import SharedWork
 
 _RUN = pytest.StashKey["_Run"]()
-_RECORDED = pytest.StashKey[list[Result]]()
+_RECORDED = pytest.StashKey["list[Result]"]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -41,6 +45,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="DIR",
         help="where each failure's repro bundle goes (default: parity-out in the root folder)",
     )
+    add("--parity-cases", action="append", metavar="TARGET", help="these cases only; repeatable")
+    add("--parity-exporter", metavar="NAME", help="dynamo, torchscript, legacy or MODULE:FUNCTION")
+    add("--parity-pass", metavar="MODULE:FUNCTION", help="judge each export after this graph pass")
     add("--parity-hub", action="store_true", help="add the cases of parity_hub_cases (downloads)")
     add(
         "--parity-provider",
@@ -50,7 +57,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "(default: cpu, and cuda if it works)",
     )
     add("--parity-runtime-python", metavar="PATH", help="run onnxruntime with this Python")
-    add("--parity-seed", type=int, default=0, metavar="N", help="the default seed of `parity`")
+    add("--parity-seed", type=int, metavar="N", help="the default seed of `parity`")
     add("--parity-fail-stale", action="store_true", help="fail if a known fault no longer fires")
     parser.addini("parity_cases", "modules or files whose cases fill parity_case", "args")
     parser.addini("parity_hub_cases", "more of them, used only with --parity-hub", "args")
@@ -81,6 +88,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Iterator[None]:
         metafunc.parametrize("parity_case", cases, ids=[case.name for case in cases])
     yield
     if "parity_provider" in metafunc.fixturenames:
+        from harness.runtime.providers import DEFAULT_PROVIDERS
+
         providers = [
             pytest.param(p, id=p.name, marks=[pytest.mark.cuda] if p.name == "cuda" else [])
             for p in run.providers or DEFAULT_PROVIDERS
@@ -91,7 +100,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Iterator[None]:
 @pytest.fixture
 def parity(request: pytest.FixtureRequest) -> Callable[..., Report]:
     """`parity(case, **options)` verifies like `harness.verify`, records the results and asserts."""
-    run = request.config.stash[_RUN]
+    run = _run_of(request)
     recorded = request.node.stash.setdefault(_RECORDED, [])
 
     def check(case: Case, **options: Any) -> Report:
@@ -100,6 +109,8 @@ def parity(request: pytest.FixtureRequest) -> Callable[..., Report]:
             report = run.verify(case, options)
         except Exception as error:
             recorded.append(_did_not_run(getattr(case, "name", request.node.name), str(error)))
+            if isinstance(error, UsageError):  # its text says it all, and our frames say nothing
+                raise error.with_traceback(None) from error.__cause__
             raise
         recorded.extend(report.results)
         if not any(result.status == "failed" for result in report.results):
@@ -108,6 +119,61 @@ def parity(request: pytest.FixtureRequest) -> Callable[..., Report]:
         return report
 
     return check
+
+
+@pytest.fixture
+def parity_export(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Callable[..., tuple[Artifact, CallableSession]]]:
+    """`artifact, session = parity_export(case, **options)` exports and loads. It checks nothing."""
+    run = _run_of(request)
+
+    def export(case: Case, **options: Any) -> tuple[Artifact, CallableSession]:
+        __tracebackhide__ = True
+        with _importing_libraries():
+            from harness.options import check_case, parse_options
+            from harness.serving import serve
+
+        check_case(case)
+        chosen = run.options_for(case, options)
+        if "modes" not in options and chosen.get("modes"):
+            chosen["modes"] = chosen["modes"][:1]
+        folder = tmp_path_factory.mktemp("parity")
+        try:
+            return serve(case, parse_options(**chosen), folder, stack)
+        except UnsupportedError as reason:
+            pytest.skip(str(reason))
+        except FaultError as fault:
+            raise AssertionError(f"{case.name}: {fault.finding.code}: {fault}") from None
+
+    with ExitStack() as stack:
+        yield export
+
+
+@pytest.fixture
+def parity_case(request: pytest.FixtureRequest) -> Case:
+    """Each case of the project in turn."""
+    return _parametrised(request)
+
+
+@pytest.fixture
+def parity_provider(request: pytest.FixtureRequest) -> Provider:
+    """Each provider in turn."""
+    return _parametrised(request)
+
+
+def _parametrised(request: pytest.FixtureRequest) -> Any:
+    """The plugin's parameters take the place of these fixtures, if it gets to see the request."""
+    _run_of(request)
+    pytest.fail(f"Ask for {request.fixturename} as an argument of the test.", pytrace=False)
+
+
+def _run_of(request: pytest.FixtureRequest) -> _Run:
+    if _RUN not in request.config.stash:
+        pytest.fail(
+            f"The onnx-parity plugin is not enabled. {harness.HOW_TO_ENABLE}", pytrace=False
+        )
+    return request.config.stash[_RUN]
 
 
 def _skip_unless_run(report: Report) -> None:
@@ -143,49 +209,94 @@ class _Run:
         self._stale: list[KnownFault] = []
         self._folder: Path | None = None
         self.collected: set[Case] = set()
-        self.providers: list[Provider] = [*map(parse_provider, config.option.parity_provider or ())]
-        self._worker = shared_worker(config.option.parity_runtime_python)
-        self._versions = self._worker.versions()
-        for provider in self.providers:
-            provider.runtime_name(self._worker)  # refuses a misspelt name
-        self._known_faults = None
-        if name := config.getini("parity_known_faults"):
-            self._known_faults = config.rootpath / name
-        self._faults = (
-            load_known_faults(self._known_faults, self._versions) if self._known_faults else ()
-        )
+        self._project = find_project(config.rootpath)
         self._report_path, self._html_path, bundles = (
             name and config.invocation_params.dir / Path(name).expanduser()
             for name in map(config.getoption, ("parity_report", "parity_html", "parity_bundles"))
         )
-        self._bundles = bundles or config.rootpath / "parity-out"
         for path in filter(None, (self._report_path, self._html_path)):
             check_writable(path)
+        option = config.option
+        flags = {
+            "exporter": option.parity_exporter and as_word(option.parity_exporter),
+            "graph_pass": option.parity_pass,
+            "providers": option.parity_provider,
+            "seed": option.parity_seed,
+            "runtime_python": option.parity_runtime_python,
+            "bundles": bundles,
+        }
+        self._flags = {name: value for name, value in flags.items() if value is not None}
+        self._shared = self._project.options_for(None, self._flags)
+        self.providers: list[Provider] = []
+        self._versions: dict[str, str] = {}
+        if self._shared.keys() & {"providers", "runtime_python"}:
+            self._start_runtime()
+        self._fault_files = [*self._project.known_faults]
+        if name := config.getini("parity_known_faults"):
+            self._fault_files.append(config.rootpath / name)
+        self._faults: list[KnownFault] = []
+        for file in dict.fromkeys(self._fault_files):
+            from harness.known import load_known_faults
+
+            self._faults += load_known_faults(file, self._versions)
+
+    def _start_runtime(self) -> None:
+        from harness.runtime.process import shared_worker
+        from harness.runtime.providers import parse_provider
+
+        worker = shared_worker(self._shared.get("runtime_python"))
+        self._versions = worker.versions()
+        self.providers = [*map(parse_provider, self._shared.get("providers", ()))]
+        for provider in self._flags.get("providers", ()):
+            parse_provider(provider).runtime_name(worker)  # refuses a misspelt name
 
     @cached_property
     def cases(self) -> list[Case]:
-        from harness.discover import find_cases
-
-        targets = list(self._config.getini("parity_cases"))
-        if self._config.option.parity_hub:
-            targets += self._config.getini("parity_hub_cases")
+        config, project = self._config, self._project
+        targets = config.option.parity_cases or config.getini("parity_cases")
+        is_the_projects = not targets
+        targets, root = (
+            (project.cases, project.root) if is_the_projects else (targets, config.rootpath)
+        )
+        if config.option.parity_hub:
+            targets = [*targets, *config.getini("parity_hub_cases")]
         if not targets:
             raise UsageError(
-                "parity_case has no cases. Name their modules in the pytest option parity_cases, "
-                'as in parity_cases = ["my_package.cases"].'
+                "parity_case has no cases. Name their modules in pyproject.toml, as in "
+                '[tool.onnx-parity] cases = ["my_package.cases"], or in the pytest option '
+                "parity_cases."
             )
-        return find_cases(targets, self._config.rootpath)
+        with _importing_libraries():
+            from harness.discover import find_cases
 
-    def verify(self, case: Case, options: dict[str, Any]) -> Report:
+        cases = find_cases(targets, root)
+        if not config.option.parity_cases and (is_the_projects or not project.cases):
+            project.check_names([case.name for case in cases])
+        return cases
+
+    def options_for(self, case: Case, given: dict[str, Any]) -> dict[str, Any]:
+        """The test's own options win, then the flags, then the project's settings."""
+        from harness.discover import with_functions
+
         defaults = {
-            "providers": self.providers or None,
-            "seed": self._config.option.parity_seed,
-            "known_faults": self._known_faults,
-            "runtime_python": self._worker.python,
-            "bundles": self._bundles,
+            "known_faults": list(dict.fromkeys(self._fault_files)),
+            "bundles": self._config.rootpath / "parity-out",
         }
+        flags = {k: v for k, v in self._flags.items() if k != "exporter" or not given.get("onnx")}
+        options = self._project.options_for(getattr(case, "name", None), flags | given)
+        return with_functions(defaults | options, self._project.root)
+
+    def verify(self, case: Case, given: dict[str, Any]) -> Report:
+        with _importing_libraries():
+            from harness.runner import verify
+
+        options = self.options_for(case, given)
+        if isinstance(case, Mapping) or "weights" in options:
+            return verify(case, **options)
         # Only a collected case has a name that means the same model in every worker.
-        return self._work.verify(case, case in self.collected, defaults | options)
+        return self._work.verify(
+            case, isinstance(case, Hashable) and case in self.collected, options
+        )
 
     @cached_property
     def _work(self) -> SharedWork:
@@ -213,6 +324,8 @@ class _Run:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         for data in json.loads(getattr(report, "parity_results", "[]")):
+            from harness.report import Result
+
             self._results[Result.from_dict(data)] = None
 
     @pytest.hookimpl(optionalhook=True)
@@ -222,16 +335,19 @@ class _Run:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._from_controller is not None:
             return
-        self._stale = stale_faults(self._faults, list(self._results))
+        if self._faults:
+            from harness.known import stale_faults
+
+            self._stale = stale_faults(self._faults, list(self._results))
         if self._stale and self._config.option.parity_fail_stale and not session.exitstatus:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self._config.option.collectonly or not (self._report_path or self._html_path):
             return
+        from harness.report import Report, environment
+
         # Sorted, so that two runs can be compared whichever worker finished first.
         results = sorted(self._results, key=lambda result: (result.label, result.check))
-        report = Report(
-            tuple(results), environment(self._config.option.parity_seed, self._versions)
-        )
+        report = Report(tuple(results), environment(self._shared.get("seed", 0), self._versions))
         if self._report_path:
             report.save(self._report_path)
         if self._html_path:
@@ -242,6 +358,8 @@ class _Run:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if not self._results:
             return
+        from harness.render.text import summary
+
         terminalreporter.section("onnx-parity")
         for line in summary(list(self._results), self._stale):
             terminalreporter.line(line)
@@ -255,11 +373,21 @@ class _Run:
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
+@contextmanager
+def _importing_libraries() -> Iterator[None]:
+    """Their deprecation warnings are not the project's, and `-W error` would make them fatal."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
 def _case_of(item: pytest.Item) -> object:
     return getattr(getattr(item, "callspec", None), "params", {}).get("parity_case")
 
 
 def _did_not_run(case: str, reason: str) -> Result:
+    from harness.report import Result
+
     return Result(
         case, "none", "real", None, "export", "failed", f"did not run: {one_line(reason)}"
     )

@@ -5,7 +5,6 @@ import platform
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from importlib import metadata
 from typing import Any, Literal
 
 from harness.errors import UsageError
@@ -181,6 +180,8 @@ class Report:
 
 
 def installed_version(package: str) -> str | None:
+    from importlib import metadata  # slow to import, and the plugin may never need it
+
     builds = ("", "-gpu", "-openvino", "-directml") if package == "onnxruntime" else ("",)
     for build in builds:
         try:

@@ -148,7 +148,7 @@ def _by_position(
     raise _unbound(
         names,
         f"{problem} the model's inputs ({model.call.describe()})\n"
-        "  next    name the inputs with bind= or Case(input_names=...); a weight needs its PyTorch name",
+        "  next    name them with bind= or Case(input_names=...); a weight needs its PyTorch name",
     )
 
 

@@ -22,8 +22,8 @@ class Replay:
     """What the file gave on each call of a trial, up to the `failure` that ended it.
 
     A trial is not run at all if the file has `frozen` an axis that the trial resizes. `shapes`
-    has the actual shape of every port on each call, and `feeds` what went in. `choices` says, for each
-    call and fed-back input of whole numbers, whether the file's outputs gave PyTorch's value.
+    has the actual shape of every port on each call, and `feeds` what went in. `choices` says,
+    for each call and fed-back input of whole numbers, whether the file gave PyTorch's value.
     """
 
     trial: Trial

@@ -1,56 +1,71 @@
 """The `onnx-parity` command. No module here imports torch before a command needs it."""
 
 import argparse
-import logging
 import os
+import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from typing import Any
 
 from harness.cli import making, replaying, reports, verifying
 from harness.cli.codes import INTERRUPTED, MISUSE, READER_LEFT
-from harness.errors import UsageError
-from harness.progress import LOG
+from harness.cli.terminal import showing_progress
+from harness.errors import UsageError, unknown
 from harness.report import installed_version
+
+_EXAMPLES = """\
+examples:
+  onnx-parity verify hf:distilbert/distilgpt2       export a pretrained model and check it
+  onnx-parity verify cases.py                       every Case in your file
+  onnx-parity verify cases.py:net --onnx net.onnx   a file that you already have
+  onnx-parity export cases.py:net net.onnx          write the file that verify judges
+  onnx-parity verify --help                         the flags of one command
+
+exit codes: 0 passed, 1 errors found, 2 misuse
+"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
     try:
-        with _showing_steps():
+        arguments = _parse(argv)
+        with showing_progress():
             return arguments.run(arguments)
     except UsageError as error:
         print(f"onnx-parity: {error}", file=sys.stderr)
         return MISUSE
     except KeyboardInterrupt:
+        print("onnx-parity: interrupted", file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:  # as with `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return READER_LEFT
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser, commands = _parser()
+    arguments, spare = parser.parse_known_args(argv)
+    if spare:
+        command = commands.choices[arguments.command]
+        flags = re.findall(r"--[a-z-]+", command.format_usage())
+        if not spare[0].startswith("--"):
+            command.error(f"unrecognized arguments: {' '.join(spare)}")
+        command.error(
+            str(unknown("flag", spare[0].partition("=")[0], flags)).partition(" Choose")[0]
+        )
+    return arguments
+
+
+def _parser() -> tuple[argparse.ArgumentParser, Any]:
     parser = argparse.ArgumentParser(
-        prog="onnx-parity", description="Is this ONNX file still my model?"
+        prog="onnx-parity",
+        description="Is this ONNX file still my model?",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
         "--version", action="version", version=str(installed_version("onnx-parity"))
     )
-    commands = parser.add_subparsers(dest="command", required=True)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for group in (verifying, making, replaying, reports):
         group.add_commands(commands)
-    return parser
-
-
-@contextmanager
-def _showing_steps() -> Iterator[None]:
-    """Steps go to stderr. The notes, which are logged as warnings, are printed with the result."""
-    handler, level = logging.StreamHandler(), LOG.level
-    handler.addFilter(lambda record: record.levelno == logging.INFO)
-    LOG.addHandler(handler)
-    LOG.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        LOG.removeHandler(handler)
-        LOG.setLevel(level)
+    return parser, commands

@@ -8,25 +8,36 @@ from typing import Any
 import harness
 from harness.cli import verifying
 from harness.cli.codes import ERRORS_FOUND, PASSED
+from harness.cli.terminal import say
 from harness.errors import ExportError, UsageError
+from harness.project import as_word
 
 _CHECKPOINT = "a safetensors, .pt or .bin file, a sharded index, or a folder; later ones win"
 
 
 def add_commands(commands: Any) -> None:
-    export = commands.add_parser("export", help="write a model's ONNX file, without checking it")
+    export = _add(
+        commands,
+        "export",
+        "write a model's ONNX file, without checking it",
+        "cases.py:net net.onnx",
+        "hf:google-t5/t5-small t5/",
+        "cases.py:net net.onnx --mode fake --checkpoint model.safetensors",
+    )
     export.set_defaults(run=_export)
     verifying.add_target(export)
     _add_output(export, "the file, or the folder for a model in parts")
     verifying.add_exporter_flags(export)
     export.add_argument(
-        "--mode", default="real", help="real (default), or fake: no weight is built"
+        "--mode", default="real", type=as_word, help="real (default), or fake: no weight is built"
     )
     export.add_argument(
         "--checkpoint", action="append", metavar="PATH", help=f"for fake mode: {_CHECKPOINT}"
     )
 
-    attach = commands.add_parser("attach", help="give a fake export its weights")
+    attach = _add(
+        commands, "attach", "give a fake export its weights", "bare.onnx model.safetensors net.onnx"
+    )
     attach.set_defaults(run=_attach)
     attach.add_argument("onnx", metavar="ONNX", type=Path, help="from export --mode fake")
     attach.add_argument("checkpoint", metavar="CHECKPOINT", nargs="+", help=_CHECKPOINT)
@@ -36,13 +47,24 @@ def add_commands(commands: Any) -> None:
         "--zero-copy", action="store_true", help="point at a safetensors file beside OUTPUT"
     )
 
-    repair = commands.add_parser("repair", help="re-tie a file's weights and restore their names")
+    repair = _add(
+        commands,
+        "repair",
+        "re-tie a file's weights and restore their names",
+        "cases.py:net net.onnx mended.onnx",
+    )
     repair.set_defaults(run=_repair)
     verifying.add_target(repair)
     repair.add_argument("onnx", metavar="ONNX", type=Path, help="the file to mend")
     _add_output(repair, "written only if it verifies; may be ONNX itself")
     repair.add_argument("--ties-only", action="store_true", help="leave the other weights alone")
     verifying.add_checking_flags(repair)
+
+
+def _add(commands: Any, name: str, job: str, *examples: str) -> Any:
+    lines = ["examples:", *(f"  onnx-parity {name} {example}" for example in examples)]
+    layout = argparse.RawDescriptionHelpFormatter
+    return commands.add_parser(name, help=job, epilog="\n".join(lines), formatter_class=layout)
 
 
 def _add_output(parser: argparse.ArgumentParser, what: str) -> None:
@@ -62,10 +84,12 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    subject = verifying.find_one(arguments.target, "export")
+    from harness.discover import with_functions
+
+    subject = verifying.find_one(arguments.target, "export", **verifying.hub_options(arguments))
     options = _given(arguments, "exporter", "mode", "opset", "lift", "checkpoint")
     try:
-        made = harness.export(subject, arguments.output, **options)
+        made = harness.export(subject, arguments.output, **with_functions(options, Path.cwd()))
     except ExportError as error:
         return _failed(error)
     for artifact in made.values() if isinstance(made, dict) else [made]:
@@ -89,7 +113,7 @@ def _attach(arguments: argparse.Namespace) -> int:
 
 def _repair(arguments: argparse.Namespace) -> int:
     options = verifying.checking_options(arguments) | _given(arguments)
-    case = verifying.find_one(arguments.target, "repair")
+    case = verifying.find_one(arguments.target, "repair", **verifying.hub_options(arguments))
     report = harness.repair(
         case, arguments.onnx, arguments.output, names=not arguments.ties_only, **options
     )
@@ -108,7 +132,7 @@ def _failed(error: ExportError) -> int:
 
 
 def _print_artifact(artifact: "harness.Artifact") -> None:
-    print(f"wrote {artifact.path}")
+    say(f"wrote {artifact.path}")
     for note in artifact.notes:
         print(f"  note    {note}")
     if count := sum(port.role == "weight" for port in artifact.schema.inputs):

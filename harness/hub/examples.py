@@ -132,7 +132,7 @@ def _picture_size(settings: dict[str, Any], config: Any) -> tuple[int, int]:
     size = crop or settings.get("size") or getattr(config, "image_size", _USUAL_SIDE)
     if isinstance(size, dict):
         side = size.get("shortest_edge") or size.get("longest_edge") or _USUAL_SIDE
-        return size.get("height", side), size.get("width", side)
+        return size.get("height") or side, size.get("width") or side
     return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
