@@ -2,7 +2,7 @@
 
 usage: python benchmarks/pretrained.py [ID ...] [--reports DIR] [FLAG OF verify ...]
 
-It downloads about 4 GB. A report that is already in DIR is used again.
+It downloads about 3 GB. A report that is already in DIR is used again.
 """
 
 import argparse
@@ -19,7 +19,7 @@ MODELS = {
     "cross-encoder/ms-marco-MiniLM-L6-v2": "BERT",
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": "DistilBERT",
     "distilbert/distilbert-base-cased-distilled-squad": "DistilBERT",
-    "sentence-transformers/all-mpnet-base-v2": "MPNet",
+    "intfloat/e5-small-v2": "BERT",
     "distilbert/distilgpt2": "GPT-2",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "Llama",
     "google-t5/t5-small": "T5",

@@ -92,8 +92,8 @@ def path_of(onnx: object) -> Path:
     return onnx.path if isinstance(onnx, Artifact) else as_path(onnx, "onnx")
 
 
-def load(path: Path) -> ir.Model:
-    """External data stays on disk until it is used."""
+def load(path: Path, as_linked: bool = False) -> ir.Model:
+    """External data stays on disk until it is used. It is unreadable if left `as_linked`."""
     if not path.is_file():
         why = "it is a link to a file that is gone" if path.is_symlink() else "no such file"
         raise UsageError(f"Cannot read {path}: {'it is a folder' if path.is_dir() else why}.")
@@ -117,7 +117,20 @@ def load(path: Path) -> ir.Model:
         if isinstance(tensor, ir.ExternalTensor):
             tensor.base_dir = path.absolute().parent  # onnx-ir leaves out those in functions
             _check_external(tensor, path)
+    if path.is_symlink() and not as_linked:
+        _follow_links(model)
     return model
+
+
+def _follow_links(model: ir.Model) -> None:
+    """onnx-ir reads no data through a link that leaves the folder, as a cache's links do."""
+    for value in (value for graph in model.graphs() for value in graph.initializers.values()):
+        if isinstance(old := value.const_value, ir.ExternalTensor):
+            file = Path(old.path).resolve()
+            place = file.name, old.offset, old.length, old.dtype
+            value.const_value = ir.ExternalTensor(
+                *place, shape=old.shape, name=str(old.name), base_dir=file.parent
+            )
 
 
 def _check_contents(path: Path) -> None:

@@ -15,9 +15,9 @@ from harness.checks.export import explained
 from harness.checks.feedback import check_feedback
 from harness.checks.generated import Exploration, Failure, check_generated, differences
 from harness.checks.modes import check_modes
-from harness.checks.outcome import Outcome, listed, message
+from harness.checks.outcome import Outcome, message
 from harness.checks.outputs import check_outputs
-from harness.checks.precision import precision_of
+from harness.checks.precision import precision_of, state_the_measure, unpromised
 from harness.checks.providers import check_share, compare_with_cpu
 from harness.checks.rows import check_rows
 from harness.checks.state import check_state
@@ -26,7 +26,6 @@ from harness.errors import FaultError, UnsupportedError
 from harness.explore import Budget, explore
 from harness.exporters.settings import MODES
 from harness.exporting import Exported, adopt, produce
-from harness.figures import THRESHOLDS, describe
 from harness.findings import Finding
 from harness.generate.profile import profiles_of
 from harness.options import Options, fixed_tolerances
@@ -172,11 +171,7 @@ class Examination:
             self.reference, file.schema, runs.replays, self.tolerance_of, is_ours
         )
         if outcome.similarity:
-            least = replace(THRESHOLDS[self.precision], **self.options.thresholds)
-            worst = sorted(outcome.similarity.values(), key=lambda found: found.cosine or 1)
-            figures = listed((f"{found.output} has {found}" for found in worst), 2)
-            outcome.notes.append(f"judged as {self.precision}: {figures}")
-            outcome.notes.append(f"the least allowed is {describe(**vars(least))}")
+            state_the_measure(outcome, self.precision, self.options.thresholds)
         if runs.rows is not None:
             outcome.join(runs.rows)
         return outcome
@@ -197,7 +192,7 @@ class Examination:
         outcome = check_generated(self.reference, file.schema, runs.explored)
         errors = [failure for failure in runs.explored.failures if not failure.extreme]
         if self.precision == "quantized":
-            outcome.findings = [*map(_unpromised, outcome.findings)]
+            outcome.findings = [*map(unpromised, outcome.findings)]
         if provider.name == CPU.name or not errors:
             return outcome
         on_cpu = Exploration()
@@ -298,10 +293,3 @@ class Examination:
 def exporter_name(options: Options) -> str:
     name = "file" if options.onnx else options.settings.exporter_name
     return f"{name}+{name_of(options.graph_pass)}" if options.graph_pass else name
-
-
-def _unpromised(finding: Finding) -> Finding:
-    if finding.code != "value" or finding.severity != "error":
-        return finding
-    why = "a quantizer promises nothing away from real data, so this is a warning"
-    return replace(finding, message=message(finding.message, note=why), severity="warning")

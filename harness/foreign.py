@@ -20,8 +20,8 @@ from harness.progress import step
 def without_links(options: Options, folder: Path) -> Options:
     """onnx refuses external data behind a symlink, as the Hugging Face cache keeps it."""
     assert options.onnx is not None
-    data = artifact.data_files(artifact.load(options.onnx))
-    if not data or not options.onnx.is_symlink():
+    is_linked = options.onnx.is_symlink()
+    if not (data := is_linked and artifact.data_files(artifact.load(options.onnx, as_linked=True))):
         return options
     step("copying the file out of its cache")
     home = options.onnx.absolute().parent
@@ -41,7 +41,7 @@ def with_axes_of_the_file(case: Case, options: Options) -> Case:
     if not is_dynamic or case.dynamic_shapes is not None or case.dynamic_axes is not None:
         return case
     bare = copy.copy(case)
-    model, behaviour = prepare(bare, None, "real")
+    model, behaviour = prepare(case, None, "real")
     if model.program is not None:
         return case  # it refuses any size that it was not captured for
     bare.model = model.module  # a factory need not run again

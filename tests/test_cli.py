@@ -1,6 +1,8 @@
 """`onnx-parity verify`: targets, exit codes and the JSON report."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -138,3 +140,60 @@ def test_a_model_in_parts(tied, capsys):
 def test_an_export_that_fails_exits_with_1(capsys):
     assert main(["export", "models_zoo:complex_output", "m.onnx", "--exporter", "torchscript"]) == 1
     assert "the export failed" in capsys.readouterr().err
+
+
+def test_settings_name_the_cases_and_a_flag_wins(capsys):
+    settings = '[tool.onnx-parity]\ncases = ["my_cases:small"]\nexporter = "legacy"\nexamples = 0'
+    Path("pyproject.toml").write_text(settings)
+    assert main(["verify", "--exporter", "TorchScript"]) == 0
+    output = capsys.readouterr().out
+    assert "no generated inputs" in output
+    assert "\x1b" not in output
+
+
+def test_a_graph_pass_by_name():
+    Path("my_pass.py").write_text(
+        "def zero(model): model.graph.initializer[0].raw_data = bytes(16)"
+    )
+    flags = ["--exporter", "torchscript", "--examples", "0", "--diagnose", "0"]
+    assert main(["verify", "my_cases:small", "--pass", "my_pass.py:zero", *flags]) == 1
+    assert main(["verify", "my_cases:small", "--pass", "my_pass.py:zeros", *flags]) == 2
+
+
+def test_a_misspelt_flag_gets_the_nearest(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["verify", "my_cases", "--exmples", "0"])
+    assert "Did you mean '--examples'" in capsys.readouterr().err
+
+
+def test_help_has_examples_and_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "harness.cli", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "onnx-parity verify hf:" in done.stdout
+    assert not {"torch", "numpy", "onnx"} & set(done.stderr.split())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_terminal_gets_progress_and_colour_and_ctrl_c_leaves_no_worker():
+    import pty
+
+    Path("slow.py").write_text(
+        "import time\nfrom my_cases import *\nthird = Case(lambda: time.sleep(600), name='slow')\n"
+        "CASES = [first, third]"
+    )
+    command = [sys.executable, "-m", "harness.cli", "verify", "slow.py", "--exporter=torchscript"]
+    screen, end = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""}
+    with subprocess.Popen(command, stdout=end, stderr=end, env=environment) as process:
+        os.close(end)
+        shown = b""
+        try:
+            while b"[2/2] slow: running the model" not in shown:
+                shown += os.read(screen, 4096)
+            workers = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        finally:
+            process.send_signal(signal.SIGINT)
+    os.close(screen)
+    assert b"small: \x1b[32mok" in shown
+    assert (process.returncode, len(workers)) == (130, 1)
+    assert not Path("/proc", workers[0]).exists()

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import models_zoo.faults
 from harness import Case, Finding, Result, UsageError
 from harness.known import load_known_faults, mark_known, stale_faults
 from tests.support import ZOO, check, result, running_total
@@ -101,4 +102,5 @@ def test_files_saved_on_windows(load, encoding):
 
 def test_the_suites_entries_name_real_cases():
     faults = load_known_faults(Path(__file__).parents[1] / "suites" / "known_faults.toml")
-    assert {fault.case for fault in faults} - ZOO.keys() == {"distilgpt2"}
+    upstream = {case.name for case in models_zoo.faults.CASES}
+    assert {fault.case for fault in faults} - ZOO.keys() - upstream == {"distilgpt2"}

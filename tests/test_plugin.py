@@ -133,7 +133,7 @@ def test_a_malformed_known_fault_file_stops_the_run(project):
 
 def test_an_unrelated_test_does_not_import_torch(project):
     project.makepyfile(
-        test_models="import sys\ndef test(): assert not {'torch', 'onnx'} & {*sys.modules}"
+        test_models="import sys\ndef test(): assert not {'torch', 'numpy'} & {*sys.modules}"
     )
     project.runpytest_subprocess().assert_outcomes(passed=1)
 
@@ -150,3 +150,41 @@ def test_a_test_whose_provider_never_ran_is_not_a_pass(project):
         r["provider"] == "cuda" and r["status"] == "passed" for r in stored(project)["results"]
     )
     assert counts == {"passed" if ran else "skipped": 1, "deselected": 3}
+
+
+def test_settings_and_known_faults_come_from_pyproject(pytester):
+    pytester.makeconftest('pytest_plugins = ["harness.plugin"]')
+    pytester.makepyprojecttoml(
+        '[tool.pytest.ini_options]\n[tool.onnx-parity]\ncases = "cases"\nexamples = 2\n'
+        'exporter = "torchscript"\n' + KNOWN.format("total").replace("[[", "[[tool.onnx-parity.")
+    )
+    pytester.makepyfile(
+        cases=CASES,
+        test_suite="from harness.suite import *",
+        test_own="""
+        import pytest, torch
+        from cases import plain, total
+
+        def test_session(parity_export, parity):
+            artifact, session = parity_export(plain)
+            assert parity(plain, onnx=artifact, examples=0).ok
+            x = torch.ones(3, 2)
+            assert session(x)["output"] == pytest.approx(plain.model(x).detach().numpy())
+            with pytest.raises(Exception, match="onnxruntime failed running"):
+                session.run({artifact.schema.inputs[0].name: x.long()})
+        """,
+    )
+    outcome = run(pytester, "-W", "error", "-s", "-k", "state or outputs or session")
+    outcome.assert_outcomes(passed=3, xfailed=1, skipped=1)
+    assert outcome.errlines == []
+    assert {result["exporter"] for result in stored(pytester)["results"]} == {"torchscript", "file"}
+
+
+def test_a_fixture_without_the_plugin_gives_the_line_to_add(pytester):
+    pytester.makepyfile(
+        test_suite="from harness.suite import parity, parity_case, test_export",
+        test_import="from harness import parity",
+    )
+    outcome = pytester.runpytest_subprocess("--continue-on-collection-errors", "-rN")
+    outcome.assert_outcomes(errors=2)
+    assert outcome.stdout.str().count('conftest.py: pytest_plugins = ["harness.plugin"]') == 2

@@ -51,8 +51,8 @@ class Outcome:
 
     def join(self, other: "Outcome") -> None:
         """Take in a second part of the same check."""
-        for finding in other.findings:
-            self.add(finding, other.evidence.get(finding))
+        self.findings += other.findings
+        self.evidence |= other.evidence
         self.notes += other.notes
         if other.margin is not None:
             self.compared(Comparison(margin=other.margin, excused=other.excused or 0))

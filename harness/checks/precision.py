@@ -1,18 +1,24 @@
-"""Whether a file holds its weights in lower precision than the model does."""
+"""Whether a file holds its weights in lower precision than the model does, and what follows."""
 
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
 import torch
 
 from harness import compat, tree
+from harness.checks.outcome import Outcome, listed, message
+from harness.figures import THRESHOLDS, describe
+from harness.findings import Finding
 from harness.reference.trials import Reference
 from harness.storage.tensors import stored_tensors
 
 _HALF = (torch.float16, torch.bfloat16)
 _READS_QUANTIZED = ("Dequantize", "Integer", "QLinear", "NBits", "Bnb4", "Quantized")
+_ADVICE = "try per-channel scales, or reduce_range: int8 sums saturate on x86 CPUs without VNNI"
 _ALSO = ("QAttention", "QGemm", "QMoE", "QEmbedLayerNormalization")
 
 
@@ -33,6 +39,31 @@ def precision_of(graph: ir.Model, reference: Reference) -> str:
     if is_quantized and not own.is_quantized:
         return "quantized"
     return "half" if is_half and not own.is_half else "full"
+
+
+def state_the_measure(outcome: Outcome, precision: str, thresholds: Mapping[str, float]) -> None:
+    least = replace(THRESHOLDS[precision], **thresholds)
+    worst = sorted(outcome.similarity.values(), key=lambda found: found.cosine or 1)
+    figures = listed((f"{found.output} has {found}" for found in worst), 2)
+    outcome.notes.append(f"judged as {precision}: {figures}")
+    outcome.notes.append(f"the least allowed is {describe(**vars(least))}")
+    if precision == "quantized":
+        outcome.findings = [
+            replace(f, message=message(f.message, next=_ADVICE)) if _is_wrong_value(f) else f
+            for f in outcome.findings
+        ]
+
+
+def unpromised(finding: Finding) -> Finding:
+    """For a quantized file on a generated input."""
+    if not _is_wrong_value(finding):
+        return finding
+    why = "a quantizer promises nothing away from real data, so this is a warning"
+    return replace(finding, message=message(finding.message, note=why), severity="warning")
+
+
+def _is_wrong_value(finding: Finding) -> bool:
+    return (finding.code, finding.severity) == ("value", "error")
 
 
 def _reads_quantized_weights(model: ir.Model) -> bool:

@@ -1,0 +1,1 @@
+"""A small project that ships its models as ONNX files."""

@@ -1,0 +1,118 @@
+"""Half and quantized files get their own measure, and no other file does."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from harness import Case, Report, UsageError, export
+from harness.figures import THRESHOLDS
+from harness.similarity import of_floats
+from tests.support import check, codes, impostor, module, read, result, write
+from tests.support import planted as plant_in
+
+
+@pytest.fixture
+def case():
+    model = nn.Sequential(nn.Linear(32, 64), nn.Tanh(), nn.Linear(64, 24)).eval()
+    return Case(model, torch.randn(4, 32), dynamic_shapes=({0: "batch"},))
+
+
+def halved(case, folder):
+    half = Case(
+        copy.deepcopy(case.model).half(), case.args[0].half(), dynamic_shapes=case.dynamic_shapes
+    )
+    return export(half, folder / "half.onnx", "torchscript").path
+
+
+def quantized(case, folder, plant=lambda graph: None):
+    from onnxruntime.quantization import quantize_dynamic
+
+    source = plant_in(case, folder, plant, exporter="torchscript")
+    quantize_dynamic(source, folder / "int8.onnx", reduce_range=True)  # or some CPUs saturate
+    return folder / "int8.onnx"
+
+
+def test_a_half_file_passes_by_a_stated_measure(case, tmp_path):
+    report = check(case, onnx=halved(case, tmp_path), examples=8)
+    outputs = result(report, "outputs")
+    assert report.ok
+    assert (outputs.precision, outputs.similarity[0].snr > 50) == ("half", True)
+    assert "judged as half: output has cosine 1.0000" in outputs.reason
+    assert "does not depend on its batch" in outputs.reason
+    report.save(tmp_path / "report.json")
+    assert Report.load(tmp_path / "report.json").results == report.results
+    assert codes(check(case, onnx=tmp_path / "half.onnx", precision="full")) == {"dtype"}
+
+
+def test_a_quantized_file_passes_and_its_dependence_on_the_batch_is_told(case, tmp_path):
+    path = quantized(case, tmp_path)
+    report = check(case, onnx=path)
+    assert report.ok
+    assert 0.99 < result(report, "outputs").similarity[0].cosine < 1
+    assert "depends on the rest of the batch" in report.findings[0].message
+    tight = check(case, onnx=path, thresholds={"snr": 60})
+    assert "the least allowed is cosine 0.9500, signal-to-noise 60.0 dB" in str(tight)
+
+
+def test_a_wrong_quantized_file_fails(case, tmp_path):
+    def plant(graph):
+        write(graph, "2.weight", read(graph, "2.weight")[::-1])
+
+    assert codes(check(case, onnx=quantized(case, tmp_path, plant))) == {"value"}
+
+
+def test_a_row_that_its_batch_ruins_is_an_error(tmp_path):
+    rows = torch.randn(3, 32)
+    case = Case(module(lambda self, x: x * 1), rows - rows.mean(0), dynamic_axes={"x": [0]})
+    centred = Case(module(lambda self, x: x - x.mean(0)), case.args, dynamic_axes={"x": [0]})
+    path = export(centred, tmp_path / "m.onnx", "torchscript").path
+    alone = Case(case.model, case.args, dynamic_shapes=({0: torch.export.Dim("n", max=3)},))
+    report = check(alone, onnx=path, precision="quantized")
+    assert any(
+        "depends on the rest" in f.message and f.severity == "error" for f in report.findings
+    )
+
+
+def test_float32_weights_never_get_the_loose_measure(case, tmp_path):
+    rounded = copy.deepcopy(case.model).half().float()
+    cast = module(lambda self, x: self.inner(x).half().float(), inner=case.model)
+    for wrong in (rounded, cast):
+        report = check(case, onnx=impostor(case, wrong, tmp_path), diagnose=False)
+        assert (codes(report), result(report, "outputs").precision) == ({"value"}, None)
+
+
+def test_a_model_in_half_precision_is_held_to_its_own_results(case, tmp_path):
+    path = halved(case, tmp_path)
+    report = check(Case(case.model.half(), case.args[0].half()), onnx=path)
+    assert (report.ok, result(report, "outputs").precision) == (True, None)
+
+
+def test_each_figure_catches_what_the_others_miss():
+    rng, least = np.random.default_rng(0), THRESHOLDS["quantized"]
+    logits, counts = rng.normal(size=(8, 100)), np.ones((8, 100), bool)
+    scaled = of_floats(logits, logits * 2, counts)
+    assert (round(scaled.cosine, 6), round(scaled.snr, 6), scaled.meets(least)) == (1, 0, False)
+    shuffled = of_floats(logits - 100, logits[:, ::-1] - 100, counts)
+    assert (shuffled.cosine > 0.999, shuffled.snr > 30, shuffled.meets(least)) == (
+        True,
+        True,
+        False,
+    )
+    one_bad_row = np.concatenate([logits[:7], -logits[7:]])
+    assert of_floats(logits, one_bad_row, counts).cosine == pytest.approx(-1)
+
+
+@pytest.mark.parametrize(
+    ("options", "match"),
+    [
+        ({"precision": "quantised"}, "Did you mean 'quantized'"),
+        ({"thresholds": {"cosin": 0.9}}, "Did you mean 'cosine'"),
+        ({"thresholds": {"cosine": 98}}, "from 0 to 1"),
+    ],
+)
+def test_bad_measures(case, options, match):
+    with pytest.raises(UsageError, match=match):
+        check(case, **options)
