@@ -110,7 +110,7 @@ def test_a_models_own_code_is_not_run_unless_asked(tmp_path, monkeypatch):
     auto_map = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": auto_map}))
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
-    with pytest.raises(UsageError, match="was not run.*--trust-remote-code"):
+    with pytest.raises(UsageError, match=r"was not run.*--trust-remote-code"):
         hf_case(tmp_path)
     assert not (tmp_path / "ran").exists()
 

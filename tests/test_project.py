@@ -40,7 +40,7 @@ def test_the_layers_of_settings(project, tmp_path):
     assert found.options_for("net", {"exporter": print}) == {"exporter": print}
     assert found.known_faults == (tmp_path / "known.toml", tmp_path / "pyproject.toml")
     assert [fault.case for fault in load_known_faults(found.known_faults[1])] == ["net"]
-    with pytest.raises(UsageError, match="Unknown case 'Big'. Did you mean 'big'"):
+    with pytest.raises(UsageError, match=r"Unknown case 'Big'\. Did you mean 'big'"):
         found.check_names(["big"])
 
 

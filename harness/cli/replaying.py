@@ -6,7 +6,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from harness.bundle import folder as bundle
 from harness.cli.codes import ERRORS_FOUND
 from harness.cli.verifying import find_one
 from harness.errors import ExportError, UsageError
@@ -38,6 +37,8 @@ def add_commands(commands: Any) -> None:
 
 
 def _replay(arguments: argparse.Namespace) -> int:
+    from harness.bundle import folder as bundle
+
     about, python = bundle.read(arguments.folder), shared_worker(arguments.runtime_python).python
     if not (about["onnx"] or arguments.onnx or arguments.case):
         print(
