@@ -35,6 +35,7 @@ from harness.report import Result, environment
 from harness.runtime.providers import CPU, SPECIFICATION
 from harness.schema import Key, Port
 
+_OPTIONAL = ("node", "weights.npz")
 _WIDEST_CUT = 3  # steps back from the node
 _CONTEXT = 3  # lines of code on each side
 
@@ -63,6 +64,9 @@ def write_bundle(bench: Workbench, material: Material) -> Path:
         draft = Path(scratch, name)
         _fill(draft, home, bench, material)
         if (home / name).exists():
+            for kept in (home / name).iterdir():  # what the user has put there
+                if kept.name not in _OPTIONAL and not (draft / kept.name).exists():
+                    kept.rename(draft / kept.name)
             (home / name).rename(Path(scratch, "earlier"))
         draft.rename(home / name)
     return home / name
@@ -101,7 +105,7 @@ def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> Non
     key = symptom.evidence.key if symptom else None
     bundle.write(folder, _contents(bench, about, file, trial, key), files, home)
     has_node = False
-    if material.search and material.culprit and material.culprit.value:
+    if material.search and material.culprit and finding.stage != "capture":
         with suppress(OutOfTimeError, FaultError, ValueError, KeyError, TypeError):
             has_node = _cut_out(folder / "node", home, bench, about, material)
         if not has_node:
@@ -160,7 +164,8 @@ def _cut_out(
 ) -> bool:
     """The node with what it takes to fail alone: the rest of its operator, or of its fusion."""
     search, culprit, symptom = material.search, material.culprit, material.symptom
-    assert search and culprit and culprit.value and symptom  # noqa: PT018
+    if not (search and culprit and culprit.value and symptom):
+        return False
     graph, feeds = search.graph, search.feeds()
     result = graph.values[culprit.value]
     nodes = ancestors([result], stop=set(culprit.sound or graph.values))

@@ -14,7 +14,15 @@ from harness.checks.export import check_valid
 from harness.checks.outcome import Evidence, message
 from harness.diagnose import passes, remedies, stage, tape
 from harness.diagnose.bundling import Material, write_bundle
-from harness.diagnose.culprit import Culprit, Origin, named_in, origin_at, origin_of, users_frame
+from harness.diagnose.culprit import (
+    LIBRARY,
+    Culprit,
+    Origin,
+    named_in,
+    origin_at,
+    origin_of,
+    users_frame,
+)
 from harness.diagnose.error_map import error_map
 from harness.diagnose.nodes import NodeSearch
 from harness.diagnose.stage import Blame
@@ -102,6 +110,10 @@ class _Inquiry:
         finding, file, symptom = self._charge.finding, self._charge.file, self._symptom
         if symptom and not symptom.evidence.is_dropped:
             self._bench.seconds_left()
+            unshrunk = symptom.evidence.unshrunk
+            if unshrunk and self._blame and self._blame.stage == "capture":
+                # On zeros, two different programs agree for a while by chance.
+                symptom = replace(symptom, evidence=unshrunk)
             self._search = NodeSearch(symptom)
             self._culprit = self._search.find(self._blame or Blame(None, ""))
         elif finding.code == "invalid-model" and file:
@@ -163,8 +175,8 @@ class _Inquiry:
         text = message(
             text,
             stage=f"{blame.stage or 'undecided'}: {blame.why}{narrowed}" if blame else None,
-            node=f'{node.op_type} "{name}"' if node else None,
-            source=_describe(origin),
+            node=_describe_node(culprit),
+            source=_describe_source(origin),
             next=remedy,
             repro=details.bundle and f"onnx-parity replay {shlex.quote(_short(details.bundle))}",
             unknown="\n".join(troubles),
@@ -204,17 +216,28 @@ class _Inquiry:
             text, error = f"{text} {error}", error.__cause__
         named = {f"aten.{name.strip('_')}" for name in re.findall(r"aten[.:]+(\w+)", text)[:1]}
         with suppress(Exception):
-            records = tape.record(bench.reference, [bench.reference.model.call]) if named else []
+            records = (
+                tape.record(bench.reference, [bench.reference.model.call], False) if named else []
+            )
             yield from (entry.origin for entry in records if entry.origin.operator in named)
 
 
-def _describe(origin: Origin) -> str:
+def _describe_node(culprit: Culprit) -> str:
+    node, operator = culprit.node, culprit.origin.operator
+    if node is None:
+        return f"none yet, for {operator}" if operator else ""
+    how = "where PyTorch runs" if culprit.origin.is_eager else "from"
+    return f'{node.op_type} "{node.name}"' + (f", {how} {operator}" if operator else "")
+
+
+def _describe_source(origin: Origin) -> str:
     place = origin.source and f"{_short(origin.source)} in {origin.function}"
-    module = origin.module and f"module {origin.module}"
-    return ", ".join(part for part in (place, module, origin.operator) if part)
+    return ", ".join(filter(None, (place, origin.module and f"module {origin.module}")))
 
 
 def _short(path: str) -> str:
+    if LIBRARY.search(path):
+        return LIBRARY.split(path)[-1]
     with suppress(ValueError, OSError):
         return str(Path(path).relative_to(Path.cwd()))
     return path
