@@ -178,13 +178,14 @@ def adopt(
     hints: Hints | None = None,
 ) -> Exported:
     """Validate a finished file and bind it to the model. A file made elsewhere has no draft."""
-    hints = replace(hints or Hints(), examples=_output_examples(reference))
+    if draft is None or settings is None or callable(settings.exporter):
+        hints = replace(hints or Hints(), examples=_output_examples(reference))
     return _adopt(reference.model, reference.behaviour, path, draft, settings, hints=hints)
 
 
 def _output_examples(reference: Reference) -> dict[str, tuple[str, tuple[int, ...]]]:
-    values = reference._real[0].steps[0].items()  # `trials` would calibrate them first
-    return {k.source: (e.value.dtype.name, e.value.shape) for k, e in values if k.role == "user"}
+    values = reference.runner().run([reference.model.call])[0].values
+    return {k.source: (v.dtype.name, v.shape) for k, v in values.items() if k.role == "user"}
 
 
 def produce_weightless(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -83,11 +84,18 @@ def test_misuse_exits_with_2(capsys, arguments, text):
 
 
 def test_the_installed_command_prints_the_failure_that_the_readme_shows():
-    command = [Path(sys.executable).with_name("onnx-parity"), "verify", "models_zoo:running_mean"]
+    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    typed, shown = re.search(r"\$ onnx-parity (.*?)\n(.*?)\n```", readme, re.DOTALL).groups()
+    command = [Path(sys.executable).with_name("onnx-parity"), *typed.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr) == (1, "")
-    failure = done.stdout.partition("\n\n")[0]
-    assert failure in (Path(__file__).parents[1] / "README.md").read_text()
+    assert done.returncode == 1
+    assert all(re.search(r"\(\d+ s\)$", line) for line in done.stderr.splitlines())
+
+    def steady(text):
+        """Without the folder and line of the source, and the hash in the bundle's name."""
+        return re.sub(r"\S*(models_zoo/\w+\.py):\d+|-[0-9a-f]{8}$", r"\1", text, flags=re.MULTILINE)
+
+    assert steady(done.stdout).startswith(steady(shown))
 
 
 TIED = """

@@ -8,7 +8,7 @@ import torch
 
 from harness import UsageError, export, hf_case
 from harness.cli import main
-from tests.support import check, codes, errors, planted, result
+from tests.support import check, codes, errors, planted, result, written
 
 transformers = pytest.importorskip("transformers", minversion="5")
 
@@ -78,6 +78,17 @@ def test_a_causal_model_decodes_on_its_own_cache(llama, tmp_path):
 
     wrong = planted(case, tmp_path, swap_the_cache, exporter=copy_of_it)
     assert "value" in codes(check(case, onnx=wrong, diagnose=False, checks=["outputs"]))
+
+
+def test_the_case_fits_a_file_with_ids_alone_and_a_fixed_batch(llama, tmp_path):
+    graph = "g (int64[1, n] input_ids) => (int64[1, n] logits) { logits = Identity(input_ids) }"
+    case = hf_case(llama, onnx=written(tmp_path, graph))
+    assert (list(case.kwargs), len(case.kwargs["input_ids"]), case.feedback) == (
+        ["input_ids"],
+        1,
+        {},
+    )
+    assert list(case.model(**case.kwargs)) == ["logits"]
 
 
 def test_an_encoder_decoder_model_has_two_parts(tmp_path):

@@ -90,6 +90,17 @@ def test_a_model_in_half_precision_is_held_to_its_own_results(case, tmp_path):
     assert (report.ok, result(report, "outputs").precision) == (True, None)
 
 
+def test_scalars_labels_masks_and_overflow(tmp_path):
+    def forward(self, x):
+        return x.abs().sum(), x.argmax(-1), x.masked_fill(x < -1, -1e9), x * self.gain
+
+    case = Case(module(forward, gain=1.0), torch.randn(4, 16))
+    assert check(case, exporter="torchscript", precision="half").ok
+    wrong = impostor(case, module(forward, gain=float("inf")), tmp_path)
+    (finding,) = check(case, onnx=wrong, precision="half").findings
+    assert (finding.subject, "NaN or infinite on one side" in finding.message) == ("output.3", True)
+
+
 def test_each_figure_catches_what_the_others_miss():
     rng, least = np.random.default_rng(0), THRESHOLDS["quantized"]
     logits, counts = rng.normal(size=(8, 100)), np.ones((8, 100), bool)

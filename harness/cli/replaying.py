@@ -2,13 +2,12 @@
 
 import argparse
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
-from harness.cli.codes import ERRORS_FOUND
-from harness.cli.verifying import find_one
-from harness.errors import ExportError, UsageError
+from harness.cli.codes import ERRORS_FOUND, PASSED
+from harness.cli.terminal import say
+from harness.errors import UsageError
 from harness.runtime.process import shared_worker
 
 _EXAMPLES = """\
@@ -40,32 +39,28 @@ def _replay(arguments: argparse.Namespace) -> int:
     from harness.bundle import folder as bundle
 
     about, python = bundle.read(arguments.folder), shared_worker(arguments.runtime_python).python
-    if not (about["onnx"] or arguments.onnx or arguments.case):
+    if arguments.case:
+        return _replay_case(arguments.case, arguments.folder, about, python)
+    if not (about["onnx"] or arguments.onnx):
         print(
             "The export failed, so this bundle has no file to run. Add --case TARGET to see "
             "whether it still fails."
         )
         return ERRORS_FOUND
-    with tempfile.TemporaryDirectory(prefix="onnx-parity-") as scratch:
-        try:
-            onnx = _export(arguments.case, about, scratch) if arguments.case else arguments.onnx
-        except ExportError as error:
-            print(f"The fault is there: {error}")
-            return ERRORS_FOUND
-        done = bundle.run_script(arguments.folder, python, onnx)
+    done = bundle.run_script(arguments.folder, python, arguments.onnx)
     sys.stdout.write(done.stdout)
     sys.stderr.write(done.stderr)
     return done.returncode
 
 
-def _export(target: str, about: dict[str, Any], folder: str) -> Path:
-    from harness.discover import find_subjects
-    from harness.exporting import export
+def _replay_case(target: str, folder: Path, about: dict[str, Any], python: str) -> int:
+    from harness.discover import find_cases
+    from harness.rejudging import fault_on_bundle
 
-    settings = about["export"]
-    if settings["exporter"] is None:
-        raise UsageError("The bundle's file was made elsewhere. Make it again, and pass --onnx.")
-    subjects = find_subjects(target, Path.cwd())
-    named = [case for case in subjects if getattr(case, "name", None) == about["case"]]
-    case: Any = named[0] if named else find_one(target, "--case")
-    return export(case, Path(folder, "model.onnx"), **settings).path
+    cases = find_cases([target], Path.cwd())
+    named = [case for case in cases if about["case"] in (case.name, case.name.rpartition(":")[2])]
+    if not named and len(cases) > 1:
+        raise UsageError(f"{target} has no case called {about['case']!r}. Name one of its cases.")
+    fault = fault_on_bundle((named or cases)[0], folder, about, python)
+    say("The fault is gone." if fault is None else f"The fault is there: {fault}")
+    return PASSED if fault is None else ERRORS_FOUND

@@ -80,5 +80,6 @@ def _sizes(ports: Ports | None) -> Sizes:
             for name, port in (ports or {}).items()
             for axis, size in enumerate(port.shape or ())
             if isinstance(size, int) and size > 0
-        }
+        },
+        takes_mask=ports is None or len(ports) > 1,
     )

@@ -21,9 +21,10 @@ _USUAL_SIDE = 224
 
 @dataclass(frozen=True)
 class Sizes:
-    """What a given file fixes, by input name and axis."""
+    """What a given file fixes, by input name and axis. One with a lone input takes no mask."""
 
     fixed: dict[tuple[str, int], int] = field(default_factory=dict)
+    takes_mask: bool = True
 
     def of(self, name: str, axis: int) -> int | None:
         return self.fixed.get((name, axis))
@@ -92,6 +93,9 @@ def _text(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
         return_attention_mask=True,
     )
     inputs = dict(inputs)
+    if not sizes.takes_mask:  # so it cannot be given padding
+        is_real = inputs["attention_mask"].bool().all(0) | bool(length)
+        inputs = {"input_ids": inputs["input_ids"][:, is_real]}
     axes = {name: {0: "batch_size", 1: "sequence_length"} for name in inputs}
     domains = {"input_ids": token_range(model)}
     if kinds := getattr(model.config, "type_vocab_size", 0):

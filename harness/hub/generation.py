@@ -19,6 +19,8 @@ _OLD_TOKENS = 4
 
 
 def causal_case(name: str, model: Any, example: Example, ports: Ports | None) -> Case:
+    if "attention_mask" not in example.inputs:
+        return assemble(name, with_signature(model, Causal), example, ports)
     ids, mask = example.inputs["input_ids"], example.inputs["attention_mask"]
     positions = (mask.cumsum(1) - 1).clamp(min=0)
     prompt = {"input_ids": ids, "attention_mask": mask, "position_ids": positions}
