@@ -22,7 +22,8 @@ from harness.schema import UNMATCHED, Port
 
 GraphPass = Callable[[Any], Any]
 
-_UNDECIDED = re.compile(r"\n  stage   undecided[^\n]*")
+# What a diagnosis says of any file made elsewhere, and is beside the point for a pass.
+_MOOT = re.compile(r"\n  (stage   undecided|next    export again)[^\n]*")
 _INHERITED = "The export has this fault before the pass."
 
 
@@ -73,8 +74,9 @@ def blamed(result: Result) -> Result:
             return replace(
                 finding, message=message(finding.message, before="the pass, it is right")
             )
-        text = message(_UNDECIDED.sub("", finding.message), stage=why)
-        return replace(finding, message=text, stage="optimize")
+        text = message(_MOOT.sub("", finding.message), stage=why)
+        details = finding.diagnosis and replace(finding.diagnosis, remedy=None)
+        return replace(finding, message=text, stage="optimize", diagnosis=details)
 
     return replace(result, findings=tuple(map(blame, result.findings)))
 

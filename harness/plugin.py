@@ -6,6 +6,7 @@ A suite that does not use it must not pay for it, so most imports wait until the
 from __future__ import annotations
 
 import json
+import logging
 import shutil
 import tempfile
 import warnings
@@ -106,7 +107,8 @@ def parity(request: pytest.FixtureRequest) -> Callable[..., Report]:
     def check(case: Case, **options: Any) -> Report:
         __tracebackhide__ = True
         try:
-            report = run.verify(case, options)
+            with _without_torchs_trace():
+                report = run.verify(case, options)
         except Exception as error:
             recorded.append(_did_not_run(getattr(case, "name", request.node.name), str(error)))
             if isinstance(error, UsageError):  # its text says it all, and our frames say nothing
@@ -379,6 +381,17 @@ def _importing_libraries() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
+
+
+@contextmanager
+def _without_torchs_trace() -> Iterator[None]:
+    """pytest listens to this log too, and would print its empty records under each failure."""
+    log = logging.getLogger("torch.__trace")
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled
 
 
 def _case_of(item: pytest.Item) -> object:

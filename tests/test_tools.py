@@ -27,6 +27,7 @@ def test_a_fault_of_the_pass_is_blamed_on_it():
     (finding,) = check(CASE, exporter="torchscript", graph_pass=swap_tanh).findings
     assert (finding.code, finding.stage) == ("value", "optimize")
     assert "does not have this fault before the pass" in finding.message
+    assert "export again" not in finding.message
 
 
 def test_a_fault_that_the_export_had_is_not():
