@@ -103,7 +103,11 @@ def load(path: Path, as_linked: bool = False) -> ir.Model:
     try:
         model = ir.load(path, format="protobuf")
     except Exception as error:
-        why = "it is cut short or damaged" if _start_of(path)[:1] == b"\x08" else "it is none"
+        why = (
+            "it is cut short or damaged"
+            if _start_of(path)[:1] == b"\x08"
+            else "it is some other kind of file"
+        )
         raise UsageError(
             f"Cannot read {path} as an ONNX model: {why} ({one_line(str(error))})"
         ) from error

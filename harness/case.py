@@ -96,6 +96,7 @@ class Case:
         self.samples = tuple(samples)
         self.domains = dict(domains or {})
         self.ignore = ignore
+        self.fitted_to: Path | None = None  # set by `hf_case`; the default of `onnx=`
         self.feedback = dict(feedback or {})
         self.steps = steps
         self.input_names = _names("input_names", input_names)

@@ -22,6 +22,7 @@ DOUBT_FACTOR = 2
 PERCENTILE = 75
 _MASK_MAGNITUDE = 9e3  # -10000 is the mildest mask value in common use
 _MASK_GAP = 100
+_FAR_BEYOND = 100  # times what would be allowed if PyTorch agreed with itself
 _NEAR_OVERFLOW = 0.85  # as a power of the dtype's largest value
 
 
@@ -170,10 +171,13 @@ def compare(
     margin = float(np.max(share, where=np.isfinite(share), initial=0.0))
     wrong = int(np.count_nonzero(share > 1))
     if not wrong:
-        excused = 0 if plain is allowed else np.count_nonzero(_shares(expected, actual, plain) > 1)
-        return Comparison(
-            margin=margin, excess=margin, weakness=_weakness(expected, fixed), excused=int(excused)
-        )
+        weakness, excused = _weakness(expected, fixed), 0
+        if plain is not allowed:
+            beyond = _shares(expected, actual, plain)
+            excused = int(np.count_nonzero(beyond > 1))
+            if np.mean(beyond > _FAR_BEYOND) > 0.5:
+                weakness = weakness or "rounding alone changes most of it in PyTorch too"
+        return Comparison(margin=margin, excess=margin, weakness=weakness, excused=excused)
     index = tuple(int(i) for i in np.unravel_index(np.argmax(share), value.shape))
     worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
     if is_float(value.dtype) and np.isfinite(error := _distance(value[index], actual[index])):

@@ -40,7 +40,6 @@ from harness.weights.account import WeightMap, map_weights
 Produce = Callable[[Path], Exported]
 Obtain = Callable[[str, Produce], Exported]
 
-_HUGE, _FEW = 3 * 10**8, 4  # a call that writes this many elements gets this many generated inputs
 _FILE_CHECKS: tuple[Check, ...] = ("names", "ties")
 _RUN_CHECKS: tuple[Check, ...] = ("outputs", "state", "generated")
 
@@ -192,7 +191,8 @@ class Examination:
         outcome = check_generated(self.reference, file.schema, runs.explored)
         errors = [failure for failure in runs.explored.failures if not failure.extreme]
         if self.precision == "quantized":
-            outcome.findings = [*map(unpromised, outcome.findings)]
+            by_size = {finding for finding, seen in outcome.evidence.items() if seen.is_by_size}
+            outcome.findings = [f if f in by_size else unpromised(f) for f in outcome.findings]
         if provider.name == CPU.name or not errors:
             return outcome
         on_cpu = Exploration()
@@ -260,7 +260,7 @@ class Examination:
                             session,
                             replays,
                             self.tolerance_of,
-                            self._budget(),
+                            Budget(options.examples, options.seconds),
                             self._variant(mode, provider),
                         )
                         runs = replace(runs, explored=explored)
@@ -269,11 +269,6 @@ class Examination:
                 runs = _Runs([Replay(trial, failure=failure) for trial in trials])
             self._runs[file.path, provider] = runs
         return self._runs[file.path, provider]
-
-    def _budget(self) -> Budget:
-        given = Budget(self.options.examples, self.options.seconds)
-        is_huge = self.reference.behaviour.work.elements_written > _HUGE
-        return Budget(_FEW, None) if is_huge and given == Budget(None, None) else given
 
     def _variant(self, mode: str | None, provider: Provider) -> str | None:
         settings = self.options.settings

@@ -19,6 +19,7 @@ from harness.schema import Key, Schema
 
 _DRAWN = 48  # inputs beyond the sweep, by default
 _FEWEST = 12
+_HUGE, _FEWEST_IF_HUGE = 3 * 10**8, 4  # elements that a call writes
 _BUDGET = 2 * 10**9  # in elements read; about what a CPU core reads in a few seconds
 _OPERATOR_COST, _OUTPUT_COST = 10**5, 100
 _SHRINK_TRIES, _WARNING_TRIES = 80, 10
@@ -139,7 +140,7 @@ class _Search:
 
         errors = {identity[:2] for identity, f in self._failures.items() if not f.extreme}
         explored.failures = [
-            failure
+            replace(failure, is_by_size=identity[-1] == _SIZES)
             for identity, failure in sorted(self._failures.items(), key=lambda item: str(item[0]))
             if not failure.extreme or identity[:2] not in errors
         ]
@@ -152,6 +153,8 @@ class _Search:
         left: float = budget.examples or float("inf")
         if budget.examples is None and budget.seconds is None:
             left = min(len(self._space.sweep) * 4 // 3 + _DRAWN, self._affordable)
+            if self._reference.behaviour.work.elements_written > _HUGE:
+                left = _FEWEST_IF_HUGE
         deadline = time.monotonic() + (budget.seconds or float("inf"))
         seen, repeats = {fingerprint([self._space.model.call])}, 0
         for plan in self._space.plans():

@@ -19,7 +19,7 @@ from harness.checks.export import check_opset, check_self_contained, check_valid
 from harness.errors import ExportError, FaultError, UnsupportedError, UsageError, summarise, unknown
 from harness.exporters import dispatch
 from harness.exporters.settings import MODES, Draft, ExportFunction, Settings
-from harness.files import PathLike, as_path, staged
+from harness.files import PathLike, as_path, check_output, staged
 from harness.findings import Finding
 from harness.model.construction import computed_tensors
 from harness.model.loading import Model, is_factory, load, load_fake
@@ -58,6 +58,7 @@ def export(
     checkpoint: Any = None,
     export_options: Mapping[str, Any] | None = None,
     *,
+    prefix: str | None = None,
     external_data: bool | str | None = None,
     size_threshold: int = SIZE_THRESHOLD,
 ) -> Artifact | dict[str, Artifact]:
@@ -77,6 +78,7 @@ def export(
         jobs = {composite.file_of(n, target): c for n, c in composite.parse_parts(case).items()}
     else:
         check_case(case)
+        check_output(target, is_onnx=True)
         jobs = {target: case}
     settings = parse_settings(exporter, opset, lift, export_options)
     settings = replace(settings, storage=parse_storage(external_data, size_threshold))
@@ -86,7 +88,12 @@ def export(
         raise UsageError(
             'A checkpoint needs mode="fake". Real mode exports the model\'s own weights.'
         )
+    if prefix is not None and not (checkpoint is not None and isinstance(prefix, str) and prefix):
+        raise UsageError("prefix needs a checkpoint, and must be the start of its keys.")
     sources = None if checkpoint is None else read_checkpoint(checkpoint)
+    starts = {key.partition(".")[0] for source in sources or () for key in source.tensors}
+    # Weights that are filed under the names of the parts must not go to another part.
+    is_by_part = isinstance(case, Mapping) and not starts.isdisjoint(case)
 
     made = {}
     with staged([*jobs][-1], [file for read in sources or () for file in read.files]) as draft:
@@ -94,7 +101,10 @@ def export(
             LOG.info("exporting %s", part.name)
             step("exporting")
             try:
-                made[file] = _export_one(part, draft.with_name(file.name), settings, mode, sources)
+                names = prefix, part.name if is_by_part else None
+                made[file] = _export_one(
+                    part, draft.with_name(file.name), settings, mode, sources, *names
+                )
             except FaultError as fault:
                 where = f"{part.name}: " if len(jobs) > 1 else ""
                 finding = replace(fault.finding, message=where + fault.finding.message)
@@ -107,7 +117,13 @@ def export(
 
 
 def _export_one(
-    case: Case, file: Path, settings: Settings, mode: str, sources: Sequence[Source] | None
+    case: Case,
+    file: Path,
+    settings: Settings,
+    mode: str,
+    sources: Sequence[Source] | None,
+    prefix: str | None,
+    part: str | None,
 ) -> tuple[Schema, list[str]]:
     model, behaviour = prepare(case, settings, mode)
     if mode == "real":
@@ -124,7 +140,10 @@ def _export_one(
             raise UsageError(attaching.KEEPS_INPUTS)
         if sources is not None:
             try:
-                draft.notes += attaching.attach_checkpoint(graph, sources, settings.layout)
+                keys = (key for source in sources for key in source.tensors)
+                if prefix is None and model.weights_by_name.keys().isdisjoint(keys):
+                    prefix = part
+                draft.notes += attaching.attach_checkpoint(graph, sources, settings.layout, prefix)
             except UsageError as error:
                 raise UsageError(f"{case.name}: {error}") from None
         elif not draft.pending:

@@ -16,6 +16,8 @@ from harness.errors import UsageError
 
 PathLike = str | os.PathLike[str]
 
+_INPUT_SUFFIXES = (".py", ".toml", ".pt2", ".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".data")
+
 MOST_JSON_BYTES = 256 * 2**20
 MOST_TOML_BYTES = 2**20
 MOST_NESTING = 32
@@ -96,6 +98,14 @@ def from_json(kind: Any, data: Any, place: str) -> Any:
     if is_listed or type(data) is (origin or kind) or (kind is float and type(data) is int):
         return data
     raise ValueError(f"{place} cannot be {json.dumps(data)[:40]}")
+
+
+def check_output(target: Path, is_onnx: bool = False) -> None:
+    """A forgotten or swapped argument must not cost the user their code or their model."""
+    suffix = target.suffix.lower()
+    if target.is_file() and (suffix in _INPUT_SUFFIXES or (suffix == ".onnx" and not is_onnx)):
+        raise UsageError(f"Cannot write {target}: it looks like an input. Choose another name.")
+    check_writable(target)
 
 
 def check_writable(target: Path) -> None:

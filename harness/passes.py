@@ -38,7 +38,7 @@ def through(graph_pass: GraphPass, reference: Reference, before: Exported, path:
     try:
         with isolated():
             artifact.save(_apply(graph_pass, before.artifact.path), path)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         text = f"the pass {name_of(graph_pass)} failed: {summarise(error)}"
         return Exported(findings=(Finding("export-error", "pass", text, stage="optimize"),))
 
@@ -60,6 +60,9 @@ def attributed(result: Result, before: Iterable[Result]) -> Result:
         is_inherited = not finding.known and (finding.code, finding.subject) in had
         return replace(finding, known=_INHERITED) if is_inherited else finding
 
+    if any(f.code == "export-error" and attribute(f).known for f in result.findings):
+        why = f"the pass had no file to work on: {result.findings[0].message}"
+        return replace(result, status="skipped", reason=why, findings=())
     return result.with_findings(map(attribute, result.findings))
 
 

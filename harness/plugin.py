@@ -21,7 +21,7 @@ import pytest
 
 import harness
 from harness.errors import FaultError, UnsupportedError, UsageError, one_line
-from harness.files import check_writable
+from harness.files import check_output
 from harness.project import as_word, find_project
 
 if TYPE_CHECKING:
@@ -217,7 +217,7 @@ class _Run:
             for name in map(config.getoption, ("parity_report", "parity_html", "parity_bundles"))
         )
         for path in filter(None, (self._report_path, self._html_path)):
-            check_writable(path)
+            check_output(path)
         option = config.option
         flags = {
             "exporter": option.parity_exporter and as_word(option.parity_exporter),

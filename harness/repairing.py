@@ -82,7 +82,7 @@ def repair(
 
 
 def _write_mended(case: Case, graph: ir.Model, file: Path, storage: Storage, names: bool) -> Mended:
-    LOG.info("repairing %s", file.name)
+    LOG.info("repairing")
     model, behaviour = prepare(case, None, "real")
     try:
         schema = bind(graph, model, behaviour, Record.read_from(graph), in_model_order=False)

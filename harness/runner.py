@@ -89,11 +89,14 @@ def verify(
     )
     if not isinstance(case, Mapping):
         check_case(case)
-        return _judge(case, parse(onnx=onnx), weights)
+        return _judge(case, parse(onnx=case.fitted_to if onnx is None else onnx), weights)
     if bind:
         raise UsageError("bind is for one file. Verify each part on its own.")
     parts = composite.parse_parts(case)
-    options = {name: parse(onnx=file) for name, file in composite.files_of(parts, onnx).items()}
+    options = {
+        name: parse(onnx=file or parts[name].fitted_to)
+        for name, file in composite.files_of(parts, onnx).items()
+    }
     reports = {name: _judge(part, options[name], weights) for name, part in parts.items()}
     results = [result for report in reports.values() for result in report.results]
     first = next(iter(parts))

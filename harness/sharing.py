@@ -30,7 +30,7 @@ class SharedWork:
 
     def verify(self, case: Case, is_collected: bool, given: dict[str, Any]) -> Report:
         check_case(case)
-        options = parse_options(**given)
+        options = parse_options(**{"onnx": case.fitted_to} | given)
         if not is_collected or not _is_shareable(options.settings):
             return judge(case, options)
 

@@ -13,6 +13,8 @@ Array = npt.NDArray[Any]
 TOP_K = 5
 _FEWEST_CLASSES = 2 * TOP_K
 _FEWEST_PER_ROW = 16  # the angle between shorter rows is mostly chance
+_OFFSET_SHARE = 0.05  # of an offset still counts as signal, since rounding grows with it
+_ROW_SHARE = 0.25  # of the whole output's size is the least that a row counts as
 _EXACT = 200.0  # dB; JSON has no infinity
 
 
@@ -26,7 +28,14 @@ def of_floats(expected: Array, actual: Array, counts: Array, quiet: float = 0.0)
     if not counts.any():
         return Similarity()
     ours, theirs = (np.where(counts, side.astype(np.float64), 0.0) for side in (expected, actual))
+    # An offset that all elements share would make any two results look alike.
+    with np.errstate(over="ignore"):
+        offset = float(ours[counts].mean())
+    if counts.sum() >= _FEWEST_PER_ROW and math.isfinite(offset):
+        ours, theirs = (np.where(counts, side - offset, 0.0) for side in (ours, theirs))
+        quiet = max(quiet, abs(offset) * _OFFSET_SHARE)
     unit = max(np.abs(ours).max(), np.abs(theirs).max()) or 1.0  # or a square could overflow
+    quiet = max(quiet, unit * math.sqrt(np.mean((ours[counts] / unit) ** 2)) * _ROW_SHARE)
     has_rows = ours.ndim > 1 and ours[0].size >= _FEWEST_PER_ROW
     rows = (side.reshape(len(ours) if has_rows else 1, -1) for side in (ours, theirs, counts))
     figures = [

@@ -71,7 +71,11 @@ def _results(
             similarity = tuple(outcomes[task].similarity.values())
             results[task] = replace(result, precision=examination.precision, similarity=similarity)
     before: list[Result] = []
-    if options.graph_pass and any(result.status == "failed" for result in results.values()):
+    if (
+        options.graph_pass
+        and options.onnx is None
+        and any(result.status == "failed" for result in results.values())
+    ):
         step("checking the export without the pass")
         plain = replace(options, graph_pass=None)
         found = Examination(reference, plain, obtain).outcomes()

@@ -1,11 +1,14 @@
 """Differences that PyTorch has with itself are no faults, and they excuse nothing else."""
 
+import math
+
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
 from harness import Case, verify
+from harness.reference.trials import Reference
 from tests.support import check, errors, impostor, module, result
 
 
@@ -135,3 +138,20 @@ def test_a_cache_that_an_earlier_input_grew_is_no_fault():
     model = module(forward, table=torch.arange(16.0))
     case = Case(model, torch.randn(4), dynamic_shapes=({0: "n"},))
     assert check(case, exporter=export, examples=None).ok
+
+
+def test_a_step_that_only_float64_crosses_does_not_widen_the_allowance(tmp_path):
+    def buckets(self, n):
+        return self.table((torch.log(n.float() / 8) / math.log(16) * 8).long())
+
+    case = Case(module(buckets, table=nn.Embedding(32, 4)), torch.tensor([16, 32, 64, 128]))
+    expected = Reference(case, seed=0).trials[0].steps[0]
+    assert all(values.noise.max() < 1e-6 for values in expected.values())
+
+
+def test_an_output_that_is_wholly_excused_is_a_warning(tmp_path):
+    def above(compare):
+        return lambda self, x: compare(x, 0.35).float()
+
+    report = judged(above(torch.gt), above(torch.ge), torch.full((6,), 0.35), tmp_path, examples=0)
+    assert [finding.severity for finding in report.findings] == ["warning"]

@@ -152,6 +152,8 @@ def test_a_stored_report_of_format_1_opens_whole():
     )
     assert loaded["environment"] == stored["environment"]
     for old, new in zip(stored["results"], loaded["results"], strict=True):
+        for finding in new["findings"]:
+            assert finding.pop("diagnosis") is None
         assert old == {key: new[key] for key in old}
 
 

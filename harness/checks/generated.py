@@ -35,11 +35,18 @@ class Failure:
     difference: Difference
     extreme: str | None
     unshrunk: "Failure | None" = None
+    is_by_size: bool = False
 
     @property
     def evidence(self) -> Evidence:
         unshrunk = self.unshrunk.evidence if self.unshrunk else None
-        return Evidence(self.replay, self.difference.key, self.difference.call, unshrunk=unshrunk)
+        return Evidence(
+            self.replay,
+            self.difference.key,
+            self.difference.call,
+            is_by_size=self.is_by_size,
+            unshrunk=unshrunk,
+        )
 
 
 @dataclass

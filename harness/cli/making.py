@@ -34,6 +34,7 @@ def add_commands(commands: Any) -> None:
     export.add_argument(
         "--checkpoint", action="append", metavar="PATH", help=f"for fake mode: {_CHECKPOINT}"
     )
+    export.add_argument("--prefix", help="read the checkpoint's keys under this prefix")
 
     attach = _add(
         commands, "attach", "give a fake export its weights", "bare.onnx model.safetensors net.onnx"
@@ -87,7 +88,7 @@ def _export(arguments: argparse.Namespace) -> int:
     from harness.discover import with_functions
 
     subject = verifying.find_one(arguments.target, "export", **verifying.hub_options(arguments))
-    options = _given(arguments, "exporter", "mode", "opset", "lift", "checkpoint")
+    options = _given(arguments, "exporter", "mode", "opset", "lift", "checkpoint", "prefix")
     try:
         made = harness.export(subject, arguments.output, **with_functions(options, Path.cwd()))
     except ExportError as error:
@@ -136,4 +137,4 @@ def _print_artifact(artifact: "harness.Artifact") -> None:
     for note in artifact.notes:
         print(f"  note    {note}")
     if count := sum(port.role == "weight" for port in artifact.schema.inputs):
-        print(f"  inputs  {count} weights are graph inputs: the file does not hold them")
+        print(f"  inputs  weights that the file takes as inputs, and does not hold: {count}")

@@ -7,6 +7,7 @@ from typing import Any
 from harness.changes import compare_reports
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.errors import UsageError
+from harness.files import check_output
 from harness.render import markdown
 from harness.render.html import save_html
 from harness.report import Report
@@ -35,6 +36,7 @@ def add_commands(commands: Any) -> None:
 def _html(arguments: argparse.Namespace) -> int:
     if arguments.output.resolve() in [path.resolve() for path in arguments.reports]:
         raise UsageError(f"Cannot write {arguments.output}: it is an input. Choose another name.")
+    check_output(arguments.output)
     save_html({path: Report.load(path) for path in arguments.reports}, arguments.output)
     return PASSED
 

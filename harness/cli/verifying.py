@@ -8,7 +8,7 @@ from typing import Any
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.terminal import say, working_on
 from harness.errors import UsageError
-from harness.files import check_writable
+from harness.files import check_output
 from harness.known import KnownFault, load_known_faults, stale_faults
 from harness.progress import step
 from harness.project import Project, as_key, as_word, find_project
@@ -126,7 +126,7 @@ def add_checking_flags(parser: argparse.ArgumentParser) -> None:
 def checking_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The options of `verify` that `add_checking_flags` stands for."""
     for path in filter(None, (arguments.json, arguments.html)):
-        check_writable(path)
+        check_output(path)
     options = {name: getattr(arguments, name) for name in (*_CHECKING, "runtime_python")}
     return _given(options | {"providers": arguments.provider})
 

@@ -77,7 +77,7 @@ def _blaming_the_exporter(
         yield
     except unless:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a wrapped command may call sys.exit
         if isinstance(error, OSError) and error.errno in _DISK_FULL:
             raise UsageError(f"Cannot write the export: {error.strerror}.") from error
         message = f"the export failed: {summarise(error)}"

@@ -52,7 +52,7 @@ def hf_case(
             raise UsageError(f"{source.name} is not an encoder-decoder model, so it has no {part}.")
         example = example_for(source, loaded, task, _sizes(ports))
         build = causal_case if task == "text-generation" else plain_case
-        return build(source.name, loaded, example, ports)
+        return _for_file(build(source.name, loaded, example, ports), given)
     if ports is not None and part is None:
         raise UsageError(
             f"{source.name} has two parts. Give their folder as the ONNX path, or say which one "
@@ -64,8 +64,16 @@ def hf_case(
         example = example_for(
             source, loaded, task, _sizes(own if name == "encoder_model" else None)
         )
-        cases[name] = _PARTS[name](f"{source.name}:{name}", loaded, example, own)
+        case = _PARTS[name](f"{source.name}:{name}", loaded, example, own)
+        cases[name] = _for_file(
+            case, composite.file_of(name, given) if given and given.is_dir() else given
+        )
     return cases[part] if part else cases
+
+
+def _for_file(case: Case, file: Path | None) -> Case:
+    case.fitted_to = file
+    return case
 
 
 def _ports(file: Path) -> Ports:

@@ -56,13 +56,13 @@ class Runner:
         widener = Widener(self._behaviour.work.uses_float64) if wide else nullcontext()
         return self._play(calls, _Both(widener, watch), wide=wide, has_wide_weights=wide)
 
-    def run_wide(self, calls: Sequence[Call]) -> list[Step]:
+    def run_wide(self, calls: Sequence[Call], exact_scalars: bool = False) -> list[Step]:
         """Empty if the model has nothing to widen, or cannot run in float64."""
         tensors = [*(weight.tensor for weight in self._model.weights), *calls[0].tensors().values()]
         floats = [tensor for tensor in tensors if tensor.is_floating_point() or tensor.is_complex()]
         if floats and not any(tensor.dtype in WIDER for tensor in floats):
             return []
-        widener = Widener(self._behaviour.work.uses_float64)
+        widener = Widener(exact_scalars or self._behaviour.work.uses_float64)
         # A large model's weights are widened one at a time, as operators read them.
         is_large = self._reuse and self._behaviour.work.is_heavy
         for has_wide_weights in (False, True) if is_large else (True,):

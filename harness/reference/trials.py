@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 from torch import nn
 
 from harness.arrays import Array, same_bits
@@ -22,6 +23,7 @@ from harness.schema import Key
 
 GIVEN = "the given inputs"
 _RANDOM_PROBES = 16
+_STEP = 10  # times the allowance that rounding gets
 _MOST_PAIRS = 8
 
 
@@ -105,7 +107,7 @@ class Reference:
         return self._trial(calls, steps, label)
 
     def calibrate(self, trial: Trial, runner: Runner) -> Trial:
-        runs = [runner.run_wide(trial.calls), *runner.run_nudged(trial.calls, self.seed)]
+        runs = [_nearest_wide_run(trial, runner), *runner.run_nudged(trial.calls, self.seed)]
 
         def measured(number: int, key: Key, known: Expected) -> Expected:
             wide, *nudged = (r[number].values.get(key) if number < len(r) else None for r in runs)
@@ -197,6 +199,29 @@ class Reference:
             if trial := self.attempt([call] * self._calls, self._runner, label):
                 return [trial]
         return []
+
+
+def _nearest_wide_run(trial: Trial, runner: Runner) -> list[Step]:
+    """A rounded constant can tip a float64 run over a step, as in `(log(n) / log(16)).long()`.
+    That would pass for noise everywhere, so then the run with exact constants is tried too."""
+
+    def distance(run: list[Step]) -> float:
+        pairs = (
+            (e.value, s.values.get(k))
+            for t, s in zip(trial.steps, run, strict=False)
+            for k, e in t.items()
+        )
+        floats = ((a, b) for a, b in pairs if b is not None and a.dtype == np.float32)
+        with np.errstate(over="ignore"):
+            return max(
+                (compare(measure(a, a, []), b.astype(a.dtype)).margin for a, b in floats), default=0
+            )
+
+    rounded = runner.run_wide(trial.calls)
+    if (apart := distance(rounded)) < _STEP:
+        return rounded
+    exact = runner.run_wide(trial.calls, exact_scalars=True)
+    return exact if exact and distance(exact) < apart else rounded
 
 
 def check_names(model: Model, behaviour: Behaviour) -> None:
