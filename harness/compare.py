@@ -150,8 +150,8 @@ def compare(
     value = expected.value
     if actual.shape != value.shape:
         if expected.is_ragged and actual.ndim == value.ndim:
-            weakness = "rounding alone changes its shape in PyTorch too"
-            return Comparison(weakness=weakness, excused=value.size)
+            why = "rounding alone changes its shape in PyTorch too"
+            return Comparison(weakness=why, excused=value.size)
         shapes = f"{list(value.shape)} in {sides[0]} and {list(actual.shape)} in {sides[1]}"
         return Comparison("shape", f"has shape {shapes}", wrong=max(value.size, 1), excess=np.inf)
     thresholds = fixed.thresholds if fixed else None

@@ -191,7 +191,9 @@ class Examination:
         outcome = check_generated(self.reference, file.schema, runs.explored)
         errors = [failure for failure in runs.explored.failures if not failure.extreme]
         if self.precision == "quantized":
-            by_size = {finding for finding, seen in outcome.evidence.items() if seen.is_by_size}
+            by_size = {
+                finding for finding, seen in outcome.evidence.items() if seen.is_gross_by_size
+            }
             outcome.findings = [f if f in by_size else unpromised(f) for f in outcome.findings]
         if provider.name == CPU.name or not errors:
             return outcome

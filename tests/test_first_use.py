@@ -10,7 +10,7 @@ from torch import nn
 from harness import Case, UsageError, export, verify
 from harness.cli import main
 from harness.similarity import of_floats
-from tests.support import check, codes
+from tests.support import check, codes, module
 
 
 @pytest.mark.parametrize(
@@ -60,3 +60,10 @@ def test_similarity_sees_through_an_offset_and_past_a_quiet_row():
     values -= values.mean()
     values[0] = 0
     assert of_floats(values, values + 0.01, counts).cosine > 0.99
+
+
+def test_a_quantized_file_that_is_wrong_at_one_size_fails(tmp_path):
+    model = module(lambda self, x: x * 2 if len(x) > 1 else -x)
+    case = Case(model, torch.randn(4, 20), dynamic_shapes=({0: "batch"},))
+    path = export(case, tmp_path / "m.onnx", exporter="torchscript").path
+    assert codes(check(case, onnx=path, precision="quantized", examples=10)) == {"value"}

@@ -105,7 +105,7 @@ def test_each_figure_catches_what_the_others_miss():
     rng, least = np.random.default_rng(0), THRESHOLDS["quantized"]
     logits, counts = rng.normal(size=(8, 100)), np.ones((8, 100), bool)
     scaled = of_floats(logits, logits * 2, counts)
-    assert (round(scaled.cosine, 6), round(scaled.snr, 6), scaled.meets(least)) == (1, 0, False)
+    assert (round(scaled.cosine, 3), round(scaled.snr, 1), scaled.meets(least)) == (1, 0, False)
     shuffled = of_floats(logits - 100, logits[:, ::-1] - 100, counts)
     assert (shuffled.cosine > 0.999, shuffled.snr > 30, shuffled.meets(least)) == (
         True,

@@ -13,6 +13,7 @@ from harness.reference.trials import Reference
 from harness.schema import Key, Schema
 
 _FEWEST_SHARE = 0.1  # of the plausible inputs; with less compared, the check has not run
+_GROSS = 3  # times the allowance; a stretched example is not quite real data
 _MOST_LINES = 8
 _ADVICE = "give the inputs a range or a strategy with Case(domains=...)"
 
@@ -39,12 +40,13 @@ class Failure:
 
     @property
     def evidence(self) -> Evidence:
+        is_gross = self.is_by_size and self.difference.comparison.excess > _GROSS
         unshrunk = self.unshrunk.evidence if self.unshrunk else None
         return Evidence(
             self.replay,
             self.difference.key,
             self.difference.call,
-            is_by_size=self.is_by_size,
+            is_gross_by_size=is_gross,
             unshrunk=unshrunk,
         )
 

@@ -22,7 +22,7 @@ class Evidence:
     key: Key | None = None
     call: int = 1
     is_dropped: bool = False
-    is_by_size: bool = False
+    is_gross_by_size: bool = False
     unshrunk: "Evidence | None" = None
 
 
