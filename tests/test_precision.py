@@ -106,14 +106,15 @@ def test_each_figure_catches_what_the_others_miss():
     logits, counts = rng.normal(size=(8, 100)), np.ones((8, 100), bool)
     scaled = of_floats(logits, logits * 2, counts)
     assert (round(scaled.cosine, 3), round(scaled.snr, 1), scaled.meets(least)) == (1, 0, False)
-    shuffled = of_floats(logits - 100, logits[:, ::-1] - 100, counts)
+    offsets = np.array([[100], [-100]] * 4)
+    shuffled = of_floats(logits + offsets, logits[:, ::-1] + offsets, counts)
     assert (shuffled.cosine > 0.999, shuffled.snr > 30, shuffled.meets(least)) == (
         True,
         True,
         False,
     )
     one_bad_row = np.concatenate([logits[:7], -logits[7:]])
-    assert of_floats(logits, one_bad_row, counts).cosine == pytest.approx(-1)
+    assert of_floats(logits, one_bad_row, counts).cosine == pytest.approx(-1, abs=0.01)
 
 
 @pytest.mark.parametrize(

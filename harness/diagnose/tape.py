@@ -102,6 +102,8 @@ def first_divergence(
             expected = Expected(
                 value.reshape(first.sketch.shape), noise.reshape(first.sketch.shape)
             )
+    if name == output and name in sketches:  # it may equal an earlier result, and still be wrong
+        shares[name] = compare(measure(result.data, result.data, []), sketches[name].data).excess
     after = unsound[unsound.index(name) :] if name in unsound else ()
     known = (n for n in sketches if n in shares and (n in sound or n in after))
     trail = [Point(str(graph.producer(n).name), shares[n]) for n in known]
