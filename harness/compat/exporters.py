@@ -68,7 +68,8 @@ def torchscript_switch() -> dict[str, bool]:
 
 def takes_axis_names() -> bool:
     """Without this module, the dynamo exporter answers a string by falling back to a trace."""
-    return importlib.util.find_spec("torch.onnx._internal.exporter._dynamic_shapes") is not None
+    module = "torch.onnx._internal.exporter._dynamic_shapes"
+    return has_exporter("dynamo") and importlib.util.find_spec(module) is not None
 
 
 def graph_of(program: Any) -> ir.Model:
