@@ -5,7 +5,9 @@ tox sets PARITY_TEST_WHOLE_ZOO, and so compares every case on each torch.
 
 import gc
 import os
+import re
 
+import onnx
 import pytest
 import torch
 
@@ -19,9 +21,15 @@ EXPORTER = "dynamo" if has_exporter("dynamo") else "legacy"
 
 def exported(case, path, **options):
     try:
-        return export(case, path, EXPORTER, **options).path.read_bytes()
+        model = onnx.load(export(case, path, EXPORTER, **options).path)
     except (ExportError, UsageError) as error:
         return type(error)
+    # With torch.cond, stack traces name generated code by a counter, so no two exports are equal.
+    inner = (node for outer in model.graph.node for a in outer.attribute for node in a.g.node)
+    for node in (*model.graph.node, *inner):
+        for note in getattr(node, "metadata_props", ()):
+            note.value = re.sub(r"(<eval_with_key>)\.\d+", r"\1", note.value)
+    return model.SerializeToString()
 
 
 @pytest.mark.parametrize("name", ZOO if os.environ.get("PARITY_TEST_WHOLE_ZOO") else SOME)
