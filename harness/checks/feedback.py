@@ -14,7 +14,7 @@ from harness.checks.outcome import (
     on_input,
     title,
 )
-from harness.checks.outputs import check_declared_shapes, subject_of
+from harness.checks.outputs import later_shape_faults, subject_of
 from harness.compare import compare
 from harness.findings import Finding
 from harness.reference.trials import Reference
@@ -68,11 +68,8 @@ def _check(
         call = len(replay.steps) + 1
         seen = None if replay.failure.code == "state" else Evidence(replay, None, call)
         outcome.add(on_input(replay.failure, replay.trial, call), seen)
-    wrong_at_once = {finding.subject for finding in check_declared_shapes(replay.shapes[0])}
-    for call, shapes in enumerate(replay.shapes[1:], 2):
-        for finding in check_declared_shapes(shapes):
-            if finding.subject not in wrong_at_once:
-                outcome.add(on_input(finding, replay.trial, call))
+    for call, finding in later_shape_faults(replay):
+        outcome.add(on_input(finding, replay.trial, call))
     return True
 
 

@@ -84,6 +84,16 @@ def check_declared_shapes(shapes: Mapping[Port, tuple[int, ...]]) -> Iterator[Fi
             yield Finding("shape", port.name, text)
 
 
+def later_shape_faults(replay: Replay) -> Iterator[tuple[int, Finding]]:
+    """Declared shapes that hold on the first call and not on a later one, with that call."""
+    first = check_declared_shapes(replay.shapes[0]) if replay.shapes else ()
+    wrong_at_once = {finding.subject for finding in first}
+    for call, shapes in enumerate(replay.shapes[1:], 2):
+        for finding in check_declared_shapes(shapes):
+            if finding.subject not in wrong_at_once:
+                yield call, finding
+
+
 def _compare_first_call(
     outcome: Outcome,
     reference: Reference,

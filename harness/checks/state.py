@@ -14,7 +14,7 @@ from harness.checks.outcome import (
     on_input,
     title,
 )
-from harness.checks.outputs import check_declared_shapes, subject_of, training_advice
+from harness.checks.outputs import later_shape_faults, subject_of, training_advice
 from harness.compare import compare
 from harness.findings import Finding
 from harness.reference.behaviour import CALLS
@@ -32,11 +32,8 @@ def check_state(
         if replay.failure:
             call = len(replay.steps) + 1
             outcome.add(on_input(replay.failure, replay.trial, call), Evidence(replay, None, call))
-        for shapes in replay.shapes[1:]:
-            wrong_at_once = {finding.subject for finding in check_declared_shapes(replay.shapes[0])}
-            for finding in check_declared_shapes(shapes):
-                if finding.subject not in wrong_at_once:
-                    outcome.add(on_input(finding, replay.trial))
+        for _, finding in later_shape_faults(replay):
+            outcome.add(on_input(finding, replay.trial))
         if (calls := len(replay.trial.steps)) < CALLS:
             outcome.notes.append(
                 f"the eager model refuses call {calls + 1}, so {calls} were compared"

@@ -25,8 +25,7 @@ def sample_calls(case: Case, example: Call, axes: Sequence[Axis]) -> list[Call]:
 
 
 def sizes_in(axes: Sequence[Axis], call: Call) -> Sizes:
-    tensors = call.tensors()
-    return {a.symbol: (tensors[a.input].shape[a.index] - a.offset) // a.step for a in axes}
+    return {axis.symbol: axis.symbol_in(call) for axis in axes}
 
 
 def changed_sizes(axes: Sequence[Axis], example: Call, call: Call) -> Sizes:

@@ -6,6 +6,7 @@ import torch
 
 from harness import compat, tree
 from harness.compat.eager import follows_values
+from harness.reference.rounding import is_elementwise
 
 _LARGEST_SIZE = 2**20
 _SPARE_OPERATORS = 20_000
@@ -35,7 +36,7 @@ class NanWatch(compat.OperatorHook):
     def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = operator(*args, **kwargs)
         # Fresh memory may hold anything, and is then viewed and filled in parts.
-        if torch.Tag.pointwise in getattr(operator, "tags", ()):
+        if is_elementwise(operator):
             self.seen |= any(bool(leaf.isnan().any()) for _, leaf in tree.leaves(result))
         return result
 

@@ -48,12 +48,12 @@ def run_wider(operator: Any, args: Any, kwargs: dict[str, Any], exact_scalars: b
         raise TypeError("a bit cast means something else in a wider dtype")
     # A scale factor becomes a size in float64 whatever the tensor's dtype, so only the numbers
     # of elementwise operators are rounded.
-    exact = exact_scalars or not _is_elementwise(operator, args)
+    exact = exact_scalars or not is_elementwise(operator)
     keywords = {name: widen(value, exact) for name, value in kwargs.items()}
     return operator(*widen(args, exact), **keywords)
 
 
-def _is_elementwise(operator: Any, args: Any) -> bool:
+def is_elementwise(operator: Any) -> bool:
     return torch.Tag.pointwise in getattr(operator, "tags", ())
 
 
