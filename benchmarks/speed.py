@@ -149,7 +149,8 @@ def _pretrained(name, way):
 
     case = next(case for case in CASES if case.name == name)
     case.model = case.model()
-    way(small_case(1))
+    for number in (1, 2):
+        way(small_case(number))
     return timed(partial(way, case))
 
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from harness import artifact, compat
+from harness import artifact, compat, graphs
 from harness.artifact import Artifact, Record
 from harness.checkpoints.matching import Match, match_checkpoint
 from harness.checkpoints.reading import read_checkpoint
 from harness.checkpoints.source import Source
-from harness.checks.outcome import listed
 from harness.errors import UsageError
 from harness.exporters import dispatch
 from harness.files import PathLike, as_path, check_writable, staged
@@ -20,6 +19,7 @@ from harness.schema import UNMATCHED, Schema
 from harness.storage.writing import SIZE_THRESHOLD, Storage, parse_storage
 from harness.weights.attach import as_tensors, needs_of
 from harness.weights.borrowing import borrow
+from harness.wording import listed
 
 KEEPS_INPUTS = (
     "This export takes its weights as graph inputs for good, so none can be attached. "
@@ -112,7 +112,7 @@ def complete(
         _optimize(graph)
         notes.append("the optimizer ran before the weights were attached, so it folded none")
     for value, tensor in [(graph.graph.inputs[i], tensor) for i, tensor in waiting.items()]:
-        artifact.embed(graph, value, tensor.numpy() if may_fold else tensor)
+        graphs.embed(graph, value, tensor.numpy() if may_fold else tensor)
     if record.optimize and may_fold:
         _optimize(graph)
     inputs = {name: key for name, key in record.inputs.items() if name not in record.pending}
@@ -127,9 +127,9 @@ def takes_weights(graph: ir.Model) -> bool:
 def recorded_schema(graph: ir.Model) -> Schema:
     record = Record.read_from(graph)
     inputs, outputs = (
-        tuple(artifact.port(value, keys.get(str(value.name), UNMATCHED)) for value in values)
+        tuple(graphs.port(value, keys.get(str(value.name), UNMATCHED)) for value in values)
         for values, keys in (
-            (artifact.fed_inputs(graph), record.inputs),
+            (graphs.fed_inputs(graph), record.inputs),
             (graph.graph.outputs, record.outputs),
         )
     )

@@ -9,13 +9,13 @@ from pathlib import Path
 from harness import artifact
 from harness.align.feedback import rollouts
 from harness.align.mapping import parse_mapping
-from harness.align.replay import Replay, replay
+from harness.align.replay import Replay, replay, without_omitted
 from harness.artifact import Artifact
 from harness.checks.export import explained
 from harness.checks.feedback import check_feedback
 from harness.checks.generated import Exploration, Failure, check_generated, differences
 from harness.checks.modes import check_modes
-from harness.checks.outcome import Outcome, message
+from harness.checks.outcome import Outcome
 from harness.checks.outputs import check_outputs
 from harness.checks.precision import precision_of, state_the_measure, unpromised
 from harness.checks.providers import check_share, compare_with_cpu
@@ -25,30 +25,21 @@ from harness.checks.weights import check_names, check_ties
 from harness.errors import FaultError, UnsupportedError
 from harness.explore import Budget, explore
 from harness.exporters.settings import MODES
-from harness.exporting import Exported, adopt, produce
 from harness.findings import Finding
 from harness.generate.profile import profiles_of
 from harness.options import Options, fixed_tolerances
-from harness.passes import name_of, through
+from harness.passes import through
+from harness.producing import Exported, adopt, produce
 from harness.progress import step
 from harness.reference.trials import Reference, Trial
-from harness.report import Check
 from harness.runtime.providers import CPU, Provider
 from harness.runtime.session import Session, open_session, why_unavailable
+from harness.tasks import Task, exporter_name, tasks_of
 from harness.weights.account import WeightMap, map_weights
+from harness.wording import message
 
 Produce = Callable[[Path], Exported]
 Obtain = Callable[[str, Produce], Exported]
-
-_FILE_CHECKS: tuple[Check, ...] = ("names", "ties")
-_RUN_CHECKS: tuple[Check, ...] = ("outputs", "state", "generated")
-
-
-@dataclass(frozen=True)
-class Task:
-    mode: str
-    provider: Provider | None
-    check: Check
 
 
 @dataclass(frozen=True)
@@ -60,16 +51,6 @@ class _Runs:
     explored: Exploration | None = None
     rolled: list[Replay] = field(default_factory=list)
     rows: Outcome | None = None
-
-
-def tasks_of(options: Options) -> list[Task]:
-    tasks = []
-    for mode in options.modes:
-        tasks.append(Task(mode, None, "export"))
-        tasks += [Task(mode, p, check) for p in options.providers for check in _RUN_CHECKS]
-        tasks += [Task(mode, None, check) for check in _FILE_CHECKS]
-    tasks += [Task(options.modes[-1], provider, "modes") for provider in options.providers]
-    return [task for task in tasks if task.check in options.checks]
 
 
 class Examination:
@@ -241,26 +222,25 @@ class Examination:
     def _run(self, file: Artifact, provider: Provider, mode: str | None = None) -> _Runs:
         """One session serves every check. Inputs are generated only for a task's own `mode`."""
         step("running the file")
-        options, trials = self.options, self.reference.trials
+        options = self.options
         explores = mode is not None and "generated" in options.checks and options.examples != 0
         earlier = self._runs.get((file.path, provider))
         if earlier is None or (explores and earlier.explored is None and earlier.share):
+            trials = self.reference.trials
+            # Loading a file and reading the size guards each keep only one core busy.
+            prepare = (lambda: self.reference.boundaries) if explores else None
             try:
-                with open_session(options.worker, file.path, provider, options.timeout) as session:
-                    replays = [self._replay(session, file, trial) for trial in trials]
-                    runs = _Runs(replays, session.provider_share())
-                    runs.rolled.extend(self._replay(session, file, t) for t in self._rollouts)
-                    if self.precision != "full" and "outputs" in options.checks:
-                        measure = self.tolerance_of, self.precision
-                        rows = check_rows(self.reference, file.schema, session, replays, *measure)
-                        runs = replace(runs, rows=rows)
+                with open_session(
+                    options.worker, file.path, provider, options.timeout, while_loading=prepare
+                ) as session:
+                    runs = self._on_given_inputs(session, file)
                     if explores and runs.share != 0:
                         step("trying generated inputs")
                         explored = explore(
                             self.reference,
                             file.schema,
                             session,
-                            replays,
+                            runs.replays,
                             self.tolerance_of,
                             Budget(options.examples, options.seconds),
                             self._variant(mode, provider),
@@ -272,6 +252,15 @@ class Examination:
             self._runs[file.path, provider] = runs
         return self._runs[file.path, provider]
 
+    def _on_given_inputs(self, session: Session, file: Artifact) -> _Runs:
+        replays = [self._replay(session, file, trial) for trial in self.reference.trials]
+        share, rows = session.provider_share(), None
+        rolled = [self._replay(session, file, rollout) for rollout in self._rollouts]
+        if self.precision != "full" and "outputs" in self.options.checks:
+            measure = self.tolerance_of, self.precision
+            rows = check_rows(self.reference, file.schema, session, replays, *measure)
+        return _Runs(replays, share, rolled=rolled, rows=rows)
+
     def _variant(self, mode: str | None, provider: Provider) -> str | None:
         settings = self.options.settings
         parts = exporter_name(self.options), settings.opset, settings.lift, mode, provider
@@ -280,13 +269,17 @@ class Examination:
     def _replay(self, session: Session, file: Artifact, trial: Trial) -> Replay:
         reference = self.reference
         done = replay(session, file.schema, reference.model, trial)
+        if not trial.is_calibrated and self._needs_noise(done):
+            done = replace(done, trial=without_omitted(reference.calibrated(trial), file.schema))
         measured = [
             {key: value for key, value in step.items() if self.tolerance_of(key) is None}
             for step in done.steps
         ]
         return replace(done, trial=reference.reconsider(done.trial, measured, reference.runner()))
 
-
-def exporter_name(options: Options) -> str:
-    name = "file" if options.onnx else options.settings.exporter_name
-    return f"{name}+{name_of(options.graph_pass)}" if options.graph_pass else name
+    def _needs_noise(self, done: Replay) -> bool:
+        """Not if the file is right without it, and is compared with nothing but the model."""
+        has_twin = "modes" in self.options.checks and self.options.modes == MODES
+        if has_twin or self.precision != "full" or done.frozen:
+            return True
+        return bool(differences(done, self.tolerance_of)[0])

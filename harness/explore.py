@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from harness.align.replay import Replay, replay
 from harness.checks.generated import Difference, Exploration, Failure, differences
-from harness.checks.outcome import ToleranceOf, listed
+from harness.checks.outcome import ToleranceOf
 from harness.generate.memory import Memory
 from harness.generate.profile import TINY
 from harness.generate.shrink import Calls, fingerprint, shrink
@@ -16,6 +16,7 @@ from harness.reference.behaviour import CALLS
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Session
 from harness.schema import Key, Schema
+from harness.wording import listed
 
 _DRAWN = 48  # inputs beyond the sweep, by default
 _FEWEST = 12
@@ -177,7 +178,7 @@ class _Search:
             self._space.note_refusal(plan)
             return
         explored.compared += 1
-        explored.plausible_compared += self._space.why_extreme(calls) is None
+        explored.plausible_compared += not verdict.extreme or not self._space.why_extreme(calls)
         if self._news(verdict):
             verdict = self._confirm(calls) or replace(verdict, found=[])
             for identity, difference in self._news(verdict).items():

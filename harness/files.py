@@ -1,6 +1,7 @@
 """Reading the files that users bring, and writing so that a failure leaves earlier ones whole."""
 
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -46,13 +47,17 @@ def read_text(path: Path, most_bytes: int = MOST_JSON_BYTES) -> str:
         raise UsageError(f"{path} is not UTF-8 text (at byte {error.start}).") from None
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> Mapping[str, Any]:
+    return _parse_toml(read_text(path, MOST_TOML_BYTES), path)
+
+
+@functools.lru_cache(maxsize=8)  # each test of a run reads the same few files
+def _parse_toml(text: str, path: Path) -> Mapping[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
 
-    text = read_text(path, MOST_TOML_BYTES)
     try:
         data = None if _LONG_KEY.search(text) else tomllib.loads(text)
     except RecursionError:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import torch
 
-from harness import artifact
+from harness import artifact, graphs
 from harness.align.bind import bind
 from harness.align.mapping import parse_mapping
 from harness.case import Case
 from harness.errors import FaultError
-from harness.exporting import prepare
 from harness.options import Options
+from harness.producing import prepare
 from harness.progress import step
 
 
@@ -36,7 +36,7 @@ def with_axes_of_the_file(case: Case, options: Options) -> Case:
     """A case that says nothing of dynamic axes gets those that the file declares."""
     assert options.onnx is not None
     graph = artifact.load(options.onnx)
-    shapes = (value.shape or () for value in artifact.fed_inputs(graph))
+    shapes = (value.shape or () for value in graphs.fed_inputs(graph))
     is_dynamic = any(not isinstance(size, int) for shape in shapes for size in shape)
     if not is_dynamic or case.dynamic_shapes is not None or case.dynamic_axes is not None:
         return case

@@ -10,6 +10,7 @@ from harness.files import read_toml
 from harness.findings import Code, Finding
 from harness.project import PYPROJECT, table_of, with_plain_keys
 from harness.report import Check, Result, installed_version
+from harness.wording import short_name
 
 KNOWN_FORMAT = 1
 _PACKAGES = ("torch", "onnx", "onnxscript", "onnxruntime")
@@ -153,7 +154,7 @@ def _texts(given: object, key: str) -> list[str]:
 
 
 def _scope(given: object, key: str) -> tuple[str, ...]:
-    values = tuple(text.lower().removesuffix("executionprovider") for text in _texts(given, key))
+    values = tuple(map(short_name, _texts(given, key)))
     choices = _SCOPES[key]
     for value in values:
         if choices is not None and value not in choices:

@@ -11,7 +11,6 @@ import onnx
 
 from harness import artifact, compat
 from harness.case import Case
-from harness.compare import Tolerance
 from harness.errors import UsageError, unknown
 from harness.exporters.settings import EXPORTERS, LIFTS, MODES, Settings
 from harness.figures import THRESHOLDS
@@ -22,6 +21,7 @@ from harness.report import Check
 from harness.runtime.process import Worker, shared_worker
 from harness.runtime.providers import DEFAULT_PROVIDERS, Provider, parse_provider
 from harness.schema import Key
+from harness.tolerance import Tolerance
 
 Bound = float | Mapping[str, float] | None
 
@@ -139,7 +139,7 @@ def parse_options(
                 "onnx= judges a finished file, so exporter, modes, opset, lift and export_options "
                 "do not apply."
             )
-        onnx = onnx.path if isinstance(onnx, artifact.Artifact) else as_path(onnx, "onnx")
+        onnx = artifact.path_of(onnx)
         artifact.Record.read_from(artifact.load(onnx))
     _check_bind(bind, onnx)
     _check_measure(precision, thresholds)

@@ -11,14 +11,14 @@ import onnx_ir as ir
 
 from harness import artifact
 from harness.align.mapping import Hints
-from harness.checks.outcome import message
 from harness.errors import summarise
-from harness.exporting import Exported, adopt
 from harness.findings import Finding
 from harness.model.isolation import isolated
+from harness.producing import Exported, adopt
 from harness.reference.trials import Reference
 from harness.report import Result
 from harness.schema import UNMATCHED, Port
+from harness.wording import message
 
 GraphPass = Callable[[Any], Any]
 

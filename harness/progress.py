@@ -41,8 +41,3 @@ def announce(notes: Iterable[str]) -> tuple[str, ...]:
     for note in distinct:
         LOG.warning("onnx-parity: %s", note)
     return distinct
-
-
-def in_bytes(count: int) -> str:
-    exact = f"{count:,} bytes"
-    return f"{count / 1e6:,.1f} MB ({exact})" if count >= 1e6 else exact

@@ -10,13 +10,13 @@ import numpy as np
 from harness.align.replay import replay
 from harness.case import Case
 from harness.checks.generated import differences
-from harness.diagnose.captured import as_tensor
 from harness.errors import FaultError, UsageError, summarise
-from harness.exporting import produce
 from harness.inputs.call import Call
 from harness.options import parse_options
+from harness.producing import produce
 from harness.reference.trials import Reference
 from harness.runtime.session import open_session
+from harness.tensors import as_tensor
 
 
 def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: str) -> str | None:
@@ -64,7 +64,7 @@ def _calls(folder: Path, about: dict[str, Any], example: Call) -> list[Call]:
             return [
                 example.with_leaves(
                     {
-                        name: as_tensor(data[f"call{number}_{stored[name]}"], like).to(like.device)
+                        name: as_tensor(data[f"call{number}_{stored[name]}"], like)
                         for name, like in tensors.items()
                     }
                 )

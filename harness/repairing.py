@@ -13,11 +13,11 @@ from harness.align.bind import bind
 from harness.artifact import Artifact, Record
 from harness.case import Case
 from harness.errors import FaultError, UsageError
-from harness.exporting import prepare
 from harness.files import PathLike, as_path, staged
 from harness.findings import Finding
 from harness.mend.mending import Mended, mend
 from harness.options import check_case, parse_options
+from harness.producing import prepare
 from harness.progress import LOG
 from harness.report import Report, Result
 from harness.runner import verify

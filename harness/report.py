@@ -1,5 +1,6 @@
 """The verdict: the result of every check, run or not."""
 
+import functools
 import json
 import platform
 from collections import Counter
@@ -179,6 +180,7 @@ class Report:
         return f"<Report: {self}>"
 
 
+@functools.cache  # it searches the whole path, and what is imported stays as it is
 def installed_version(package: str) -> str | None:
     from importlib import metadata  # slow to import, and the plugin may never need it
 

@@ -16,8 +16,9 @@ from harness.model.loading import load
 from harness.options import Bound, Options, check_case, parse_options
 from harness.passes import GraphPass
 from harness.report import Report, Result
+from harness.tasks import Task, result_of
 from harness.verification import judge
-from harness.weightless import judge_without_weights, result_of
+from harness.weightless import judge_without_weights
 
 
 def verify(
@@ -129,4 +130,4 @@ def _across_parts(
         else:
             known |= {name: identities(load(parts[name])) for name in counted if name not in known}
             outcome = check_repeats({n: (known[n], ties[n, mode].weights) for n in counted})
-        yield result_of("+".join(parts), mode, "ties", outcome, options)
+        yield result_of("+".join(parts), options, Task(mode, None, "ties"), outcome)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from harness.align.replay import feed
-from harness.arrays import Array, view_as_array
+from harness.arrays import Array
 from harness.artifact import Artifact
 from harness.case import Case
 from harness.errors import ExportError, UnsupportedError, UsageError, unknown
@@ -22,6 +22,7 @@ from harness.reference.trials import Reference
 from harness.runtime.process import Worker
 from harness.runtime.session import Session, open_session
 from harness.schema import UNMATCHED, Key
+from harness.tensors import view_as_array
 
 
 class CallableSession:

@@ -8,36 +8,43 @@ from typing import Any
 from filelock import FileLock
 
 from harness import tree
-from harness.arrays import digest, view_as_array
+from harness.arrays import digest
 from harness.case import Case
 from harness.examination import Obtain, Produce
 from harness.exporters.settings import Settings
-from harness.exporting import Exported
 from harness.model.loading import Model
 from harness.model.slots import is_dense, slots
 from harness.options import check_case, parse_options
+from harness.producing import Exported
 from harness.reference.trials import Reference
 from harness.report import Report
+from harness.tensors import view_as_array
 from harness.verification import judge
 
 
 class SharedWork:
-    """`folder` is private to the run. Failed exports are kept too, so that none is retried."""
+    """The eager side of the latest case stays in memory, and each export in its case's folder.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    Failed exports are kept too, so that none is retried.
+    """
+
+    def __init__(self) -> None:
         self._latest: tuple[dict[str, Any], Reference, str] | None = None
 
-    def verify(self, case: Case, is_collected: bool, given: dict[str, Any]) -> Report:
+    def forget(self) -> None:
+        self._latest = None
+
+    def verify(self, case: Case, folder: Path | None, given: dict[str, Any]) -> Report:
+        """Without a `folder`, nothing is shared."""
         check_case(case)
         options = parse_options(**{"onnx": case.fitted_to} | given)
-        if not is_collected or not _is_shareable(options.settings):
+        if folder is None or not _is_shareable(options.settings):
             return judge(case, options)
 
         def prepare() -> tuple[Reference, Obtain]:
             reference, identity = self._reference(case, options.seed)
             key = f"{identity} {options.settings}"
-            return reference, lambda mode, produce: self._obtain(f"{key} {mode}", produce)
+            return reference, lambda mode, produce: _obtain(folder, f"{key} {mode}", produce)
 
         return judge(case, options, prepare)
 
@@ -52,21 +59,22 @@ class SharedWork:
             # A test may have changed the model or its inputs in place.
             if is_same and _fingerprint(reference.model) == identity:
                 return reference, identity
-        self._latest = None  # free the last model before building the next
+        self.forget()  # the last model, before the next is built
         reference = Reference(case, seed)
         self._latest = made_from, reference, _fingerprint(reference.model)
         return self._latest[1:]
 
-    def _obtain(self, key: str, produce: Produce) -> Exported:
-        home = self._folder / hashlib.sha256(key.encode()).hexdigest()[:24]
-        (home / "files").mkdir(parents=True, exist_ok=True)
-        note = home / "exported.pickle"
-        with FileLock(home / "lock"):
-            if not note.exists():
-                draft = note.with_suffix(".part")
-                draft.write_bytes(pickle.dumps(produce(home / "files" / "model.onnx")))
-                draft.replace(note)
-            return pickle.loads(note.read_bytes())
+
+def _obtain(folder: Path, key: str, produce: Produce) -> Exported:
+    home = folder / hashlib.sha256(key.encode()).hexdigest()[:24]
+    (home / "files").mkdir(parents=True, exist_ok=True)
+    note = home / "exported.pickle"
+    with FileLock(home / "lock"):
+        if not note.exists():
+            draft = note.with_suffix(".part")
+            draft.write_bytes(pickle.dumps(produce(home / "files" / "model.onnx")))
+            draft.replace(note)
+        return pickle.loads(note.read_bytes())
 
 
 def _is_shareable(settings: Settings) -> bool:

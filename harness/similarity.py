@@ -1,14 +1,11 @@
 """The measure for a file in lower precision than its model, whose elements cannot match."""
 
 import math
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
+from harness.arrays import Array
 from harness.figures import Similarity
-
-Array = npt.NDArray[Any]
 
 TOP_K = 5
 _FEWEST_CLASSES = 2 * TOP_K

@@ -12,18 +12,19 @@ from harness.checks.outcome import Evidence, Outcome
 from harness.diagnose.diagnosis import Charge, diagnose
 from harness.diagnose.workbench import Workbench
 from harness.errors import UnsupportedError
-from harness.examination import Examination, Obtain, Produce, Task, exporter_name, tasks_of
+from harness.examination import Examination, Obtain, Produce
 from harness.exporters.dispatch import check_present
-from harness.exporting import Exported
 from harness.findings import Finding
-from harness.known import mark_known
-from harness.model.isolation import one_thread
+from harness.model.isolation import threads_at_most
 from harness.options import Options
 from harness.passes import attributed, blamed
+from harness.producing import Exported
 from harness.progress import step
 from harness.reference.trials import Reference
 from harness.report import Check, Report, Result, environment
 from harness.runtime.providers import Provider
+from harness.tasks import result_of, tasks_of
+from harness.threads import thread_budget
 
 Prepare = Callable[[], tuple[Reference, Obtain]]
 
@@ -33,7 +34,10 @@ _TINY_MODEL = 20  # operators
 
 def judge(case: Case, options: Options, prepare: Prepare | None = None) -> Report:
     """`prepare` may bring a reference, and exports, that were made earlier."""
-    with tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder,
+        threads_at_most(thread_budget()),
+    ):
         made: dict[str, Exported] = {}
 
         def afresh(mode: str, make: Produce) -> Exported:
@@ -53,9 +57,11 @@ def judge(case: Case, options: Options, prepare: Prepare | None = None) -> Repor
             reference, obtain = prepare() if prepare else (Reference(case, options.seed), afresh)
         except UnsupportedError as reason:
             skip = Outcome(skipped=str(reason))
-            results = [_result(case, options, task, skip) for task in tasks_of(options)]
+            results = [result_of(case.name, options, task, skip) for task in tasks_of(options)]
         else:
-            with one_thread(not reference.behaviour.work.is_heavy):
+            # On small tensors more threads gain nothing, and on a busy machine they wait for
+            # each other for far longer than the work takes.
+            with threads_at_most(None if reference.behaviour.work.is_heavy else 1):
                 results = list(_results(reference, options, obtain, Path(folder)))
     return Report(tuple(results), environment(options.seed, options.worker.versions()))
 
@@ -65,7 +71,9 @@ def _results(
 ) -> Iterator[Result]:
     examination = Examination(reference, options, obtain, folder=folder)
     case, outcomes = reference.model.case, examination.outcomes()
-    results = {task: _result(case, options, task, outcome) for task, outcome in outcomes.items()}
+    results = {
+        task: result_of(case.name, options, task, outcome) for task, outcome in outcomes.items()
+    }
     if examination.precision != "full":  # a diagnosis and a bundle go by single elements
         for task, result in results.items():
             similarity = tuple(outcomes[task].similarity.values())
@@ -79,7 +87,7 @@ def _results(
         step("checking the export without the pass")
         plain = replace(options, graph_pass=None)
         found = Examination(reference, plain, obtain).outcomes()
-        before = [_result(case, plain, task, outcome) for task, outcome in found.items()]
+        before = [result_of(case.name, plain, task, outcome) for task, outcome in found.items()]
         results = {task: attributed(result, before) for task, result in results.items()}
         # No other export can stand for this file, so it is diagnosed as one made elsewhere.
         options = replace(options, onnx=folder)
@@ -134,29 +142,3 @@ def _recheck(
     )
     findings = (f for outcome in examination.outcomes().values() for f in outcome.findings)
     return [finding for finding in findings if finding.severity == "error"]
-
-
-def _result(case: Case, options: Options, task: Task, outcome: Outcome) -> Result:
-    findings = outcome.findings
-    if options.strict:
-        findings = [replace(finding, severity="error") for finding in findings]
-    result = Result(
-        case=case.name,
-        exporter=exporter_name(options),
-        mode=task.mode,
-        provider=task.provider.name if task.provider else None,
-        check=task.check,
-        status="skipped" if outcome.skipped else "passed",
-        reason=outcome.skipped or "; ".join(dict.fromkeys(outcome.notes)) or None,
-        findings=tuple(findings),
-        lift=options.settings.lift,
-        opset=options.settings.opset,
-        provider_options=task.provider.options_text if task.provider else None,
-        provider_share=outcome.provider_share,
-        margin=outcome.margin,
-        weights=outcome.weights,
-        examples=outcome.examples,
-        discarded=outcome.discarded,
-        excused=outcome.excused,
-    )
-    return mark_known(result, options.known_faults)

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from harness import artifact
@@ -11,14 +10,14 @@ from harness.checks.export import check_ports
 from harness.checks.outcome import Outcome
 from harness.checks.weights import check_names, check_recorded_ties, check_ties
 from harness.errors import UnsupportedError, UsageError
-from harness.exporting import prepare, produce_weightless
-from harness.known import mark_known
 from harness.options import Options
-from harness.report import Check, Report, Result, environment
+from harness.producing import prepare, produce_weightless
+from harness.report import Check, Report, environment
+from harness.tasks import Task, result_of
 from harness.weights.account import map_inputs
 
 _CHECKS: Sequence[Check] = ("export", "outputs", "state", "generated", "names", "ties", "modes")
-_NOT_RUN = "weights=False: the file was not run"
+_NOT_RUN = Outcome(skipped="weights=False: the file was not run")
 
 
 def judge_without_weights(case: Case, options: Options) -> Report:
@@ -27,30 +26,11 @@ def judge_without_weights(case: Case, options: Options) -> Report:
     except UnsupportedError as reason:
         outcomes = {check: Outcome(skipped=str(reason)) for check in _CHECKS}
     results = (
-        result_of(case.name, "fake", check, outcomes.get(check, Outcome(skipped=_NOT_RUN)), options)
+        result_of(case.name, options, Task("fake", None, check), outcomes.get(check, _NOT_RUN))
         for check in _CHECKS
         if check in options.checks or (check == "export" and outcomes[check].findings)
     )
     return Report(tuple(results), environment(options.seed, options.worker.versions()))
-
-
-def result_of(name: str, mode: str, check: Check, outcome: Outcome, options: Options) -> Result:
-    """The result of a check that runs no file."""
-    settings = options.settings
-    result = Result(
-        name,
-        "file" if options.onnx else settings.exporter_name,
-        mode,
-        None,
-        check,
-        "skipped" if outcome.skipped else "passed",
-        outcome.skipped or "; ".join(dict.fromkeys(outcome.notes)) or None,
-        tuple(replace(f, severity="error") if options.strict else f for f in outcome.findings),
-        settings.lift,
-        settings.opset,
-        weights=outcome.weights,
-    )
-    return mark_known(result, options.known_faults)
 
 
 def _outcomes(case: Case, options: Options) -> dict[Check, Outcome]:

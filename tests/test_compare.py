@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from harness.compare import Tolerance, allowance, compare, measure
+from harness.compare import compare
+from harness.tolerance import Tolerance, allowance, measure
 
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 DTYPES = [np.float16, np.float32, np.float64, np.int64, np.uint8, np.bool_]

@@ -7,14 +7,14 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from harness import artifact, compat
+from harness import artifact, compat, graphs
 from harness.align.mapping import Hints
-from harness.arrays import describe_as_array
 from harness.errors import FaultError
 from harness.findings import Finding
 from harness.model.loading import Model
 from harness.reference.behaviour import Behaviour
 from harness.schema import UNMATCHED, Key, Port, Schema
+from harness.tensors import describe_as_array
 
 _MAX_PAIRINGS = 10_000
 
@@ -33,15 +33,15 @@ def bind(
     (`sum`, `mean`) may equal the model's field names by chance. Raises FaultError if a graph
     input cannot be fed.
     """
-    values = artifact.fed_inputs(graph)
+    values = graphs.fed_inputs(graph)
     hints, positional = hints or Hints(), set[ir.Value]()
     recorded = (known.inputs or _as_in_program(values, model)) | dict(hints.inputs)
     input_keys = _bind_inputs(values, model, behaviour, recorded, positional)
-    inputs = tuple(map(artifact.port, values, input_keys))
+    inputs = tuple(map(graphs.port, values, input_keys))
     output_keys = _bind_outputs(
         graph.graph.outputs, input_keys, model, behaviour, known, in_model_order, hints, positional
     )
-    outputs = tuple(map(artifact.port, graph.graph.outputs, output_keys))
+    outputs = tuple(map(graphs.port, graph.graph.outputs, output_keys))
 
     def is_carried(key: Key) -> bool:
         needs_input = key.role == "state" and key in behaviour.read
@@ -153,7 +153,7 @@ def _by_position(
 
 
 def _fits(value: ir.Value, leaf: Any) -> bool:
-    port = artifact.port(value, UNMATCHED)
+    port = graphs.port(value, UNMATCHED)
     if not isinstance(leaf, torch.Tensor):
         kind = "bool" if isinstance(leaf, bool) else "int" if isinstance(leaf, int) else "float"
         return not port.shape and kind in (port.dtype or kind)
@@ -228,7 +228,7 @@ def _fit_in_order(values: Sequence[ir.Value], sources: Sequence[str], hints: Hin
         not isinstance(value.type, ir.SequenceType)
         and (
             source not in hints.examples
-            or _has_room(artifact.port(value, UNMATCHED), *hints.examples[source])
+            or _has_room(graphs.port(value, UNMATCHED), *hints.examples[source])
         )
         for value, source in zip(values, sources, strict=True)
     )

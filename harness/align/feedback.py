@@ -5,12 +5,10 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from harness import tree
 from harness.arrays import Array
-from harness.compare import Expected, is_float, measure
 from harness.errors import UsageError, summarise, unknown
 from harness.inputs.call import Call
 from harness.model.copying import Copier
@@ -18,6 +16,8 @@ from harness.model.isolation import isolated
 from harness.reference.runs import Runner
 from harness.reference.trials import Reference, Trial
 from harness.schema import Key
+from harness.tensors import as_tensor
+from harness.tolerance import Expected, measure
 
 Tensors = dict[str, torch.Tensor]
 
@@ -50,7 +50,7 @@ class Wiring:
 
     def advance(self, call: Call, values: Mapping[Key, Array], wide: bool = False) -> Tensors:
         """The inputs that change after `call`. A `wide` run keeps its extra digits."""
-        outputs = {key.source: _as_tensor(v) for key, v in values.items() if key.role == "user"}
+        outputs = {key.source: as_tensor(v) for key, v in values.items() if key.role == "user"}
         outputs |= {name: outputs[s] for name, s in self._aliases.items() if s in outputs}
         fed = {target: outputs[source] for target, source in self.copied.items()}
         for path, function in self._computed.items():
@@ -140,7 +140,7 @@ def _calibrated(trial: Rollout, reference: Reference, runner: Runner, wiring: Wi
         {key: measured(number, key, known) for key, known in step.items()}
         for number, step in enumerate(trial.steps)
     ]
-    return replace(trial, steps=steps)
+    return replace(trial, steps=steps, is_calibrated=True)
 
 
 def _under(path: str, names: Any, what: str) -> list[str]:
@@ -162,11 +162,6 @@ def _paired(targets: list[str], sources: list[str]) -> dict[str, str]:
     if ours.keys() == theirs.keys() and len(ours) == len(targets):
         return {name: theirs[tail] for tail, name in ours.items()}
     return dict(zip(targets, sources, strict=True))
-
-
-def _as_tensor(array: Array) -> torch.Tensor:
-    is_foreign = is_float(array.dtype) and array.dtype.kind != "f"  # bfloat16, float8
-    return torch.from_numpy(np.array(array, np.float32 if is_foreign else None))
 
 
 def _like(example: torch.Tensor, tensor: torch.Tensor, wide: bool) -> torch.Tensor:

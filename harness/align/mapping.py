@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from harness import artifact
+from harness import graphs
 from harness.errors import UsageError, unknown
 from harness.model.loading import Model
 from harness.reference.behaviour import Behaviour
@@ -38,7 +38,7 @@ def parse_mapping(
     named = zip(model.case.output_names or (), behaviour.outputs, strict=False)
     outputs |= {name: Key("user", source) for name, source in named}
 
-    fed = [str(value.name) for value in artifact.fed_inputs(graph)]
+    fed = [str(value.name) for value in graphs.fed_inputs(graph)]
     returned = [str(value.name) for value in graph.graph.outputs]
     bound: tuple[dict[str, Key], dict[str, Key]] = {}, {}
     for name, source in mapping.items():

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from harness.align.feedback import Rollout, Wiring, is_choice
-from harness.arrays import Array, view_as_array
-from harness.compare import is_float, is_half
+from harness.arrays import Array, is_float, is_half
 from harness.errors import FaultError, summarise
 from harness.findings import Finding
 from harness.inputs.axes import Axis
@@ -15,6 +14,7 @@ from harness.model.loading import Model
 from harness.reference.trials import Trial
 from harness.runtime.session import Runs
 from harness.schema import Key, Port, Schema
+from harness.tensors import view_as_array
 
 
 @dataclass
@@ -37,9 +37,7 @@ class Replay:
 
 def replay(session: Runs, schema: Schema, model: Model, trial: Trial) -> Replay:
     """The file starts from the model's state, and from then on runs on its own."""
-    if schema.omitted:
-        kept = [{k: v for k, v in step.items() if k not in schema.omitted} for step in trial.steps]
-        trial = replace(trial, steps=kept)
+    trial = without_omitted(trial, schema)
     done = Replay(
         trial, frozen=[a for a in model.axes if a.symbol in trial.sizes and _is_frozen(a, schema)]
     )
@@ -77,6 +75,13 @@ def replay(session: Runs, schema: Schema, model: Model, trial: Trial) -> Replay:
         done.steps.append(values)
         done.shapes.append(shapes)
     return done
+
+
+def without_omitted(trial: Trial, schema: Schema) -> Trial:
+    if not schema.omitted:
+        return trial
+    kept = [{k: v for k, v in step.items() if k not in schema.omitted} for step in trial.steps]
+    return replace(trial, steps=kept)
 
 
 def _fed_back(done: Replay, wiring: Wiring, last: Call, planned: Call) -> Call:

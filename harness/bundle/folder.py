@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from harness.arrays import Array
 from harness.bundle import script
-from harness.compare import Array
 from harness.errors import UsageError
 from harness.files import read_text
 

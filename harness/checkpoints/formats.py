@@ -4,18 +4,17 @@ import json
 import pickle
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from harness.arrays import Array
-from harness.checkpoints.source import Saved, Source, flatten, numpy_dtype, saved
+from harness.arrays import numpy_dtype
+from harness.checkpoints.source import Saved, Source, flatten, saved
 from harness.errors import UsageError, one_line, summarise
-from harness.storage.tensors import PIECE_BYTES
+from harness.storage.tensors import PIECE_BYTES, read_range
 
 _DTYPES = {
     "BOOL": "bool",
@@ -67,19 +66,10 @@ def _read_safetensors(path: Path) -> dict[str, Saved | None]:
         if dtype is None:
             return None
         start, stop = (base + offset for offset in fields["data_offsets"])
-        return Saved(dtype, shape, partial(_read_range, path, start, stop, dtype), (path, start))
+        pieces = partial(read_range, path, start, stop, numpy_dtype(dtype))
+        return Saved(dtype, shape, pieces, (path, start))
 
     return {key: entry(header[key]) for key in keys}
-
-
-def _read_range(path: Path, start: int, stop: int, dtype: str) -> Iterator[Array]:
-    with path.open("rb") as file:
-        file.seek(start)
-        for position in range(start, stop, PIECE_BYTES):
-            wanted = min(PIECE_BYTES, stop - position)
-            if len(data := file.read(wanted)) < wanted:
-                raise UsageError(f"{path} became shorter while it was being read.")
-            yield np.frombuffer(data, numpy_dtype(dtype))
 
 
 class _Pickled:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from harness.arrays import Array
+from harness.arrays import Array, numpy_dtype
 from harness.checkpoints.keys import (
     AS_THEY_ARE,
     Keys,
@@ -18,11 +18,12 @@ from harness.checkpoints.keys import (
     exact_keys,
     is_packaging,
 )
-from harness.checkpoints.source import Saved, Source, numpy_dtype
+from harness.checkpoints.source import Saved, Source
 from harness.errors import UsageError
+from harness.wording import listed
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
-_SHOWN = 4
+_FEW_KEYS = 4
 
 
 @dataclass
@@ -84,11 +85,11 @@ def match_checkpoint(
         for name, (source, keys) in holders.items()
         if len(keys) < len(needs[name].aliases)
     ]:
-        match.notes.append(f"took a tied weight from one of its names: {_some(partly)}")
+        match.notes.append(f"took a tied weight from one of its names: {listed(partly)}")
     if defaults := [name for name in computed if name not in match.tensors]:
-        match.notes.append(f"took what the model's constructor computes for {_some(defaults)}")
+        match.notes.append(f"took what the model's constructor computes for {listed(defaults)}")
     if match.spare:
-        match.notes.append(f"ignored keys that the graph does not read: {_some(match.spare)}")
+        match.notes.append(f"ignored keys that the graph does not read: {listed(match.spare)}")
     return match
 
 
@@ -103,7 +104,7 @@ def _holders(
             nearest = difflib.get_close_matches(next(iter(source.tensors)), needs, n=1)
             raise UsageError(
                 f"No key of {source.label} is a weight of the graph: it has "
-                f"{_some(list(source.tensors))}."
+                f"{listed(list(source.tensors))}."
                 + (f" Did you mean {nearest[0]!r}?" if nearest else "")
             )
         replaced = [name for name in keys if name in holders]
@@ -124,7 +125,7 @@ def _holders(
                 f"read the keys of {source.label} {spelling}: {_example(keys, needs)}"
             )
         if replaced:
-            match.notes.append(f"{source.label} replaced earlier values of {_some(replaced)}")
+            match.notes.append(f"{source.label} replaced earlier values of {listed(replaced)}")
         holders |= {name: (source, held) for name, held in keys.items()}
         used = {key for held in keys.values() for key in held}
         match.spare += [key for key, tensor in source.tensors.items() if tensor and key not in used]
@@ -135,7 +136,7 @@ def _holders(
 
 def _is_a_typo(source: Source, needs: Mapping[str, Need]) -> bool:
     """A shard may hold only other parts of the model; a few keys that nearly fit are a slip."""
-    is_few = 0 < len(source.tensors) <= _SHOWN
+    is_few = 0 < len(source.tensors) <= _FEW_KEYS
     digitless = {re.sub(r"\d+", "", name) for name in needs}
     keys = (re.sub(r"\d+", "", key) for key in source.tensors)
     return is_few and any(
@@ -187,8 +188,3 @@ def _cast(tensor: Saved, name: str, dtype: str) -> Saved:
             yield converted
 
     return Saved(dtype, tensor.shape, pieces, tensor.region, tensor.dtype)
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return ", ".join(names[:_SHOWN]) + more

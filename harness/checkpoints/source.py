@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 
 from harness import compat, tree
-from harness.arrays import Array, describe_as_array, view_as_array
+from harness.arrays import Array, bytes_of
 from harness.model.slots import is_dense, tensor_slots
-from harness.storage.tensors import Pieces, bytes_of, slices
+from harness.storage.tensors import Pieces, slices
+from harness.tensors import describe_as_array, view_as_array
 
 _MAX_NESTING = 8
 
@@ -48,10 +48,6 @@ class Source:
     label: str
     tensors: dict[str, Saved | None]
     files: list[Path] = field(default_factory=list)
-
-
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(getattr(ml_dtypes, name, name))
 
 
 def flatten(value: Any, prefix: str = "", depth: int = _MAX_NESTING) -> Iterator[tuple[str, Any]]:

@@ -9,11 +9,11 @@ import onnx
 import onnx_ir as ir
 
 from harness.artifact import Record
-from harness.checks.outcome import listed, message
 from harness.errors import one_line
 from harness.findings import Finding
 from harness.reference.behaviour import Behaviour
 from harness.schema import UNMATCHED, Schema
+from harness.wording import listed, message
 
 
 def check_valid(path: Path) -> Iterator[Finding]:

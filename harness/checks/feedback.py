@@ -4,21 +4,13 @@ from collections.abc import Sequence
 
 from harness.align.replay import Replay
 from harness.checks.generated import differences
-from harness.checks.outcome import (
-    Evidence,
-    Outcome,
-    ToleranceOf,
-    describe_input,
-    listed,
-    message,
-    on_input,
-    title,
-)
+from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
 from harness.checks.outputs import later_shape_faults, subject_of
 from harness.compare import compare
 from harness.findings import Finding
 from harness.reference.trials import Reference
 from harness.schema import Schema
+from harness.wording import listed, message
 
 
 def check_feedback(

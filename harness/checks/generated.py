@@ -4,13 +4,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from harness.align.replay import Replay
-from harness.checks.outcome import Evidence, Outcome, ToleranceOf, message, title
+from harness.checks.outcome import Evidence, Outcome, ToleranceOf, title
 from harness.checks.outputs import subject_of
 from harness.compare import Comparison, compare
 from harness.findings import Code, Finding
 from harness.inputs.literal import spell
 from harness.reference.trials import Reference
 from harness.schema import Key, Schema
+from harness.tolerance import is_plainly_right
+from harness.wording import message
 
 _FEWEST_SHARE = 0.1  # of the plausible inputs; with less compared, the check has not run
 _GROSS = 3  # times the allowance; a stretched example is not quite real data
@@ -77,6 +79,8 @@ def differences(
                 continue
             comparison = Comparison("missing-output", "is not returned by the file")
             if key in actuals:
+                if tolerance_of(key) is None and is_plainly_right(expected, actuals[key]):
+                    continue
                 comparison = compare(expected, actuals[key], tolerance_of(key))
             excused += comparison.excused
             if comparison.code:

@@ -5,10 +5,12 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from harness.align.replay import Replay
-from harness.checks.outcome import Outcome, ToleranceOf, describe_input, message, title
-from harness.compare import compare, measure
+from harness.checks.outcome import Outcome, ToleranceOf, describe_input, title
+from harness.compare import compare
 from harness.findings import Finding
 from harness.schema import Port, Schema
+from harness.tolerance import measure
+from harness.wording import message
 
 _SIDES = ("real mode", "fake mode")
 

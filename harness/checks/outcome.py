@@ -1,15 +1,17 @@
 """What a check returns, and the pieces that the checks of values share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from harness.align.replay import Replay
-from harness.compare import Comparison, Tolerance
+from harness.compare import Comparison
 from harness.figures import Similarity
 from harness.findings import Finding
 from harness.reference.trials import Trial
 from harness.report import WeightAccount
 from harness.schema import Key, Schema
+from harness.tolerance import Tolerance
+from harness.wording import message
 
 ToleranceOf = Callable[[Key], Tolerance | None]
 
@@ -70,12 +72,6 @@ class Outcome:
         self.excused = (self.excused or 0) + comparison.excused
 
 
-def message(headline: str, **rows: str | None) -> str:
-    """A headline, with labelled rows under it."""
-    texts = {label: text.replace("\n", "\n" + " " * 10) for label, text in rows.items() if text}
-    return "\n".join([headline, *(f"  {label:<7} {text}" for label, text in texts.items())])
-
-
 def describe_input(trial: Trial) -> str:
     return f"{trial.call.describe() or 'none'} ({trial.label})"
 
@@ -92,8 +88,3 @@ def title(key: Key, schema: Schema) -> str:
         kind = "output "
     name = next((port.name for port in schema.outputs if port.key == key), key.source)
     return f"{kind}{key.source}" + (f' ("{name}" in the graph)' if name != key.source else "")
-
-
-def listed(names: Iterable[str], most: int = 4) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -4,20 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from harness.align.replay import Replay
-from harness.checks.outcome import (
-    Evidence,
-    Outcome,
-    ToleranceOf,
-    describe_input,
-    message,
-    on_input,
-    title,
-)
-from harness.compare import compare, is_float, relative_allowance
+from harness.arrays import is_float
+from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
+from harness.compare import compare
 from harness.findings import Finding
 from harness.inputs.axes import Axis
 from harness.reference.trials import Reference
 from harness.schema import UNMATCHED, Key, Port, Schema
+from harness.tolerance import relative_allowance
+from harness.wording import message
 
 _STALE_STATE = 'the file may hold the state as the export left it: try lift="state"'
 _ON_PURPOSE = "if that is on purpose, name the file's outputs with bind="
@@ -115,6 +110,8 @@ def _compare_first_call(
             continue
         fixed, dtype = tolerance_of(key), expected.value.dtype
         comparison = compare(expected, actuals[key], fixed)
+        if fixed is None and not trial.is_calibrated:  # a share of less than its real allowance
+            comparison = replace(comparison, margin=0.0)
         outcome.compared(comparison, subject)
         if comparison.code:
             text = f"{name} {comparison.headline}"

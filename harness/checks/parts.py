@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
-from harness.arrays import digest, view_as_array
-from harness.checks.outcome import Outcome, listed, message
+from harness.arrays import digest
+from harness.checks.outcome import Outcome
 from harness.findings import Finding
 from harness.model.loading import Model, is_factory
 from harness.model.slots import view_id
-from harness.progress import in_bytes
 from harness.report import WeightAccount
+from harness.tensors import view_as_array
+from harness.wording import in_bytes, listed, message
 
 Identities = Mapping[str, Hashable]
 

@@ -10,11 +10,12 @@ import onnx_ir as ir
 import torch
 
 from harness import compat, tree
-from harness.checks.outcome import Outcome, listed, message
+from harness.checks.outcome import Outcome
 from harness.figures import THRESHOLDS, describe
 from harness.findings import Finding
 from harness.reference.trials import Reference
 from harness.storage.tensors import stored_tensors
+from harness.wording import listed, message
 
 _HALF = (torch.float16, torch.bfloat16)
 _READS_QUANTIZED = ("Dequantize", "Integer", "QLinear", "NBits", "Bnb4", "Quantized")

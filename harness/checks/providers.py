@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from harness.checks.outcome import Outcome, message
+from harness.checks.outcome import Outcome
 from harness.findings import Finding
+from harness.wording import message
 
 
 def check_share(provider: str, share: float | None) -> Outcome | None:

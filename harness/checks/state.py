@@ -4,22 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from harness.align.replay import Replay
-from harness.checks.outcome import (
-    Evidence,
-    Outcome,
-    ToleranceOf,
-    describe_input,
-    listed,
-    message,
-    on_input,
-    title,
-)
+from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
 from harness.checks.outputs import later_shape_faults, subject_of, training_advice
 from harness.compare import compare
 from harness.findings import Finding
 from harness.reference.behaviour import CALLS
 from harness.reference.trials import Reference
 from harness.schema import Key, Schema
+from harness.wording import listed, message
 
 
 def check_state(

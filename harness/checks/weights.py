@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from harness.artifact import Record
-from harness.checks.outcome import Outcome, listed, message
+from harness.checks.outcome import Outcome
 from harness.findings import Finding
-from harness.progress import in_bytes
-from harness.weights.account import Entry, WeightMap
+from harness.weights.account import WeightMap
+from harness.weights.entries import Entry
+from harness.wording import in_bytes, listed, message
 
 _NO_WEIGHTS = "the model has no weights"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import harness
-from harness.cli import verifying
+from harness.cli import common
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.terminal import say
 from harness.errors import ExportError, UsageError
@@ -25,9 +25,9 @@ def add_commands(commands: Any) -> None:
         "cases.py:net net.onnx --mode fake --checkpoint model.safetensors",
     )
     export.set_defaults(run=_export)
-    verifying.add_target(export)
+    common.add_target(export)
     _add_output(export, "the file, or the folder for a model in parts")
-    verifying.add_exporter_flags(export)
+    common.add_exporter_flags(export)
     export.add_argument(
         "--mode", default="real", type=as_word, help="real (default), or fake: no weight is built"
     )
@@ -55,11 +55,11 @@ def add_commands(commands: Any) -> None:
         "cases.py:net net.onnx mended.onnx",
     )
     repair.set_defaults(run=_repair)
-    verifying.add_target(repair)
+    common.add_target(repair)
     repair.add_argument("onnx", metavar="ONNX", type=Path, help="the file to mend")
     _add_output(repair, "written only if it verifies; may be ONNX itself")
     repair.add_argument("--ties-only", action="store_true", help="leave the other weights alone")
-    verifying.add_checking_flags(repair)
+    common.add_checking_flags(repair)
 
 
 def _add(commands: Any, name: str, job: str, *examples: str) -> Any:
@@ -80,14 +80,14 @@ def _add_output(parser: argparse.ArgumentParser, what: str) -> None:
 
 
 def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
-    values = {n: getattr(arguments, n) for n in (*names, "external_data", "size_threshold")}
-    return {name: value for name, value in values.items() if value is not None}
+    names = *names, "external_data", "size_threshold"
+    return common.without_none({name: getattr(arguments, name) for name in names})
 
 
 def _export(arguments: argparse.Namespace) -> int:
     from harness.discover import with_functions
 
-    subject = verifying.find_one(arguments.target, "export", **verifying.hub_options(arguments))
+    subject = common.find_one(arguments.target, "export", **common.hub_options(arguments))
     options = _given(arguments, "exporter", "mode", "opset", "lift", "checkpoint", "prefix")
     try:
         made = harness.export(subject, arguments.output, **with_functions(options, Path.cwd()))
@@ -113,18 +113,18 @@ def _attach(arguments: argparse.Namespace) -> int:
 
 
 def _repair(arguments: argparse.Namespace) -> int:
-    options = verifying.checking_options(arguments) | _given(arguments)
-    case = verifying.find_one(arguments.target, "repair", **verifying.hub_options(arguments))
+    options = common.checking_options(arguments) | _given(arguments)
+    case = common.find_one(arguments.target, "repair", **common.hub_options(arguments))
     report = harness.repair(
         case, arguments.onnx, arguments.output, names=not arguments.ties_only, **options
     )
-    verifying.print_verdict(case.name, report)
+    common.print_verdict(case.name, report)
     for finding in report.findings:
         if (finding.code, finding.severity) == ("tie", "warning") and not arguments.warnings:
             print(f"warning: {finding.message}")
     if not any(finding.subject == "repair" for finding in report.findings):
         print(f"wrote {arguments.output}")
-    return verifying.conclude(report, arguments)
+    return common.conclude(report, arguments)
 
 
 def _failed(error: ExportError) -> int:

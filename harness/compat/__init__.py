@@ -3,6 +3,7 @@
 from harness.compat.eager import (
     OperatorHook,
     Rebuild,
+    follows_values,
     is_script_module,
     plain_eager,
     pytree_children,
@@ -27,6 +28,8 @@ from harness.compat.exporters import (
     torchscript_switch,
 )
 from harness.compat.fakes import building_fake, is_fake, new_fake_mode, no_fake_constants
+from harness.compat.guards import record_guards
+from harness.compat.passes import optimizer_without
 from harness.compat.programs import (
     as_script_module,
     capture_flat,
@@ -42,3 +45,4 @@ from harness.compat.programs import (
     script_returns_dict,
     script_to_program,
 )
+from harness.compat.reuse import reused_setup

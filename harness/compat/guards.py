@@ -1,7 +1,7 @@
 """The conditions on sizes that `torch.export`'s shape environment records while a model runs."""
 
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -37,6 +37,17 @@ def record_guards(
         for index, size in enumerate(fakes[name].shape):
             if isinstance(size, torch.SymInt):
                 places[size.node.expr] = name, index
-    with suppress(Exception):
+    with suppress(Exception), _plainest_kernels():
         run(mode, fakes)
     return list(dict.fromkeys(guard.expr for guard in environment.guards)), places
+
+
+@contextmanager
+def _plainest_kernels() -> Iterator[None]:
+    """Picking a convolution's kernel tests sizes too, which says nothing about the model."""
+    with ExitStack() as stack:
+        for backend in ("mkldnn", "nnpack", "cudnn"):
+            if switch := getattr(torch._C, f"_set_{backend}_enabled", None):
+                stack.callback(switch, getattr(torch._C, f"_get_{backend}_enabled")())
+                switch(False)
+        yield

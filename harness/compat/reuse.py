@@ -25,10 +25,12 @@ _materialized: set[int] = set()
 @contextmanager
 def reused_setup() -> Iterator[None]:
     with ExitStack() as stack:
-        if not os.environ.get(OFF_SWITCH):
+        list_operators = getattr(torch._C, "_dispatch_get_all_op_names", None)
+        if list_operators and not os.environ.get(OFF_SWITCH):
+            operators = len(list_operators())
             for patch in (_keep_registry, _list_operators_once):
                 with suppress(ImportError, AttributeError):
-                    stack.enter_context(patch(len(torch._C._dispatch_get_all_op_names())))
+                    stack.enter_context(patch(operators))
             if not gc.get_freeze_count():  # or the collector walks all of torch, again and again
                 gc.freeze()
                 stack.callback(gc.unfreeze)

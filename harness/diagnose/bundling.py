@@ -16,13 +16,12 @@ import onnx_ir as ir
 
 from harness import artifact
 from harness.align.replay import feed
-from harness.arrays import Array, view_as_array
+from harness.arrays import Array
 from harness.artifact import Artifact
 from harness.bundle import folder as bundle
 from harness.bundle.folder import Contents, Slot
 from harness.bundle.issue import issue_text
 from harness.bundle.script import THERE
-from harness.compare import Expected, Tolerance, allowance
 from harness.diagnose.culprit import Culprit
 from harness.diagnose.nodes import NodeSearch
 from harness.diagnose.symptom import Symptom
@@ -34,6 +33,8 @@ from harness.reference.trials import Trial
 from harness.report import Result, environment
 from harness.runtime.providers import CPU, SPECIFICATION
 from harness.schema import Key, Port
+from harness.tensors import view_as_array
+from harness.tolerance import Expected, Tolerance, allowance
 
 _OPTIONAL = ("node", "weights.npz")
 _WIDEST_CUT = 3  # steps back from the node

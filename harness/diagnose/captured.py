@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-import ml_dtypes
-import numpy as np
 import torch
 from torch.utils import _pytree
 
 from harness import compat
-from harness.arrays import Array, snapshot
+from harness.arrays import Array
 from harness.errors import FaultError, summarise
 from harness.exporters.quiet import quiet
 from harness.exporters.wrapper import Wrapper
@@ -18,13 +16,7 @@ from harness.model.isolation import isolated
 from harness.reference.behaviour import watched
 from harness.reference.trials import Reference
 from harness.schema import Key, Port, Schema
-
-
-def as_tensor(array: Array, like: torch.Tensor) -> torch.Tensor:
-    if hasattr(ml_dtypes, array.dtype.name):
-        array = array.astype(np.float32)
-    tensor = torch.from_numpy(np.array(array))
-    return (torch.view_as_complex(tensor) if like.is_complex() else tensor).to(like.dtype)
+from harness.tensors import as_tensor, snapshot
 
 
 class ProgramSession:

@@ -12,8 +12,9 @@ from pathlib import Path
 import onnx_ir as ir
 import torch
 
-from harness.compare import Expected
+from harness.exporters.wrapper import unwrapped
 from harness.findings import Point
+from harness.tolerance import Expected
 
 LIBRARY = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
@@ -93,9 +94,9 @@ def scope_of(node: ir.Node, modules: Collection[str]) -> str | None:
         if path and part.startswith(f"{path[-1]}."):
             path.pop()
         path.append(part)
-        if _unwrapped(".".join(path)) not in modules:
+        if unwrapped(".".join(path)) not in modules:
             path[-1] = re.sub(r"_\d+$", "", part)  # a second call of one module
-    return _unwrapped(".".join(path))
+    return unwrapped(".".join(path))
 
 
 def named_in(message: str, nodes: Iterable[ir.Node]) -> ir.Node | None:
@@ -111,12 +112,8 @@ def named_in(message: str, nodes: Iterable[ir.Node]) -> ir.Node | None:
 def _from_notes(notes: dict[str, str]) -> Origin:
     target = re.search(r"target=(?:torch\.ops\.)?([\w.]+)", notes["pkg.torch.onnx.fx_node"])
     try:
-        module = _unwrapped(ast.literal_eval(notes["pkg.torch.onnx.name_scopes"])[-2])
+        module = unwrapped(ast.literal_eval(notes["pkg.torch.onnx.name_scopes"])[-2])
     except (KeyError, ValueError, SyntaxError, IndexError):
         module = None
     stack = notes.get("pkg.torch.onnx.stack_trace", "")
     return origin_in_text(stack, target[1] if target else None, module)
-
-
-def _unwrapped(path: str) -> str:
-    return re.sub(r"^wrapped_model\.?", "", path)

@@ -13,7 +13,7 @@ from harness.artifact import Artifact
 from harness.bundle.folder import run_script
 from harness.bundle.script import GONE
 from harness.checks.export import check_valid
-from harness.checks.outcome import Evidence, message
+from harness.checks.outcome import Evidence
 from harness.diagnose import passes, remedies, stage, tape
 from harness.diagnose.bundling import Material, write_bundle
 from harness.diagnose.culprit import (
@@ -34,6 +34,7 @@ from harness.errors import summarise
 from harness.findings import Diagnosis, Finding, Point
 from harness.report import Result
 from harness.runtime.providers import Provider
+from harness.wording import message
 
 _MOST_POINTS = 600
 _LARGEST_SHARE = 1e9  # JSON has no infinity

@@ -3,7 +3,7 @@
 import numpy as np
 
 from harness.arrays import Array
-from harness.compare import Expected, Tolerance, shares
+from harness.tolerance import Expected, Tolerance, shares
 
 _ROWS, _COLUMNS = 32, 64
 # The share of the allowance from which each digit starts. Above 1, an element is wrong.

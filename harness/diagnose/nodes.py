@@ -9,7 +9,7 @@ from typing import Any
 from harness.align.replay import Replay, feed
 from harness.arrays import Array
 from harness.artifact import Artifact
-from harness.compare import compare, measure
+from harness.compare import compare
 from harness.diagnose import tape, twin
 from harness.diagnose.captured import ProgramSession
 from harness.diagnose.culprit import Culprit, Origin, named_in, origin_of
@@ -22,6 +22,7 @@ from harness.findings import Point
 from harness.runtime.providers import Provider
 from harness.runtime.session import AS_SHIPPED
 from harness.schema import Schema
+from harness.tolerance import measure
 
 _SAME_NAMES = 0.8  # of the values; a graph with fewer is another export, whose names mislead
 

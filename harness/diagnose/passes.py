@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from harness import artifact, compat
 from harness.artifact import Artifact
-from harness.compat.passes import optimizer_without
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.exporters.dispatch import exporter_at_work
@@ -45,7 +44,7 @@ def exporter_pass(bench: Workbench, is_right: Callable[[Artifact], bool]) -> str
     def optimised(without: str | None) -> tuple[Artifact | None, list[str]]:
         bench.seconds_left()
         graph, path = artifact.load(plain.path), bench.new_path()
-        with optimizer_without(without) as parts:
+        with compat.optimizer_without(without) as parts:
             try:
                 with exporter_at_work():
                     compat.optimize_like_the_exporter(graph)

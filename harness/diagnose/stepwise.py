@@ -8,12 +8,13 @@ import torch
 from torch import fx
 
 from harness import compat
-from harness.arrays import Array, view_as_array
-from harness.compare import Expected, compare, measure
-from harness.diagnose.captured import as_tensor
+from harness.arrays import Array
+from harness.compare import compare
 from harness.diagnose.values import Graph, Values
 from harness.model.isolation import isolated
 from harness.reference.rounding import run_wider
+from harness.tensors import as_tensor, view_as_array
+from harness.tolerance import Expected, measure
 
 _MOST_SUSPECTS = 8
 _NOTABLE = 0.1  # of the allowance; later nodes can magnify an error that is still allowed

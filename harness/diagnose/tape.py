@@ -13,14 +13,16 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from harness import compat, tree
-from harness.arrays import same_bits, view_as_array
-from harness.compare import Expected, compare, measure
+from harness.arrays import same_bits
+from harness.compare import compare
 from harness.diagnose.culprit import Culprit, Frame, Origin, origin_at, scope_of, users_frame
 from harness.diagnose.values import Graph, Sketch, ancestors
 from harness.findings import Point
 from harness.inputs.call import Call
 from harness.model.slots import is_dense
 from harness.reference.trials import Reference
+from harness.tensors import view_as_array
+from harness.tolerance import Expected, measure
 
 _AS_NEAR = 3  # times the distance of the nearest; among such values the first is the likeliest
 _GLANCE = 16  # elements by which the nearest value is picked

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from harness.arrays import same_bits
-from harness.compare import compare, measure
+from harness.compare import compare
 from harness.diagnose.values import Graph, Sketch, ancestors, inputs_of
+from harness.tolerance import measure
 
 _NOTABLE = 0.1  # of the allowance; a graph that is only fused otherwise stays below it
 

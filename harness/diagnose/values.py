@@ -8,11 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from harness import artifact
-from harness.arrays import Array
-from harness.compare import is_float
+from harness.arrays import Array, is_float
 from harness.diagnose.workbench import Workbench
 from harness.runtime.providers import Provider
 from harness.runtime.session import UNOPTIMISED, Tuning
+from harness.storage.tensors import stored_tensors
 from harness.storage.writing import LAYOUTS, Storage
 
 SLICE_BYTES = 2**28
@@ -26,7 +26,7 @@ class Graph:
     def __init__(self, bench: Workbench, path: Path) -> None:
         self._bench, self._path = bench, bench.new_path()
         self.model = artifact.load(path)
-        if sum(t.nbytes for _, t in artifact.stored_tensors(self.model)) > _INLINE_BYTES:
+        if sum(t.nbytes for _, t in stored_tensors(self.model)) > _INLINE_BYTES:
             artifact.save(self.model, self._path, Storage(LAYOUTS[0]))
             self.model = artifact.load(self._path)
         else:

@@ -15,9 +15,9 @@ from harness.checks.outcome import ToleranceOf
 from harness.errors import FaultError, UnsupportedError
 from harness.exporters import dispatch
 from harness.exporters.settings import Settings
-from harness.exporting import Exported, adopt
 from harness.findings import Finding
 from harness.options import Options
+from harness.producing import Exported, adopt
 from harness.reference.trials import Reference, Trial
 from harness.report import Check
 from harness.runtime.process import shared_worker

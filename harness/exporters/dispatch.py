@@ -12,8 +12,7 @@ from typing import Any
 
 import torch
 
-from harness import artifact, compat
-from harness.compat.reuse import reused_setup
+from harness import artifact, compat, graphs
 from harness.errors import ExportError, UnsupportedError, UsageError, summarise
 from harness.exporters import legacy
 from harness.exporters.dimensions import declare_dimensions
@@ -64,7 +63,7 @@ def exporter_at_work(stage: Stage | None = None) -> Iterator[None]:
         isolated(),
         quiet(),
         compat.no_fake_constants(),
-        reused_setup(),
+        compat.reused_setup(),
     ):
         yield
 
@@ -156,7 +155,7 @@ def _settle_inputs(draft: Draft, model: Model, settings: Settings) -> None:
     if problems:
         raise ValueError(f"the graph has inputs that the model lacks: {problems}")
     for value in [value for value in draft.graph.graph.inputs if value.name in tensors]:
-        artifact.embed(draft.graph, value, tensors[str(value.name)])
+        graphs.embed(draft.graph, value, tensors[str(value.name)])
     inputs = {name: key for name, key in draft.inputs.items() if name not in draft.pending}
     if settings.lift or any(key.role != "user" for key in inputs.values()):
         artifact.Record(inputs, draft.outputs).write_to(draft.graph)

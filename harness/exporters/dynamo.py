@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from harness import artifact, compat, tree
+from harness import compat, graphs, tree
 from harness.exporters.settings import Draft, Settings
 from harness.exporters.wrapper import Wrapper
 from harness.inputs.axes import specs_by_input, with_dims
@@ -111,5 +111,5 @@ def inputs_in_order(values: Sequence[ir.Value], model: Model) -> dict[str, Key]:
 def _draft(program: Any, model: Model) -> Draft:
     graph = compat.graph_of(program)
     return Draft(
-        graph, inputs_in_order(artifact.fed_inputs(graph), model), program=program.exported_program
+        graph, inputs_in_order(graphs.fed_inputs(graph), model), program=program.exported_program
     )

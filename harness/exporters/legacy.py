@@ -7,8 +7,7 @@ import torch
 from onnx_ir.passes.common import OutputFixPass
 from torch import nn
 
-from harness import artifact, compat, tree
-from harness.arrays import view_as_array
+from harness import compat, graphs, tree
 from harness.exporters.dynamo import dynamic_shapes, inputs_in_order
 from harness.exporters.settings import Draft, Settings
 from harness.exporters.wrapper import Wrapper
@@ -18,6 +17,7 @@ from harness.model.loading import Model
 from harness.model.slots import view_id
 from harness.reference.behaviour import Behaviour
 from harness.schema import Key
+from harness.tensors import view_as_array
 
 OPSET = 18  # the only one that it has
 
@@ -86,9 +86,9 @@ def _export_module(model: Model, options: dict[str, Any]) -> Draft:
         draft.notes.append("exported inside a module: this exporter takes no bare torch.nn layer")
         values = [*graph.graph.inputs, *graph.graph.initializers.values()]
         prefixed = [value for value in values if str(value.name).startswith("root_layer.")]
-        artifact.rename(graph, {v: str(v.name).removeprefix("root_layer.") for v in prefixed})
+        graphs.rename(graph, {v: str(v.name).removeprefix("root_layer.") for v in prefixed})
     # In fake mode the weights follow the user's inputs, under their own names.
-    values, count = artifact.fed_inputs(graph), len(model.call.tensors())
+    values, count = graphs.fed_inputs(graph), len(model.call.tensors())
     draft.inputs = inputs_in_order(values[:count], model)
     for name in (str(value.name) for value in values[count:]):
         weight = model.weights_by_name.get(name)
@@ -130,9 +130,7 @@ def _export_wrapped(
     graph = _run(program, program.example_inputs[0], {}, options)
     OutputFixPass()(graph)
     ports = [*_user_inputs(graph, program, {})[0], *graph.graph.outputs]
-    artifact.rename(
-        graph, dict(zip(ports, wrapper.input_names + wrapper.output_names, strict=True))
-    )
+    graphs.rename(graph, dict(zip(ports, wrapper.input_names + wrapper.output_names, strict=True)))
     draft = wrapper.finish(graph)
     for value in list(graph.graph.inputs) if settings.lift != "all" else ():
         key = draft.inputs[str(value.name)]
@@ -147,7 +145,7 @@ def _user_inputs(
     graph: ir.Model, program: Any, weight_names: dict[Any, str]
 ) -> tuple[list[ir.Value], Draft]:
     """Sort out the lifted inputs. A constant made inside `forward` is put back into the file."""
-    values, targets = artifact.fed_inputs(graph), compat.program_inputs(program)
+    values, targets = graphs.fed_inputs(graph), compat.program_inputs(program)
     users, draft = [], Draft(graph)
     if len(values) != len(targets):  # this torch lifts nothing
         return values, draft
@@ -158,7 +156,7 @@ def _user_inputs(
         elif name := weight_names.get(view_id(tensors[target])):
             draft.inputs[str(value.name)] = Key("weight", name)
         else:
-            artifact.embed(graph, value, view_as_array(tensors[target]))
+            graphs.embed(graph, value, view_as_array(tensors[target]))
     return users, draft
 
 
@@ -176,4 +174,4 @@ def _apply_names(draft: Draft, model: Model, behaviour: Behaviour) -> None:
         if key is not None and key.role == "user":
             names[value] = model.input_names[key.source]
             draft.inputs[names[value]] = draft.inputs.pop(str(value.name))
-    artifact.rename(graph, names)
+    graphs.rename(graph, names)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from harness import artifact, compat, tree
+from harness import artifact, compat, graphs, tree
 from harness.exporters.settings import Draft, Settings
 from harness.exporters.wrapper import Wrapper
 from harness.inputs.axes import specs_by_input
@@ -43,7 +43,7 @@ def export_torchscript(model: Model, behaviour: Behaviour, settings: Settings, p
     sources = [name for name, leaf in call.leaves().items() if tree.is_data(leaf)]
     # An input that shared a weight's name would take that name away.
     taken = {*model.weights_by_name} - {*(model.case.input_names or ())}
-    names = [artifact.claim(model.input_names[source], taken) for source in sources]
+    names = [graphs.claim(model.input_names[source], taken) for source in sources]
     specs = specs_by_input(model.axes)
     torch.onnx.export(
         model.module,

@@ -12,15 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from harness.arrays import Array
 from harness.errors import UsageError
 from harness.files import staged
 from harness.generate.profile import as_numbers
 from harness.generate.shrink import fingerprint
 from harness.generate.space import Space
 from harness.inputs.call import Call
+from harness.tensors import as_tensor
 
 _FORMAT = 1
 _LARGEST = 2**22  # elements
@@ -79,18 +78,13 @@ class Memory:
             path.unlink()
 
     def _read(self, path: Path) -> Remembered:
-        def restored(array: Array, like: torch.Tensor) -> torch.Tensor:
-            tensor = torch.from_numpy(array)
-            tensor = torch.view_as_complex(tensor) if like.is_complex() else tensor
-            return tensor.to(like.device, like.dtype)
-
         example = self._space.model.call
         with np.load(path, allow_pickle=False) as stored:
             count, label, cause = json.loads(str(stored["about"]))
             calls = [
                 example.with_leaves(
                     {
-                        name: restored(stored[f"{number}/{index}"], like)
+                        name: as_tensor(stored[f"{number}/{index}"], like)
                         for index, (name, like) in enumerate(example.tensors().items())
                         if f"{number}/{index}" in stored
                     }

@@ -13,11 +13,13 @@ from harness.errors import UsageError, unknown
 from harness.model.loading import Model
 from harness.model.slots import is_dense
 from harness.reference.trials import Reference
+from harness.tensors import as_tensor
+from harness.tolerance import MASK_MAGNITUDE
 
 Kind = Literal["float", "integer", "mask", "fixed", "drawn"]
 
 TINY = "magnitudes far below the example's"
-_HIDING = -9e3  # an additive mask hides a position with this or less
+_HIDING = -MASK_MAGNITUDE  # an additive mask hides a position with this or less
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,7 @@ class Profile:
             if self.last is not None:
                 array = np.minimum(array, self.last)
                 array[..., -1] = self.last
-        tensor = torch.from_numpy(np.array(array, order="C"))
-        if dtype.is_complex:
-            tensor = torch.view_as_complex(tensor)
-        return tensor.to(self.example.device, dtype)
+        return as_tensor(np.asarray(array), self.example)
 
     def why_extreme(self, tensor: torch.Tensor) -> str | None:
         """None if a user could well meet this value."""

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from harness.arrays import Array, digest, view_as_array
+from harness.arrays import Array, digest
 from harness.generate.profile import Profile, as_numbers
 from harness.generate.space import Space
 from harness.inputs.call import Call
 from harness.inputs.resize import Sizes
 from harness.inputs.samples import sizes_in
 from harness.model.slots import is_dense
+from harness.tensors import view_as_array
 
 Calls = Sequence[Call]
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from harness import artifact, composite
+from harness import artifact, composite, graphs
 from harness.case import Case
 from harness.errors import UsageError, unknown
 from harness.files import PathLike, as_path
@@ -77,8 +77,8 @@ def _for_file(case: Case, file: Path | None) -> Case:
 
 
 def _ports(file: Path) -> Ports:
-    inputs = artifact.fed_inputs(artifact.load(file))
-    return {str(value.name): artifact.port(value, UNMATCHED) for value in inputs}
+    inputs = graphs.fed_inputs(artifact.load(file))
+    return {str(value.name): graphs.port(value, UNMATCHED) for value in inputs}
 
 
 def _sizes(ports: Ports | None) -> Sizes:

@@ -7,6 +7,7 @@ import torch
 
 from harness.inputs.axes import Axis
 from harness.inputs.call import Call
+from harness.tolerance import MASK_MAGNITUDE
 
 Sizes = dict[str, int]
 
@@ -76,7 +77,8 @@ def _is_continuous(tensor: torch.Tensor) -> bool:
     if not tensor.is_floating_point():
         return False
     wide = tensor.double()
-    return bool(wide.isfinite().all() and (wide != wide.round()).any() and wide.min() > -9e3)
+    has_fill = wide.min() <= -MASK_MAGNITUDE
+    return bool(wide.isfinite().all() and (wide != wide.round()).any() and not has_fill)
 
 
 def _blend(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from harness import artifact
-from harness.arrays import Array, view_as_array
+from harness import graphs
+from harness.arrays import Array, is_float
 from harness.artifact import Record
-from harness.compare import is_float
 from harness.findings import Finding
 from harness.mend.owners import Claim, Holder, assign, find_holders
 from harness.mend.rewiring import Rewiring
@@ -18,7 +17,9 @@ from harness.model.loading import Model
 from harness.reference.behaviour import Behaviour
 from harness.schema import Key, Schema
 from harness.storage.tensors import read
-from harness.weights.account import Entry, altered_elements, entries_of
+from harness.tensors import view_as_array
+from harness.weights.account import altered_elements
+from harness.weights.entries import Entry, entries_of
 
 _SAMPLE = 4096
 _ROUNDING = 0.01  # relative; bfloat16 stays below it
@@ -100,7 +101,7 @@ def _mend_inputs(
     renamed = {str(value.name): name for value, name in names.items()}
     inputs = {renamed.get(name, name): key for name, key in record.inputs.items()}
     replace(record, inputs=inputs).write_to(graph)
-    artifact.rename(graph, names)
+    graphs.rename(graph, names)
     mended.tied, mended.named = len(merged), len(names)
     return set(first)
 

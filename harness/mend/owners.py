@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from harness import artifact
-from harness.mend.scopes import is_read_by, modules_of, unwrapped
-from harness.storage.tensors import read
-from harness.weights.account import Entry, ValueIndex, scan
+from harness.exporters.wrapper import unwrapped
+from harness.mend.scopes import is_read_by, modules_of
+from harness.storage.tensors import read, stored_tensors
+from harness.weights.account import scan
+from harness.weights.entries import Entry
+from harness.weights.index import ValueIndex
 
 Reader = tuple[ir.Node, int]
 
@@ -43,18 +45,17 @@ def find_holders(graph: ir.Model, entries: list[Entry]) -> list[Holder]:
     """Every tensor stored outside functions, which are inlined if they hold a weight."""
     index, by_name = ValueIndex(entries), {n: entry for entry in entries for n in entry.names}
     graphs = set(graph.graphs())
-    in_functions = [t for value, t in artifact.stored_tensors(graph) if value.graph not in graphs]
-    if any(index.find("", tensor)[1] for tensor in in_functions):
+    in_functions = [t for value, t in stored_tensors(graph) if value.graph not in graphs]
+    if any(index.find(tensor).is_distinctive for tensor in in_functions):
         InlinePass()(graph)  # a function cannot read the graph's initializers
         graphs = set(graph.graphs())
     holders = []
     for value, tensor in scan(graph):
         if value.graph in graphs and tensor.size:
-            matches, is_distinctive = index.find("", tensor)
-            equals = list(dict.fromkeys(entry for entry, _ in matches))
-            exact = [entry for entry, copy in matches if copy.exact]
-            named = next((e for e in equals if e is by_name.get(str(value.name))), None)
-            holders.append(Holder(value, tensor, equals, exact, is_distinctive, named))
+            found, namesake = index.find(tensor), by_name.get(str(value.name))
+            named = namesake if found.copy_of(namesake, "") else None
+            equals = found.entries, found.exact, found.is_distinctive
+            holders.append(Holder(value, tensor, *equals, named))
     return holders
 
 

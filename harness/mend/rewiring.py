@@ -5,14 +5,15 @@ from itertools import permutations
 import numpy as np
 import onnx_ir as ir
 
-from harness import artifact
-from harness.arrays import Array, view_as_array
+from harness import graphs
+from harness.arrays import Array, bytes_of
 from harness.checkpoints.source import saved
 from harness.mend.owners import Claim, Holder
 from harness.model.slots import Weight
-from harness.storage.tensors import bytes_of, read, slices
-from harness.weights.account import Entry
+from harness.storage.tensors import read, slices
+from harness.tensors import view_as_array
 from harness.weights.attach import as_tensors
+from harness.weights.entries import Entry
 
 Arrangement = tuple[tuple[int, ...], tuple[int, ...]]  # a permutation, then a shape
 
@@ -22,8 +23,8 @@ class Rewiring:
 
     def __init__(self, graph: ir.Model) -> None:
         self._graph = graph
-        self._taken = artifact.names_in(graph)
-        self._ports = {v.name for v in (*artifact.fed_inputs(graph), *graph.graph.outputs)}
+        self._taken = graphs.names_in(graph)
+        self._ports = {v.name for v in (*graphs.fed_inputs(graph), *graph.graph.outputs)}
         nodes = list(ir.traversal.RecursiveGraphIterator(graph.graph))
         self._order = {node: position for position, node in enumerate(nodes)}
         self._node_names = {node.name or "" for node in nodes}
@@ -62,14 +63,14 @@ class Rewiring:
 
     def take_name_from(self, value: ir.Value) -> None:
         if value.name not in self._ports:
-            self._names[value] = artifact.claim(f"{value.name}_folded", self._taken)
+            self._names[value] = graphs.claim(f"{value.name}_folded", self._taken)
 
     def finish(self) -> None:
         for value in self._emptied:
             if not (value.uses() or value.is_graph_output() or value in self._kept):
                 self._names.pop(value, None)
                 _remove(value)
-        artifact.rename(self._graph, self._names)
+        graphs.rename(self._graph, self._names)
 
     def _home(self, entry: Entry, holders: list[Holder]) -> tuple[ir.Value, Weight, bool]:
         main = self._graph.graph
@@ -85,13 +86,13 @@ class Rewiring:
         assert data is not None
         tensor = as_tensors({weight.name: data})[weight.name]
         home = ir.Value(
-            name=artifact.claim(weight.name, self._taken),
+            name=graphs.claim(weight.name, self._taken),
             type=ir.TensorType(tensor.dtype),
             shape=ir.Shape(data.shape),
         )
         if any(holder.value.is_graph_input() for holder in holders):
             main.inputs.append(home)  # the file lists its initializers as inputs
-        artifact.set_default(self._graph, home, tensor)
+        graphs.set_default(self._graph, home, tensor)
         if name := next((name for name in weight.names if name not in self._ports), None):
             self._names[home] = name
         return home, weight, True
@@ -107,8 +108,8 @@ class Rewiring:
         value, now = home, tuple(home.shape.numpy()[axis] for axis in order)
 
         def add(op: str, inputs: list[ir.Value], label: str, **attributes: object) -> ir.Value:
-            result = ir.Value(name=artifact.claim(f"{weight.name}_{label}", self._taken))
-            name = artifact.claim(f"{op}_{weight.name}", self._node_names)
+            result = ir.Value(name=graphs.claim(f"{weight.name}_{label}", self._taken))
+            name = graphs.claim(f"{op}_{weight.name}", self._node_names)
             assert reader.graph is not None
             node = ir.node(op, inputs, attributes, outputs=[result], name=name)  # type: ignore[arg-type]
             reader.graph.insert_before(reader, node)

@@ -4,12 +4,7 @@ import re
 
 import onnx_ir as ir
 
-from harness.exporters.wrapper import CHILD
-
-
-def unwrapped(name: str) -> str:
-    """A path in our own wrapper, as a path in the model."""
-    return "" if name == CHILD else name.removeprefix(f"{CHILD}.")
+from harness.exporters.wrapper import unwrapped
 
 
 def is_read_by(weight: str, modules: set[str], levels: int = 1) -> bool:

@@ -11,6 +11,7 @@ from harness import compat
 from harness.errors import UsageError, summarise
 from harness.inputs.call import Call
 from harness.model.slots import is_dense, slots, tensor_slots
+from harness.tensors import quick_copy
 
 Convert = Callable[[torch.Tensor], torch.Tensor]
 
@@ -22,7 +23,7 @@ class Copier:
     was computed from a Parameter.
     """
 
-    def __init__(self, convert: Convert = torch.clone) -> None:
+    def __init__(self, convert: Convert | None = None) -> None:
         self._convert = convert
         self._storages: dict[tuple[int, torch.dtype], torch.Tensor] = {}
         self._memo: dict[int, Any] = {}
@@ -59,7 +60,9 @@ class Copier:
         key = (compat.storage_id(original), original.dtype)
         if key not in self._storages:
             count = original.untyped_storage().nbytes() // original.element_size()
-            self._storages[key] = self._convert(original.detach().as_strided((count,), (1,), 0))
+            plain: Convert = quick_copy if isinstance(original, nn.Parameter) else torch.clone
+            convert = self._convert or plain
+            self._storages[key] = convert(original.detach().as_strided((count,), (1,), 0))
         view = self._storages[key].as_strided(
             original.shape, original.stride(), original.storage_offset()
         )

@@ -36,14 +36,12 @@ def isolated(seed: int = 0) -> Iterator[None]:
 
 
 @contextmanager
-def one_thread(is_wanted: bool = True) -> Iterator[None]:
-    """On small tensors more threads gain nothing, and on a busy machine they wait for each other
-    for far longer than the work takes."""
+def threads_at_most(most: int | None) -> Iterator[None]:
     threads = torch.get_num_threads()
-    if not is_wanted or threads == 1:
+    if most is None or threads <= most:
         yield
         return
-    torch.set_num_threads(1)
+    torch.set_num_threads(most)
     try:
         yield
     finally:

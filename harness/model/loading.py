@@ -13,9 +13,9 @@ import torch
 from torch import nn
 
 from harness import compat, tree
-from harness.artifact import claim
 from harness.case import MODEL_KINDS, Case
 from harness.errors import UnsupportedError, UsageError, summarise
+from harness.graphs import claim
 from harness.inputs.axes import Axis, parse_axes, parse_named_axes, program_axes
 from harness.inputs.call import Call
 from harness.model.copying import Copier, faking_copier

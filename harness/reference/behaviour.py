@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from harness import compat, tree
-from harness.arrays import same_bits, view_as_array
-from harness.compat.eager import follows_values
+from harness.arrays import same_bits
 from harness.errors import UsageError, summarise
 from harness.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 from harness.model.slots import is_dense, slots, tensor_slots
 from harness.schema import Key
+from harness.tensors import view_as_array
 
 CALLS = 3
 
@@ -44,7 +44,7 @@ class Work:
 
     def note(self, operator: Any, arguments: list[Any], result: Any) -> None:
         self.operators += 1
-        self.follows_values |= follows_values(operator)
+        self.follows_values |= compat.follows_values(operator)
         self.scalars.update(a for a in arguments if type(a) in (int, float) and math.isfinite(a))
         if not getattr(operator, "is_view", False):
             self.elements_read += self._count(arguments)

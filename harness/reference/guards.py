@@ -10,7 +10,6 @@ import sympy
 import torch
 
 from harness import compat
-from harness.compat.guards import record_guards
 from harness.inputs.resize import resize
 from harness.inputs.samples import sizes_in
 from harness.model.copying import faking_copier
@@ -49,7 +48,7 @@ def _boundaries(model: Model) -> Iterator[tuple[str, int]]:
         with compat.plain_eager(), compat.no_fake_constants(), mode:
             module(*faked.args, **faked.kwargs)
 
-    guards, places = record_guards(call.tensors(), axes, run)
+    guards, places = compat.record_guards(call.tensors(), axes, run)
 
     def holds(guard: Any, moved: str, size: int) -> bool:
         at = sizes | {moved: size}

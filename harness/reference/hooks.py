@@ -5,7 +5,6 @@ from typing import Any
 import torch
 
 from harness import compat, tree
-from harness.compat.eager import follows_values
 from harness.reference.rounding import is_elementwise
 
 _LARGEST_SIZE = 2**20
@@ -23,7 +22,7 @@ class Leash(compat.OperatorHook):
         self._left -= 1
         if self._left < 0:
             raise OverflowError("it runs far longer than on the example")
-        if follows_values(operator) and any(map(_is_huge, args)):
+        if compat.follows_values(operator) and any(map(_is_huge, args)):
             raise OverflowError("a huge integer would decide a size")
         return operator(*args, **kwargs)
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.arrays import Array, view_as_array
+from harness.arrays import Array
 from harness.case import Case
 from harness.errors import UsageError, summarise, unknown
 from harness.inputs.call import Call
 from harness.model.copying import Copier
 from harness.schema import Key
+from harness.tensors import view_as_array
 
 
 class Ignored:

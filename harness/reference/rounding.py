@@ -1,5 +1,6 @@
 """Running PyTorch with less rounding, and with other rounding."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +9,9 @@ import torch
 
 from harness import compat
 from harness.reference.unspecified import Chooser
+from harness.tensors import quick_copy
+
+Convert = Callable[[torch.Tensor, torch.dtype], torch.Tensor]
 
 NUDGE_ULPS = 2
 WIDER = {
@@ -18,18 +22,18 @@ WIDER = {
 }
 
 
-def widen(value: Any, exact_scalars: bool = True) -> Any:
+def widen(value: Any, exact_scalars: bool = True, convert: Convert = torch.Tensor.to) -> Any:
     """A float32 kernel rounds a Python float first. Unless `exact_scalars` is set, so does this,
     or the wider run would compute another function."""
     if isinstance(value, torch.dtype):
         return WIDER.get(value, value)
     if isinstance(value, torch.Tensor) and value.dtype in WIDER:
-        return value.to(WIDER[value.dtype])
+        return convert(value, WIDER[value.dtype])
     if type(value) is float and not exact_scalars:
         with np.errstate(over="ignore"):
             return float(np.float32(value))
     if type(value) in (list, tuple):
-        return type(value)(widen(item, exact_scalars) for item in value)
+        return type(value)(widen(item, exact_scalars, convert) for item in value)
     return value
 
 
@@ -50,7 +54,10 @@ def run_wider(operator: Any, args: Any, kwargs: dict[str, Any], exact_scalars: b
     # of elementwise operators are rounded.
     exact = exact_scalars or not is_elementwise(operator)
     keywords = {name: widen(value, exact) for name, value in kwargs.items()}
-    return operator(*widen(args, exact), **keywords)
+    is_read_only = not compat.written_arguments(operator, args, kwargs)
+    return operator(
+        *widen(args, exact, quick_copy if is_read_only else torch.Tensor.to), **keywords
+    )
 
 
 def is_elementwise(operator: Any) -> bool:

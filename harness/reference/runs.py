@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from harness import compat, tree
-from harness.arrays import Array, snapshot
+from harness.arrays import Array
 from harness.inputs.call import Call
 from harness.model.copying import Copier
 from harness.model.isolation import isolated
@@ -20,6 +20,7 @@ from harness.reference.behaviour import Behaviour, watched
 from harness.reference.hooks import Leash, NanWatch
 from harness.reference.rounding import WIDER, Shaker, Widener, nudge, random_signs, widen
 from harness.schema import Key
+from harness.tensors import snapshot
 
 Hook = AbstractContextManager[Any]
 Stamp = list[tuple[dict[str, Any], list[Any], list[int]]]

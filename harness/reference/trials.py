@@ -9,7 +9,7 @@ from torch import nn
 
 from harness.arrays import Array, same_bits
 from harness.case import Case
-from harness.compare import Expected, compare, measure, scale_of, with_doubt
+from harness.compare import compare
 from harness.errors import UsageError, summarise
 from harness.inputs.call import Call
 from harness.inputs.resize import Sizes, other_sizes, resize
@@ -20,6 +20,7 @@ from harness.reference.guards import size_boundaries
 from harness.reference.ignored import Ignored
 from harness.reference.runs import Runner, Step
 from harness.schema import Key
+from harness.tolerance import Expected, is_plainly_right, measure, scale_of, with_doubt
 
 GIVEN = "the given inputs"
 _RANDOM_PROBES = 16
@@ -30,12 +31,13 @@ _MOST_PAIRS = 8
 @dataclass(frozen=True)
 class Trial:
     """The inputs of each call, and the expected values after it. `sizes` are those that differ
-    from the example's."""
+    from the example's. Until it `is_calibrated`, it allows for no noise."""
 
     calls: tuple[Call, ...]
     steps: list[dict[Key, Expected]]
     label: str = GIVEN
     sizes: Sizes = field(default_factory=dict)
+    is_calibrated: bool = field(default=False, kw_only=True)
 
     @property
     def call(self) -> Call:
@@ -47,6 +49,7 @@ class Reference:
 
     def __init__(self, case: Case, seed: int) -> None:
         self.seed = seed
+        self._calibrated: dict[str, Trial] = {}
         self.model = load(case)
         self.behaviour = observe(self.model)
         check_names(self.model, self.behaviour)
@@ -68,10 +71,21 @@ class Reference:
 
     @cached_property
     def trials(self) -> list[Trial]:
-        """The given inputs, the samples, then each dynamic axis at a second size."""
-        trials = [self.calibrate(trial, self._runner) for trial in (*self._real, *self.resized)]
+        """The given inputs, the samples, then each dynamic axis at a second size.
+
+        For a large model, those last are left to be `calibrated` if a file turns out to need it.
+        """
+        is_lazy = self.behaviour.work.is_heavy and not self.is_stateful
+        trials = [self.calibrate(trial, self._runner) for trial in self._real]
+        trials += [t if is_lazy else self.calibrate(t, self._runner) for t in self.resized]
         self._runner.release()
         return trials
+
+    def calibrated(self, trial: Trial) -> Trial:
+        """Of one of `trials`."""
+        if trial.label not in self._calibrated:
+            self._calibrated[trial.label] = self.calibrate(trial, self.runner())
+        return self._calibrated[trial.label]
 
     @cached_property
     def resized(self) -> list[Trial]:
@@ -120,7 +134,7 @@ class Reference:
             {key: measured(number, key, known) for key, known in step.items()}
             for number, step in enumerate(trial.steps)
         ]
-        return replace(trial, steps=steps)
+        return replace(trial, steps=steps, is_calibrated=True)
 
     def reconsider(
         self, trial: Trial, actuals: Sequence[Mapping[Key, Array]], runner: Runner
@@ -133,7 +147,8 @@ class Reference:
 
         def unexplained() -> int:
             pairs = zip(steps, actuals, strict=False)
-            return sum(compare(s[k], a[k]).wrong for s, a in pairs for k in s.keys() & a.keys())
+            values = ((s[key], a[key]) for s, a in pairs for key in s.keys() & a.keys())
+            return sum(compare(*pair).wrong for pair in values if not is_plainly_right(*pair))
 
         patience = 1 if self.behaviour.work.is_heavy else 3
         left, idle = unexplained(), 0
@@ -211,11 +226,14 @@ def _nearest_wide_run(trial: Trial, runner: Runner) -> list[Step]:
             for t, s in zip(trial.steps, run, strict=False)
             for k, e in t.items()
         )
-        floats = ((a, b) for a, b in pairs if b is not None and a.dtype == np.float32)
         with np.errstate(over="ignore"):
-            return max(
-                (compare(measure(a, a, []), b.astype(a.dtype)).margin for a, b in floats), default=0
-            )
+            floats = [
+                (measure(a, None, []), b.astype(a.dtype))
+                for a, b in pairs
+                if b is not None and a.dtype == np.float32
+            ]
+        apart = (pair for pair in floats if not is_plainly_right(*pair))
+        return max((compare(replace(e, calibrated=True), b).margin for e, b in apart), default=0)
 
     rounded = runner.run_wide(trial.calls)
     if (apart := distance(rounded)) < _STEP:

@@ -9,6 +9,7 @@ from typing import get_args
 
 from harness.changes import Change, Changes
 from harness.report import Report, Result, Status
+from harness.wording import listed
 
 _MAX_ROWS = 60
 _MAX_NAMES = 6
@@ -109,14 +110,9 @@ def _change_table(group: Sequence[Change], detail: Callable[[Change], str]) -> I
         parts = ((r.provider, r.provider_options, r.lift and f"lift={r.lift}") for r in results)
         return sorted({part for some in parts for part in some if part})
 
-    def names(results: list[Result]) -> str:
-        found = list(dict.fromkeys(result.case for result in results))
-        more = f" and {len(found) - _MAX_NAMES} more" if len(found) > _MAX_NAMES else ""
-        return ", ".join(found[:_MAX_NAMES]) + more
-
     rows = [
         [
-            names(results),
+            listed(dict.fromkeys(result.case for result in results), _MAX_NAMES),
             ", ".join([exporters, *variants(results)]),
             ", ".join(sorted({result.mode for result in results}, reverse=True)),
             ", ".join(sorted({result.check for result in results})),

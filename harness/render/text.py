@@ -6,6 +6,7 @@ from typing import get_args
 
 from harness.known import KnownFault
 from harness.report import Check, Result, Status
+from harness.wording import listed
 
 _SHOWN_NAMES = 3
 
@@ -84,7 +85,5 @@ def _section(
     if groups:
         yield f"{heading}:"
     for reason, cases in sorted(groups.items(), key=lambda group: -len(group[1])):
-        names = list(dict.fromkeys(cases))
-        more = f" and {len(names) - _SHOWN_NAMES} more" if len(names) > _SHOWN_NAMES else ""
-        where = f" [{', '.join(names[:_SHOWN_NAMES])}{more}]" if with_cases else ""
+        where = f" [{listed(dict.fromkeys(cases), _SHOWN_NAMES)}]" if with_cases else ""
         yield f"{len(cases):>6}  {reason}{where}"

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -19,6 +20,7 @@ from harness.runtime import worker
 
 _STARTUP_SECONDS = 120
 _LOG_TAIL = 400
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # loading is mostly page faults
 _IMPORT_PATHS = ("PYTHONPATH", "PYTHONHOME")
 
 
@@ -60,7 +62,7 @@ class Worker:
                 self.request({"do": "hello"}, [], _STARTUP_SECONDS, "idling")
                 return
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 closed by stop()
-        environment = {**os.environ, "NVIDIA_TF32_OVERRIDE": "0"}
+        environment = {**_HUGE_PAGES, **os.environ, "NVIDIA_TF32_OVERRIDE": "0"}
         if self.python != sys.executable:  # or it would import this environment's packages
             environment = {k: v for k, v in environment.items() if k not in _IMPORT_PATHS}
         try:
@@ -92,9 +94,17 @@ class Worker:
                         stream.close()
 
     def request(
-        self, header: dict[str, Any], tensors: list[worker.RawTensor], timeout: float, doing: str
+        self,
+        header: dict[str, Any],
+        tensors: list[worker.RawTensor],
+        timeout: float,
+        doing: str,
+        meanwhile: Callable[[], object] | None = None,
     ) -> worker.Message:
-        """Raises FaultError with a `crash` or `timeout` finding, and leaves the worker stopped."""
+        """Raises FaultError with a `crash` or `timeout` finding, and leaves the worker stopped.
+
+        `meanwhile` is work to do here while the worker does its own. It must raise nothing.
+        """
         process = self._process
         assert process and process.stdin and process.stdout, "call start() first"  # noqa: PT018
         expired = threading.Event()
@@ -103,11 +113,13 @@ class Worker:
             expired.set()
             process.kill()
 
-        timer = threading.Timer(min(timeout, threading.TIMEOUT_MAX), expire)
-        timer.daemon = True
-        timer.start()
+        timer = _after(timeout, expire)
         try:
             worker.send(process.stdin, header, tensors)
+            if meanwhile is not None:
+                timer.cancel()  # our own work does not count against the worker
+                meanwhile()
+                timer = _after(timeout, expire)
             return worker.receive(process.stdout)
         except (EOFError, OSError):
             if expired.is_set():
@@ -146,6 +158,13 @@ class Worker:
         if self._log is not None:
             self._log.seek(0)
             self._log.truncate()
+
+
+def _after(seconds: float, action: Callable[[], None]) -> threading.Timer:
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), action)
+    timer.daemon = True
+    timer.start()
+    return timer
 
 
 _workers: dict[tuple[int, str], Worker] = {}

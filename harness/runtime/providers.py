@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from harness.errors import UsageError, unknown
 from harness.runtime.process import Worker
 from harness.runtime.worker import REFERENCE
+from harness.wording import short_name
 
 _DEFAULT_OPTIONS = {
     # TF32 keeps 10 bits of a float32 product, which would drown the faults that we look for.
@@ -46,10 +47,6 @@ class Provider:
 CPU = Provider("cpu")
 SPECIFICATION = Provider(REFERENCE)  # onnx.reference, for a diagnosis
 DEFAULT_PROVIDERS = (CPU, Provider("cuda", required=False))
-
-
-def short_name(name: str) -> str:
-    return name.strip().lower().removesuffix("executionprovider")
 
 
 def parse_provider(given: object) -> Provider:

@@ -3,25 +3,25 @@
 import functools
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-import ml_dtypes
 import numpy as np
-import numpy.typing as npt
 import onnx
 from filelock import FileLock
 
+from harness.arrays import Array, numpy_dtype
 from harness.errors import FaultError, UnsupportedError, one_line
 from harness.findings import Code, Finding
 from harness.runtime.process import Worker
 from harness.runtime.providers import CPU, Provider
 from harness.runtime.worker import Message, RawTensor, to_raw
+from harness.threads import thread_budget
 
-Array = npt.NDArray[Any]
+Work = Callable[[], object] | None
 
 _GPU_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml")
 _PROBE_SECONDS = 120
@@ -51,11 +51,17 @@ class Session:
     """A failure is raised as a FaultError, and a dtype that cannot be fed as UnsupportedError."""
 
     def __init__(
-        self, worker: Worker, path: Path, provider: Provider, timeout: float, tuning: Tuning
+        self,
+        worker: Worker,
+        path: Path,
+        provider: Provider,
+        timeout: float,
+        tuning: Tuning,
+        while_loading: Work = None,
     ) -> None:
         self._worker, self._path, self._provider, self._timeout = worker, path, provider, timeout
         self._tuning, self._has_failed = tuning, False
-        self._load()
+        self._load(while_loading)
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array | list[Array]]:
         """The outputs in graph order. A sequence output is a list."""
@@ -84,7 +90,7 @@ class Session:
         total = sum(nodes.values())
         return nodes.get(self._provider.runtime_name(self._worker), 0) / total if total else None
 
-    def _load(self) -> None:
+    def _load(self, meanwhile: Work = None) -> None:
         self._worker.start()
         self._worker.clear_log()
         wanted = self._provider.runtime_name(self._worker)
@@ -93,19 +99,26 @@ class Session:
             "path": str(self._path.absolute()),
             "provider": wanted,
             "options": self._provider.all_options,
-            "threads": _thread_budget(),
+            "threads": thread_budget() or 0,  # 0 leaves the choice to onnxruntime
             **asdict(self._tuning),
         }
-        given = self._ask(request, [], "load-error", "loading")[0]["providers"]
+        given = self._ask(request, [], "load-error", "loading", meanwhile)[0]["providers"]
         if wanted not in given:
             message = f"onnxruntime could not start {wanted}, and offered {', '.join(given)}"
             message += self._worker.log_tail()
             raise FaultError(Finding("provider", self._provider.name, message))
 
     def _ask(
-        self, request: dict[str, Any], tensors: list[RawTensor], code: Code, doing: str
+        self,
+        request: dict[str, Any],
+        tensors: list[RawTensor],
+        code: Code,
+        doing: str,
+        meanwhile: Work = None,
     ) -> Message:
-        reply, results = self._worker.request(request, tensors, self._timeout, f"{doing} the file")
+        reply, results = self._worker.request(
+            request, tensors, self._timeout, f"{doing} the file", meanwhile
+        )
         if "unsupported" in reply:
             raise UnsupportedError(reply["unsupported"])
         if "error" in reply:
@@ -116,11 +129,16 @@ class Session:
 
 @contextmanager
 def open_session(
-    worker: Worker, path: Path, provider: Provider, timeout: float, tuning: Tuning = AS_SHIPPED
+    worker: Worker,
+    path: Path,
+    provider: Provider,
+    timeout: float,
+    tuning: Tuning = AS_SHIPPED,
+    while_loading: Work = None,
 ) -> Iterator[Session]:
     with worker.lock, _turn_on_the_device(provider):
         try:
-            yield Session(worker, path, provider, timeout, tuning)
+            yield Session(worker, path, provider, timeout, tuning, while_loading)
         finally:
             if worker.pid is not None:
                 with suppress(FaultError):
@@ -156,10 +174,4 @@ def _turn_on_the_device(provider: Provider) -> AbstractContextManager[object]:
 
 
 def _from_raw(raw: RawTensor) -> Array:
-    return np.frombuffer(raw.data, getattr(ml_dtypes, raw.dtype, raw.dtype)).reshape(raw.shape)
-
-
-def _thread_budget() -> int:
-    """0 leaves the choice to onnxruntime. Under xdist, the workers share the cores."""
-    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "0"))
-    return max(1, (os.cpu_count() or 1) // workers) if workers else 0
+    return np.frombuffer(raw.data, numpy_dtype(raw.dtype)).reshape(raw.shape)

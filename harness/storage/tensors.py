@@ -3,13 +3,15 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import onnx_ir as ir
 
-Array = npt.NDArray[Any]
+from harness.arrays import Array
+from harness.errors import UsageError
+
 Pieces = Callable[[], Iterator[Array]]
 
 PIECE_BYTES = 16 * 2**20
@@ -59,5 +61,11 @@ def slices(shape: Sequence[int], itemsize: int) -> Iterator[tuple[Any, ...]]:
         yield from ((row, *rest) for row in range(shape[0]) for rest in slices(shape[1:], itemsize))
 
 
-def bytes_of(piece: Array) -> memoryview:
-    return np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data
+def read_range(path: Path, start: int, stop: int, dtype: np.dtype[Any]) -> Iterator[Array]:
+    with path.open("rb") as file:
+        file.seek(start)
+        for position in range(start, stop, PIECE_BYTES):
+            wanted = min(PIECE_BYTES, stop - position)
+            if len(data := file.read(wanted)) < wanted:
+                raise UsageError(f"{path} became shorter while it was being read.")
+            yield np.frombuffer(data, dtype)

@@ -1,29 +1,26 @@
 """Writing an ONNX file one tensor at a time, with its weights inside it or beside it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-import numpy as np
-import onnx
 import onnx_ir as ir
 
 from harness.errors import UsageError, unknown
 from harness.progress import progress
-from harness.storage.tensors import Streamed, bytes_of, slices, stored_tensors
+from harness.storage.framing import STREAMED_BYTES, Advance, write_model, write_tensor
+from harness.storage.tensors import stored_tensors
 
 LAYOUTS = ("one-file", "per-tensor")
 SIZE_THRESHOLD = 256
 
 _PROTOBUF_LIMIT = 1536 * 2**20  # safely below the 2 GB that one protobuf file can hold
 _SHAPE_LIKE = 32  # elements; shape inference cannot read a shape or a scale from external data
-_STREAMED_BYTES = 2**20
 _ALIGNMENT = 64
 
-Advance = Callable[[int], object]
 Placed = dict[ir.Value, ir.TensorProtocol]
 
 
@@ -69,7 +66,7 @@ def write(model: ir.Model, path: Path, storage: Storage) -> None:
         value: tensor
         for value, tensor in inside.items()
         if value.is_initializer() and value.graph is model.graph
-        if tensor.nbytes >= _STREAMED_BYTES and tensor.dtype != ir.DataType.STRING
+        if tensor.nbytes >= STREAMED_BYTES and tensor.dtype != ir.DataType.STRING
     }
     with progress(f"writing {path.name}", total) as advance:
         stand_ins = _write_beside(outside, path, layout, advance)
@@ -81,7 +78,7 @@ def write(model: ir.Model, path: Path, storage: Storage) -> None:
         with _standing_in(stand_ins, tensors):
             proto = ir.to_proto(model)
         with path.open("wb") as file:
-            _write_model(proto, {str(v.name): t for v, t in streamed.items()}, file, advance)
+            write_model(proto, {str(v.name): t for v, t in streamed.items()}, file, advance)
         advance(sum(tensor.nbytes for value, tensor in inside.items() if value not in streamed))
 
 
@@ -99,7 +96,7 @@ def _write_beside(tensors: Placed, path: Path, layout: str | None, advance: Adva
                 file = stack.enter_context(path.with_name(name).open("wb"))
             file.write(bytes(-file.tell() % _ALIGNMENT))
             placed[value] = _pointer(tensor, name, file.tell())
-            _write_tensor(tensor, file, advance)
+            write_tensor(tensor, file, advance)
     return placed
 
 
@@ -114,20 +111,6 @@ def _pointer(tensor: ir.TensorProtocol, location: str, offset: int) -> ir.Extern
         doc_string=tensor.doc_string,
         metadata_props=dict(tensor.metadata_props),
     )
-
-
-def _write_tensor(tensor: ir.TensorProtocol, file: BinaryIO, advance: Advance) -> None:
-    if isinstance(tensor, ir.ExternalTensor):
-        tensor.tofile(file)
-        advance(tensor.nbytes)
-    elif isinstance(tensor, Streamed):
-        for piece in tensor.pieces():
-            advance(file.write(bytes_of(piece)))
-    elif isinstance(tensor.raw, np.ndarray) and tensor.raw.nbytes == tensor.nbytes:
-        for index in slices(tensor.raw.shape, tensor.raw.itemsize):
-            advance(file.write(bytes_of(tensor.raw[index])))
-    else:
-        advance(file.write(tensor.tobytes()))
 
 
 @contextmanager
@@ -145,41 +128,3 @@ def _standing_in(stand_ins: Placed, originals: Placed) -> Iterator[None]:
     finally:
         for value in stand_ins:
             put(value, originals[value])
-
-
-def _write_model(
-    proto: onnx.ModelProto, streamed: dict[str, ir.TensorProtocol], file: BinaryIO, advance: Advance
-) -> None:
-    """Protobuf would hold the weights twice more, so their fields are framed here and appended."""
-    if not streamed:
-        file.write(proto.SerializeToString())
-        return
-    fields: list[tuple[bytes, ir.TensorProtocol | None]] = []
-    for initializer in proto.graph.initializer:
-        tensor, frame, size = streamed.get(initializer.name), b"", 0
-        if tensor is not None:
-            initializer.ClearField("external_data")
-            initializer.ClearField("data_location")
-            frame = _frame(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, size := tensor.nbytes)
-        head = initializer.SerializeToString() + frame
-        outer = _frame(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + size)
-        fields.append((outer + head, tensor))
-    proto.graph.ClearField("initializer")
-    graph = proto.graph.SerializeToString()
-    proto.ClearField("graph")
-    size = len(graph) + sum(len(head) for head, _ in fields)
-    size += sum(tensor.nbytes for tensor in streamed.values())
-    file.write(proto.SerializeToString() + _frame(onnx.ModelProto.GRAPH_FIELD_NUMBER, size) + graph)
-    for head, tensor in fields:
-        file.write(head)
-        if tensor is not None:
-            _write_tensor(tensor, file, advance)
-
-
-def _frame(field: int, length: int) -> bytes:
-    """The tag of a length-delimited protobuf field below 16, and its length as a varint."""
-    frame = bytearray([field << 3 | 2])
-    while length > 0x7F:
-        frame.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*frame, length])

@@ -6,10 +6,11 @@ from typing import Any, cast
 import onnx_ir as ir
 import torch
 
-from harness import artifact, compat
+from harness import compat, graphs
+from harness.arrays import numpy_dtype
 from harness.checkpoints.keys import Need
 from harness.checkpoints.matching import match_exactly
-from harness.checkpoints.source import Saved, in_memory, numpy_dtype
+from harness.checkpoints.source import Saved, in_memory
 from harness.model.loading import Model
 from harness.model.slots import view_id
 from harness.schema import UNMATCHED
@@ -33,13 +34,13 @@ def detach_fakes(graph: ir.Model, model: Model) -> dict[str, list[str]]:
     # The exporter makes up a name for a tensor that is kept in a list or a dict.
     taken = {str(value.name) for value in (*graph.graph.inputs, *graph.graph.outputs)}
     unnamed = {value: names[0] for value, names in found.items() if value.name not in names}
-    artifact.rename(graph, {v: name for v, name in unnamed.items() if name not in taken})
+    graphs.rename(graph, {v: name for v, name in unnamed.items() if name not in taken})
     return {str(value.name): list(names) for value, names in found.items()}
 
 
 def needs_of(graph: ir.Model, pending: Mapping[str, list[str]]) -> dict[str, Need]:
     """What each pending weight must be like. One that is no graph input is left out."""
-    ports = (artifact.port(value, UNMATCHED) for value in graph.graph.inputs)
+    ports = (graphs.port(value, UNMATCHED) for value in graph.graph.inputs)
     return {
         port.name: Need(tuple(pending[port.name]), str(port.dtype), cast(Any, port.shape or ()))
         for port in ports

@@ -1,0 +1,78 @@
+"""The pytest plugin. Enable it with `pytest_plugins = ["harness.plugin"]` in the root conftest.
+
+A suite that does not use it must not pay for it, so most imports wait until they are needed.
+"""
+
+from collections.abc import Iterator
+
+import pytest
+
+from harness.errors import UsageError
+from harness.plugin.cases import CASE_WORK, CaseWork
+from harness.plugin.fixtures import parity, parity_case, parity_export, parity_provider
+from harness.plugin.results import Results
+from harness.plugin.settings import SETTINGS, RunSettings
+
+__all__ = ["parity", "parity_case", "parity_export", "parity_provider"]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("parity", "onnx-parity").addoption
+    add("--parity-report", metavar="FILE.json", help="write every result to this file")
+    add("--parity-html", metavar="FILE.html", help="write a report to look at")
+    add(
+        "--parity-bundles",
+        metavar="DIR",
+        help="where each failure's repro bundle goes (default: parity-out in the root folder)",
+    )
+    add("--parity-cases", action="append", metavar="TARGET", help="these cases only; repeatable")
+    add("--parity-exporter", metavar="NAME", help="dynamo, torchscript, legacy or MODULE:FUNCTION")
+    add("--parity-pass", metavar="MODULE:FUNCTION", help="judge each export after this graph pass")
+    add("--parity-hub", action="store_true", help="add the cases of parity_hub_cases (downloads)")
+    add(
+        "--parity-provider",
+        action="append",
+        metavar="NAME",
+        help="NAME[:key=value,...], which must then work; repeatable "
+        "(default: cpu, and cuda if it works)",
+    )
+    add("--parity-runtime-python", metavar="PATH", help="run onnxruntime with this Python")
+    add("--parity-seed", type=int, metavar="N", help="the default seed of `parity`")
+    add("--parity-fail-stale", action="store_true", help="fail if a known fault no longer fires")
+    parser.addini("parity_cases", "modules or files whose cases fill parity_case", "args")
+    parser.addini("parity_hub_cases", "more of them, used only with --parity-hub", "args")
+    parser.addini("parity_known_faults", "the known-fault file, relative to the root folder")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    try:
+        settings = RunSettings(config)
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+    config.stash[SETTINGS], config.stash[CASE_WORK] = settings, CaseWork(config)
+    config.addinivalue_line("markers", "parity_cases(*cases): fill parity_case with these instead")
+    config.addinivalue_line("markers", "cuda: needs onnxruntime's CUDA provider and a GPU")
+    config.pluginmanager.register(config.stash[CASE_WORK], "parity-cases")
+    config.pluginmanager.register(Results(config, settings), "parity-results")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> Iterator[None]:
+    """The case comes first in a test id and the provider last, around any other parameters."""
+    settings = metafunc.config.stash[SETTINGS]
+    if "parity_case" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("parity_cases")
+        try:
+            cases = marker.args if marker else settings.cases
+        except UsageError as error:
+            raise pytest.Collector.CollectError(str(error)) from None
+        metafunc.parametrize("parity_case", cases, ids=[case.name for case in cases])
+    yield
+    if "parity_provider" in metafunc.fixturenames:
+        from harness.runtime.providers import DEFAULT_PROVIDERS
+
+        providers = [
+            pytest.param(p, id=p.name, marks=[pytest.mark.cuda] if p.name == "cuda" else [])
+            for p in settings.providers or DEFAULT_PROVIDERS
+        ]
+        metafunc.parametrize("parity_provider", providers)

@@ -1,0 +1,126 @@
+"""The fixtures. docs/pytest.md describes them."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+import harness
+from harness.errors import FaultError, UnsupportedError, UsageError
+from harness.plugin.cases import CASE_WORK
+from harness.plugin.results import RECORDED, did_not_run
+from harness.plugin.settings import SETTINGS, RunSettings, importing_libraries
+
+if TYPE_CHECKING:
+    from harness.artifact import Artifact
+    from harness.case import Case
+    from harness.report import Report
+    from harness.runtime.providers import Provider
+    from harness.serving import CallableSession
+
+
+@pytest.fixture
+def parity(request: pytest.FixtureRequest) -> Callable[..., Report]:
+    """`parity(case, **options)` verifies like `harness.verify`, records the results and asserts."""
+    settings = _settings_of(request)
+    recorded = request.node.stash.setdefault(RECORDED, [])
+
+    def check(case: Case, **options: Any) -> Report:
+        __tracebackhide__ = True
+        try:
+            with _without_torchs_trace():
+                chosen = settings.options_for(case, options)
+                report = request.config.stash[CASE_WORK].verify(request.node, case, chosen)
+        except Exception as error:
+            recorded.append(did_not_run(getattr(case, "name", request.node.name), str(error)))
+            if isinstance(error, UsageError):  # its text says it all, and our frames say nothing
+                raise error.with_traceback(None) from error.__cause__
+            raise
+        recorded.extend(report.results)
+        if not any(result.status == "failed" for result in report.results):
+            _skip_unless_run(report)
+        report.assert_ok()
+        return report
+
+    return check
+
+
+@pytest.fixture
+def parity_export(
+    request: pytest.FixtureRequest,
+) -> Iterator[Callable[..., tuple[Artifact, CallableSession]]]:
+    """`artifact, session = parity_export(case, **options)` exports and loads. It checks nothing."""
+    settings = _settings_of(request)
+
+    def export(case: Case, **options: Any) -> tuple[Artifact, CallableSession]:
+        __tracebackhide__ = True
+        with importing_libraries():
+            from harness.options import check_case, parse_options
+            from harness.serving import serve
+
+        check_case(case)
+        chosen = settings.options_for(case, options)
+        if "modes" not in options and chosen.get("modes"):
+            chosen["modes"] = chosen["modes"][:1]
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnx-parity-")))
+        try:
+            return serve(case, parse_options(**chosen), folder, stack)
+        except UnsupportedError as reason:
+            pytest.skip(str(reason))
+        except FaultError as fault:
+            raise AssertionError(f"{case.name}: {fault.finding.code}: {fault}") from None
+
+    with ExitStack() as stack:
+        yield export
+
+
+@pytest.fixture
+def parity_case(request: pytest.FixtureRequest) -> Case:
+    """Each case of the project in turn."""
+    return _parametrised(request)
+
+
+@pytest.fixture
+def parity_provider(request: pytest.FixtureRequest) -> Provider:
+    """Each provider in turn."""
+    return _parametrised(request)
+
+
+def _parametrised(request: pytest.FixtureRequest) -> Any:
+    """The plugin's parameters take the place of these fixtures, if it gets to see the request."""
+    _settings_of(request)
+    pytest.fail(f"Ask for {request.fixturename} as an argument of the test.", pytrace=False)
+
+
+def _settings_of(request: pytest.FixtureRequest) -> RunSettings:
+    if SETTINGS not in request.config.stash:
+        pytest.fail(
+            f"The onnx-parity plugin is not enabled. {harness.HOW_TO_ENABLE}", pytrace=False
+        )
+    return request.config.stash[SETTINGS]
+
+
+def _skip_unless_run(report: Report) -> None:
+    """A valid file that no provider ran must not show as a passed test."""
+    __tracebackhide__ = True
+    decisive = [r for r in report.results if r.check in ("outputs", "state")] or report.results
+    is_known = any(result.status == "known" for result in report.results)
+    if not is_known and all(result.status == "skipped" for result in decisive):
+        pytest.skip("; ".join(dict.fromkeys(str(result.reason) for result in decisive)))
+
+
+@contextmanager
+def _without_torchs_trace() -> Iterator[None]:
+    """pytest listens to this log too, and would print its empty records under each failure."""
+    log = logging.getLogger("torch.__trace")
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled

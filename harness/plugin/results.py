@@ -1,0 +1,97 @@
+"""The results of a run: from each test to the controller, and on to the reports."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Generator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from harness.errors import one_line
+from harness.plugin.settings import RunSettings
+
+if TYPE_CHECKING:
+    from harness.known import KnownFault
+    from harness.report import Result
+
+RECORDED = pytest.StashKey["list[Result]"]()
+
+
+class Results:
+    def __init__(self, config: pytest.Config, settings: RunSettings) -> None:
+        self._config, self._settings = config, settings
+        self._is_worker = hasattr(config, "workerinput")  # of xdist, which only passes them on
+        self._results: dict[Result, None] = {}
+        self._stale: list[KnownFault] = []
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        recorded = item.stash.get(RECORDED, [])
+        if not recorded:
+            return
+        # As text on each report, so that nothing is lost if this xdist worker dies later.
+        report.parity_results = json.dumps([asdict(result) for result in recorded])
+        known = [str(result.reason) for result in recorded if result.status == "known"]
+        if known and report.when == "call" and report.passed:
+            report.outcome, report.wasxfail = "skipped", known[0]
+        recorded.clear()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._is_worker:
+            return
+        for data in json.loads(getattr(report, "parity_results", "[]")):
+            from harness.report import Result
+
+            self._results[Result.from_dict(data)] = None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        self._results[did_not_run(crashitem, "the pytest worker died in this test")] = None
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._is_worker:
+            return
+        settings = self._settings
+        if settings.faults:
+            from harness.known import stale_faults
+
+            self._stale = stale_faults(settings.faults, list(self._results))
+        if self._stale and self._config.option.parity_fail_stale and not session.exitstatus:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if self._config.option.collectonly or not (settings.report_path or settings.html_path):
+            return
+        from harness.report import Report, environment
+
+        # Sorted, so that two runs can be compared whichever worker finished first.
+        results = sorted(self._results, key=lambda result: (result.label, result.check))
+        report = Report(tuple(results), environment(settings.seed, settings.versions))
+        if settings.report_path:
+            report.save(settings.report_path)
+        if settings.html_path:
+            from harness.render.html import save_html
+
+            save_html({settings.html_path: report}, settings.html_path)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if not self._results:
+            return
+        from harness.render.text import summary
+
+        terminalreporter.section("onnx-parity")
+        for line in summary(list(self._results), self._stale):
+            terminalreporter.line(line)
+        if self._config.getini("parity_hub_cases") and not self._config.option.parity_hub:
+            terminalreporter.line("not collected: the pretrained models; add --parity-hub")
+        for path in filter(None, (self._settings.report_path, self._settings.html_path)):
+            terminalreporter.line(f"report: {path}")
+
+
+def did_not_run(case: str, reason: str) -> Result:
+    from harness.report import Result
+
+    return Result(
+        case, "none", "real", None, "export", "failed", f"did not run: {one_line(reason)}"
+    )

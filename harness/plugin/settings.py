@@ -1,0 +1,116 @@
+"""What a run's flags, pytest options and pyproject.toml ask for."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from harness.errors import UsageError
+from harness.files import check_output
+from harness.project import as_word, find_project
+
+if TYPE_CHECKING:
+    from harness.case import Case
+    from harness.known import KnownFault
+    from harness.runtime.providers import Provider
+
+SETTINGS = pytest.StashKey["RunSettings"]()
+
+
+class RunSettings:
+    """Raises UsageError for a bad one."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._project = find_project(config.rootpath)
+        self.report_path, self.html_path, bundles = (
+            name and config.invocation_params.dir / Path(name).expanduser()
+            for name in map(config.getoption, ("parity_report", "parity_html", "parity_bundles"))
+        )
+        for path in filter(None, (self.report_path, self.html_path)):
+            check_output(path)
+        option = config.option
+        flags = {
+            "exporter": option.parity_exporter and as_word(option.parity_exporter),
+            "graph_pass": option.parity_pass,
+            "providers": option.parity_provider,
+            "seed": option.parity_seed,
+            "runtime_python": option.parity_runtime_python,
+            "bundles": bundles,
+        }
+        self._flags = {name: value for name, value in flags.items() if value is not None}
+        self._shared = self._project.options_for(None, self._flags)
+        self.seed: int = self._shared.get("seed", 0)
+        self.providers: list[Provider] = []
+        self.versions: dict[str, str] = {}
+        if self._shared.keys() & {"providers", "runtime_python"}:
+            self._start_runtime()
+        self._fault_files = [*self._project.known_faults]
+        if name := config.getini("parity_known_faults"):
+            self._fault_files.append(config.rootpath / name)
+        self.faults: list[KnownFault] = []
+        for file in dict.fromkeys(self._fault_files):
+            from harness.known import load_known_faults
+
+            self.faults += load_known_faults(file, self.versions)
+
+    def _start_runtime(self) -> None:
+        from harness.runtime.process import shared_worker
+        from harness.runtime.providers import parse_provider
+
+        worker = shared_worker(self._shared.get("runtime_python"))
+        self.versions = worker.versions()
+        self.providers = [*map(parse_provider, self._shared.get("providers", ()))]
+        for provider in self._flags.get("providers", ()):
+            parse_provider(provider).runtime_name(worker)  # refuses a misspelt name
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        config, project = self._config, self._project
+        targets = config.option.parity_cases or config.getini("parity_cases")
+        is_the_projects = not targets
+        targets, root = (
+            (project.cases, project.root) if is_the_projects else (targets, config.rootpath)
+        )
+        if config.option.parity_hub:
+            targets = [*targets, *config.getini("parity_hub_cases")]
+        if not targets:
+            raise UsageError(
+                "parity_case has no cases. Name their modules in pyproject.toml, as in "
+                '[tool.onnx-parity] cases = ["my_package.cases"], or in the pytest option '
+                "parity_cases."
+            )
+        with importing_libraries():
+            from harness.discover import find_cases
+
+        cases = find_cases(targets, root)
+        if not config.option.parity_cases and (is_the_projects or not project.cases):
+            project.check_names([case.name for case in cases])
+        return cases
+
+    def options_for(self, case: Case, given: dict[str, Any]) -> dict[str, Any]:
+        """The test's own options win, then the flags, then the project's settings."""
+        with importing_libraries():
+            from harness.discover import with_functions
+
+        defaults = {
+            "known_faults": list(dict.fromkeys(self._fault_files)),
+            "bundles": self._config.rootpath / "parity-out",
+        }
+        flags = {k: v for k, v in self._flags.items() if k != "exporter" or not given.get("onnx")}
+        options = self._project.options_for(getattr(case, "name", None), flags | given)
+        return with_functions(defaults | options, self._project.root)
+
+
+@contextmanager
+def importing_libraries() -> Iterator[None]:
+    """Their deprecation warnings are not the project's, and `-W error` would make them fatal."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
