@@ -1,4 +1,4 @@
-"""The figures of docs/speed.md, each a ratio within one run. Needs the `hub` extra and psutil.
+"""The figures of docs/speed.md, each a ratio within one run. Needs the `bench` extra.
 
 usage: python benchmarks/speed.py [small] [pretrained] [xdist] [scaling] [initializers] [plugin]
 
@@ -18,10 +18,12 @@ import warnings
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import psutil
 
 ROOT = Path(__file__).parents[1]
+_ROUNDS = 3
 
 
 def small_case(number):
@@ -90,7 +92,7 @@ def with_onnx_diagnostic(case):
 
 def timed(work):
     start = time.perf_counter()
-    with contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         work()
     return time.perf_counter() - start
 
@@ -144,23 +146,47 @@ def in_a_process(work, *args):
     return result, peak / 2**20
 
 
+class Phases(logging.Handler):
+    """The seconds that pass in each step that `verify` announces."""
+
+    def __init__(self):
+        super().__init__()
+        self.seconds, self._doing, self._since = Counter(), "", time.perf_counter()
+
+    def emit(self, record):
+        self.turn_to(record.getMessage())
+
+    def turn_to(self, doing):
+        self.seconds[self._doing] += time.perf_counter() - self._since
+        self._doing, self._since = doing, time.perf_counter()
+
+
 def _pretrained(name, way):
+    from harness.progress import LOG
     from models_zoo.hub import CASES
 
     case = next(case for case in CASES if case.name == name)
     case.model = case.model()
     for number in (1, 2):
         way(small_case(number))
-    return timed(partial(way, case))
+    logging.disable(logging.NOTSET)
+    LOG.setLevel(logging.DEBUG)
+    LOG.addHandler(phases := Phases())
+    seconds = timed(partial(way, case))
+    phases.turn_to("")
+    return seconds, phases.seconds
 
 
 def pretrained():
+    """Medians, over processes that take turns."""
     for name in ("minilm", "distilgpt2", "resnet50"):
-        seconds, memory = in_a_process(_pretrained, name, baseline)
+        runs = [in_a_process(_pretrained, name, way) for way in (baseline, ours) * _ROUNDS]
+        seconds, ours_seconds = (median(run[0][0] for run in runs[i::2]) for i in (0, 1))
+        memory, peak = (median(run[1] for run in runs[i::2]) for i in (0, 1))
         print(f"{name}: the baseline takes {seconds:.1f} s and {memory:,.0f} MiB")
-        for label, way in (("defaults", ours), ("examples=0", partial(ours, examples=0))):
-            ours_seconds, peak = in_a_process(_pretrained, name, way)
-            print(f"  {label}: time x {ours_seconds / seconds:.2f}, memory x {peak / memory:.2f}")
+        print(f"  verify: time x {ours_seconds / seconds:.2f}, memory x {peak / memory:.2f}")
+        for phase in filter(None, runs[1][0][1]):
+            print(f"    {phase}: x {median(run[0][1][phase] for run in runs[1::2]) / seconds:.2f}")
 
 
 def xdist():
@@ -189,7 +215,7 @@ def _many_weights(rows):
 
 
 def scaling():
-    for what, work, size in (("cases", _many_cases, 10), ("weights", _many_weights, 2048)):
+    for what, work, size in (("cases", _many_cases, 10), ("weights", _many_weights, 4096)):
         (few, low), (many, high) = in_a_process(work, size), in_a_process(work, 10 * size)
         print(f"10 times the {what}: {many / few:.1f} x the time, {high / low:.2f} x the memory")
 
@@ -201,15 +227,15 @@ def initializers():
     from harness import Case, verify
 
     class Sum(torch.nn.Module):
-        def __init__(self, count):
+        def __init__(self, count, fill):
             super().__init__()
-            self.weights = torch.nn.ParameterList(torch.randn(4, 4) for _ in range(count))
+            self.weights = torch.nn.ParameterList(fill(4, 4) for _ in range(count))
 
         def forward(self, x):
             return x + torch.stack(list(self.weights)).sum(0)
 
-    def seconds(count):
-        model, helper = Sum(count), onnx.helper
+    def seconds(count, fill):
+        model, helper = Sum(count, fill), onnx.helper
         stored = [
             onnx.numpy_helper.from_array(w.detach().numpy(), n) for n, w in model.named_parameters()
         ]
@@ -223,24 +249,30 @@ def initializers():
             case = Case(model, torch.randn(4, 4))
             return timed(lambda: verify(case, onnx=path, checks=["names", "ties"]).assert_ok())
 
-    _, few, many = map(seconds, (100, 1000, 10_000))
-    print(f"names and ties: {many:.1f} s for 10,000 initializers, x {many / few:.1f} of 1,000")
+    for kind, fill in (("different", torch.randn), ("equal", torch.ones)):
+        _, few, many = (seconds(count, fill) for count in (100, 1000, 10_000))
+        print(f"names and ties: {many:.1f} s for 10,000 {kind} values, x {many / few:.1f} of 1,000")
 
 
 def plugin():
-    probe = (
-        "import time, pytest\n"
-        "start = time.perf_counter()\n"
-        "import harness.plugin\n"
-        "print(time.perf_counter() - start)"
-    )
+    """A run of one empty test, with the plugin and without. The quickest has the least noise."""
     env = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
-    runs = (subprocess.check_output([sys.executable, "-c", probe], env=env) for _ in range(7))
-    print(f"loading the plugin: {sorted(map(float, runs))[3] * 1000:.0f} ms")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "test_nothing.py").write_text("def test_nothing(): pass\n")
+
+        def run(*flags):
+            command = [sys.executable, "-m", "pytest", *flags]
+            options = {"cwd": folder, "env": env, "check": True, "capture_output": True}
+            return timed(partial(subprocess.run, command, **options))
+
+        pairs = [(run(), run("-p", "harness.plugin")) for _ in range(20)]
+    without, loaded = map(min, zip(*pairs, strict=True))
+    print(f"the plugin adds {(loaded - without) * 1000:.0f} ms to a run of {without * 1000:.0f} ms")
 
 
 def quieten():
     warnings.simplefilter("ignore")
+    os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     logging.disable(logging.WARNING)
 
 

@@ -1,5 +1,6 @@
 """Numpy arrays, with the dtypes that ml_dtypes adds. Nothing here needs torch."""
 
+import functools
 import hashlib
 from typing import Any
 
@@ -22,11 +23,11 @@ def same_bits(left: Array, right: Array) -> bool:
 
 def digest(array: Array) -> str:
     """Of the dtype and the elements in order, whatever the shape."""
-    return f"{array.dtype}:{hashlib.sha256(bytes_of(array)).hexdigest()}"
+    return f"{_name_of(array.dtype)}:{hashlib.sha256(bytes_of(array)).hexdigest()}"
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    return "float" in dtype.name
+    return "float" in _name_of(dtype)
 
 
 def is_half(dtype: np.dtype[Any]) -> bool:
@@ -39,3 +40,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 def _as_uint8(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+@functools.cache  # numpy works it out anew each time
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return str(dtype)

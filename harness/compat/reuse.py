@@ -20,6 +20,7 @@ OFF_SWITCH = "ONNX_PARITY_PLAIN_EXPORT"
 
 _registries: dict[object, Any] = {}
 _materialized: set[int] = set()
+_preservable: dict[object, bool] = {}
 
 
 @contextmanager
@@ -28,7 +29,7 @@ def reused_setup() -> Iterator[None]:
         list_operators = getattr(torch._C, "_dispatch_get_all_op_names", None)
         if list_operators and not os.environ.get(OFF_SWITCH):
             operators = len(list_operators())
-            for patch in (_keep_registry, _list_operators_once):
+            for patch in (_keep_registry, _list_operators_once, _read_schemas_once):
                 with suppress(ImportError, AttributeError):
                     stack.enter_context(patch(operators))
             if not gc.get_freeze_count():  # or the collector walks all of torch, again and again
@@ -79,3 +80,16 @@ def _list_operators_once(operators: int) -> Any:
             _materialized.add(operators)
 
     return mock.patch.object(home, "_materialize_cpp_cia_ops", once)
+
+
+def _read_schemas_once(operators: int) -> Any:
+    """The exporter asks of each operator's schema again whether the operator may stay whole."""
+    home = import_module("torch._export.utils")
+    check = home._check_valid_to_preserve
+
+    def once(operator: Any) -> bool:
+        if (key := (operator, operators)) not in _preservable:
+            _preservable[key] = check(operator)
+        return _preservable[key]
+
+    return mock.patch.object(home, "_check_valid_to_preserve", once)

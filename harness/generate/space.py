@@ -83,10 +83,12 @@ class Space:
             profile, pattern = self.profiles[name], recipe.patterns.get(name, GIVEN)
             if len(recipe.patterns) > 1 and (name, pattern) in self._refused:
                 pattern = GIVEN if (name, LIKE) in self._refused else LIKE
+            if pattern == GIVEN and name not in picks:
+                continue
             rng = np.random.default_rng([self._seed, recipe.seed, zlib.crc32(name.encode())])
             if name in picks:
                 tensors[name] = _from_strategy(picks[name], recipe.seed, base, rng)
-            elif pattern != GIVEN:
+            else:
                 shape = (*base.shape, 2) if base.is_complex() else tuple(base.shape)
                 array = self._patterns[name][pattern].paint(Brush(profile, shape, rng))
                 tensors[name] = profile.conform(np.asarray(array, _carrier(profile)))
@@ -95,6 +97,8 @@ class Space:
     def at(self, sizes: Sizes) -> Call:
         """The example, stretched to these sizes."""
         changed = {name: size for name, size in sizes.items() if size != self.sizes.usual[name]}
+        if not changed:
+            return self.model.call
         call = resize(self.model.call, self.model.axes, changed, self._seed)
         # Blending would unsort what was sorted.
         return call.with_leaves(

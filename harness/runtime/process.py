@@ -17,6 +17,7 @@ from harness.errors import FaultError, UsageError, one_line
 from harness.files import as_path
 from harness.findings import Finding
 from harness.runtime import worker
+from harness.runtime.watchdog import Watchdog
 
 _STARTUP_SECONDS = 120
 _LOG_TAIL = 400
@@ -33,6 +34,7 @@ class Worker:
         self._greeting: dict[str, Any] = {}
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
+        self._watchdog: Watchdog | None = None
 
     @property
     def greeting(self) -> dict[str, Any]:
@@ -74,6 +76,7 @@ class Worker:
                 stderr=self._log,
                 env=environment,
             )
+            self._watchdog = Watchdog(self._process.kill)
             self._greeting = self.request({"do": "hello"}, [], _STARTUP_SECONDS, "starting")[0]
         except (FaultError, OSError, ValueError, LookupError) as error:
             self.stop()
@@ -85,6 +88,8 @@ class Worker:
 
     def stop(self) -> None:
         process, self._process = self._process, None
+        if self._watchdog is not None:
+            self._watchdog.dismiss()
         if process is not None:
             process.kill()
             process.wait()
@@ -105,24 +110,18 @@ class Worker:
 
         `meanwhile` is work to do here while the worker does its own. It must raise nothing.
         """
-        process = self._process
-        assert process and process.stdin and process.stdout, "call start() first"  # noqa: PT018
-        expired = threading.Event()
-
-        def expire() -> None:
-            expired.set()
-            process.kill()
-
-        timer = _after(timeout, expire)
+        process, watchdog = self._process, self._watchdog
+        assert process and process.stdin and process.stdout and watchdog, "call start() first"  # noqa: PT018
+        watchdog.allow(timeout)
         try:
             worker.send(process.stdin, header, tensors)
             if meanwhile is not None:
-                timer.cancel()  # our own work does not count against the worker
+                watchdog.allow()  # our own work does not count against the worker
                 meanwhile()
-                timer = _after(timeout, expire)
+                watchdog.allow(timeout)
             return worker.receive(process.stdout)
         except (EOFError, OSError):
-            if expired.is_set():
+            if watchdog.has_barked:
                 message = f"onnxruntime was stopped after {timeout:g} s of {doing}"
                 finding = Finding("timeout", "model", message)
             else:
@@ -135,7 +134,7 @@ class Worker:
             self.stop()  # half a message may be on the wire
             raise
         finally:
-            timer.cancel()
+            watchdog.allow()
 
     def _last_words(self, process: "subprocess.Popen[bytes]", doing: str) -> str:
         code = process.wait()
@@ -158,13 +157,6 @@ class Worker:
         if self._log is not None:
             self._log.seek(0)
             self._log.truncate()
-
-
-def _after(seconds: float, action: Callable[[], None]) -> threading.Timer:
-    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), action)
-    timer.daemon = True
-    timer.start()
-    return timer
 
 
 _workers: dict[tuple[int, str], Worker] = {}

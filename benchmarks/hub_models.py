@@ -1,6 +1,6 @@
 """Verify pretrained models with `onnx-parity verify hf:ID`, and print the table of docs/hub.md.
 
-usage: python benchmarks/pretrained.py [ID ...] [--reports DIR] [FLAG OF verify ...]
+usage: python benchmarks/hub_models.py [ID ...] [--reports DIR] [FLAG OF verify ...]
 
 It downloads about 3 GB. A report that is already in DIR is used again.
 """
