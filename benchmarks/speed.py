@@ -6,6 +6,7 @@ The baseline is `torch.onnx.export`, one onnxruntime run and one comparison.
 """
 
 import contextlib
+import gc
 import io
 import logging
 import multiprocessing
@@ -249,9 +250,11 @@ def initializers():
             case = Case(model, torch.randn(4, 4))
             return timed(lambda: verify(case, onnx=path, checks=["names", "ties"]).assert_ok())
 
+    gc.disable()  # a full collection walks all of torch, and only the larger run would meet one
     for kind, fill in (("different", torch.randn), ("equal", torch.ones)):
         _, few, many = (seconds(count, fill) for count in (100, 1000, 10_000))
         print(f"names and ties: {many:.1f} s for 10,000 {kind} values, x {many / few:.1f} of 1,000")
+    gc.enable()
 
 
 def plugin():

@@ -1,5 +1,7 @@
 """Misuse is a UsageError that names its cause, before any export starts."""
 
+import inspect
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from torch import nn
 from torch.export import Dim
 
 from harness import Case, UsageError, export, verify
+from harness.options import parse_options
 from tests.support import check, module
 
 X = torch.randn(3, 4)
@@ -142,3 +145,9 @@ def test_missing_external_data_is_named(tmp_path):
     (tmp_path / "m.onnx.data").unlink()
     with pytest.raises(UsageError, match=r"m\.onnx\.data, which is missing"):
         verify(case, onnx=artifact)
+
+
+def test_verify_and_the_fixtures_have_the_same_defaults():
+    own, shared = (inspect.signature(f).parameters for f in (verify, parse_options))
+    names = own.keys() - {"case", "weights"}
+    assert {n: own[n].default for n in names} == {n: shared[n].default for n in names}

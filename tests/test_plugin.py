@@ -75,6 +75,34 @@ def test_a_run_exports_once_reports_everything_and_fails_on_a_fault(project, wor
     assert (report["format"], report["environment"]["seed"], len(report["results"])) == (1, 0, 6)
 
 
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_cases_exports_are_freed_after_its_last_test(project, workers, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(project.mkdir("scratch")))
+    project.makepyfile(
+        test_models="""
+        import pathlib, time, pytest
+
+        def files():
+            return list(pathlib.Path("scratch").glob("onnx-parity-*/**/model.onnx"))
+
+        @pytest.mark.parametrize("again", range(3))
+        def test_shares(parity, parity_case, again):
+            parity(parity_case, exporter="torchscript", checks=["export"])
+            assert files()
+
+        def test_afterwards():
+            for _ in range(600):  # the other worker may still be at it
+                if pathlib.Path("exports.log").exists() and not files():
+                    return
+                time.sleep(0.1)
+            assert not files()
+        """
+    )
+    run(project, "-n", workers).assert_outcomes(passed=7)
+    assert (project.path / "exports.log").read_text() == "plain\n"
+    assert not list((project.path / "scratch").glob("onnx-parity-*"))
+
+
 def test_a_known_fault_is_an_expected_failure(project):
     project.makefile(".toml", known=KNOWN.format("total"))
     outcome = run(project, "-k", "total and state and cpu", "--parity-fail-stale")
