@@ -104,8 +104,12 @@ def mark_known(result: Result, faults: Sequence[KnownFault]) -> Result:
 def stale_faults(faults: Iterable[KnownFault], results: Sequence[Result]) -> list[KnownFault]:
     """Entries whose check ran within their scope, and never gave their finding."""
 
+    by_case: dict[str, list[Result]] = {}
+    for result in results:
+        by_case.setdefault(result.case, []).append(result)
+
     def is_stale(fault: KnownFault) -> bool:
-        ran = [r for r in results if fault.covers(r) and r.status != "skipped"]
+        ran = [r for r in by_case.get(fault.case, ()) if fault.covers(r) and r.status != "skipped"]
         checks = fault.scope.get("check", (_FOUND_BY.get(fault.code, "outputs"),))
         fired = any(fault.matches(r, finding) for r in ran for finding in r.findings)
         reached = [r for r in ran if not any(f.code in _CUT_SHORT for f in r.findings)]

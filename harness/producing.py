@@ -17,8 +17,8 @@ from harness.exporters import dispatch
 from harness.exporters.settings import Draft, Settings
 from harness.findings import Finding
 from harness.model.loading import Model, is_factory, load, load_fake
-from harness.reference.behaviour import Behaviour, observe
-from harness.reference.trials import Reference, check_names
+from harness.reference.behaviour import Behaviour, check_port_names, observe
+from harness.reference.trials import Reference
 from harness.schema import Key, Schema
 from harness.weights.attach import own_weights
 
@@ -41,7 +41,7 @@ def prepare(case: Case, settings: Settings | None, mode: str) -> tuple[Model, Be
     if settings is not None:
         dispatch.check_supported(model, settings, mode)
     behaviour = observe(model, fake=mode == "fake")
-    check_names(model, behaviour)
+    check_port_names(model, behaviour)
     return model, behaviour
 
 

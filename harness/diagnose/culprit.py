@@ -5,6 +5,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -117,3 +118,24 @@ def _from_notes(notes: dict[str, str]) -> Origin:
         module = None
     stack = notes.get("pkg.torch.onnx.stack_trace", "")
     return origin_in_text(stack, target[1] if target else None, module)
+
+
+def describe_node(culprit: Culprit) -> str:
+    node, operator = culprit.node, culprit.origin.operator
+    if node is None:
+        return f"none yet, for {operator}" if operator else ""
+    how = "where PyTorch runs" if culprit.origin.is_eager else "from"
+    return f'{node.op_type} "{node.name}"' + (f", {how} {operator}" if operator else "")
+
+
+def describe_source(origin: Origin) -> str:
+    place = origin.source and f"{short_path(origin.source)} in {origin.function}"
+    return ", ".join(filter(None, (place, origin.module and f"module {origin.module}")))
+
+
+def short_path(path: str) -> str:
+    if LIBRARY.search(path):
+        return LIBRARY.split(path)[-1]
+    with suppress(ValueError, OSError):
+        return str(Path(path).relative_to(Path.cwd()))
+    return path

@@ -6,23 +6,23 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from harness import artifact
 from harness.artifact import Artifact
 from harness.bundle.folder import run_script
 from harness.bundle.script import GONE
-from harness.checks.export import check_valid
 from harness.checks.outcome import Evidence
 from harness.diagnose import passes, remedies, stage, tape
 from harness.diagnose.bundling import Material, write_bundle
 from harness.diagnose.culprit import (
-    LIBRARY,
     Culprit,
     Origin,
+    describe_node,
+    describe_source,
     named_in,
     origin_at,
     origin_of,
+    short_path,
     users_frame,
 )
 from harness.diagnose.error_map import error_map
@@ -184,10 +184,11 @@ class _Inquiry:
         text = message(
             text,
             stage=f"{blame.stage or 'undecided'}: {blame.why}{narrowed}" if blame else None,
-            node=_describe_node(culprit),
-            source=_describe_source(origin),
+            node=describe_node(culprit),
+            source=describe_source(origin),
             next=remedy,
-            repro=details.bundle and f"onnx-parity replay {shlex.quote(_short(details.bundle))}",
+            repro=details.bundle
+            and f"onnx-parity replay {shlex.quote(short_path(details.bundle))}",
             unknown="\n".join(troubles),
         )
         return replace(
@@ -204,7 +205,7 @@ class _Inquiry:
         if self._symptom:
             return self._symptom.is_in(self._symptom.run(file)) is False
         if charge.result.check == "export":
-            return not any(check_valid(file.path))
+            return self._bench.is_valid(file)
         exported = replace(self._bench.unoptimised().exported, artifact=file)
         errors = self._bench.recheck(exported, charge.provider, [charge.result.check])
         return all(
@@ -229,27 +230,6 @@ class _Inquiry:
                 tape.record(bench.reference, [bench.reference.model.call], False) if named else []
             )
             yield from (entry.origin for entry in records if entry.origin.operator in named)
-
-
-def _describe_node(culprit: Culprit) -> str:
-    node, operator = culprit.node, culprit.origin.operator
-    if node is None:
-        return f"none yet, for {operator}" if operator else ""
-    how = "where PyTorch runs" if culprit.origin.is_eager else "from"
-    return f'{node.op_type} "{node.name}"' + (f", {how} {operator}" if operator else "")
-
-
-def _describe_source(origin: Origin) -> str:
-    place = origin.source and f"{_short(origin.source)} in {origin.function}"
-    return ", ".join(filter(None, (place, origin.module and f"module {origin.module}")))
-
-
-def _short(path: str) -> str:
-    if LIBRARY.search(path):
-        return LIBRARY.split(path)[-1]
-    with suppress(ValueError, OSError):
-        return str(Path(path).relative_to(Path.cwd()))
-    return path
 
 
 def _thinned(trail: list[Point], keep: str | None) -> tuple[Point, ...]:

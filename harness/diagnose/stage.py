@@ -8,7 +8,6 @@ import torch
 from harness import compat
 from harness.align.replay import replay
 from harness.artifact import Artifact
-from harness.checks.export import check_valid
 from harness.diagnose.captured import ProgramSession, TraceSession
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
@@ -41,7 +40,7 @@ def stage_of(symptom: Symptom) -> Blame:
         return _stage_of_dropped(symptom)
     if symptom.provider != CPU and symptom.is_in(symptom.run(provider=CPU)) is False:
         return Blame("runtime", "the CPU provider is right", (file, CPU))
-    is_valid = not any(check_valid(file.path))
+    is_valid = bench.is_valid(file)
     if is_valid and symptom.is_in(symptom.run(tuning=UNOPTIMISED)) is False:
         why = "the file is right with onnxruntime's graph optimisations off"
         return Blame("runtime-opt", why, (file, symptom.provider))

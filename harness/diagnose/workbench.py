@@ -11,6 +11,7 @@ from typing import Any
 from harness import artifact
 from harness.align.replay import Replay, replay
 from harness.artifact import Artifact
+from harness.checks.export import check_valid
 from harness.checks.outcome import ToleranceOf
 from harness.errors import FaultError, UnsupportedError
 from harness.exporters import dispatch
@@ -60,6 +61,7 @@ class Workbench:
         self.reference, self.options, self.tolerance_of = reference, options, tolerance_of
         self.recheck, self._folder, self._numbers = recheck, folder, count()
         self._deadline = time.monotonic() + options.diagnose
+        self._validity: dict[Path, bool] = {}
         self._attempts: list[tuple[Settings, Attempt]] = []
 
     @property
@@ -81,6 +83,11 @@ class Workbench:
         if left <= 0:
             raise OutOfTimeError
         return left
+
+    def is_valid(self, file: Artifact) -> bool:
+        if file.path not in self._validity:
+            self._validity[file.path] = not any(check_valid(file.path))
+        return self._validity[file.path]
 
     def new_path(self) -> Path:
         """In a folder of its own."""

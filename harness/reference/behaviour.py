@@ -219,3 +219,23 @@ def _python_values(module: torch.nn.Module) -> dict[str, str]:
 
 def _storages(value: Any) -> Iterator[int]:
     return (compat.storage_id(leaf) for _, leaf in tree.leaves(value) if is_dense(leaf))
+
+
+def check_port_names(model: Model, behaviour: Behaviour) -> None:
+    case = model.case
+    for name in {*(case.input_names or ()), *(case.output_names or ())} & {*model.weights_by_name}:
+        if (
+            model.weights_by_name[name].in_state_dict
+            and name not in model.call.arguments
+            and Key("state", name) not in behaviour.written
+        ):
+            raise UsageError(f"{case.name}: {name!r} is a weight's name, so no port can have it.")
+    for side, names, leaves in (
+        ("input", case.input_names, list(model.input_names)),
+        ("output", case.output_names, behaviour.outputs),
+    ):
+        if len(names or ()) > len(leaves):
+            raise UsageError(
+                f"{case.name}: {side}_names has {len(names or ())} names for {len(leaves)} "
+                f"{side}s ({', '.join(leaves)})."
+            )

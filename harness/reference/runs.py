@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
-from operator import is_
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ from harness.model.copying import Copier
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 from harness.model.slots import is_dense
+from harness.model.stamps import Stamp, is_unchanged, stamp_of
 from harness.reference.behaviour import Behaviour, watched
 from harness.reference.hooks import Leash, NanWatch
 from harness.reference.rounding import WIDER, Shaker, Widener, nudge, random_signs, widen
@@ -23,7 +23,6 @@ from harness.schema import Key
 from harness.tensors import snapshot
 
 Hook = AbstractContextManager[Any]
-Stamp = list[tuple[dict[str, Any], list[Any], list[int]]]
 
 
 @dataclass(frozen=True)
@@ -92,10 +91,10 @@ class Runner:
 
     def _module(self, copier: Copier, is_wide: bool) -> nn.Module:
         kept, stamp = self._kept.pop(is_wide, (None, []))
-        if kept is None or not _is_unchanged(stamp):
+        if kept is None or not is_unchanged(stamp):
             del kept, stamp  # before the next copy is made
             kept = copier.module(self._model.module)
-            stamp = _stamp(kept) if self._reuse else []
+            stamp = stamp_of(kept) if self._reuse else []
         if self._reuse:
             self._kept[is_wide] = kept, stamp
         return kept
@@ -145,27 +144,6 @@ class Runner:
                 steps.append(Step(arrays, numbers, not random_state.equal(torch.get_rng_state())))
                 carried = {key.source: v for key, v in changed.items() if key.role != "state"}
         return steps
-
-
-def _stamp(root: nn.Module) -> Stamp:
-    """What each module holds, and how often each tensor of it has been written to."""
-    tables = (t for m in root.modules() for t in (m._parameters, m._buffers, vars(m)))
-    return [
-        (table, [*table.values()], _versions(table)) for table in tables if isinstance(table, dict)
-    ]
-
-
-def _versions(table: dict[str, Any]) -> list[int]:
-    return [value._version for value in table.values() if isinstance(value, torch.Tensor)]
-
-
-def _is_unchanged(stamp: Stamp) -> bool:
-    return all(
-        len(table) == len(held)
-        and all(map(is_, table.values(), held))
-        and _versions(table) == versions
-        for table, held, versions in stamp
-    )
 
 
 class _Both:

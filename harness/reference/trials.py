@@ -5,25 +5,27 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from torch import nn
 
-from harness.arrays import Array, same_bits
+from harness.arrays import Array
 from harness.case import Case
 from harness.compare import compare
 from harness.errors import UsageError, summarise
 from harness.inputs.call import Call
 from harness.inputs.resize import Sizes, other_sizes, resize
 from harness.inputs.samples import changed_sizes, sample_calls
-from harness.model.loading import Model, load
-from harness.reference.behaviour import CALLS, Behaviour, observe
+from harness.model.loading import load
+from harness.reference.behaviour import CALLS, check_port_names, observe
 from harness.reference.guards import size_boundaries
 from harness.reference.ignored import Ignored
+from harness.reference.randomness import (
+    agree,
+    run_repeatably,
+)
 from harness.reference.runs import Runner, Step
 from harness.schema import Key
 from harness.tolerance import Expected, is_plainly_right, measure, scale_of, with_doubt
 
 GIVEN = "the given inputs"
-_RANDOM_PROBES = 16
 _STEP = 10  # times the allowance that rounding gets
 _MOST_PAIRS = 8
 
@@ -52,10 +54,10 @@ class Reference:
         self._calibrated: dict[str, Trial] = {}
         self.model = load(case)
         self.behaviour = observe(self.model)
-        check_names(self.model, self.behaviour)
+        check_port_names(self.model, self.behaviour)
         self._runner = Runner(self.model, self.behaviour)
-        self._given = self._run_given()
-        drifts = any(not _agree(self._given[0], step) for step in self._given[1:])
+        self._given = run_repeatably(self.model, self._runner)
+        drifts = any(not agree(self._given[0], step) for step in self._given[1:])
         self.is_stateful = bool(self.behaviour.written or self.behaviour.python_state or drifts)
         self._calls = CALLS if self.is_stateful else 1
         self._ignored = Ignored(
@@ -190,23 +192,6 @@ class Reference:
             ) from error
         return self._trial(calls, steps, label)
 
-    def _run_given(self) -> list[Step]:
-        model, run = self.model, self._runner.run
-        try:
-            steps = run([model.call] * CALLS)
-            # A few elements can survive dropout several times in a row, so ask more often then.
-            seeds = range(1, 1 + (_RANDOM_PROBES if steps[0].drew_random else 1))
-            repeats = all(_agree(steps[0], run([model.call], seed)[0]) for seed in seeds)
-        except Exception as error:
-            raise UsageError(
-                f"{model.case.name}: the eager model's results cannot be read: {summarise(error)}"
-            ) from error
-        if not steps[0].values:
-            raise UsageError(f"{model.case.name}: the model returns no tensor and changes none.")
-        if not repeats or (steps[0].drew_random and _active_dropouts(model)):
-            raise _randomness_error(model)
-        return steps
-
     def _at_second_size(self, symbol: str) -> list[Trial]:
         for sizes in other_sizes(symbol, self.model.axes, self.model.call):
             call = resize(self.model.call, self.model.axes, sizes, self.seed)
@@ -240,53 +225,3 @@ def _nearest_wide_run(trial: Trial, runner: Runner) -> list[Step]:
         return rounded
     exact = runner.run_wide(trial.calls, exact_scalars=True)
     return exact if exact and distance(exact) < apart else rounded
-
-
-def check_names(model: Model, behaviour: Behaviour) -> None:
-    case = model.case
-    for name in {*(case.input_names or ()), *(case.output_names or ())} & {*model.weights_by_name}:
-        if (
-            model.weights_by_name[name].in_state_dict
-            and name not in model.call.arguments
-            and Key("state", name) not in behaviour.written
-        ):
-            raise UsageError(f"{case.name}: {name!r} is a weight's name, so no port can have it.")
-    for side, names, leaves in (
-        ("input", case.input_names, list(model.input_names)),
-        ("output", case.output_names, behaviour.outputs),
-    ):
-        if len(names or ()) > len(leaves):
-            raise UsageError(
-                f"{case.name}: {side}_names has {len(names or ())} names for {len(leaves)} "
-                f"{side}s ({', '.join(leaves)})."
-            )
-
-
-def _agree(first: Step, second: Step) -> bool:
-    """Threads may sum in another order, so two runs of one model can differ in the last bits."""
-    return first.values.keys() == second.values.keys() and all(
-        same_bits(value, second.values[key])
-        or compare(measure(value, value, []), second.values[key]).code is None
-        for key, value in first.values.items()
-    )
-
-
-def _active_dropouts(model: Model) -> list[str]:
-    def drops_out(module: nn.Module) -> bool:
-        rate = getattr(module, "p" if "Dropout" in type(module).__name__ else "dropout", 0)
-        return module.training and isinstance(rate, float) and rate > 0
-
-    return [name or "the model" for name, m in model.module.named_modules() if drops_out(m)]
-
-
-def _randomness_error(model: Model) -> UsageError:
-    cause = "Something in forward draws random numbers or reads state kept outside the model. "
-    remedy = "Pass such values as inputs."
-    if names := _active_dropouts(model):
-        cause, remedy = f"Dropout is on in {', '.join(names[:3])}. ", "Call model.eval()."
-    elif any(module.training for module in model.module.modules()):
-        remedy += " The model is in training mode: if that leaves dropout on, call model.eval()."
-    return UsageError(
-        f"{model.case.name}: the model is random in eager mode: two runs on the same inputs "
-        f"can differ, so no export can be compared with it. {cause}{remedy}"
-    )
