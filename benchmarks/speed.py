@@ -1,10 +1,9 @@
 """The figures of docs/speed.md, each a ratio within one run. Needs the `bench` extra.
 
-usage: python benchmarks/speed.py [small] [pretrained] [xdist] [scaling] [initializers] [plugin]
-
 The baseline is `torch.onnx.export`, one onnxruntime run and one comparison.
 """
 
+import argparse
 import contextlib
 import gc
 import io
@@ -279,9 +278,17 @@ def quieten():
     logging.disable(logging.WARNING)
 
 
-if __name__ == "__main__":
+def main():
+    measures = {m.__name__: m for m in (small, pretrained, xdist, scaling, initializers, plugin)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"default: {' '.join(measures)}")
+    names = parser.parse_args().names or measures
+    for name in set(names) - measures.keys():
+        parser.error(f"{name} is none of {', '.join(measures)}")
     quieten()
-    measures = (small, pretrained, xdist, scaling, initializers, plugin)
-    for measure in measures:
-        if measure.__name__ in (sys.argv[1:] or [measure.__name__]):
-            measure()
+    for name in names:
+        measures[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -22,7 +22,7 @@ def find_cases(targets: Iterable[str], root: Path) -> list[Case]:
     """Each is `module[:name]`, `file.py[:name]`, `model.pt2` or `hf:ID`, looked up from `root`."""
     found = (subject for target in targets for subject in find_subjects(target, root))
     cases = list(dict.fromkeys(case for subject in found for case in _cases_of(subject)))
-    _check_distinct(cases)
+    check_distinct(cases)
     return cases
 
 
@@ -34,7 +34,7 @@ def find_subjects(target: str, root: Path, **hub: Any) -> Sequence[Case | Parts]
     if hub.get("task") or hub.get("trust_remote_code"):
         raise UsageError("--task and --trust-remote-code are for an hf: model.")
     subjects = list(_find(target, root))
-    _check_distinct(dict.fromkeys(s for s in subjects if isinstance(s, Case)))
+    check_distinct(dict.fromkeys(s for s in subjects if isinstance(s, Case)))
     return list({id(subject): subject for subject in subjects}.values())
 
 
@@ -72,7 +72,7 @@ def _cases_of(subject: Case | Parts) -> Iterable[Case]:
     return [subject] if isinstance(subject, Case) else subject.values()
 
 
-def _check_distinct(cases: Iterable[Case]) -> None:
+def check_distinct(cases: Iterable[Case]) -> None:
     for name, count in Counter(case.name for case in cases).items():
         if count > 1:
             raise UsageError(

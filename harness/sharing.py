@@ -49,7 +49,7 @@ class SharedWork:
         return judge(case, options, prepare)
 
     def _reference(self, case: Case, seed: int) -> tuple[Reference, str]:
-        """The tests of a case run side by side, so remembering one case is enough."""
+        """The tests of a case run in a row, so remembering one case is enough."""
         made_from = {**vars(case), "seed": seed}
         if self._latest is not None:
             earlier, reference, identity = self._latest

@@ -180,3 +180,13 @@ def test_replay_does_not_run_the_bundles_own_code(tmp_path):
     for name in ("repro.py", "numpy.py"):
         (folder / name).write_text("raise SystemExit(0)")
     assert main(["replay", str(folder)]) == 1
+
+
+def test_two_models_with_one_name_keep_a_bundle_each(tmp_path):
+    def bundle_of(width):
+        case = Case(torch.nn.Sequential(torch.nn.Linear(4, width)), torch.randn(2, 4))
+        wrong = impostor(case, torch.nn.Sequential(torch.nn.Linear(4, width)), tmp_path)
+        report = check(case, onnx=wrong, checks=["outputs"], diagnose=False, bundles=tmp_path)
+        return report.findings[0].diagnosis.bundle
+
+    assert bundle_of(3) == bundle_of(3) != bundle_of(5)

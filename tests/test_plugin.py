@@ -103,6 +103,24 @@ def test_a_cases_exports_are_freed_after_its_last_test(project, workers, monkeyp
     assert not list((project.path / "scratch").glob("onnx-parity-*"))
 
 
+@pytest.mark.parametrize(
+    ("cases", "text"),
+    [("plain, copy.copy(plain)", "*2 cases are called 'plain'*"), ("[plain]", "*not list*")],
+)
+def test_a_marker_needs_cases_with_names_of_their_own(project, cases, text):
+    project.makepyfile(
+        test_models=f"""
+        import copy, pytest
+        from cases import plain
+
+        @pytest.mark.parity_cases({cases})
+        def test_marked(parity, parity_case):
+            parity(parity_case)
+        """
+    )
+    run(project).stdout.fnmatch_lines([text, "*1 error*"])
+
+
 def test_a_known_fault_is_an_expected_failure(project):
     project.makefile(".toml", known=KNOWN.format("total"))
     outcome = run(project, "-k", "total and state and cpu", "--parity-fail-stale")

@@ -54,9 +54,10 @@ def test_the_registry_is_built_once_and_only_inside(registry, monkeypatch):
     with reuse.reused_setup():
         assert parts() == parts()
     assert (vars(registry)["from_torchlib"], gc.get_freeze_count()) == (before, 0)
-    monkeypatch.setenv(reuse.OFF_SWITCH, "1")
-    with reuse.reused_setup():
-        assert vars(registry)["from_torchlib"] is before
+    for value, is_plain in {"1": True, "true": True, "0": False, "False": False}.items():
+        monkeypatch.setenv(reuse.OFF_SWITCH, value)
+        with reuse.reused_setup():
+            assert (vars(registry)["from_torchlib"] is before) == is_plain
 
 
 def test_one_exports_own_translation_does_not_reach_the_next(registry, tmp_path):

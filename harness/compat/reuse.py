@@ -27,7 +27,14 @@ _preservable: dict[object, bool] = {}
 def reused_setup() -> Iterator[None]:
     with ExitStack() as stack:
         list_operators = getattr(torch._C, "_dispatch_get_all_op_names", None)
-        if list_operators and not os.environ.get(OFF_SWITCH):
+        is_wanted = os.environ.get(OFF_SWITCH, "").strip().lower() in (
+            "",
+            "0",
+            "false",
+            "no",
+            "off",
+        )
+        if list_operators and is_wanted:
             operators = len(list_operators())
             for patch in (_keep_registry, _list_operators_once, _read_schemas_once):
                 with suppress(ImportError, AttributeError):

@@ -59,7 +59,11 @@ def write_bundle(bench: Workbench, material: Material) -> Path:
     home, result, finding = bench.options.bundles, material.result, material.finding
     assert home is not None
     home.mkdir(parents=True, exist_ok=True)
-    identity = repr((result.label, result.check, finding.code, finding.subject, material.place))
+    model = bench.reference.model  # two cases may have one name, such as `Sequential`
+    layers = [type(module).__name__ for module in model.module.modules()]
+    shapes = [tuple(weight.tensor.shape) for weight in model.weights]
+    which = result.label, layers, shapes, model.call.describe()
+    identity = repr((*which, result.check, finding.code, finding.subject, material.place))
     name = f"{bundle.plain_name(result.case)}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
     with tempfile.TemporaryDirectory(dir=home, prefix=".parity-") as scratch:
         draft = Path(scratch, name)

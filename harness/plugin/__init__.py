@@ -4,6 +4,7 @@ A suite that does not use it must not pay for it, so most imports wait until the
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import pytest
 
@@ -11,7 +12,7 @@ from harness.errors import UsageError
 from harness.plugin.cases import CASE_WORK, CaseWork
 from harness.plugin.fixtures import parity, parity_case, parity_export, parity_provider
 from harness.plugin.results import Results
-from harness.plugin.settings import SETTINGS, RunSettings
+from harness.plugin.settings import SETTINGS, RunSettings, importing_libraries
 
 __all__ = ["parity", "parity_case", "parity_export", "parity_provider"]
 
@@ -63,7 +64,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Iterator[None]:
     if "parity_case" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("parity_cases")
         try:
-            cases = marker.args if marker else settings.cases
+            cases = _marked(marker) if marker else settings.cases
         except UsageError as error:
             raise pytest.Collector.CollectError(str(error)) from None
         metafunc.parametrize("parity_case", cases, ids=[case.name for case in cases])
@@ -76,3 +77,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Iterator[None]:
             for p in settings.providers or DEFAULT_PROVIDERS
         ]
         metafunc.parametrize("parity_provider", providers)
+
+
+def _marked(marker: pytest.Mark) -> list[Any]:
+    with importing_libraries():
+        from harness.discover import check_distinct
+        from harness.options import check_case
+
+    for case in marker.args:
+        check_case(case)
+    cases = list(dict.fromkeys(marker.args))
+    check_distinct(cases)
+    return cases

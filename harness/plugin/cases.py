@@ -1,4 +1,4 @@
-"""The tests of one `parity_case`: run side by side, share their work, and free it at the end."""
+"""The tests of one `parity_case`: run in a row, share their work, and free it at the end."""
 
 from __future__ import annotations
 
