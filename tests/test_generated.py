@@ -317,3 +317,15 @@ def test_the_last_rows_of_an_embedding_table_are_tried(tmp_path):
     case = Case(module(lambda self, x: self.table(x), table=table), torch.tensor([[7, 3, 19]]))
     clamped = module(lambda self, x: self.table(x.clamp(max=4998)), table=table)
     assert errors(search(case, impostor(case, clamped, tmp_path))) == [("value", "output")]
+
+
+def test_a_size_guard_behind_another_is_found(tmp_path):
+    def forward(self, x):
+        if x.shape[1] > 20 and x.shape[1] == 93:
+            return x * 3
+        return x * 2
+
+    case = Case(module(forward), torch.randn(2, 5), dynamic_shapes=LENGTH)
+    report = search(case, impostor(case, fine, tmp_path), diagnose=False)
+    assert errors(report) == [("value", "output")]
+    assert "93" in report.findings[0].message

@@ -144,7 +144,8 @@ def test_the_choice_of_a_kernel_is_no_size_guard_and_the_switches_are_put_back()
 
     model = module(forward, conv=nn.Conv2d(3, 4, 3))
     case = Case(model, torch.randn(2, 3, 8, 8), dynamic_shapes=BATCH)
-    assert Reference(case, 0).boundaries == {"batch": [40, 41]}
+    has_switch = hasattr(torch.backends, "nnpack")
+    assert Reference(case, 0).boundaries == {"batch": [15, 16] * (not has_switch) + [40, 41]}
     assert torch.backends.mkldnn.enabled
 
 

@@ -4,42 +4,53 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import sympy
 import torch
 
 from harness import compat
-from harness.inputs.resize import resize
+from harness.inputs.resize import Sizes, resize
 from harness.inputs.samples import sizes_in
 from harness.model.copying import faking_copier
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 
 _FARTHEST = 2**20
+_MOST_STARTS = 4
+_MOST_ELEMENTS = 10**6  # in the inputs of a start
 
 
-def size_boundaries(model: Model) -> dict[str, list[int]]:
+def size_boundaries(model: Model, looks_beyond: bool) -> dict[str, list[int]]:
     """For each dynamic axis, the nearest sizes at which a guard of the example stops holding.
 
-    Empty where the model cannot run on symbolic sizes.
+    One guard hides those that it decides, and those in the other branch, so it pays to look
+    again from beyond it. Empty where the model cannot run on symbolic sizes.
     """
     found: dict[str, set[int]] = {}
-    if model.axes and not compat.is_script_module(model.module):
-        silenced = logging.root.manager.disable
-        logging.disable(logging.CRITICAL)
-        try:
+    if not model.axes or compat.is_script_module(model.module):
+        return {}
+    # torch takes sizes 0 and 1 as fixed, and would record nothing about them.
+    starts = [{name: max(size, 2) for name, size in sizes_in(model.axes, model.call).items()}]
+    elements = sum(tensor.numel() for tensor in model.call.tensors().values())
+    silenced = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        for start in islice(starts, _MOST_STARTS if looks_beyond else 1):
             with suppress(Exception), isolated():
-                for symbol, size in _boundaries(model):
-                    found.setdefault(symbol, set()).add(size)
-        finally:
-            logging.disable(silenced)
+                for name, size in sorted(set(_boundaries(model, start)), reverse=True):
+                    found.setdefault(name, set()).add(size)
+                    is_near = elements * size / starts[0][name] <= _MOST_ELEMENTS
+                    is_past = size > start[name] and size + 1 not in found[name]
+                    if is_near and is_past and start | {name: size} not in starts:
+                        starts.append(start | {name: size})
+    finally:
+        logging.disable(silenced)
     return {symbol: sorted(sizes) for symbol, sizes in found.items()}
 
 
-def _boundaries(model: Model) -> Iterator[tuple[str, int]]:
-    # torch takes sizes 0 and 1 as fixed, and would record nothing about them.
-    sizes = {name: max(size, 2) for name, size in sizes_in(model.axes, model.call).items()}
+def _boundaries(model: Model, sizes: Sizes) -> Iterator[tuple[str, int]]:
     call = resize(model.call, model.axes, sizes, seed=0)
     axes = {(axis.input, axis.index): axis for axis in model.axes}
 

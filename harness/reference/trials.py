@@ -99,7 +99,7 @@ class Reference:
 
     @cached_property
     def boundaries(self) -> dict[str, list[int]]:
-        return size_boundaries(self.model)
+        return size_boundaries(self.model, looks_beyond=not self.behaviour.work.is_heavy)
 
     @cached_property
     def usual_scales(self) -> dict[Key, float]:
