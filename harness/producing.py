@@ -1,6 +1,5 @@
 """Getting the file to judge: whatever goes wrong on the way becomes a finding or a skip."""
 
-import gc
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from harness.artifact import Artifact, Record
 from harness.case import Case
 from harness.checks.export import check_opset, check_self_contained, check_valid, describe_guesses
 from harness.errors import FaultError, UnsupportedError, UsageError, summarise
-from harness.exporters import dispatch
+from harness.exporters import dispatch, leftovers
 from harness.exporters.settings import Draft, Settings
 from harness.findings import Finding
 from harness.model.loading import Model, is_factory, load, load_fake
@@ -21,8 +20,6 @@ from harness.reference.behaviour import Behaviour, check_port_names, observe
 from harness.reference.trials import Reference
 from harness.schema import Key, Schema
 from harness.weights.attach import own_weights
-
-_WORTH_COLLECTING = 128 * 2**20  # bytes
 
 
 @dataclass(frozen=True)
@@ -67,8 +64,7 @@ def produce(reference: Reference, settings: Settings, mode: str, path: Path) -> 
     except FaultError as fault:
         return Exported(findings=(fault.finding,))
     draft.graph = draft.program = None
-    if sum(weight.tensor.nbytes for weight in model.weights) > _WORTH_COLLECTING:
-        gc.collect()  # the exporter's copy of the weights hangs in reference cycles
+    leftovers.collect()
     return adopt(reference, path, draft, settings)
 
 

@@ -1,6 +1,8 @@
 """Each shortcut that makes `verify` quick gives what the long way gives."""
 
+import gc
 import os
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -14,14 +16,14 @@ from hypothesis.extra.numpy import arrays
 from onnx import helper, numpy_helper
 from torch import nn
 
-from harness import Case, UsageError, artifact
+from harness import Case, UsageError, artifact, export
 from harness.compare import compare
 from harness.reference.trials import Reference
 from harness.storage.tensors import Streamed
 from harness.tensors import quick_copy
 from harness.threads import thread_budget
 from harness.tolerance import is_plainly_right, measure, scale_of
-from tests.support import check, errors, impostor, module, result
+from tests.support import check, errors, impostor, module, result, written
 
 quick = settings(derandomize=True, max_examples=300, deadline=None, database=None)
 BATCH = ({0: "batch"},)
@@ -162,3 +164,21 @@ def test_xdist_workers_share_the_cores_and_torchs_setting_is_put_back(monkeypatc
     before = torch.get_num_threads()
     assert check(Case(heavy(forward), torch.randn(1, 4000)), exporter="torchscript").ok
     assert (set(seen), thread_budget(), torch.get_num_threads()) == ({1}, 1, before)
+
+
+def test_copies_of_the_weights_do_not_pile_up(tmp_path):
+    alive = weakref.WeakSet()
+
+    def exporter(model, args, kwargs, path):
+        alive.add(model)
+        vars(model)["cycle"] = [model]
+        written(tmp_path, "g (float[1] x) => (float[1] y) { y = Identity(x) }").rename(path)
+
+    case = Case(heavy(lambda self, x: x + 0), torch.ones(1))  # 42 MB
+    gc.disable()
+    try:
+        for _ in range(9):
+            export(case, tmp_path / "model.onnx", exporter)
+    finally:
+        gc.enable()
+    assert 1 <= len(alive) <= 4

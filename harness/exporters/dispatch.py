@@ -14,7 +14,7 @@ import torch
 
 from harness import artifact, compat, graphs
 from harness.errors import ExportError, UnsupportedError, UsageError, summarise
-from harness.exporters import legacy
+from harness.exporters import leftovers, legacy
 from harness.exporters.dimensions import declare_dimensions
 from harness.exporters.dynamo import dynamic_shapes, export_dynamo
 from harness.exporters.quiet import quiet
@@ -86,6 +86,7 @@ def _blaming_the_exporter(
 
 def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
     """Export a copy to `path`, which is alone in its folder. The draft holds no graph."""
+    leftovers.note_export(sum(w.tensor.numel() * w.tensor.element_size() for w in model.weights))
     subject = model.copy()
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         first = Path(scratch, path.name)
@@ -163,6 +164,7 @@ def _settle_inputs(draft: Draft, model: Model, settings: Settings) -> None:
 
 def export_fake(model: Model, behaviour: Behaviour, settings: Settings) -> Draft:
     """The weights are left as pending inputs. No optimizer can fold them, so none runs yet."""
+    leftovers.note_export()
     settings = _without_saving(settings)
     with exporter_at_work(), _autograd(behaviour, settings):
         if settings.exporter == "legacy":
