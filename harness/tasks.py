@@ -10,7 +10,6 @@ from harness.report import Check, Result
 from harness.runtime.providers import Provider
 
 _FILE_CHECKS: tuple[Check, ...] = ("names", "ties")
-
 _RUN_CHECKS: tuple[Check, ...] = ("outputs", "state", "generated")
 
 

@@ -15,13 +15,9 @@ from harness.arrays import Array, is_float, is_half, same_bits
 from harness.figures import Thresholds
 
 NOISE_FACTOR = 16
-
 DOUBT_FACTOR = 2
-
 PERCENTILE = 75
-
 MASK_MAGNITUDE = 9e3  # -10000 is the mildest mask value in common use
-
 _MASK_GAP = 100
 LEAST_SCALE = 1 / 8  # of the scale on the given inputs
 
@@ -152,10 +148,8 @@ def allowances(expected: Expected, fixed: Tolerance | None) -> tuple[Array, Arra
         scale, floor = expected.percentiles
         relative = relative_allowance(value.dtype, expected.calibrated)
         # Kernels approximate to a few ulp of a usual result, even where the result is near zero.
-        plain = relative * magnitude(value) + relative * max(
-            scale, expected.usual_scale * LEAST_SCALE
-        )
-        plain = allowed = np.asarray(plain)
+        scale = max(scale, expected.usual_scale * LEAST_SCALE)
+        plain = allowed = np.asarray(relative * magnitude(value) + relative * scale)
         if expected.noise.any():
             with np.errstate(over="ignore"):
                 allowed = np.asarray(plain + NOISE_FACTOR * np.maximum(expected.noise, floor))

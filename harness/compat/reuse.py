@@ -17,6 +17,7 @@ from unittest import mock
 import torch
 
 OFF_SWITCH = "ONNX_PARITY_PLAIN_EXPORT"
+_NOT_SET = ("", "0", "false", "no", "off")
 
 _registries: dict[object, Any] = {}
 _materialized: set[int] = set()
@@ -27,13 +28,7 @@ _preservable: dict[object, bool] = {}
 def reused_setup() -> Iterator[None]:
     with ExitStack() as stack:
         list_operators = getattr(torch._C, "_dispatch_get_all_op_names", None)
-        is_wanted = os.environ.get(OFF_SWITCH, "").strip().lower() in (
-            "",
-            "0",
-            "false",
-            "no",
-            "off",
-        )
+        is_wanted = os.environ.get(OFF_SWITCH, "").strip().lower() in _NOT_SET
         if list_operators and is_wanted:
             operators = len(list_operators())
             for patch in (_keep_registry, _list_operators_once, _read_schemas_once):

@@ -54,10 +54,8 @@ def run_wider(operator: Any, args: Any, kwargs: dict[str, Any], exact_scalars: b
     # of elementwise operators are rounded.
     exact = exact_scalars or not is_elementwise(operator)
     keywords = {name: widen(value, exact) for name, value in kwargs.items()}
-    is_read_only = not compat.written_arguments(operator, args, kwargs)
-    return operator(
-        *widen(args, exact, quick_copy if is_read_only else torch.Tensor.to), **keywords
-    )
+    convert = torch.Tensor.to if compat.written_arguments(operator, args, kwargs) else quick_copy
+    return operator(*widen(args, exact, convert), **keywords)
 
 
 def is_elementwise(operator: Any) -> bool:

@@ -15,7 +15,6 @@ from harness.arrays import bytes_of
 from harness.storage.tensors import Streamed, read_range, slices
 
 STREAMED_BYTES = 2**20
-
 _VARINT, _DELIMITED = 0, 2  # wire types
 _FIXED_BYTES = {1: 8, 5: 4}
 Advance = Callable[[int], object]

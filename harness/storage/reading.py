@@ -10,9 +10,7 @@ from harness.storage.framing import read_model
 from harness.storage.tensors import stored_tensors
 
 MOST_BYTES = 2**31 - 1
-
 _LFS = b"version https://git-lfs"
-
 _NOT_MODELS = {
     _LFS: "it is a Git LFS pointer, not the data. Run `git lfs pull`",
     b"<!doctype": "it is a web page. Download the raw file",
