@@ -26,7 +26,8 @@ def exported(case, path, **options):
         return type(error)
     # With torch.cond, stack traces name generated code by a counter, so no two exports are equal.
     inner = (node for outer in model.graph.node for a in outer.attribute for node in a.g.node)
-    for node in (*model.graph.node, *inner):
+    in_functions = (node for function in model.functions for node in function.node)
+    for node in (*model.graph.node, *inner, *in_functions):
         for note in getattr(node, "metadata_props", ()):
             note.value = re.sub(r"(<eval_with_key>)\.\d+", r"\1", note.value)
     return model.SerializeToString()
@@ -63,8 +64,8 @@ def test_the_registry_is_built_once_and_only_inside(registry, monkeypatch):
 def test_one_exports_own_translation_does_not_reach_the_next(registry, tmp_path):
     from onnxscript import opset18 as op
 
-    def sine(x):
-        return op.Sin(x)
+    def sine(self):  # torch 2.6 passes it over under another name than the operator's own
+        return op.Sin(self)
 
     case = Case(module(lambda self, x: x.cos()), torch.randn(3))
     table = {"custom_translation_table": {torch.ops.aten.cos.default: sine}}
