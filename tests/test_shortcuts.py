@@ -182,3 +182,13 @@ def test_copies_of_the_weights_do_not_pile_up(tmp_path):
     finally:
         gc.enable()
     assert 1 <= len(alive) <= 4
+
+
+def test_two_inputs_with_one_label_keep_their_own_expected_values():
+    reference = Reference(Case(nn.Tanh(), torch.ones(2)), 0)
+    for value in (0.25, 0.75):
+        call = reference.model.call.with_leaves({"input": torch.full((2,), value)})
+        trial = reference.attempt([call], reference.runner(), "generated, seed 0")
+        (expected,) = reference.calibrated(trial).steps[0].values()
+        assert expected.value == pytest.approx(np.tanh(value))
+        assert reference.calibrated(trial) is reference.calibrated(trial)

@@ -51,7 +51,7 @@ class Reference:
 
     def __init__(self, case: Case, seed: int) -> None:
         self.seed = seed
-        self._calibrated: dict[str, Trial] = {}
+        self._calibrated: dict[int, Trial] = {}
         self.model = load(case)
         self.behaviour = observe(self.model)
         check_port_names(self.model, self.behaviour)
@@ -84,10 +84,11 @@ class Reference:
         return trials
 
     def calibrated(self, trial: Trial) -> Trial:
-        """Of one of `trials`."""
-        if trial.label not in self._calibrated:
-            self._calibrated[trial.label] = self.calibrate(trial, self.runner())
-        return self._calibrated[trial.label]
+        """Once for each trial, however many files need it."""
+        key = id(trial.calls)  # which the result keeps alive; generated inputs share a label
+        if key not in self._calibrated:
+            self._calibrated[key] = self.calibrate(trial, self.runner())
+        return self._calibrated[key]
 
     @cached_property
     def resized(self) -> list[Trial]:
