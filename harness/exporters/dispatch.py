@@ -86,7 +86,7 @@ def _blaming_the_exporter(
 
 def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
     """Export a copy to `path`, which is alone in its folder. The draft holds no graph."""
-    leftovers.note_export(sum(w.tensor.numel() * w.tensor.element_size() for w in model.weights))
+    leftovers.note_export(sum(weight.bytes for weight in model.weights))
     subject = model.copy()
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         first = Path(scratch, path.name)

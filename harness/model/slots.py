@@ -40,6 +40,10 @@ class Weight:
         return self.names[0]
 
     @property
+    def bytes(self) -> int:
+        return self.tensor.numel() * self.tensor.element_size()
+
+    @property
     def in_state_dict(self) -> bool:
         return self.kind in ("parameter", "buffer")
 

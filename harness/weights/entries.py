@@ -53,8 +53,7 @@ class Entry:
         return "kept" if copy.name == self.names[0] else "aliased"
 
     def account(self) -> WeightAccount:
-        tensor = self.members[0].tensor
-        size = tensor.numel() * tensor.element_size()
+        size = self.members[0].bytes
         expected = int((self.is_used or bool(self.copies)) and not self.lifted_as)
         places = self.copies or (self.twin.copies if self.twin else [])
         return WeightAccount(
