@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 
@@ -10,3 +12,9 @@ def seeded():
 @pytest.fixture(autouse=True)
 def no_remembered_inputs(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HYPOTHESIS_STORAGE_DIRECTORY", str(tmp_path_factory.mktemp("memory")))
+
+
+@pytest.fixture
+def own_import_path(monkeypatch):
+    """For a test that names a file of cases, whose folder then goes on the path."""
+    monkeypatch.setattr(sys, "path", [*sys.path])

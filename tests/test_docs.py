@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 SAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 ]
 
