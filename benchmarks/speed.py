@@ -162,7 +162,7 @@ class Phases(logging.Handler):
 
 
 def _pretrained(name, way):
-    from harness.progress import LOG
+    from harness.core.progress import LOG
     from models_zoo.hub import CASES
 
     case = next(case for case in CASES if case.name == name)

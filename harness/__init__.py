@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from harness.artifact import Artifact
-    from harness.attaching import attach_weights
-    from harness.case import Case
-    from harness.errors import ExportError, UsageError
-    from harness.exporting import export
-    from harness.findings import Finding
-    from harness.hub.cases import hf_case
-    from harness.repairing import repair
-    from harness.report import Report, Result
-    from harness.runner import verify
-    from harness.strategy import input_strategy
+    from harness.api.export import export
+    from harness.api.hub.cases import hf_case
+    from harness.api.repair import repair
+    from harness.api.strategy import input_strategy
+    from harness.api.verify import verify
+    from harness.artifact.file import Artifact
+    from harness.core.errors import ExportError, UsageError
+    from harness.core.findings import Finding
+    from harness.exporters.fake import attach_weights
+    from harness.model.case import Case
+    from harness.report.results import Report, Result
 
 __all__ = [
     "Artifact",
@@ -34,19 +34,19 @@ __all__ = [
 
 # Resolved on first use, so that the plugin and `--help` do not wait for torch.
 _HOMES = {
-    "Artifact": "artifact",
-    "Case": "case",
-    "ExportError": "errors",
-    "Finding": "findings",
-    "Report": "report",
-    "Result": "report",
-    "UsageError": "errors",
-    "attach_weights": "attaching",
-    "export": "exporting",
-    "hf_case": "hub.cases",
-    "input_strategy": "strategy",
-    "repair": "repairing",
-    "verify": "runner",
+    "Artifact": "artifact.file",
+    "Case": "model.case",
+    "ExportError": "core.errors",
+    "Finding": "core.findings",
+    "Report": "report.results",
+    "Result": "report.results",
+    "UsageError": "core.errors",
+    "attach_weights": "exporters.fake",
+    "export": "api.export",
+    "hf_case": "api.hub.cases",
+    "input_strategy": "api.strategy",
+    "repair": "api.repair",
+    "verify": "api.verify",
 }
 HOW_TO_ENABLE = 'Add this line to your root conftest.py: pytest_plugins = ["harness.plugin"]'
 

@@ -9,7 +9,7 @@ from torch import nn
 from torch.export import Dim
 
 from harness import Case, UsageError, export, verify
-from harness.options import parse_options
+from harness.checks.options import parse_options
 from tests.support import check, module
 
 X = torch.randn(3, 4)

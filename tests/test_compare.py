@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from harness.compare import compare
-from harness.tolerance import Tolerance, allowance, measure
+from harness.core.measure.compare import compare
+from harness.core.measure.tolerance import Tolerance, allowance, with_noise
 
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 DTYPES = [np.float16, np.float32, np.float64, np.int64, np.uint8, np.bool_]
@@ -19,13 +19,13 @@ any_array = st.sampled_from(DTYPES).flatmap(
 
 def exact(values, dtype=np.float32):
     value = np.array(values, dtype)
-    return measure(value, value, [])
+    return with_noise(value, value, [])
 
 
 @quick
 @given(any_array)
 def test_an_array_agrees_with_itself(array):
-    assert compare(measure(array, array, [array]), array.copy()).code is None
+    assert compare(with_noise(array, array, [array]), array.copy()).code is None
 
 
 @quick
@@ -41,7 +41,7 @@ def test_the_allowance_follows_the_rule():
     wide = value + np.array([0, 0, 0, 1e-3, 1e-2])
     eps = np.finfo(np.float32).eps
     expected = 16 * np.array([1e-3, 1e-3, 1e-3, 1e-3, 1e-2]) + 64 * eps * (value + 4)
-    np.testing.assert_allclose(allowance(measure(value, wide, [])), expected, rtol=1e-6)
+    np.testing.assert_allclose(allowance(with_noise(value, wide, [])), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,9 @@ def test_nan_and_infinity_must_match_under_any_tolerance(ours, theirs, fixed):
 def test_mask_values_do_not_hide_the_rest_even_as_the_majority(fill):
     value = np.array([fill] * 9 + [1], np.float32)
     wrong = np.array([fill] * 9 + [1.001], np.float32)
-    assert compare(measure(value, value.astype(np.float64) * (1 + 1e-8), []), wrong).code == "value"
+    assert (
+        compare(with_noise(value, value.astype(np.float64) * (1 + 1e-8), []), wrong).code == "value"
+    )
 
 
 def test_a_sparse_output_is_not_held_to_zero():
@@ -67,18 +69,18 @@ def test_a_sparse_output_is_not_held_to_zero():
 
 def test_a_reference_run_that_overflows_excuses_nothing():
     value = np.ones(4, np.float32)
-    assert compare(measure(value, value, [value * np.inf]), value * 2).code == "value"
+    assert compare(with_noise(value, value, [value * np.inf]), value * 2).code == "value"
 
 
 def test_integers_are_excused_only_where_pytorch_disagrees_with_itself():
-    expected = measure(np.array([1, 2, 3]), np.array([1, 9, 3]), [])
+    expected = with_noise(np.array([1, 2, 3]), np.array([1, 9, 3]), [])
     assert compare(expected, np.array([1, 7, 3])).code is None
     assert compare(expected, np.array([1, 2, 4])).code == "value"
 
 
 def test_a_comparison_that_could_not_fail_says_so():
     value = np.ones(4, np.float32)
-    assert compare(measure(value, value * 2, []), value).weakness
+    assert compare(with_noise(value, value * 2, []), value).weakness
     assert not compare(exact(value), value).weakness
     assert compare(exact([np.nan]), np.full(1, np.nan, np.float32)).weakness
     assert compare(exact([]), np.zeros(0, np.float32)).weakness

@@ -12,10 +12,11 @@ import torch
 
 import harness
 import harness.suite
-from harness import findings, report
 from harness.cli import _parser
-from harness.figures import Similarity
-from harness.schema import Port, Schema
+from harness.core import findings
+from harness.core.measure.scores import Similarity
+from harness.core.schema import Port, Schema
+from harness.report import results as report
 
 RELEASED = json.loads(
     Path(__file__).with_name("stored").joinpath("released/contract.json").read_text()
@@ -77,7 +78,7 @@ def test_the_values_of_closed_sets():
     sets = {
         "Code": findings.Code,
         "Stage": findings.Stage,
-        "CheckName": report.Check,
+        "CheckName": report.CheckName,
         "Status": report.Status,
         "Fate": report.Fate,
     }

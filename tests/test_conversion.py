@@ -134,8 +134,8 @@ def test_a_model_on_the_meta_device_exports_fake(tmp_path, is_factory):
 
 
 def test_inputs_follow_the_model_to_its_device():
-    from harness.inputs.call import Call
     from harness.model.fitting import on_the_models_device
+    from harness.model.inputs.call import Call
 
     away = nn.Linear(4, 2, device="meta")
     call, notes = on_the_models_device(Call((X, X), {}, ("a", "b")), away)

@@ -9,7 +9,7 @@ from torch import nn
 
 from harness import Case, UsageError, export, verify
 from harness.cli import main
-from harness.similarity import of_floats
+from harness.core.measure.similarity import of_floats
 from tests.support import check, codes, module
 
 

@@ -7,7 +7,7 @@ import torch
 
 import models_zoo.faults
 from harness import Case, Finding, Result, UsageError
-from harness.known import load_known_faults, mark_known, stale_faults
+from harness.report.known import load_known_faults, mark_known, stale_faults
 from tests.support import ZOO, check, result, running_total
 
 ENTRY = '[[fault]]\ncase = "net"\ncode = "state"\nreason = "Dropped."\n'

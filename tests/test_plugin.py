@@ -68,7 +68,7 @@ def test_a_run_exports_once_reports_everything_and_fails_on_a_fault(project, wor
             "FAILED test_models.py::test_model[[]total-state-cpu]*",
         ]
     )
-    assert "harness/report.py" not in outcome.stdout.str()
+    assert "harness/report/results.py" not in outcome.stdout.str()
     assert "Captured" not in outcome.stdout.str()
     assert (project.path / "exports.log").read_text() == "plain\n"
     report = stored(project)

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from harness import Case, Report, UsageError, export
-from harness.figures import THRESHOLDS
-from harness.similarity import of_floats
+from harness.core.measure.scores import THRESHOLDS
+from harness.core.measure.similarity import of_floats
 from tests.support import check, codes, impostor, module, read, result, write
 from tests.support import planted as plant_in
 

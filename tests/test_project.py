@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from harness import Case, UsageError
-from harness.known import load_known_faults
-from harness.project import find_project
+from harness.core.project import find_project
+from harness.report.known import load_known_faults
 
 SETTINGS = """
 [tool.onnx-parity]

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from harness import Case, UsageError, verify
-from harness.errors import FaultError
+from harness.core.errors import FaultError
 from harness.runtime.process import shared_worker
 from harness.runtime.providers import Provider, parse_provider
 from harness.runtime.session import open_session, why_unavailable

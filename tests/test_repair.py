@@ -7,7 +7,8 @@ import torch
 from onnx import helper, numpy_helper
 from torch import nn
 
-from harness import Case, UsageError, export, repair, repairing
+from harness import Case, UsageError, export, repair
+from harness.api import repair as repairing
 from tests.support import (
     EXPORTERS,
     ZOO,

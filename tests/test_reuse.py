@@ -12,7 +12,8 @@ import pytest
 import torch
 
 from harness import Case, ExportError, UsageError, export
-from harness.compat import has_exporter, reuse
+from harness.exporters.internals import reuse
+from harness.exporters.internals.features import has_exporter
 from tests.support import ZOO, module
 
 SOME = ["tied_lm", "keyword_inputs", "dynamic_reshape", "float32_mlp"]

@@ -16,13 +16,14 @@ from hypothesis.extra.numpy import arrays
 from onnx import helper, numpy_helper
 from torch import nn
 
-from harness import Case, UsageError, artifact, export
-from harness.compare import compare
+from harness import Case, UsageError, export
+from harness.artifact.storage.reading import load_graph
+from harness.artifact.storage.tensors import Streamed
+from harness.core.measure.compare import compare
+from harness.core.measure.tolerance import is_plainly_right, scale_of, with_noise
+from harness.core.threads import thread_budget
+from harness.model.tensors import quick_copy
 from harness.reference.trials import Reference
-from harness.storage.tensors import Streamed
-from harness.tensors import quick_copy
-from harness.threads import thread_budget
-from harness.tolerance import is_plainly_right, measure, scale_of
 from tests.support import check, errors, impostor, module, result, written
 
 quick = settings(derandomize=True, max_examples=300, deadline=None, database=None)
@@ -36,7 +37,7 @@ BATCH = ({0: "batch"},)
     st.sampled_from([0.0, 1e-40, 1.0, 3e38]),
 )
 def test_the_quick_test_passes_nothing_that_the_tolerance_fails(value, error, usual_scale):
-    expected = replace(measure(value, value, []), usual_scale=usual_scale)
+    expected = replace(with_noise(value, value, []), usual_scale=usual_scale)
     with np.errstate(all="ignore"):
         candidates = value * (1 + error), value + error, -value, np.ones_like(value)
     for actual in candidates:
@@ -47,7 +48,7 @@ def test_the_quick_test_passes_nothing_that_the_tolerance_fails(value, error, us
 
 def test_the_quick_test_passes_rounding_and_nothing_of_another_type():
     value = np.array([1, -2, 0], np.float32)
-    expected = measure(value, value, [])
+    expected = with_noise(value, value, [])
     assert is_plainly_right(expected, np.nextafter(value, np.float32(9)))
     for other in (value + np.float32(1e-4), value.astype(np.float64), value[None]):
         assert not is_plainly_right(expected, other)
@@ -57,7 +58,7 @@ def test_the_quick_test_passes_rounding_and_nothing_of_another_type():
 @given(arrays(np.float64, st.integers(1, 9), elements=st.floats(0.5, 100)))
 def test_the_scale_is_numpys_percentile(value):
     before = value.copy()
-    assert scale_of(measure(value, None, [])) == pytest.approx(np.percentile(value, 75))
+    assert scale_of(with_noise(value, None, [])) == pytest.approx(np.percentile(value, 75))
     assert (value == before).all()
 
 
@@ -88,7 +89,7 @@ def test_large_weights_stay_in_the_file_and_read_as_the_library_reads_them(tmp_p
     small = numpy_helper.from_array(np.ones(3, np.float32), "small")
     listed = helper.make_tensor("listed", onnx.TensorProto.FLOAT, [300_000], [0.5] * 300_000)
     path = stored(tmp_path / "model.onnx", noted, small, large("b"), listed)
-    model = artifact.load(path)
+    model = load_graph(path)
     values = model.graph.initializers.values()
     assert [v.name for v in values if isinstance(v.const_value, Streamed)] == ["a", "b"]
     assert ir.to_proto(model) == ir.to_proto(ir.load(path))
@@ -98,12 +99,12 @@ def test_a_large_file_that_is_odd_is_left_to_the_library(tmp_path):
     short = large("a")
     short.dims[0] += 1
     for tensors in ([short], [large("a"), large("a")]):
-        model = artifact.load(stored(tmp_path / "model.onnx", *tensors))
+        model = load_graph(stored(tmp_path / "model.onnx", *tensors))
         assert not isinstance(model.graph.initializers["a"].const_value, Streamed)
     path = stored(tmp_path / "model.onnx", large("a"))
     path.write_bytes(path.read_bytes()[:-50_000])
     with pytest.raises(UsageError, match="cut short"):
-        artifact.load(path)
+        load_graph(path)
 
 
 def test_equal_weights_each_get_one_copy_and_a_spare_one_is_counted(tmp_path):

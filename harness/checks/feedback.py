@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from harness.align.replay import Replay
+from harness.checks.file_runs import Replay
 from harness.checks.generated import differences
 from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
 from harness.checks.outputs import later_shape_faults, subject_of
-from harness.compare import compare
-from harness.findings import Finding
+from harness.core.findings import Finding
+from harness.core.measure.compare import compare
+from harness.core.schema import Schema
+from harness.core.wording import listed, message
 from harness.reference.trials import Reference
-from harness.schema import Schema
-from harness.wording import listed, message
 
 
 def check_feedback(

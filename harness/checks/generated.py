@@ -3,16 +3,16 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from harness.align.replay import Replay
+from harness.checks.file_runs import Replay
 from harness.checks.outcome import Evidence, Outcome, ToleranceOf, title
 from harness.checks.outputs import subject_of
-from harness.compare import Comparison, compare
-from harness.findings import Code, Finding
-from harness.inputs.literal import spell
+from harness.core.findings import Code, Finding
+from harness.core.measure.compare import Comparison, compare
+from harness.core.measure.tolerance import is_plainly_right
+from harness.core.schema import Key, Schema
+from harness.core.wording import message
+from harness.model.inputs.literal import spell
 from harness.reference.trials import Reference
-from harness.schema import Key, Schema
-from harness.tolerance import is_plainly_right
-from harness.wording import message
 
 _FEWEST_SHARE = 0.1  # of the plausible inputs; with less compared, the check has not run
 _GROSS = 3  # times the allowance; a stretched example is not quite real data

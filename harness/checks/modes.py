@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from harness.align.replay import Replay
+from harness.checks.file_runs import Replay
 from harness.checks.outcome import Outcome, ToleranceOf, describe_input, title
-from harness.compare import compare
-from harness.findings import Finding
-from harness.schema import Port, Schema
-from harness.tolerance import measure
-from harness.wording import message
+from harness.core.findings import Finding
+from harness.core.measure.compare import compare
+from harness.core.measure.tolerance import with_noise
+from harness.core.schema import Port, Schema
+from harness.core.wording import message
 
 _SIDES = ("real mode", "fake mode")
 
@@ -36,7 +36,7 @@ def check_modes(
                     ours[key].shape != baseline.noise.shape
                     or ours[key].dtype != expected[key].value.dtype
                 ):
-                    baseline = measure(ours[key], None, [])
+                    baseline = with_noise(ours[key], None, [])
                 comparison = compare(baseline, theirs[key], tolerance_of(key), _SIDES)
                 outcome.compared(comparison)
                 if comparison.code:

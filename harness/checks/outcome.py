@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from harness.align.replay import Replay
-from harness.compare import Comparison
-from harness.figures import Similarity
-from harness.findings import Finding
+from harness.checks.file_runs import Replay
+from harness.core.findings import Finding
+from harness.core.measure.compare import Comparison
+from harness.core.measure.scores import Similarity
+from harness.core.measure.tolerance import Tolerance
+from harness.core.schema import Key, Schema
+from harness.core.wording import message
 from harness.reference.trials import Trial
-from harness.report import WeightAccount
-from harness.schema import Key, Schema
-from harness.tolerance import Tolerance
-from harness.wording import message
+from harness.report.results import WeightAccount
 
 ToleranceOf = Callable[[Key], Tolerance | None]
 

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from harness.align.replay import Replay
-from harness.arrays import is_float
+from harness.checks.file_runs import Replay
 from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
-from harness.compare import compare
-from harness.findings import Finding
-from harness.inputs.axes import Axis
+from harness.core.arrays import is_float
+from harness.core.findings import Finding
+from harness.core.measure.compare import compare
+from harness.core.measure.tolerance import relative_allowance
+from harness.core.schema import UNMATCHED, Key, Port, Schema
+from harness.core.wording import message
+from harness.model.inputs.axes import Axis
 from harness.reference.trials import Reference
-from harness.schema import UNMATCHED, Key, Port, Schema
-from harness.tolerance import relative_allowance
-from harness.wording import message
 
 _STALE_STATE = 'the file may hold the state as the export left it: try lift="state"'
 _ON_PURPOSE = "if that is on purpose, name the file's outputs with bind="

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
-from harness.arrays import digest
 from harness.checks.outcome import Outcome
-from harness.findings import Finding
+from harness.core.arrays import digest
+from harness.core.findings import Finding
+from harness.core.wording import in_bytes, listed, message
 from harness.model.loading import Model, is_factory
 from harness.model.slots import view_id
-from harness.report import WeightAccount
-from harness.tensors import view_as_array
-from harness.wording import in_bytes, listed, message
+from harness.model.tensors import view_as_array
+from harness.report.results import WeightAccount
 
 Identities = Mapping[str, Hashable]
 

@@ -9,13 +9,13 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from harness import compat, tree
+from harness.artifact.storage.tensors import stored_tensors
 from harness.checks.outcome import Outcome
-from harness.figures import THRESHOLDS, describe
-from harness.findings import Finding
+from harness.core.findings import Finding
+from harness.core.measure.scores import THRESHOLDS, describe
+from harness.core.wording import listed, message
+from harness.model import compat, tree
 from harness.reference.trials import Reference
-from harness.storage.tensors import stored_tensors
-from harness.wording import listed, message
 
 _HALF = (torch.float16, torch.bfloat16)
 _READS_QUANTIZED = ("Dequantize", "Integer", "QLinear", "NBits", "Bnb4", "Quantized")

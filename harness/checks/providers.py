@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from harness.checks.outcome import Outcome
-from harness.findings import Finding
-from harness.wording import message
+from harness.core.findings import Finding
+from harness.core.wording import message
 
 
 def check_share(provider: str, share: float | None) -> Outcome | None:

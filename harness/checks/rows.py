@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from harness.align.replay import Replay, replay
-from harness.arrays import is_float
+from harness.checks.file_runs import Replay, replay
 from harness.checks.outcome import Outcome, ToleranceOf, describe_input, title
 from harness.checks.outputs import subject_of
-from harness.compare import compare
-from harness.findings import Finding
-from harness.inputs.call import Call
+from harness.core.arrays import is_float
+from harness.core.findings import Finding
+from harness.core.measure.compare import compare
+from harness.core.measure.tolerance import Expected
+from harness.core.schema import Key, Schema
+from harness.core.wording import message
+from harness.model.inputs.call import Call
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Runs
-from harness.schema import Key, Schema
-from harness.tolerance import Expected
-from harness.wording import message
 
 _MOST_ROWS = 4
 _ROUNDING = {"half": 50.0, "quantized": 70.0}  # dB; another kernel for one row may cost this much

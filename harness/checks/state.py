@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from harness.align.replay import Replay
+from harness.checks.file_runs import Replay
 from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
 from harness.checks.outputs import later_shape_faults, subject_of, training_advice
-from harness.compare import compare
-from harness.findings import Finding
-from harness.reference.behaviour import CALLS
+from harness.core.findings import Finding
+from harness.core.measure.compare import compare
+from harness.core.schema import Key, Schema
+from harness.core.wording import listed, message
+from harness.model.behaviour import CALLS
 from harness.reference.trials import Reference
-from harness.schema import Key, Schema
-from harness.wording import listed, message
 
 
 def check_state(

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from harness.artifact import Record
+from harness.artifact.file import Record
+from harness.artifact.weights.account import WeightMap
+from harness.artifact.weights.entries import Entry
 from harness.checks.outcome import Outcome
-from harness.findings import Finding
-from harness.weights.account import WeightMap
-from harness.weights.entries import Entry
-from harness.wording import in_bytes, listed, message
+from harness.core.findings import Finding
+from harness.core.wording import in_bytes, listed, message
 
 _NO_WEIGHTS = "the model has no weights"
 

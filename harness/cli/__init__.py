@@ -10,8 +10,8 @@ from typing import Any
 from harness.cli import making, replaying, reports, verifying
 from harness.cli.codes import INTERRUPTED, MISUSE, READER_LEFT
 from harness.cli.terminal import showing_progress
-from harness.errors import UsageError, unknown
-from harness.report import installed_version
+from harness.core.errors import UsageError, unknown
+from harness.report.results import installed_version
 
 _EXAMPLES = """\
 examples:

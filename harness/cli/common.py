@@ -7,13 +7,13 @@ from typing import Any
 
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.terminal import say
-from harness.errors import UsageError
-from harness.files import check_output
-from harness.known import KnownFault, stale_faults
-from harness.project import as_word
-from harness.render.html import save_html
-from harness.render.text import summary, warnings_of
-from harness.report import Report
+from harness.core.errors import UsageError
+from harness.core.files import check_output
+from harness.core.project import as_word
+from harness.report.known import KnownFault, stale_faults
+from harness.report.render.html import save_html
+from harness.report.render.text import summary, warnings_of
+from harness.report.results import Report
 
 _CHECKING = ("examples", "seconds", "seed", "strict", "rtol", "atol", "timeout", "known_faults")
 
@@ -74,7 +74,7 @@ def hub_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def find_one(target: str, needed_by: str, **hub: Any) -> Any:
     """A case, or a model in parts."""
-    from harness.discover import find_subjects
+    from harness.api.targets import find_subjects
 
     subjects: Sequence[Any] = find_subjects(target, Path.cwd(), **hub)
     if len(subjects) > 1:

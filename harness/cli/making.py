@@ -9,8 +9,8 @@ import harness
 from harness.cli import common
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.terminal import say
-from harness.errors import ExportError, UsageError
-from harness.project import as_word
+from harness.core.errors import ExportError, UsageError
+from harness.core.project import as_word
 
 _CHECKPOINT = "a safetensors, .pt or .bin file, a sharded index, or a folder; later ones win"
 
@@ -85,7 +85,7 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    from harness.discover import with_functions
+    from harness.api.targets import with_functions
 
     subject = common.find_one(arguments.target, "export", **common.hub_options(arguments))
     options = _given(arguments, "exporter", "mode", "opset", "lift", "checkpoint", "prefix")

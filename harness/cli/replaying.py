@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.terminal import say
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 from harness.runtime.process import shared_worker
 
 _EXAMPLES = """\
@@ -36,7 +36,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _replay(arguments: argparse.Namespace) -> int:
-    from harness.bundle import folder as bundle
+    from harness.report.bundle import folder as bundle
 
     about, python = bundle.read(arguments.folder), shared_worker(arguments.runtime_python).python
     if arguments.case:
@@ -54,8 +54,8 @@ def _replay(arguments: argparse.Namespace) -> int:
 
 
 def _replay_case(target: str, folder: Path, about: dict[str, Any], python: str) -> int:
-    from harness.discover import find_cases
-    from harness.rejudging import fault_on_bundle
+    from harness.api.replay import fault_on_bundle
+    from harness.api.targets import find_cases
 
     cases = find_cases([target], Path.cwd())
     named = [case for case in cases if about["case"] in (case.name, case.name.rpartition(":")[2])]

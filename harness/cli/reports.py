@@ -4,13 +4,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from harness.changes import compare_reports
 from harness.cli.codes import ERRORS_FOUND, PASSED
-from harness.errors import UsageError
-from harness.files import check_output
-from harness.render import markdown
-from harness.render.html import save_html
-from harness.report import Report
+from harness.core.errors import UsageError
+from harness.core.files import check_output
+from harness.report.changes import compare_reports
+from harness.report.render import markdown
+from harness.report.render.html import save_html
+from harness.report.results import Report
 
 
 def add_commands(commands: Any) -> None:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from harness.progress import LOG
+from harness.core.progress import LOG
 
 _LOG_SECONDS = 30  # between lines in a file or a pipe, which keeps each one
 _TICK_SECONDS = 1

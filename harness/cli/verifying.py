@@ -17,11 +17,11 @@ from harness.cli.common import (
     without_none,
 )
 from harness.cli.terminal import working_on
-from harness.errors import UsageError
-from harness.known import load_known_faults
-from harness.progress import step
-from harness.project import Project, as_key, as_word, find_project
-from harness.report import Report, Result, environment
+from harness.core.errors import UsageError
+from harness.core.progress import step
+from harness.core.project import Project, as_key, as_word, find_project
+from harness.report.known import load_known_faults
+from harness.report.results import Report, Result, environment
 from harness.runtime.process import shared_worker
 
 _EXAMPLES = """\
@@ -101,8 +101,8 @@ def _verify(arguments: argparse.Namespace) -> int:
         raise UsageError("Name a TARGET, or list cases under [tool.onnx-parity] in pyproject.toml.")
 
     step("starting")
-    from harness.discover import with_functions
-    from harness.runner import verify
+    from harness.api.targets import with_functions
+    from harness.api.verify import verify
 
     given = with_functions(given, Path.cwd()) | {"known_faults": files}
     subjects = _subjects(arguments, project)
@@ -142,7 +142,7 @@ def _pairs(flag: str, typed: Sequence[str] | None) -> dict[str, str]:
 
 
 def _subjects(arguments: argparse.Namespace, project: Project) -> list[tuple[str, Any]]:
-    from harness.discover import find_cases, find_subjects
+    from harness.api.targets import find_cases, find_subjects
 
     target, hub = arguments.target, hub_options(arguments)
     if target is None:

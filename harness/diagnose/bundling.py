@@ -14,27 +14,27 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from harness import artifact
-from harness.align.replay import feed
-from harness.arrays import Array
-from harness.artifact import Artifact
-from harness.bundle import folder as bundle
-from harness.bundle.folder import Contents, Slot
-from harness.bundle.issue import issue_text
-from harness.bundle.script import THERE
+from harness.artifact.file import Artifact, data_files
+from harness.artifact.storage.reading import load_graph
+from harness.checks.file_runs import feed
+from harness.core.arrays import Array
+from harness.core.errors import FaultError
+from harness.core.findings import Finding
+from harness.core.measure.tolerance import Expected, Tolerance, allowance
+from harness.core.schema import Key, Port
 from harness.diagnose.culprit import Culprit
 from harness.diagnose.nodes import NodeSearch
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import ancestors, inputs_of
 from harness.diagnose.workbench import OutOfTimeError, Workbench
-from harness.errors import FaultError
-from harness.findings import Finding
+from harness.model.tensors import view_as_array
 from harness.reference.trials import Trial
-from harness.report import Result, environment
+from harness.report.bundle import folder as bundle
+from harness.report.bundle.folder import Contents, Slot
+from harness.report.bundle.issue import issue_text
+from harness.report.bundle.script import THERE
+from harness.report.results import Result, environment
 from harness.runtime.providers import CPU, SPECIFICATION
-from harness.schema import Key, Port
-from harness.tensors import view_as_array
-from harness.tolerance import Expected, Tolerance, allowance
 
 _OPTIONAL = ("node", "weights.npz")
 _WIDEST_CUT = 3  # steps back from the node
@@ -104,7 +104,7 @@ def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> Non
     }
     files = {}
     if file is not None:
-        beside = artifact.data_files(artifact.load(file.path))
+        beside = data_files(load_graph(file.path))
         files = {str(path.relative_to(file.path.absolute().parent)): path for path in beside}
         files["model.onnx"] = file.path
     key = symptom.evidence.key if symptom else None

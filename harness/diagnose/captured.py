@@ -6,17 +6,17 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from harness import compat
-from harness.arrays import Array
-from harness.errors import FaultError, summarise
+from harness.core.arrays import Array
+from harness.core.errors import FaultError, summarise
+from harness.core.findings import Finding
+from harness.core.schema import Key, Port, Schema
 from harness.exporters.quiet import quiet
 from harness.exporters.wrapper import Wrapper
-from harness.findings import Finding
+from harness.model import compat
+from harness.model.behaviour import watched
 from harness.model.isolation import isolated
-from harness.reference.behaviour import watched
+from harness.model.tensors import as_tensor, snapshot
 from harness.reference.trials import Reference
-from harness.schema import Key, Port, Schema
-from harness.tensors import as_tensor, snapshot
 
 
 class ProgramSession:

@@ -13,9 +13,9 @@ from pathlib import Path
 import onnx_ir as ir
 import torch
 
-from harness.exporters.wrapper import unwrapped
-from harness.findings import Point
-from harness.tolerance import Expected
+from harness.artifact.graphs import unwrapped
+from harness.core.findings import Point
+from harness.core.measure.tolerance import Expected
 
 LIBRARY = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')

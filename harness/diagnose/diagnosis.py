@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from harness import artifact
-from harness.artifact import Artifact
-from harness.bundle.folder import run_script
-from harness.bundle.script import GONE
+from harness.artifact.file import Artifact
+from harness.artifact.storage.reading import load_graph
 from harness.checks.outcome import Evidence
+from harness.core.errors import summarise
+from harness.core.findings import Diagnosis, Finding, Point
+from harness.core.wording import message
 from harness.diagnose import passes, remedies, stage, tape
 from harness.diagnose.bundling import Material, write_bundle
 from harness.diagnose.culprit import (
@@ -30,11 +31,10 @@ from harness.diagnose.nodes import NodeSearch
 from harness.diagnose.stage import Blame
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import OutOfTimeError, Workbench
-from harness.errors import summarise
-from harness.findings import Diagnosis, Finding, Point
-from harness.report import Result
+from harness.report.bundle.folder import run_script
+from harness.report.bundle.script import GONE
+from harness.report.results import Result
 from harness.runtime.providers import Provider
-from harness.wording import message
 
 _MOST_POINTS = 600
 _LARGEST_SHARE = 1e9  # JSON has no infinity
@@ -120,7 +120,7 @@ class _Inquiry:
             self._search = NodeSearch(symptom)
             self._culprit = self._search.find(self._blame or Blame(None, ""))
         elif finding.code == "invalid-model" and file:
-            node = named_in(finding.message, artifact.load(file.path).graph)
+            node = named_in(finding.message, load_graph(file.path).graph)
             self._culprit = Culprit(node, origin_of(node, ())) if node else None
         elif finding.code == "export-error":
             self._culprit = Culprit(None, next(self._origins_of_failed_export(), Origin()))

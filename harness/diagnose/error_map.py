@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from harness.arrays import Array
-from harness.tolerance import Expected, Tolerance, shares
+from harness.core.arrays import Array
+from harness.core.measure.tolerance import Expected, Tolerance, shares
 
 _ROWS, _COLUMNS = 32, 64
 # The share of the allowance from which each digit starts. Above 1, an element is wrong.

@@ -6,10 +6,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from harness.align.replay import Replay, feed
-from harness.arrays import Array
-from harness.artifact import Artifact
-from harness.compare import compare
+from harness.artifact.file import Artifact
+from harness.checks.file_runs import Replay, feed
+from harness.core.arrays import Array
+from harness.core.errors import FaultError
+from harness.core.findings import Point
+from harness.core.measure.compare import compare
+from harness.core.measure.tolerance import with_noise
+from harness.core.schema import Schema
 from harness.diagnose import tape, twin
 from harness.diagnose.captured import ProgramSession
 from harness.diagnose.culprit import Culprit, Origin, named_in, origin_of
@@ -17,12 +21,8 @@ from harness.diagnose.stage import Blame
 from harness.diagnose.stepwise import anchors_of, step_through
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import Graph, Sketch, Values
-from harness.errors import FaultError
-from harness.findings import Point
 from harness.runtime.providers import Provider
 from harness.runtime.session import AS_SHIPPED
-from harness.schema import Schema
-from harness.tolerance import measure
 
 _SAME_NAMES = 0.8  # of the values; a graph with fewer is another export, whose names mislead
 
@@ -139,7 +139,7 @@ class NodeSearch:
         if found is None or found.value is None:
             return None
         right = other.evaluate([found.value], feeds, provider)[found.value]
-        return replace(found, expected=measure(right, right, []))
+        return replace(found, expected=with_noise(right, right, []))
 
     def _at(self, name: str | None, shares: Mapping[str, float]) -> Culprit | None:
         if name is None:

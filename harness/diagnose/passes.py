@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from harness import artifact, compat
-from harness.artifact import Artifact
+from harness.artifact.file import Artifact, save_graph
+from harness.artifact.storage.reading import load_graph
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.exporters.dispatch import exporter_at_work
+from harness.exporters.internals import features
+from harness.exporters.internals.optimizer import optimizer_without
 from harness.runtime.session import Tuning
 
 # onnxruntime's log names the transformers that changed the graph, but not the rules within these.
@@ -43,12 +45,12 @@ def exporter_pass(bench: Workbench, is_right: Callable[[Artifact], bool]) -> str
 
     def optimised(without: str | None) -> tuple[Artifact | None, list[str]]:
         bench.seconds_left()
-        graph, path = artifact.load(plain.path), bench.new_path()
-        with compat.optimizer_without(without) as parts:
+        graph, path = load_graph(plain.path), bench.new_path()
+        with optimizer_without(without) as parts:
             try:
                 with exporter_at_work():
-                    compat.optimize_like_the_exporter(graph)
-                    artifact.save(graph, path)
+                    features.optimize_like_the_exporter(graph)
+                    save_graph(graph, path)
             except Exception:
                 return None, parts
         return replace(plain, path=path), parts

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from harness import compat
-from harness.artifact import Artifact
+from harness.artifact.file import Artifact
+from harness.core.findings import Finding, Stage
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
+from harness.exporters.internals import features
 from harness.exporters.settings import Settings
-from harness.findings import Finding, Stage
-from harness.report import Check
+from harness.report.results import CheckName
 from harness.runtime.providers import Provider
 from harness.runtime.session import Tuning
 
 _LEVELS = ("ORT_ENABLE_EXTENDED", "ORT_ENABLE_BASIC", "ORT_DISABLE_ALL")
 _OPSETS = {"dynamo": (23, 18), "torchscript": (20, 17)}
-_BEHAVIOUR: tuple[Check, ...] = ("export", "outputs", "state", "generated")
+_BEHAVIOUR: tuple[CheckName, ...] = ("export", "outputs", "state", "generated")
 
 
 def runtime_remedy(symptom: Symptom, culprit: str | None) -> str | None:
@@ -31,7 +31,7 @@ def export_remedy(
     bench: Workbench,
     file: Artifact | None,
     finding: Finding,
-    check: Check,
+    check: CheckName,
     stage: Stage | None,
     provider: Provider | None,
     symptom: Symptom | None,
@@ -76,6 +76,6 @@ def _candidates(
             if opset != settings.opset:
                 yield f"export with opset={opset}", replace(settings, opset=opset)
     other = "torchscript" if exporter == "dynamo" else "dynamo"
-    if compat.has_exporter(other):
+    if features.has_exporter(other):
         text = f'export with exporter="{other}"' + (" and its own opset" if settings.opset else "")
         yield text, Settings(other, lift=settings.lift)

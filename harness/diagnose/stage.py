@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from harness import compat
-from harness.align.replay import replay
-from harness.artifact import Artifact
+from harness.artifact.file import Artifact
+from harness.checks.file_runs import replay
+from harness.core.findings import Finding, Stage
+from harness.core.schema import Schema
 from harness.diagnose.captured import ProgramSession, TraceSession
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
-from harness.findings import Finding, Stage
-from harness.report import Check
+from harness.model import compat
+from harness.report.results import CheckName
 from harness.runtime.providers import CPU, SPECIFICATION, Provider
 from harness.runtime.session import UNOPTIMISED
-from harness.schema import Schema
 
 _NO_OPINION = ("load-error", "crash", "timeout")
 
@@ -78,7 +78,7 @@ def stage_of(symptom: Symptom) -> Blame:
 
 
 def stage_of_flaw(
-    bench: Workbench, finding: Finding, check: Check, provider: Provider | None
+    bench: Workbench, finding: Finding, check: CheckName, provider: Provider | None
 ) -> Blame:
     """For a finding that needs no input: an invalid file, a duplicated tie, a declared shape."""
     if bench.exporter not in ("dynamo", "torchscript"):

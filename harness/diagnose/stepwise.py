@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import fx
 
-from harness import compat
-from harness.arrays import Array
-from harness.compare import compare
+from harness.core.arrays import Array
+from harness.core.measure.compare import compare
+from harness.core.measure.tolerance import Expected, with_noise
 from harness.diagnose.values import Graph, Values
+from harness.model import compat
 from harness.model.isolation import isolated
+from harness.model.tensors import as_tensor, view_as_array
 from harness.reference.rounding import run_wider
-from harness.tensors import as_tensor, view_as_array
-from harness.tolerance import Expected, measure
 
 _MOST_SUSPECTS = 8
 _NOTABLE = 0.1  # of the allowance; later nodes can magnify an error that is still allowed
@@ -117,7 +117,7 @@ class _Walker(fx.Interpreter):
         if name and actual is not None:
             ours = view_as_array(result)
             if self._is_measured:
-                expected = measure(ours, view_as_array(wide), [])
+                expected = with_noise(ours, view_as_array(wide), [])
                 self.shares[name] = compare(expected, actual).excess
                 if self.shares[name] > 1 and self._adopted and len(self.expected) < _MOST_SUSPECTS:
                     self.expected[name] = expected

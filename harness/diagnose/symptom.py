@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from harness.align.replay import Replay
-from harness.arrays import Array
-from harness.artifact import Artifact
+from harness.artifact.file import Artifact
+from harness.checks.file_runs import Replay
 from harness.checks.generated import differences
 from harness.checks.outcome import Evidence
-from harness.compare import compare
+from harness.core.arrays import Array
+from harness.core.findings import Finding
+from harness.core.measure.compare import compare
 from harness.diagnose.workbench import Workbench
-from harness.findings import Finding
 from harness.reference.trials import Trial
 from harness.runtime.providers import Provider
 from harness.runtime.session import AS_SHIPPED, Tuning

@@ -12,17 +12,17 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from harness import compat, tree
-from harness.arrays import same_bits
-from harness.compare import compare
+from harness.core.arrays import same_bits
+from harness.core.findings import Point
+from harness.core.measure.compare import compare
+from harness.core.measure.tolerance import Expected, with_noise
 from harness.diagnose.culprit import Culprit, Frame, Origin, origin_at, scope_of, users_frame
 from harness.diagnose.values import Graph, Sketch, ancestors
-from harness.findings import Point
-from harness.inputs.call import Call
+from harness.model import compat, tree
+from harness.model.inputs.call import Call
 from harness.model.slots import is_dense
+from harness.model.tensors import view_as_array
 from harness.reference.trials import Reference
-from harness.tensors import view_as_array
-from harness.tolerance import Expected, measure
 
 _AS_NEAR = 3  # times the distance of the nearest; among such values the first is the likeliest
 _GLANCE = 16  # elements by which the nearest value is picked
@@ -52,7 +52,7 @@ def record(reference: Reference, calls: Sequence[Call], calibrated: bool = True)
     is_aligned = len(wide.records) == len(narrow.records)
     for index, entry in enumerate(narrow.records):
         exact = wide.records[index].sketch.data if is_aligned else None
-        entry.expected = measure(entry.sketch.data, exact, [])
+        entry.expected = with_noise(entry.sketch.data, exact, [])
     return narrow.records
 
 
@@ -105,7 +105,7 @@ def first_divergence(
                 value.reshape(first.sketch.shape), noise.reshape(first.sketch.shape)
             )
     if name == output and name in sketches:  # it may equal an earlier result, and still be wrong
-        shares[name] = compare(measure(result.data, result.data, []), sketches[name].data).excess
+        shares[name] = compare(with_noise(result.data, result.data, []), sketches[name].data).excess
     after = unsound[unsound.index(name) :] if name in unsound else ()
     known = (n for n in sketches if n in shares and (n in sound or n in after))
     trail = [Point(str(graph.producer(n).name), shares[n]) for n in known]

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from harness.arrays import same_bits
-from harness.compare import compare
+from harness.core.arrays import same_bits
+from harness.core.measure.compare import compare
+from harness.core.measure.tolerance import with_noise
 from harness.diagnose.values import Graph, Sketch, ancestors, inputs_of
-from harness.tolerance import measure
 
 _NOTABLE = 0.1  # of the allowance; a graph that is only fused otherwise stays below it
 
@@ -20,7 +20,7 @@ def shares_between(right: Mapping[str, Sketch], wrong: Mapping[str, Sketch]) -> 
             return float("inf")
         if same_bits(ours.data, theirs.data):
             return 0.0
-        return compare(measure(ours.data, ours.data, []), theirs.data).excess
+        return compare(with_noise(ours.data, ours.data, []), theirs.data).excess
 
     return {name: share(right[name], sketch) for name, sketch in wrong.items() if name in right}
 

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from harness import artifact
-from harness.arrays import Array, is_float
+from harness.artifact.file import save_graph
+from harness.artifact.storage.reading import load_graph
+from harness.artifact.storage.tensors import stored_tensors
+from harness.artifact.storage.writing import LAYOUTS, Storage
+from harness.core.arrays import Array, is_float
 from harness.diagnose.workbench import Workbench
 from harness.runtime.providers import Provider
 from harness.runtime.session import UNOPTIMISED, Tuning
-from harness.storage.tensors import stored_tensors
-from harness.storage.writing import LAYOUTS, Storage
 
 SLICE_BYTES = 2**28
 _INLINE_BYTES = 2**24
@@ -25,10 +26,10 @@ class Graph:
 
     def __init__(self, bench: Workbench, path: Path) -> None:
         self._bench, self._path = bench, bench.new_path()
-        self.model = artifact.load(path)
+        self.model = load_graph(path)
         if sum(t.nbytes for _, t in stored_tensors(self.model)) > _INLINE_BYTES:
-            artifact.save(self.model, self._path, Storage(LAYOUTS[0]))
-            self.model = artifact.load(self._path)
+            save_graph(self.model, self._path, Storage(LAYOUTS[0]))
+            self.model = load_graph(self._path)
         else:
             ir.external_data.load_to_model(self.model)
         self.nodes = list(self.model.graph)

@@ -8,25 +8,25 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from harness import artifact
-from harness.align.replay import Replay, replay
-from harness.artifact import Artifact
-from harness.checks.export import check_valid
+from harness.artifact.file import Artifact
+from harness.artifact.storage.reading import load_graph
+from harness.artifact.validity import check_valid
+from harness.checks.file_runs import Replay, replay
+from harness.checks.options import Options
 from harness.checks.outcome import ToleranceOf
-from harness.errors import FaultError, UnsupportedError
+from harness.core.errors import FaultError, UnsupportedError
+from harness.core.findings import Finding
 from harness.exporters import dispatch
+from harness.exporters.producers import Exported, adopt
 from harness.exporters.settings import Settings
-from harness.findings import Finding
-from harness.options import Options
-from harness.producing import Exported, adopt
 from harness.reference.trials import Reference, Trial
-from harness.report import Check
+from harness.report.results import CheckName
 from harness.runtime.process import shared_worker
 from harness.runtime.providers import SPECIFICATION, Provider
 from harness.runtime.session import AS_SHIPPED, Session, Tuning, open_session
 
 # The errors that some checks find in another export, on one provider.
-Recheck = Callable[[Exported, Provider | None, Sequence[Check]], list[Finding]]
+Recheck = Callable[[Exported, Provider | None, Sequence[CheckName]], list[Finding]]
 
 _REFERENCE_SECONDS = 20  # it is written for clarity, and takes minutes over a large convolution
 _OPTIMIZER_SWITCH = {"dynamo": "optimize", "torchscript": "do_constant_folding"}
@@ -119,7 +119,7 @@ class Workbench:
         """How the file was made. None if it was not by one of torch's exporters."""
         if self.exporter or file is None:
             return self.options.settings if self.exporter else None
-        model = artifact.load(file.path)
+        model = load_graph(file.path)
         if model.producer_name != "pytorch":
             return None
         is_dynamo = any("pkg.torch.onnx.fx_node" in node.metadata_props for node in model.graph)

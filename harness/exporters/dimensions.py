@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 from harness.model.loading import Model
 
 

@@ -12,19 +12,24 @@ from typing import Any
 
 import torch
 
-from harness import artifact, compat, graphs
-from harness.errors import ExportError, UnsupportedError, UsageError, summarise
+from harness.artifact import graphs
+from harness.artifact.file import Record, save_graph
+from harness.artifact.storage.reading import load_graph
+from harness.artifact.weights.attach import detach_fakes, own_weights
+from harness.core.errors import ExportError, UnsupportedError, UsageError, summarise
+from harness.core.findings import Finding, Stage
 from harness.exporters import leftovers, legacy
 from harness.exporters.dimensions import declare_dimensions
 from harness.exporters.dynamo import dynamic_shapes, export_dynamo
+from harness.exporters.internals import features
+from harness.exporters.internals.reuse import reused_setup
 from harness.exporters.quiet import quiet
 from harness.exporters.settings import Draft, Settings
 from harness.exporters.torchscript import export_torchscript
-from harness.findings import Finding, Stage
+from harness.model import compat
+from harness.model.behaviour import Behaviour
 from harness.model.isolation import isolated
 from harness.model.loading import Model
-from harness.reference.behaviour import Behaviour
-from harness.weights.attach import detach_fakes, own_weights
 
 # Options that the dynamo exporter applies when it writes the file.
 _SAVING = ("external_data", "keep_initializers_as_inputs")
@@ -32,7 +37,7 @@ _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def check_present(settings: Settings) -> None:
-    if isinstance(settings.exporter, str) and not compat.has_exporter(settings.exporter):
+    if isinstance(settings.exporter, str) and not features.has_exporter(settings.exporter):
         hint = '; try exporter="legacy"' if settings.exporter == "dynamo" else ""
         raise UnsupportedError(f"this torch has no {settings.exporter} exporter{hint}")
 
@@ -63,7 +68,7 @@ def exporter_at_work(stage: Stage | None = None) -> Iterator[None]:
         isolated(),
         quiet(),
         compat.no_fake_constants(),
-        compat.reused_setup(),
+        reused_setup(),
     ):
         yield
 
@@ -80,7 +85,7 @@ def _blaming_the_exporter(
         if isinstance(error, OSError) and error.errno in _DISK_FULL:
             raise UsageError(f"Cannot write the export: {error.strerror}.") from error
         message = f"the export failed: {summarise(error)}"
-        stage = stage or compat.failed_stage(error)
+        stage = stage or features.failed_stage(error)
         raise ExportError(Finding("export-error", "model", message, stage=stage)) from error
 
 
@@ -94,7 +99,7 @@ def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Pa
             draft = _run_exporter(subject, behaviour, settings, first)
             del subject  # a file that is saved again is read from disk
             if draft.graph is None and _needs_saving_again(model, settings, first):
-                draft.graph = artifact.load(first)
+                draft.graph = load_graph(first)
             if draft.graph is not None and not callable(settings.exporter):
                 _settle_inputs(draft, model, settings)
         if draft.graph is None:
@@ -134,7 +139,7 @@ def _asked_for(settings: Settings, model: Model) -> dict[str, Any]:
     for axis in model.axes:
         axes.setdefault(names[axis.input], {})[axis.index] = axis.symbol
     offered = {
-        "dynamic_shapes": dynamic_shapes(model, as_dims=not compat.takes_axis_names()),
+        "dynamic_shapes": dynamic_shapes(model, as_dims=not features.takes_axis_names()),
         "dynamic_axes": axes or None,
         "input_names": list(names.values()),
         "output_names": model.case.output_names and list(model.case.output_names),
@@ -159,7 +164,7 @@ def _settle_inputs(draft: Draft, model: Model, settings: Settings) -> None:
         graphs.embed(draft.graph, value, tensors[str(value.name)])
     inputs = {name: key for name, key in draft.inputs.items() if name not in draft.pending}
     if settings.lift or any(key.role != "user" for key in inputs.values()):
-        artifact.Record(inputs, draft.outputs).write_to(draft.graph)
+        Record(inputs, draft.outputs).write_to(draft.graph)
 
 
 def export_fake(model: Model, behaviour: Behaviour, settings: Settings) -> Draft:
@@ -181,7 +186,7 @@ def export_fake(model: Model, behaviour: Behaviour, settings: Settings) -> Draft
 
 def owes_optimization(settings: Settings) -> bool:
     """Whether a real export with these settings would run the optimizer."""
-    default = compat.export_parameters().get("optimize")
+    default = features.export_parameters().get("optimize")
     return settings.exporter == "dynamo" and bool(settings.options.get("optimize", default))
 
 
@@ -192,7 +197,7 @@ def save(draft: Draft, settings: Settings, path: Path) -> None:
         listed = set(graph.inputs)
         graph.inputs.extend(value for value in graph.initializers.values() if value not in listed)
     with _blaming_the_exporter(unless=UsageError):  # its graph may not serialize
-        artifact.save(draft.graph, path, settings.layout)
+        save_graph(draft.graph, path, settings.layout)
 
 
 def _autograd(behaviour: Behaviour, settings: Settings) -> AbstractContextManager[None]:

@@ -7,17 +7,19 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from harness import compat, graphs, tree
+from harness.artifact import graphs
+from harness.core.schema import Key
+from harness.exporters.internals import features
 from harness.exporters.settings import Draft, Settings
 from harness.exporters.wrapper import Wrapper
-from harness.inputs.axes import specs_by_input, with_dims
+from harness.model import compat, tree
+from harness.model.behaviour import Behaviour
+from harness.model.inputs.axes import specs_by_input, with_dims
 from harness.model.loading import Model
-from harness.reference.behaviour import Behaviour
-from harness.schema import Key
 
 
 def export_dynamo(model: Model, behaviour: Behaviour, settings: Settings) -> Draft:
-    compat.forget_earlier_exports()
+    features.forget_earlier_exports()
     options = {
         "verbose": False,
         **settings.options,
@@ -36,7 +38,7 @@ def export_dynamo(model: Model, behaviour: Behaviour, settings: Settings) -> Dra
         model.program or model.module,
         args,
         kwargs=kwargs,
-        dynamic_shapes=dynamic_shapes(model, as_dims=not compat.takes_axis_names()),
+        dynamic_shapes=dynamic_shapes(model, as_dims=not features.takes_axis_names()),
         **_port_names(model),
         **options,
     )
@@ -49,13 +51,13 @@ def _takes_directly(model: Model, behaviour: Behaviour) -> bool:
     arguments = model.call.arguments
     # dynamic_shapes goes by argument name, which *args and **kwargs hide.
     can_name_axes = not model.axes or arguments.keys() <= set(model.parameters)
-    if model.axes and model.case.input_names and not compat.takes_axis_names():
+    if model.axes and model.case.input_names and not features.takes_axis_names():
         can_name_axes = False  # this exporter would look the axes up by those names, and fail
     return can_name_axes and behaviour.has_native_outputs and tree.is_known_to_torch(arguments)
 
 
 def _export_wrapped(wrapper: Wrapper, options: dict[str, Any]) -> Draft:
-    specs = wrapper.specs if compat.takes_axis_names() else map(with_dims, wrapper.specs)
+    specs = wrapper.specs if features.takes_axis_names() else map(with_dims, wrapper.specs)
     program: Any = torch.onnx.export(
         wrapper.module,
         wrapper.args,
@@ -64,7 +66,7 @@ def _export_wrapped(wrapper: Wrapper, options: dict[str, Any]) -> Draft:
         output_names=wrapper.output_names,
         **options,
     )
-    return replace(wrapper.finish(compat.graph_of(program)), program=program.exported_program)
+    return replace(wrapper.finish(features.graph_of(program)), program=program.exported_program)
 
 
 def _export_script(model: Model, options: dict[str, Any]) -> Draft:
@@ -109,7 +111,7 @@ def inputs_in_order(values: Sequence[ir.Value], model: Model) -> dict[str, Key]:
 
 
 def _draft(program: Any, model: Model) -> Draft:
-    graph = compat.graph_of(program)
+    graph = features.graph_of(program)
     return Draft(
         graph, inputs_in_order(graphs.fed_inputs(graph), model), program=program.exported_program
     )

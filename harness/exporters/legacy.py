@@ -7,17 +7,19 @@ import torch
 from onnx_ir.passes.common import OutputFixPass
 from torch import nn
 
-from harness import compat, graphs, tree
+from harness.artifact import graphs
+from harness.core.schema import Key
 from harness.exporters.dynamo import dynamic_shapes, inputs_in_order
+from harness.exporters.internals import features
 from harness.exporters.settings import Draft, Settings
 from harness.exporters.wrapper import Wrapper
-from harness.inputs.axes import with_dims
+from harness.model import compat, tree
+from harness.model.behaviour import Behaviour
 from harness.model.copying import faking_copier
+from harness.model.inputs.axes import with_dims
 from harness.model.loading import Model
 from harness.model.slots import view_id
-from harness.reference.behaviour import Behaviour
-from harness.schema import Key
-from harness.tensors import view_as_array
+from harness.model.tensors import view_as_array
 
 OPSET = 18  # the only one that it has
 
@@ -38,14 +40,14 @@ def export_legacy(model: Model, behaviour: Behaviour, settings: Settings, fake: 
         draft = _export_wrapped(model, behaviour, settings, options)
     else:
         if fake:
-            with compat.legacy().enable_fake_mode() as context:
+            with features.legacy().enable_fake_mode() as context:
                 options["fake_context"] = context
             model = model.copy(faking_copier(context.fake_mode))
         has_state = any(key.role == "state" for key in behaviour.written)
-        as_program = model.program is not None or (has_state and compat.legacy_lifts_programs())
+        as_program = model.program is not None or (has_state and features.legacy_lifts_programs())
         draft = (_export_program if as_program else _export_module)(model, options)
         _apply_names(draft, model, behaviour)
-    if (is_wrapped or model.program is not None) and not compat.legacy_lifts_programs():
+    if (is_wrapped or model.program is not None) and not features.legacy_lifts_programs():
         draft.notes.append("on this torch, the legacy exporter hands a program to the dynamo one")
     return draft
 
@@ -68,11 +70,11 @@ def _is_bare_layer(module: nn.Module) -> bool:
 
 
 def _run(subject: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> ir.Model:
-    onnx = compat.legacy()
-    with compat.legacy_at_work():
+    onnx = features.legacy()
+    with features.legacy_at_work():
         settings = onnx.ExportOptions(**options)
         program = onnx.dynamo_export(subject, *args, export_options=settings, **kwargs)
-    return compat.graph_of(program)
+    return features.graph_of(program)
 
 
 def _export_module(model: Model, options: dict[str, Any]) -> Draft:

@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from harness.schema import Key
-from harness.storage.writing import LAYOUTS, Storage
+from harness.artifact.storage.writing import LAYOUTS, Storage
+from harness.core.schema import Key
 
 ExportFunction = Callable[..., object]  # (model, args, kwargs, path)
 

@@ -6,18 +6,21 @@ from typing import Any
 
 import torch
 
-from harness import artifact, compat, graphs, tree
+from harness.artifact.storage.reading import load_graph
+from harness.core.schema import Key
+from harness.core.wording import claim
+from harness.exporters.internals import features
 from harness.exporters.settings import Draft, Settings
 from harness.exporters.wrapper import Wrapper
-from harness.inputs.axes import specs_by_input
+from harness.model import compat, tree
+from harness.model.behaviour import Behaviour
+from harness.model.inputs.axes import specs_by_input
 from harness.model.loading import Model
-from harness.reference.behaviour import Behaviour
-from harness.schema import Key
 
 
 def export_torchscript(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
     """Writes `path`. The draft has a graph only if that file still needs its ports renamed."""
-    options: dict[str, Any] = {**compat.torchscript_switch(), "opset_version": settings.opset}
+    options: dict[str, Any] = {**features.torchscript_switch(), "opset_version": settings.opset}
     if any(module.training for module in model.module.modules()):
         # By default it would export the eval() variant, which is another model.
         options["training"] = torch.onnx.TrainingMode.PRESERVE
@@ -37,13 +40,13 @@ def export_torchscript(model: Model, behaviour: Behaviour, settings: Settings, p
             dynamic_axes=_dynamic_axes(wrapper.input_names, wrapper.specs),
             **options,
         )
-        return wrapper.finish(artifact.load(path))
+        return wrapper.finish(load_graph(path))
 
     call = model.call
     sources = [name for name, leaf in call.leaves().items() if tree.is_data(leaf)]
     # An input that shared a weight's name would take that name away.
     taken = {*model.weights_by_name} - {*(model.case.input_names or ())}
-    names = [graphs.claim(model.input_names[source], taken) for source in sources]
+    names = [claim(model.input_names[source], taken) for source in sources]
     specs = specs_by_input(model.axes)
     torch.onnx.export(
         model.module,

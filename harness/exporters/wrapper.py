@@ -12,16 +12,17 @@ import onnx_ir as ir
 import torch
 from torch import nn
 
-from harness import compat, graphs, tree
+from harness.artifact import graphs
+from harness.artifact.graphs import CHILD
+from harness.core.schema import Key
+from harness.core.wording import claim
 from harness.exporters.hidden_writes import VisibleWrites
 from harness.exporters.settings import Draft
-from harness.inputs.axes import specs_by_input
+from harness.model import compat, tree
+from harness.model.behaviour import Behaviour, watched
+from harness.model.inputs.axes import specs_by_input
 from harness.model.loading import Model
 from harness.model.slots import swapped
-from harness.reference.behaviour import Behaviour, watched
-from harness.schema import Key
-
-CHILD = "wrapped_model"
 
 
 class Wrapper:
@@ -80,7 +81,7 @@ class Wrapper:
         for value in graph.graph.inputs:
             if key := keys.get(str(value.name)):
                 is_user = key.role == "user"
-                name = model.input_names[key.source] if is_user else graphs.claim(key.source, taken)
+                name = model.input_names[key.source] if is_user else claim(key.source, taken)
                 names[value], draft.inputs[name] = name, key
         weights = [model.weights_by_name[k.source] for k in self.inputs if k.role != "user"]
         lifted = {slot for weight in weights for slot in weight.slots}
@@ -90,12 +91,12 @@ class Wrapper:
                 if own_name in lifted and not value.uses():  # an input has taken its place
                     del subgraph.initializers[name]
                 elif own_name != name:
-                    names[value] = graphs.claim(own_name, taken)
+                    names[value] = claim(own_name, taken)
         keys = dict(zip(self.output_names, self.outputs, strict=True))
         for value in graph.graph.outputs:
             if key := keys.get(str(value.name)):
                 usual = key.source.replace(".", "_") if key.role == "user" else f"{key.source}_out"
-                name = given_outputs.get(key) or graphs.claim(usual, taken)
+                name = given_outputs.get(key) or claim(usual, taken)
                 names[value], draft.outputs[name] = name, key
         graphs.rename(graph, names)
         return draft
@@ -151,8 +152,3 @@ def _distinct(outputs: Sequence[Any], inputs: Sequence[torch.Tensor]) -> tuple[A
         seen.add(id(output))
         distinct.append(output)
     return tuple(distinct)
-
-
-def unwrapped(name: str) -> str:
-    """A path in our own wrapper, as a path in the model."""
-    return "" if name == CHILD else name.removeprefix(f"{CHILD}.")

@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
-from harness import compat, tree
-from harness.arrays import same_bits
-from harness.case import Case
-from harness.errors import UsageError
+from harness.core.arrays import same_bits
+from harness.core.errors import UsageError
+from harness.model import compat, tree
+from harness.model.case import Case
 from harness.model.isolation import isolated
 from harness.model.loading import build, is_factory
 from harness.model.slots import is_dense, tensor_slots
-from harness.tensors import view_as_array
+from harness.model.tensors import view_as_array
 
 # Twice, with other seeds and other bytes in fresh memory: what differs was not computed.
 _ATTEMPTS = ((0, 0x00), (1, 0x3F))

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from harness import compat
-from harness.errors import UsageError, summarise
-from harness.inputs.call import Call
+from harness.core.errors import UsageError, summarise
+from harness.model import compat
+from harness.model.inputs.call import Call
 from harness.model.slots import is_dense, slots, tensor_slots
-from harness.tensors import quick_copy
+from harness.model.tensors import quick_copy
 
 Convert = Callable[[torch.Tensor], torch.Tensor]
 

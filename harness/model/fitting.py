@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from torch import nn
 
-from harness.case import Case
-from harness.errors import UsageError
-from harness.inputs.call import Call
+from harness.core.errors import UsageError
+from harness.model.case import Case
 from harness.model.copying import Copier
+from harness.model.inputs.call import Call
 
 _TYPO = 0.85  # `attention_mask` and `decoder_attention_mask` are less alike than this
 

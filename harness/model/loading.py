@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from harness import compat, tree
-from harness.case import MODEL_KINDS, Case
-from harness.errors import UnsupportedError, UsageError, summarise
-from harness.graphs import claim
-from harness.inputs.axes import Axis, parse_axes, parse_named_axes, program_axes
-from harness.inputs.call import Call
+from harness.core.errors import UnsupportedError, UsageError, summarise
+from harness.core.wording import claim
+from harness.model import compat, tree
+from harness.model.case import MODEL_KINDS, Case
 from harness.model.copying import Copier, faking_copier
 from harness.model.fitting import on_the_models_device, without_spare_keys
+from harness.model.inputs.axes import Axis, parse_axes, parse_named_axes, program_axes
+from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.slots import Weight, list_weights, slots
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
-from harness import compat, tree
+from harness.model import compat, tree
 
 Kind = Literal["parameter", "buffer", "non-persistent buffer", "attribute"]
 

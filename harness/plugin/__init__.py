@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from harness.errors import UsageError
+from harness.core.errors import UsageError
 from harness.plugin.cases import CASE_WORK, CaseWork
 from harness.plugin.fixtures import parity, parity_case, parity_export, parity_provider
 from harness.plugin.results import Results
@@ -81,8 +81,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Iterator[None]:
 
 def _marked(marker: pytest.Mark) -> list[Any]:
     with importing_libraries():
-        from harness.discover import check_distinct
-        from harness.options import check_case
+        from harness.api.options import check_case
+        from harness.api.targets import check_distinct
 
     for case in marker.args:
         check_case(case)

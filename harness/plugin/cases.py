@@ -14,9 +14,9 @@ import pytest
 from harness.plugin.settings import importing_libraries
 
 if TYPE_CHECKING:
-    from harness.case import Case
-    from harness.report import Report
-    from harness.sharing import SharedWork
+    from harness import Case
+    from harness.api.sharing import SharedWork
+    from harness.report.results import Report
 
 CASE_WORK = pytest.StashKey["CaseWork"]()
 _Tests = dict[object, dict[pytest.Item, int]]  # by case, each with its number
@@ -36,8 +36,8 @@ class CaseWork:
 
     def verify(self, item: pytest.Item, case: Case, options: dict[str, Any]) -> Report:
         with importing_libraries():
-            from harness.runner import verify
-            from harness.sharing import SharedWork
+            from harness.api.sharing import SharedWork
+            from harness.api.verify import verify
 
         if isinstance(case, Mapping) or "weights" in options:
             return verify(case, **options)

@@ -12,17 +12,16 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 import harness
-from harness.errors import FaultError, UnsupportedError, UsageError
+from harness.core.errors import FaultError, UnsupportedError, UsageError
 from harness.plugin.cases import CASE_WORK
 from harness.plugin.results import RECORDED, did_not_run
 from harness.plugin.settings import SETTINGS, RunSettings, importing_libraries
 
 if TYPE_CHECKING:
-    from harness.artifact import Artifact
-    from harness.case import Case
-    from harness.report import Report
+    from harness import Artifact, Case
+    from harness.api.session import CallableSession
+    from harness.report.results import Report
     from harness.runtime.providers import Provider
-    from harness.serving import CallableSession
 
 
 @pytest.fixture
@@ -61,8 +60,9 @@ def parity_export(
     def export(case: Case, **options: Any) -> tuple[Artifact, CallableSession]:
         __tracebackhide__ = True
         with importing_libraries():
-            from harness.options import check_case, parse_options
-            from harness.serving import serve
+            from harness.api.options import check_case
+            from harness.api.session import serve
+            from harness.checks.options import parse_options
 
         check_case(case)
         chosen = settings.options_for(case, options)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness.errors import one_line
+from harness.core.errors import one_line
 from harness.plugin.settings import RunSettings
 
 if TYPE_CHECKING:
-    from harness.known import KnownFault
-    from harness.report import Result
+    from harness.report.known import KnownFault
+    from harness.report.results import Result
 
 RECORDED = pytest.StashKey["list[Result]"]()
 
@@ -43,7 +43,7 @@ class Results:
         if self._is_worker:
             return
         for data in json.loads(getattr(report, "parity_results", "[]")):
-            from harness.report import Result
+            from harness.report.results import Result
 
             self._results[Result.from_dict(data)] = None
 
@@ -56,14 +56,14 @@ class Results:
             return
         settings = self._settings
         if settings.faults:
-            from harness.known import stale_faults
+            from harness.report.known import stale_faults
 
             self._stale = stale_faults(settings.faults, list(self._results))
         if self._stale and self._config.option.parity_fail_stale and not session.exitstatus:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self._config.option.collectonly or not (settings.report_path or settings.html_path):
             return
-        from harness.report import Report, environment
+        from harness.report.results import Report, environment
 
         # Sorted, so that two runs can be compared whichever worker finished first.
         results = sorted(self._results, key=lambda result: (result.label, result.check))
@@ -71,14 +71,14 @@ class Results:
         if settings.report_path:
             report.save(settings.report_path)
         if settings.html_path:
-            from harness.render.html import save_html
+            from harness.report.render.html import save_html
 
             save_html({settings.html_path: report}, settings.html_path)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if not self._results:
             return
-        from harness.render.text import summary
+        from harness.report.render.text import summary
 
         terminalreporter.section("onnx-parity")
         for line in summary(list(self._results), self._stale):
@@ -90,7 +90,7 @@ class Results:
 
 
 def did_not_run(case: str, reason: str) -> Result:
-    from harness.report import Result
+    from harness.report.results import Result
 
     return Result(
         case, "none", "real", None, "export", "failed", f"did not run: {one_line(reason)}"

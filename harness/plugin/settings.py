@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness.errors import UsageError
-from harness.files import check_output
-from harness.project import as_word, find_project
+from harness.core.errors import UsageError
+from harness.core.files import check_output
+from harness.core.project import as_word, find_project
 
 if TYPE_CHECKING:
-    from harness.case import Case
-    from harness.known import KnownFault
+    from harness import Case
+    from harness.report.known import KnownFault
     from harness.runtime.providers import Provider
 
 SETTINGS = pytest.StashKey["RunSettings"]()
@@ -56,7 +56,7 @@ class RunSettings:
             self._fault_files.append(config.rootpath / name)
         self.faults: list[KnownFault] = []
         for file in dict.fromkeys(self._fault_files):
-            from harness.known import load_known_faults
+            from harness.report.known import load_known_faults
 
             self.faults += load_known_faults(file, self.versions)
 
@@ -87,7 +87,7 @@ class RunSettings:
                 "parity_cases."
             )
         with importing_libraries():
-            from harness.discover import find_cases
+            from harness.api.targets import find_cases
 
         cases = find_cases(targets, root)
         if not config.option.parity_cases and (is_the_projects or not project.cases):
@@ -97,7 +97,7 @@ class RunSettings:
     def options_for(self, case: Case, given: dict[str, Any]) -> dict[str, Any]:
         """The test's own options win, then the flags, then the project's settings."""
         with importing_libraries():
-            from harness.discover import with_functions
+            from harness.api.targets import with_functions
 
         defaults = {
             "known_faults": list(dict.fromkeys(self._fault_files)),

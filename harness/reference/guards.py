@@ -10,10 +10,10 @@ from typing import Any
 import sympy
 import torch
 
-from harness import compat
-from harness.inputs.resize import Sizes, resize
-from harness.inputs.samples import sizes_in
+from harness.model import compat
 from harness.model.copying import faking_copier
+from harness.model.inputs.resize import Sizes, resize
+from harness.model.inputs.samples import sizes_in
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 

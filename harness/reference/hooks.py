@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from harness import compat, tree
+from harness.model import compat, tree
 from harness.reference.rounding import is_elementwise
 
 _LARGEST_SIZE = 2**20

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.arrays import Array
-from harness.case import Case
-from harness.errors import UsageError, summarise, unknown
-from harness.inputs.call import Call
+from harness.core.arrays import Array
+from harness.core.errors import UsageError, summarise, unknown
+from harness.core.schema import Key
+from harness.model.case import Case
 from harness.model.copying import Copier
-from harness.schema import Key
-from harness.tensors import view_as_array
+from harness.model.inputs.call import Call
+from harness.model.tensors import view_as_array
 
 
 class Ignored:

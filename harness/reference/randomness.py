@@ -2,13 +2,13 @@
 
 from torch import nn
 
-from harness.arrays import same_bits
-from harness.compare import compare
-from harness.errors import UsageError, summarise
+from harness.core.arrays import same_bits
+from harness.core.errors import UsageError, summarise
+from harness.core.measure.compare import compare
+from harness.core.measure.tolerance import with_noise
+from harness.model.behaviour import CALLS
 from harness.model.loading import Model
-from harness.reference.behaviour import CALLS
 from harness.reference.runs import Runner, Step
-from harness.tolerance import measure
 
 _RANDOM_PROBES = 16
 
@@ -35,7 +35,7 @@ def agree(first: Step, second: Step) -> bool:
     """Threads may sum in another order, so two runs of one model can differ in the last bits."""
     return first.values.keys() == second.values.keys() and all(
         same_bits(value, second.values[key])
-        or compare(measure(value, value, []), second.values[key]).code is None
+        or compare(with_noise(value, value, []), second.values[key]).code is None
         for key, value in first.values.items()
     )
 

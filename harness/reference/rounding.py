@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness import compat
+from harness.model import compat
+from harness.model.tensors import quick_copy
 from harness.reference.unspecified import Chooser
-from harness.tensors import quick_copy
 
 Convert = Callable[[torch.Tensor, torch.dtype], torch.Tensor]
 

@@ -8,19 +8,19 @@ from typing import Any
 import torch
 from torch import nn
 
-from harness import compat, tree
-from harness.arrays import Array
-from harness.inputs.call import Call
+from harness.core.arrays import Array
+from harness.core.schema import Key
+from harness.model import compat, tree
+from harness.model.behaviour import Behaviour, watched
 from harness.model.copying import Copier
+from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 from harness.model.slots import is_dense
 from harness.model.stamps import Stamp, is_unchanged, stamp_of
-from harness.reference.behaviour import Behaviour, watched
+from harness.model.tensors import snapshot
 from harness.reference.hooks import Leash, NanWatch
 from harness.reference.rounding import WIDER, Shaker, Widener, nudge, random_signs, widen
-from harness.schema import Key
-from harness.tensors import snapshot
 
 Hook = AbstractContextManager[Any]
 

@@ -6,24 +6,27 @@ from functools import cached_property
 
 import numpy as np
 
-from harness.arrays import Array
-from harness.case import Case
-from harness.compare import compare
-from harness.errors import UsageError, summarise
-from harness.inputs.call import Call
-from harness.inputs.resize import Sizes, other_sizes, resize
-from harness.inputs.samples import changed_sizes, sample_calls
+from harness.core.arrays import Array
+from harness.core.errors import UsageError, summarise
+from harness.core.measure.compare import compare
+from harness.core.measure.tolerance import (
+    Expected,
+    is_plainly_right,
+    scale_of,
+    with_doubt,
+    with_noise,
+)
+from harness.core.schema import Key
+from harness.model.behaviour import CALLS, check_port_names, observe
+from harness.model.case import Case
+from harness.model.inputs.call import Call
+from harness.model.inputs.resize import Sizes, other_sizes, resize
+from harness.model.inputs.samples import changed_sizes, sample_calls
 from harness.model.loading import load
-from harness.reference.behaviour import CALLS, check_port_names, observe
 from harness.reference.guards import size_boundaries
 from harness.reference.ignored import Ignored
-from harness.reference.randomness import (
-    agree,
-    run_repeatably,
-)
+from harness.reference.randomness import agree, run_repeatably
 from harness.reference.runs import Runner, Step
-from harness.schema import Key
-from harness.tolerance import Expected, is_plainly_right, measure, scale_of, with_doubt
 
 GIVEN = "the given inputs"
 _STEP = 10  # times the allowance that rounding gets
@@ -128,7 +131,7 @@ class Reference:
 
         def measured(number: int, key: Key, known: Expected) -> Expected:
             wide, *nudged = (r[number].values.get(key) if number < len(r) else None for r in runs)
-            found = measure(known.value, wide, [run for run in nudged if run is not None])
+            found = with_noise(known.value, wide, [run for run in nudged if run is not None])
             return replace(
                 known, noise=found.noise, calibrated=found.calibrated, is_ragged=found.is_ragged
             )
@@ -171,7 +174,7 @@ class Reference:
             ignored = self._ignored.positions(call, step.values)
             return {
                 key: replace(
-                    measure(value, None, [], key in step.numbers),
+                    with_noise(value, None, [], key in step.numbers),
                     calibrated=True,
                     ignored=ignored.get(key),
                 )
@@ -214,7 +217,7 @@ def _nearest_wide_run(trial: Trial, runner: Runner) -> list[Step]:
         )
         with np.errstate(over="ignore"):
             floats = [
-                (measure(a, None, []), b.astype(a.dtype))
+                (with_noise(a, None, []), b.astype(a.dtype))
                 for a, b in pairs
                 if b is not None and a.dtype == np.float32
             ]

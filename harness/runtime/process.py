@@ -13,11 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from harness.errors import FaultError, UsageError, one_line
-from harness.files import as_path
-from harness.findings import Finding
+from harness.core.errors import FaultError, UsageError, one_line
+from harness.core.files import as_path
+from harness.core.findings import Finding
+from harness.core.watchdog import Watchdog
 from harness.runtime import worker
-from harness.runtime.watchdog import Watchdog
 
 _STARTUP_SECONDS = 120
 _LOG_TAIL = 400

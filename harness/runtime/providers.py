@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from harness.errors import UsageError, unknown
+from harness.core.errors import UsageError, unknown
+from harness.core.wording import short_name
 from harness.runtime.process import Worker
 from harness.runtime.worker import REFERENCE
-from harness.wording import short_name
 
 _DEFAULT_OPTIONS = {
     # TF32 keeps 10 bits of a float32 product, which would drown the faults that we look for.

@@ -13,13 +13,13 @@ import numpy as np
 import onnx
 from filelock import FileLock
 
-from harness.arrays import Array, numpy_dtype
-from harness.errors import FaultError, UnsupportedError, one_line
-from harness.findings import Code, Finding
+from harness.core.arrays import Array, numpy_dtype
+from harness.core.errors import FaultError, UnsupportedError, one_line
+from harness.core.findings import Code, Finding
+from harness.core.threads import thread_budget
 from harness.runtime.process import Worker
 from harness.runtime.providers import CPU, Provider
 from harness.runtime.worker import Message, RawTensor, to_raw
-from harness.threads import thread_budget
 
 Work = Callable[[], object] | None
 

@@ -1,1 +1,0 @@
-"""Aligning PyTorch's inputs and results with the ports of a graph."""

@@ -1,0 +1,141 @@
+"""`repair`: mending a file's ties and names, and keeping the result only if it verifies."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from harness.api.options import check_case
+from harness.api.verify import verify
+from harness.artifact.bind import bind
+from harness.artifact.file import Artifact, Record, data_files, path_of, save_graph
+from harness.artifact.repair.mending import Mended, mend
+from harness.artifact.storage.reading import load_graph
+from harness.artifact.storage.writing import SIZE_THRESHOLD, Storage, parse_storage
+from harness.checks.options import parse_options
+from harness.core.errors import FaultError, UsageError
+from harness.core.files import PathLike, as_path, staged
+from harness.core.findings import Finding
+from harness.core.progress import LOG
+from harness.core.schema import Schema
+from harness.exporters.producers import prepare
+from harness.model.case import Case
+from harness.report.results import Report, Result
+
+
+class _RefusedError(Exception):
+    """Leaves `staged` without replacing anything."""
+
+
+def repair(
+    case: Case,
+    onnx: PathLike | Artifact,
+    output: PathLike,
+    *,
+    names: bool = True,
+    external_data: bool | str | None = None,
+    size_threshold: int = SIZE_THRESHOLD,
+    **options: Any,
+) -> Report:
+    """Write `output`: `onnx` with each weight stored once, under its PyTorch name.
+
+    Returns the report of the new file, from `verify` with `options`. If that file differs from
+    the model on the example inputs, or has an error that `onnx` did not have, nothing is written
+    and the report's first finding says so. `output` may be `onnx` itself.
+
+    Raises:
+        UsageError: For a bad argument, or a file that cannot be read or written.
+    """
+    check_case(case)
+    source, target = path_of(onnx), as_path(output, "output")
+    storage = parse_storage(external_data, size_threshold)
+    if "checks" in options:
+        raise UsageError(
+            "repair runs every check before it replaces a file, so it takes no checks."
+        )
+    options = {"diagnose": False} | options  # it would export the model again
+    is_strict = parse_options(onnx=source, **options).strict
+    graph = load_graph(source)
+    if Record.read_from(graph).pending:
+        raise UsageError(f"{source} is still waiting for its weights. Call attach_weights first.")
+    data = data_files(graph)
+    if external_data is None and data:
+        storage = replace(storage, layout="one-file")
+
+    try:
+        with staged(target, () if target.resolve() == source.resolve() else data) as file:
+            mended = _write_mended(case, graph, file, storage, names)
+            del graph
+            LOG.info("verifying %s", target.name)
+            report = verify(case, onnx=file, **options)
+            if why := _why_refuse(case, source, report, options):
+                raise _RefusedError(why)
+    except _RefusedError as why:
+        refusal = Finding("export-error", "repair", f"{target} was not written: {why}")
+        return _amended(report, "export", [refusal])
+    left = [replace(f, severity="error") if is_strict else f for f in mended.left]
+    report = _amended(report, "ties", [finding for finding in left if finding.code == "tie"])
+    report = _amended(report, "names", [finding for finding in left if finding.code == "name"])
+    return _amended(report, "export", [], str(mended))
+
+
+def _write_mended(case: Case, graph: ir.Model, file: Path, storage: Storage, names: bool) -> Mended:
+    LOG.info("repairing")
+    model, behaviour = prepare(case, None, "real")
+    try:
+        schema = bind(graph, model, behaviour, Record.read_from(graph), in_model_order=False)
+    except FaultError:
+        schema = Schema((), ())  # the verification will report it
+    mended = mend(graph, schema, model, behaviour, names)
+    save_graph(graph, file, storage)
+    return mended
+
+
+def _why_refuse(case: Case, source: Path, report: Report, options: dict[str, Any]) -> str | None:
+    failed = [result for result in report.results if result.status == "failed"]
+    if failed:
+        LOG.info("verifying %s, to see which faults it had", source.name)
+        checks = [result.check for result in failed]
+        before = _errors(verify(case, onnx=source, checks=checks, **options).results)
+        if new := [key for key in _errors(failed) if key not in before]:
+            _, _, code, subject = new[0]
+            return f"the repaired file has a {code} error in {subject} that {source.name} has not"
+    is_in_doubt = any(result.check in ("export", "outputs") for result in failed)
+    if (
+        is_in_doubt
+        and not verify(_example_only(case), onnx=source, checks=["outputs"], **options).ok
+    ):
+        return f"{source.name} itself fails on the example inputs, so no repair can be verified"
+    runs = [result for result in report.results if result.check in ("outputs", "state")]
+    if all(result.status == "skipped" for result in runs):
+        return f"it could not be run: {runs[0].reason}"
+    return None
+
+
+def _example_only(case: Case) -> Case:
+    """A file that is right on the example is this model's, whatever it does at other sizes."""
+    case = copy.copy(case)
+    case.dynamic_shapes, case.dynamic_axes, case.samples = None, {}, ()
+    return case
+
+
+def _errors(results: Iterable[Result]) -> list[tuple[str, str | None, str, str]]:
+    return [
+        (result.check, result.provider, finding.code, finding.subject)
+        for result in results
+        for finding in result.findings
+        if finding.severity == "error"
+    ]
+
+
+def _amended(report: Report, check: str, findings: list[Finding], note: str = "") -> Report:
+    def amend(result: Result) -> Result:
+        reason = "; ".join(filter(None, (result.reason, note))) or None
+        return replace(result, reason=reason).with_findings([*findings, *result.findings])
+
+    return replace(
+        report, results=tuple(amend(r) if r.check == check else r for r in report.results)
+    )

@@ -1,0 +1,100 @@
+"""An exported file that a user's own test can call, with onnxruntime in a process of its own."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.api.foreign import without_links
+from harness.artifact.file import Artifact
+from harness.checks.file_runs import feed
+from harness.checks.observed import Examination
+from harness.checks.options import Options
+from harness.core.arrays import Array
+from harness.core.errors import ExportError, UnsupportedError, UsageError, unknown
+from harness.core.schema import UNMATCHED, Key
+from harness.model.case import Case
+from harness.model.inputs.call import Call
+from harness.model.loading import Model
+from harness.model.tensors import view_as_array
+from harness.reference.trials import Reference
+from harness.runtime.process import Worker
+from harness.runtime.session import Session, open_session
+
+
+class CallableSession:
+    """Call it as you would the model, or `run` it on the graph's own inputs.
+
+    A failure of onnxruntime is raised with its message, and the session can be used again.
+    """
+
+    def __init__(self, session: Session, artifact: Artifact, model: Model) -> None:
+        self._session, self._schema, self._model = session, artifact.schema, model
+        self._state: dict[Key, Any] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """The outputs by PyTorch name. Lifted state is carried, and lifted weights are supplied."""
+        model = self._model
+        labels = tuple(dict.fromkeys((*model.call.labels, *model.parameters)))[: len(args)]
+        if len(labels) < len(args):
+            raise UsageError(f"The model takes {len(labels)} inputs by position, not {len(args)}.")
+        for name in kwargs.keys() - model.call.arguments.keys():
+            raise unknown("input", name, model.call.arguments)
+        call = Call(args, kwargs, labels).map(
+            lambda _, leaf: torch.from_numpy(leaf.copy()) if isinstance(leaf, np.ndarray) else leaf
+        )
+        for port in self._schema.inputs:
+            if port.role == "user" and port.source not in call.leaves():
+                raise UsageError(f"The file needs the input {port.source}.")
+        feeds = {
+            port.name: self._state[port.key] if port.key in self._state else feed(port, model, call)
+            for port in self._schema.inputs
+        }
+        results = list(zip(self._schema.outputs, self.run(feeds).values(), strict=True))
+        self._state |= {port.key: value for port, value in results if port.role == "state"}
+        return {
+            port.name if port.key == UNMATCHED or model.case.output_names else port.source: value
+            for port, value in results
+            if port.role == "user"
+        }
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """From arrays or tensors by graph name, to every output by graph name."""
+        arrays: dict[str, Array] = {name: view_as_array(value) for name, value in feeds.items()}
+        results = (
+            [item.copy() for item in result] if isinstance(result, list) else result.copy()
+            for result in self._session.run(arrays)
+        )
+        return dict(zip((port.name for port in self._schema.outputs), results, strict=True))
+
+    def reset(self) -> None:
+        """Go back to the model's own state."""
+        self._state.clear()
+
+
+def serve(
+    case: Case, options: Options, folder: Path, stack: ExitStack
+) -> tuple[Artifact, CallableSession]:
+    """Export into `folder`, and load the file on the first provider until `stack` closes."""
+    if len(options.modes) > 1:
+        raise UsageError("A session runs one file, so give one mode.")
+    if options.onnx is not None:
+        options = without_links(options, folder)
+    reference = Reference(case, options.seed)
+    examination = Examination(
+        reference, options, lambda _, make: make(folder / "model.onnx"), folder=folder
+    )
+    exported = examination.export(options.modes[0])
+    if exported.skipped:
+        raise UnsupportedError(exported.skipped)
+    if exported.artifact is None:
+        raise ExportError(exported.findings[-1])
+    # The shared worker holds one file at a time, and the test may verify while this one is open.
+    worker = Worker(options.worker.python)
+    stack.callback(worker.stop)
+    path, provider = exported.artifact.path, options.providers[0]
+    session = stack.enter_context(open_session(worker, path, provider, options.timeout))
+    return exported.artifact, CallableSession(session, exported.artifact, reference.model)

@@ -1,0 +1,165 @@
+"""Finding cases from what a user types: a module, a Python file, a .pt2 file or a model's id."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from harness.api.hub.cases import hf_case
+from harness.core.errors import UsageError, summarise, unknown
+from harness.core.project import is_function
+from harness.model.case import Case
+from harness.model.isolation import isolated
+from harness.model.parts import Parts, parse_parts
+
+
+def find_cases(targets: Iterable[str], root: Path) -> list[Case]:
+    """Each is `module[:name]`, `file.py[:name]`, `model.pt2` or `hf:ID`, looked up from `root`."""
+    found = (subject for target in targets for subject in find_subjects(target, root))
+    cases = list(dict.fromkeys(case for subject in found for case in _cases_of(subject)))
+    check_distinct(cases)
+    return cases
+
+
+def find_subjects(target: str, root: Path, **hub: Any) -> Sequence[Case | Parts]:
+    """The cases of a target, or the one model in parts that it names. `hub` goes to `hf_case`."""
+    target = target.strip()
+    if target[:3].lower() == "hf:" or _is_model_folder(target, root):
+        return [_from_the_hub(target, root, hub)]
+    if hub.get("task") or hub.get("trust_remote_code"):
+        raise UsageError("--task and --trust-remote-code are for an hf: model.")
+    subjects = list(_find(target, root))
+    check_distinct(dict.fromkeys(s for s in subjects if isinstance(s, Case)))
+    return list({id(subject): subject for subject in subjects}.values())
+
+
+def with_functions(options: Mapping[str, Any], root: Path) -> dict[str, Any]:
+    """With each `module:function` imported."""
+    found = dict(options)
+    for option in ("exporter", "graph_pass"):
+        if isinstance(target := options.get(option), str) and is_function(target):
+            place, _, name = target.rpartition(":")
+            module = _import(place, root)
+            functions = [key for key, value in vars(module).items() if callable(value)]
+            if name not in functions:
+                raise unknown(f"function in {place}", name, functions)
+            found[option] = getattr(module, name)
+    return found
+
+
+def _is_model_folder(target: str, root: Path) -> bool:
+    folder = root / Path(target).expanduser()
+    return (
+        bool(target) and (folder / "config.json").is_file() and not any(folder.glob("__init__.py"))
+    )
+
+
+def _from_the_hub(target: str, root: Path, hub: Mapping[str, Any]) -> Case | Parts:
+    place = target[3:] if target[:3].lower() == "hf:" else target
+    model, colon, part = place.rpartition(":")
+    if not colon or "/" in part or "\\" in part:
+        model, part = place, ""
+    is_local = bool(model) and (root / model).is_dir()
+    return hf_case(root / model if is_local else model, part=part.lower() or None, **hub)
+
+
+def _cases_of(subject: Case | Parts) -> Iterable[Case]:
+    return [subject] if isinstance(subject, Case) else subject.values()
+
+
+def check_distinct(cases: Iterable[Case]) -> None:
+    for name, count in Counter(case.name for case in cases).items():
+        if count > 1:
+            raise UsageError(
+                f"{count} cases are called {name!r}. Give each its own Case(name=...)."
+            )
+
+
+def _find(target: str, root: Path) -> Sequence[Case | Parts]:
+    if target.lower().endswith(".pt2"):
+        return [Case(root / target)]
+    if target.lower().endswith(".onnx"):
+        raise UsageError(
+            f"{target} is not a case. Name the PyTorch case, and pass --onnx {target}."
+        )
+    place, colon, name = target.rpartition(":")
+    if not colon or target.lower().endswith(".py"):
+        place, name = target, ""
+    if not place.lower().endswith(".py") and "/" in place:
+        raise UsageError(
+            f"{place} is no Python file, and no folder with a config.json. For a model on "
+            f"Hugging Face, write hf:{place}."
+        )
+    module = _import(place, root)
+    cases = _cases_in(module)
+    if not name:
+        if not cases:
+            raise UsageError(
+                f"{place} has no cases. Define a Case at its top level, or a CASES list."
+            )
+        return cases
+    if named := [case for case in cases if case.name == name]:
+        return named
+    value = getattr(module, name, None)
+    if isinstance(value, Case):
+        return [value]
+    if value is None:
+        raise unknown(f"case in {place}", name, [case.name for case in cases] or ["(it has none)"])
+    if isinstance(value, list | tuple) and value and all(isinstance(item, Case) for item in value):
+        return list(value)
+    if isinstance(value, dict) and any(isinstance(item, Case) for item in value.values()):
+        return [parse_parts(value)]
+    raise UsageError(
+        f"{target} is a {type(value).__name__}, not a Case. Wrap it: Case(model, args)."
+    )
+
+
+def _cases_in(module: ModuleType) -> list[Case]:
+    listed = getattr(module, "CASES", None)
+    if listed is None:
+        return [value for value in vars(module).values() if isinstance(value, Case)]
+    if not isinstance(listed, list | tuple) or not all(isinstance(item, Case) for item in listed):
+        raise UsageError(f"{module.__name__}.CASES must be a list of Case objects.")
+    return list(listed)
+
+
+def _import(place: str, root: Path) -> ModuleType:
+    is_file = place.lower().endswith(".py")
+    path = (root / place).resolve()
+    if is_file and not path.is_file():
+        raise UsageError(f"Cannot read {place}: no such file.")
+    # As `python file.py` does, so that the user's own imports work.
+    if (folder := str(path.parent if is_file else root)) not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        # Seeded, so that every process and every run draws the same example inputs.
+        with isolated():
+            return _import_file(path) if is_file else importlib.import_module(place)
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"Cannot import {place}: {summarise(error)}") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = path.stem
+    while name in sys.modules:
+        if getattr(sys.modules[name], "__file__", None) == str(path):
+            return sys.modules[name]
+        name += "_"
+    loader = importlib.machinery.SourceFileLoader(name, str(path))  # `.PY` too
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    if spec is None or spec.loader is None:
+        raise ImportError("not a Python source file")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,1 @@
+"""An ONNX file: its bytes, its ports and its weights. Nothing here runs one."""

@@ -1,0 +1,29 @@
+"""Which PyTorch module made a node, as far as its exporter noted it."""
+
+import re
+
+import onnx_ir as ir
+
+from harness.artifact.graphs import unwrapped
+
+
+def is_read_by(weight: str, modules: set[str], levels: int = 1) -> bool:
+    """Whether one of `modules` is that many levels above the weight. The root is above all."""
+    owner = ".".join(weight.split(".")[:-levels])
+    return owner in modules and (levels == 1 or bool(owner))
+
+
+def modules_of(node: ir.Node) -> set[str]:
+    """The paths that the innermost module may have. Empty if the node does not tell."""
+    if noted := node.metadata_props.get("pkg.torch.onnx.name_scopes"):
+        paths = re.findall(r"'([^']*)'", noted)[-2:-1]  # the last is the operator
+    elif node.name and node.name.startswith("/"):
+        parts = node.name.split("/")[1:-1]
+        # TorchScript repeats a container's name in its items, and numbers a module's later calls.
+        kept = [
+            a for a, b in zip(parts, [*parts[1:], ""], strict=False) if not b.startswith(f"{a}.")
+        ]
+        paths = [".".join(kept), ".".join(re.sub(r"_\d+$", "", part) for part in kept)]
+    else:
+        return set()
+    return set(map(unwrapped, paths))

@@ -1,0 +1,66 @@
+"""The measure for a file in lower precision than its model, whose elements cannot match."""
+
+import math
+
+import numpy as np
+
+from harness.core.arrays import Array
+from harness.core.measure.scores import Similarity
+
+TOP_K = 5
+_FEWEST_CLASSES = 2 * TOP_K
+_FEWEST_PER_ROW = 16  # the angle between shorter rows is mostly chance
+_OFFSET_SHARE = 0.05  # of an offset still counts as signal, since rounding grows with it
+_ROW_SHARE = 0.25  # of the whole output's size is the least that a row counts as
+_EXACT = 200.0  # dB; JSON has no infinity
+
+
+def of_whole_numbers(expected: Array, actual: Array, counts: Array) -> Similarity:
+    return Similarity(top_k=float((expected == actual)[counts].mean()) if counts.any() else None)
+
+
+def of_floats(expected: Array, actual: Array, counts: Array, quiet: float = 0.0) -> Similarity:
+    """Over the elements that `counts` marks. A row counts as no smaller than `quiet` per element,
+    since a result that happens to be near zero has no direction to keep."""
+    if not counts.any():
+        return Similarity()
+    ours, theirs = (np.where(counts, side.astype(np.float64), 0.0) for side in (expected, actual))
+    # An offset that all elements share would make any two results look alike.
+    with np.errstate(over="ignore"):
+        offset = float(ours[counts].mean())
+    if counts.sum() >= _FEWEST_PER_ROW and math.isfinite(offset):
+        ours, theirs = (np.where(counts, side - offset, 0.0) for side in (ours, theirs))
+        quiet = max(quiet, abs(offset) * _OFFSET_SHARE)
+    unit = max(np.abs(ours).max(), np.abs(theirs).max()) or 1.0  # or a square could overflow
+    quiet = max(quiet, unit * math.sqrt(np.mean((ours[counts] / unit) ** 2)) * _ROW_SHARE)
+    has_rows = ours.ndim > 1 and ours[0].size >= _FEWEST_PER_ROW
+    rows = (side.reshape(len(ours) if has_rows else 1, -1) for side in (ours, theirs, counts))
+    figures = [
+        _figures(left[kept] / unit, right[kept] / unit, quiet / unit)
+        for left, right, kept in zip(*rows, strict=True)
+        if kept.any()
+    ]
+    cosines, ratios = zip(*figures, strict=True)
+    return Similarity("", min(cosines), min(ratios), _top_k(ours, theirs, counts))
+
+
+def _figures(ours: Array, theirs: Array, quiet: float) -> tuple[float, float]:
+    signal, other, noise = (float(v @ v) for v in (ours, theirs, ours - theirs))
+    floor = quiet**2 * ours.size
+    if not noise:
+        return 1.0, _EXACT
+    if signal < floor:
+        cosine = math.sqrt(floor / (floor + noise))
+    else:
+        cosine = float(ours @ theirs) / math.sqrt(signal * other) if signal * other else 0.0
+    ratio = max(signal, floor) / noise
+    return min(cosine, 1.0), min(10 * math.log10(ratio), _EXACT) if ratio else -_EXACT
+
+
+def _top_k(ours: Array, theirs: Array, counts: Array) -> float | None:
+    if not ours.ndim or ours.shape[-1] < _FEWEST_CLASSES:
+        return None
+    ours, theirs = (np.where(counts, side, -np.inf)[counts.any(-1)] for side in (ours, theirs))
+    # Among classes that tie in PyTorch, any is its best.
+    best = np.where(ours == ours.max(-1, keepdims=True), theirs, -np.inf).max(-1, keepdims=True)
+    return float(((theirs > best).sum(-1) < TOP_K).mean())

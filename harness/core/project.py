@@ -1,0 +1,154 @@
+"""A project's settings: the table `[tool.onnx-parity]` of its pyproject.toml."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.core.errors import UsageError, unknown
+from harness.core.files import MOST_TOML_BYTES, read_text, read_toml
+
+PYPROJECT = "pyproject.toml"
+
+_NUMBER, _TEXTS = (int, float), (str, list)
+# The options of `verify` that a file can hold, and what TOML may give for each.
+_OPTIONS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("exporter", "graph_pass", "lift", "precision"), (str,)),
+    **dict.fromkeys(("onnx", "bundles", "runtime_python"), (str,)),
+    **dict.fromkeys(("modes", "providers", "checks"), _TEXTS),
+    **dict.fromkeys(("opset", "examples", "seed"), (int,)),
+    **dict.fromkeys(("seconds", "timeout"), _NUMBER),
+    **dict.fromkeys(("rtol", "atol"), (*_NUMBER, dict)),
+    **dict.fromkeys(("export_options", "bind", "thresholds"), (dict,)),
+    "strict": (bool,),
+    "diagnose": (bool, *_NUMBER),
+}
+_OWN: dict[str, tuple[type, ...]] = {
+    "cases": _TEXTS,
+    "known_faults": (str,),
+    "fault": (list,),
+    "case": (dict,),
+}
+_KINDS = {str: "text", list: "a list", dict: "a table", bool: "true or false", int: "a number"}
+_PATHS = ("onnx", "bundles", "runtime_python", "known_faults")
+_WORDS = ("exporter", "lift", "precision", "modes", "checks")
+_OF_EXPORTERS = ("opset", "lift", "export_options")
+
+
+@dataclass(frozen=True)
+class Project:
+    """`options` hold for every case, and `by_case` for the case of that name."""
+
+    root: Path
+    cases: tuple[str, ...] = ()
+    known_faults: tuple[Path, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    by_case: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def options_for(self, case: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+        """`given` wins. A setting that cannot apply to what it asks for is left out."""
+        options: dict[str, Any] = {}
+        for layer in (self.options, self.by_case.get(case or "", {}), given):
+            spare: tuple[str, ...] = ()
+            if layer.get("onnx") is not None:
+                spare = ("exporter", "modes", "bind", *_OF_EXPORTERS)
+            elif is_function(layer.get("exporter")):
+                spare = ("onnx", "bind", "modes", *_OF_EXPORTERS)
+            elif "exporter" in layer or "onnx" in layer:
+                spare = ("onnx", "bind")
+            options = {k: v for k, v in options.items() if k not in spare} | dict(layer)
+        return options
+
+    def check_names(self, names: list[str]) -> None:
+        for name in self.by_case.keys() - set(names):
+            raise UsageError(f"{self.root / PYPROJECT}: {unknown('case', name, names)}")
+
+
+def is_function(value: object) -> bool:
+    """Or the name of one, as `module:function`."""
+    return callable(value) or (isinstance(value, str) and ":" in value)
+
+
+def find_project(start: Path) -> Project:
+    """From the nearest pyproject.toml, in `start` or above it."""
+    for folder in (start, *start.parents):
+        if (folder / PYPROJECT).is_file():
+            try:
+                return _parse(table_of(folder / PYPROJECT), folder)
+            except _SettingError as error:
+                raise UsageError(f"{folder / PYPROJECT}: {error}") from None
+    return Project(start)
+
+
+def table_of(path: Path) -> dict[str, Any]:
+    if "parity" not in read_text(path, MOST_TOML_BYTES).lower():
+        return {}
+    tools: Any = next((v for k, v in read_toml(path).items() if k.lower() == "tool"), {})
+    tools = tools if isinstance(tools, dict) else {}
+    names = [name for name in tools if "parity" in name.lower()]
+    ours = [name for name in names if as_key(name) == "onnx_parity"]
+    if not ours:
+        for name in [name for name in names if "onnx" in name.lower() or name == "parity"]:
+            raise UsageError(f"{path}: {unknown('table', name, ['onnx-parity'])}")
+        return {}
+    if len(ours) > 1 or not isinstance(tools[ours[0]], dict):
+        raise UsageError(f"{path}: the settings must be in one table, [tool.onnx-parity].")
+    return with_plain_keys(tools[ours[0]], str(path))
+
+
+def as_key(typed: str) -> str:
+    return typed.strip().lower().replace("-", "_")
+
+
+def with_plain_keys(table: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """Keys count as the same in any letter case, and with `-` for `_`."""
+    plain: dict[str, Any] = {}
+    for key, value in table.items():
+        if as_key(key) in plain:
+            raise UsageError(f"{where}: {key!r} is given twice.")
+        plain[as_key(key)] = value
+    return plain
+
+
+class _SettingError(Exception):
+    pass
+
+
+def _parse(table: dict[str, Any], root: Path) -> Project:
+    options = _settings(table, _OPTIONS | _OWN, root)
+    own = {key: options.pop(key) for key in _OWN if key in options}
+    by_case = {}
+    for name, settings in own.get("case", {}).items():
+        if not isinstance(settings, dict):
+            raise _SettingError(f"case.{name} must be a table: [tool.onnx-parity.case.{name}].")
+        by_case[name] = _settings(with_plain_keys(settings, f"case.{name}"), _OPTIONS, root)
+    files = [own.get("known_faults"), root / PYPROJECT if "fault" in own else None]
+    return Project(root, tuple(own.get("cases", ())), tuple(filter(None, files)), options, by_case)
+
+
+def _settings(
+    table: dict[str, Any], kinds: Mapping[str, tuple[type, ...]], root: Path
+) -> dict[str, Any]:
+    settings = {}
+    for key, value in table.items():
+        if key not in kinds:
+            raise _SettingError(unknown("setting", key, kinds))
+        if kinds[key] == _TEXTS and isinstance(value, str):
+            value = [value]
+        is_mixed = kinds[key] == _TEXTS and type(value) is list and {*map(type, value)} - {str}
+        if type(value) not in kinds[key] or is_mixed:
+            wanted = " or ".join(_KINDS[kind] for kind in kinds[key] if kind in _KINDS)
+            raise _SettingError(f"{key} must be {wanted}, not {value!r}.")
+        if key in _PATHS:
+            value = root / Path(value).expanduser()
+        elif key in _WORDS:
+            value = [*map(as_word, value)] if isinstance(value, list) else as_word(value)
+        elif key == "thresholds":
+            value = with_plain_keys(value, key)
+        settings[key] = value
+    return settings
+
+
+def as_word(typed: str) -> str:
+    """A choice counts in any letter case. The name of a function does not."""
+    return typed.strip() if is_function(typed) else typed.strip().lower()

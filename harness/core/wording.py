@@ -1,0 +1,34 @@
+"""How messages and reports spell things."""
+
+from collections.abc import Iterable
+
+
+def message(headline: str, **rows: str | None) -> str:
+    """A headline, with labelled rows under it."""
+    texts = {label: text.replace("\n", "\n" + " " * 10) for label, text in rows.items() if text}
+    return "\n".join([headline, *(f"  {label:<7} {text}" for label, text in texts.items())])
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def in_bytes(count: int) -> str:
+    exact = f"{count:,} bytes"
+    return f"{count / 1e6:,.1f} MB ({exact})" if count >= 1e6 else exact
+
+
+def short_name(name: str) -> str:
+    """Of an execution provider, as reports give it."""
+    return name.strip().lower().removesuffix("executionprovider")
+
+
+def claim(name: str, taken: set[str]) -> str:
+    """`name`, or `name_N` if that is taken. The result is added to `taken`."""
+    free, suffix = name, 0
+    while free in taken:
+        suffix += 1
+        free = f"{name}_{suffix}"
+    taken.add(free)
+    return free

@@ -1,0 +1,1 @@
+"""The exporters' private names and version differences, found by probing."""

@@ -1,0 +1,146 @@
+"""A model with example inputs: the thing that is checked."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.core.errors import UsageError
+from harness.core.files import MOST_NESTING, is_too_deep
+
+MODEL_KINDS = "an nn.Module, a ScriptModule, an ExportedProgram or the path of a .pt2 file"
+
+
+class Case:
+    """A model with example inputs and its dynamic axes.
+
+    Args:
+        model: An nn.Module, a ScriptModule, an ExportedProgram, the path of a .pt2 file, or a
+            function of no arguments that returns one. It is never run or changed: copies are.
+        args, kwargs: The example inputs. An ExportedProgram brings its own if none are given.
+        name: Shown in reports and matched by known faults. By default, the model's name.
+        dynamic_shapes: As for `torch.onnx.export`. Axes that share a name share a size.
+        input_names, output_names: Names for the graph's user inputs and outputs, in order.
+        dynamic_axes: In place of `dynamic_shapes`: by graph name, `{axis: name}` or a list of axes.
+        samples: More real inputs: each a tuple of `args`, or a dict by argument name.
+        domains: By input name, what to generate: `(low, high)`, a Hypothesis strategy, or None
+            to keep the example's values.
+        ignore: A function from the inputs, as a dict by name, to a mask of the output positions
+            that do not matter, or to a dict of such masks by output name.
+        feedback: By input name, what feeds it on the next call: the name of an output, or a
+            function of the inputs and the outputs, both as dicts by name.
+        steps: With `feedback`, the number of calls after the first.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        args: Any = (),
+        kwargs: Mapping[str, Any] | None = None,
+        name: str | None = None,
+        dynamic_shapes: Any = None,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+        *,
+        dynamic_axes: Mapping[str, Any] | None = None,
+        samples: Sequence[Any] = (),
+        domains: Mapping[str, Any] | None = None,
+        ignore: Callable[[dict[str, Any]], Any] | None = None,
+        feedback: Mapping[str, str | Callable[..., Any]] | None = None,
+        steps: int = 8,
+    ) -> None:
+        if not (
+            callable(model) or isinstance(model, torch.export.ExportedProgram | str | os.PathLike)
+        ):
+            raise UsageError(
+                f"The model must be {MODEL_KINDS}, or a function that returns one; "
+                f"got {type(model).__name__}."
+            )
+        if isinstance(args, torch.Tensor):
+            args = (args,)
+        if not isinstance(args, tuple | list):
+            raise UsageError(
+                f"args must be a tuple of inputs, not {type(args).__name__}. "
+                "Pass inputs by name as kwargs."
+            )
+        if kwargs is not None and not (
+            isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)
+        ):
+            raise UsageError("kwargs must be a dict from argument names to inputs.")
+        if name is not None and not (isinstance(name, str) and name):
+            raise UsageError(f"name must be a non-empty string, not {name!r}.")
+        if dynamic_axes is not None and dynamic_shapes is not None:
+            raise UsageError("Give dynamic_shapes or dynamic_axes, not both.")
+        if dynamic_axes is not None and not isinstance(dynamic_axes, Mapping):
+            raise UsageError('dynamic_axes must be a dict by name, such as {"x": {0: "batch"}}.')
+        if not isinstance(samples, tuple | list):
+            raise UsageError(f"samples must be a list of inputs, not {type(samples).__name__}.")
+        if domains is not None and not isinstance(domains, Mapping):
+            raise UsageError('domains must be a dict by input name, such as {"x": (0, 1)}.')
+        if ignore is not None and not callable(ignore):
+            raise UsageError(
+                "ignore must be a function from the inputs to a mask, such as "
+                'lambda inputs: inputs["attention_mask"] == 0.'
+            )
+        _check_feedback(feedback, steps)
+        _check_nesting([*args, *(kwargs or {}).values()])
+
+        self.model = model
+        self.args = tuple(args)
+        self.kwargs = dict(kwargs or {})
+        self.name = name or _default_name(model)
+        self.dynamic_shapes = dynamic_shapes
+        self.dynamic_axes = dynamic_axes
+        self.samples = tuple(samples)
+        self.domains = dict(domains or {})
+        self.ignore = ignore
+        self.fitted_to: Path | None = None  # set by `hf_case`; the default of `onnx=`
+        self.feedback = dict(feedback or {})
+        self.steps = steps
+        self.input_names = _names("input_names", input_names)
+        self.output_names = _names("output_names", output_names)
+        if shared := sorted({*(self.input_names or ())} & {*(self.output_names or ())}):
+            raise UsageError(f"{shared[0]!r} is in both input_names and output_names.")
+
+    def __repr__(self) -> str:
+        return f"Case({self.name!r})"
+
+
+def _check_feedback(feedback: Any, steps: Any) -> None:
+    if feedback is not None and not (
+        isinstance(feedback, Mapping)
+        and all(isinstance(name, str) for name in feedback)
+        and all(isinstance(source, str) or callable(source) for source in feedback.values())
+    ):
+        raise UsageError(
+            "feedback must be a dict from input names to output names or functions, such as "
+            '{"past": "present"}.'
+        )
+    if type(steps) is not int or steps < 1:
+        raise UsageError(f"steps must be a whole number from 1 up, not {steps!r}.")
+
+
+def _check_nesting(inputs: list[Any]) -> None:
+    if is_too_deep(inputs):
+        raise UsageError(
+            f"The inputs are nested more than {MOST_NESTING} deep, or hold themselves."
+        )
+
+
+def _default_name(model: Any) -> str:
+    if isinstance(model, str | os.PathLike):
+        return Path(model).stem
+    name = getattr(model, "original_name", None) or getattr(model, "__name__", None)
+    return str(name or type(model).__name__).strip("<>")
+
+
+def _names(what: str, names: Sequence[str] | None) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    if not isinstance(names, tuple | list) or not all(isinstance(n, str) and n for n in names):
+        raise UsageError(f"{what} must be a list of non-empty strings, not {names!r}.")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"{what} has {repeated[0]!r} more than once.")
+    return tuple(names)

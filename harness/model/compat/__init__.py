@@ -1,0 +1,37 @@
+"""Everything that differs between torch versions or needs one of torch's private names."""
+
+from harness.model.compat.eager import (
+    OperatorHook,
+    Rebuild,
+    follows_values,
+    is_script_module,
+    plain_eager,
+    pytree_children,
+    script_arguments,
+    storage_id,
+    without_gradients,
+    written_arguments,
+)
+from harness.model.compat.fakes import (
+    FAKE_TENSOR,
+    building_fake,
+    is_fake,
+    new_fake_mode,
+    no_fake_constants,
+)
+from harness.model.compat.guards import record_guards
+from harness.model.compat.programs import (
+    as_script_module,
+    capture_flat,
+    dim_called,
+    dim_hint,
+    is_dim,
+    map_program_tensors,
+    program_input_sizes,
+    program_inputs,
+    program_keywords,
+    program_module,
+    program_tensors,
+    script_returns_dict,
+    script_to_program,
+)

@@ -1,0 +1,53 @@
+"""The arguments of one call of a model."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from harness.model import tree
+
+
+@dataclass(frozen=True)
+class Call:
+    """`labels` names the positional arguments, so that every leaf has a name such as `past.0`."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    labels: tuple[str, ...]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(zip(self.labels, self.args, strict=True)) | self.kwargs
+
+    def leaves(self) -> dict[str, Any]:
+        return {
+            name: leaf
+            for label, argument in self.arguments.items()
+            for name, leaf in tree.leaves(argument, label)
+        }
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return {name: v for name, v in self.leaves().items() if isinstance(v, torch.Tensor)}
+
+    def map(self, function: Callable[[str, Any], Any]) -> "Call":
+        """A call with new containers, and `function(name, leaf)` in place of each leaf."""
+        mapped = {
+            label: tree.map_leaves(argument, function, label)
+            for label, argument in self.arguments.items()
+        }
+        args = tuple(mapped[label] for label in self.labels)
+        return replace(self, args=args, kwargs={key: mapped[key] for key in self.kwargs})
+
+    def with_leaves(self, leaves: Mapping[str, Any]) -> "Call":
+        return self.map(lambda name, leaf: leaves.get(name, leaf))
+
+    def describe(self) -> str:
+        return ", ".join(f"{name}: {_describe(leaf)}" for name, leaf in self.leaves().items())
+
+
+def _describe(leaf: object) -> str:
+    if isinstance(leaf, torch.Tensor):
+        return f"{str(leaf.dtype).removeprefix('torch.')}{list(leaf.shape)}"
+    return repr(leaf) if leaf is None or tree.is_data(leaf) else type(leaf).__name__

@@ -1,0 +1,84 @@
+"""The further real inputs of a case, as calls that one exported file can take."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from harness.core.errors import UsageError, unknown
+from harness.model.case import Case
+from harness.model.inputs.axes import Axis
+from harness.model.inputs.call import Call
+from harness.model.inputs.resize import Sizes
+
+
+def sample_calls(case: Case, example: Call, axes: Sequence[Axis]) -> list[Call]:
+    calls = []
+    for number, sample in enumerate(case.samples, 1):
+        try:
+            calls.append(_as_call(sample, example, case.kwargs.keys()))
+            _check_like(calls[-1], example, axes)
+        except UsageError as error:
+            raise UsageError(f"{case.name}: sample {number}: {error}") from None
+    return calls
+
+
+def sizes_in(axes: Sequence[Axis], call: Call) -> Sizes:
+    return {axis.symbol: axis.symbol_in(call) for axis in axes}
+
+
+def changed_sizes(axes: Sequence[Axis], example: Call, call: Call) -> Sizes:
+    usual = sizes_in(axes, example)
+    return {name: size for name, size in sizes_in(axes, call).items() if size != usual[name]}
+
+
+def _as_call(sample: Any, example: Call, keywords: Set[str]) -> Call:
+    """What a sample leaves out stays as in the example. `keywords` may have spare ones."""
+    if isinstance(sample, torch.Tensor):
+        sample = (sample,)
+    if isinstance(sample, tuple | list) and len(sample) <= len(example.arguments):
+        sample = dict(zip(example.arguments, sample, strict=False))
+    if not isinstance(sample, Mapping):
+        raise UsageError(
+            f"it must be a tuple of inputs ({', '.join(example.arguments)}), or a dict by name."
+        )
+    for name in sample.keys() - example.arguments.keys() - keywords:
+        raise unknown("input", name, example.arguments)
+    merged = example.arguments | dict(sample)
+    args = tuple(merged[label] for label in example.labels)
+    call = replace(example, args=args, kwargs={name: merged[name] for name in example.kwargs})
+    usual = example.tensors()
+    return call.with_leaves(
+        {n: t.to(usual[n].device) for n, t in call.tensors().items() if n in usual}
+    )
+
+
+def _check_like(call: Call, example: Call, axes: Sequence[Axis]) -> None:
+    leaves, usual = call.leaves(), example.leaves()
+    if leaves.keys() != usual.keys() or call.tensors().keys() != example.tensors().keys():
+        raise UsageError(f"it has {call.describe()}, and the example {example.describe()}.")
+    for name, leaf in leaves.items():
+        model = usual[name]
+        if not isinstance(leaf, torch.Tensor):
+            if leaf is not model and leaf != model:
+                raise UsageError(f"{name} is {leaf!r}, but an export fixes it at {model!r}.")
+        elif leaf.dtype != model.dtype or leaf.dim() != model.dim():
+            raise UsageError(f"it has {call.describe()}, and the example {example.describe()}.")
+    sizes = sizes_in(axes, call)
+    for name, tensor in call.tensors().items():
+        dynamic = {axis.index: axis for axis in axes if axis.input == name}
+        for index, (size, fixed) in enumerate(zip(tensor.shape, usual[name].shape, strict=True)):
+            axis, place = dynamic.get(index), f"axis {index} of {name} has size {size}"
+            if axis is None and size != fixed:
+                raise UsageError(f"{place}, not {fixed}. Name that axis in dynamic_shapes.")
+            if axis is not None and not (
+                size == axis.size_at(sizes[axis.symbol]) and allows(axis, sizes[axis.symbol])
+            ):
+                raise UsageError(f"{place}, which the dynamic axis {axis.symbol!r} does not allow.")
+
+
+def allows(axis: Axis, symbol: int) -> bool:
+    """A bare name has no bounds, so it may be empty."""
+    is_bare = isinstance(axis.spec, str) and axis.low == 1
+    return (0 if is_bare else axis.low) <= symbol <= axis.high and axis.size_at(symbol) >= 0

@@ -1,0 +1,218 @@
+"""What the example says about one input: its kind, its range, and what would be extreme for it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from harness.core.arrays import Array
+from harness.core.errors import UsageError, unknown
+from harness.core.measure.tolerance import MASK_MAGNITUDE
+from harness.model.loading import Model
+from harness.model.slots import is_dense
+from harness.model.tensors import as_tensor
+from harness.reference.trials import Reference
+
+Kind = Literal["float", "integer", "mask", "fixed", "drawn"]
+
+TINY = "magnitudes far below the example's"
+_HIDING = -MASK_MAGNITUDE  # an additive mask hides a position with this or less
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`values` are the example's finite ones. `order` is 1 or -1 if its rows are sorted.
+
+    `bounds` is the user's range and `strategy` their Hypothesis strategy. A mask has the two
+    values `on` and `off`; if it `pads_tokens`, it marks which ids of another input are real.
+    """
+
+    name: str
+    kind: Kind
+    example: torch.Tensor
+    values: Array
+    scalars: tuple[float, ...] = ()
+    table_rows: int = 0
+    order: int = 0
+    last: int | None = None
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    strategy: Any = None
+    on: float = 1
+    off: float = 0
+    pads_tokens: bool = False
+
+    @property
+    def magnitude(self) -> float:
+        return float(np.abs(self.values).max(initial=0)) or 1.0
+
+    @property
+    def reach(self) -> float:
+        """The largest magnitude that is still plausible."""
+        if all(map(math.isfinite, self.bounds)):
+            return max(map(abs, self.bounds))
+        if self.kind == "integer":
+            return max(4 * self.magnitude, 1024, self.table_rows)
+        return max(4 * self.magnitude, 8 if self.magnitude >= 1 / 16 else 0)
+
+    def conform(self, array: Array) -> torch.Tensor:
+        """A tensor like the example, within the user's range, and as sorted as the example."""
+        dtype, (low, high) = self.example.dtype, self.bounds
+        if self.kind == "integer":
+            # The smallest integer divided by -1 would end the process that runs PyTorch.
+            limits = torch.iinfo(dtype)
+            low, high = max(low, limits.min + (limits.min < 0)), min(high, limits.max)
+            array = np.clip(array, math.ceil(low), min(math.floor(high), 2**62)).astype(np.int64)
+        elif self.bounds != Profile.bounds:
+            array = np.clip(np.nan_to_num(array), *_inward(low, high, dtype))
+        if self.order and array.size:
+            array = np.sort(array)[..., :: self.order]
+            if self.last is not None:
+                array = np.minimum(array, self.last)
+                array[..., -1] = self.last
+        return as_tensor(np.asarray(array), self.example)
+
+    def why_extreme(self, tensor: torch.Tensor) -> str | None:
+        """None if a user could well meet this value."""
+        if not tensor.numel():
+            return "an empty tensor" if self.example.numel() else None
+        if self.kind in ("fixed", "drawn") or tensor is self.example:
+            return None
+        array = as_numbers(tensor)
+        if self.kind == "mask":
+            if not np.isin(array, (self.on, self.off)).all():
+                return "other values than the mask's two"
+            is_blank = self.pads_tokens and (array == self.off).all(-1).any()
+            return "a sequence with no token" if is_blank else None
+        if not np.isfinite(array).all():
+            return "NaN or infinity"
+        largest = np.abs(array).max()
+        if largest > self.reach:
+            return "magnitudes far above the example's"
+        return TINY if self.kind == "float" and 0 < largest < self.magnitude / 256 else None
+
+    def flips_sign(self, tensor: torch.Tensor) -> bool:
+        is_positive = self.kind == "float" and self.values.min(initial=0) >= 0
+        return is_positive and bool((as_numbers(tensor) < 0).any())
+
+
+def as_numbers(tensor: torch.Tensor) -> Array:
+    """Complex values get a last axis of 2."""
+    tensor = tensor.detach().cpu().resolve_conj()
+    tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    return tensor.to(
+        torch.float64 if tensor.is_floating_point() else torch.int64, copy=True
+    ).numpy()
+
+
+def profiles_of(reference: Reference) -> dict[str, Profile]:
+    model = reference.model
+    tensors, domains = model.call.tensors(), _domains(model)
+    scalars = tuple(sorted(reference.behaviour.work.scalars))
+    profiles = {
+        name: _profile(name, [tensor, *(call.tensors()[name] for call in reference.samples)])
+        for name, tensor in tensors.items()
+    }
+    ids = [tensors[name].shape for name, found in profiles.items() if found.kind == "integer"]
+    for name, found in profiles.items():
+        found = replace(found, scalars=scalars, pads_tokens=found.example.shape in ids)
+        found = replace(found, table_rows=reference.behaviour.work.table_rows.get(name, 0))
+        if found.order > 0 and found.kind == "integer":
+            # Offsets that end at the length of another input.
+            lengths = {len(t) for other, t in tensors.items() if other != name and t.dim() == 1}
+            last = int(found.values.max())
+            found = replace(found, last=last if last in lengths else None)
+        profiles[name] = _with_domain(found, domains[name], model) if name in domains else found
+    return profiles
+
+
+def _profile(name: str, tensors: Sequence[torch.Tensor]) -> Profile:
+    example = tensors[0]
+    if not is_dense(example):
+        return Profile(name, "fixed", example, np.zeros(0))
+    arrays = list(map(as_numbers, tensors))
+    everything = np.concatenate([array.ravel() for array in arrays])
+    values = everything[np.isfinite(everything)]
+    if states := _mask_states(name, example, everything):
+        return Profile(name, "mask", example, values, on=states[0], off=states[1])
+    is_float = example.is_floating_point() or example.is_complex()
+    orders = {_order(array, 4 if is_float else 2) for array in arrays}
+    order = orders.pop() if len(orders) == 1 and not example.is_complex() else 0
+    return Profile(name, "float" if is_float else "integer", example, values, order=order)
+
+
+def _mask_states(name: str, example: torch.Tensor, values: Array) -> tuple[float, float] | None:
+    """The value that lets a position through, and the one that hides it."""
+    is_named, is_float = "mask" in name.lower(), example.is_floating_point()
+    if example.is_complex() or not values.size:
+        return (1, 0) if example.dtype == torch.bool else None
+    if is_float and (values <= _HIDING).any() and ((values == 0) | (values <= _HIDING)).all():
+        return 0, float(values.min())
+    if not np.isin(values, (0, 1)).all():
+        return None
+    if is_float and is_named and not values.any():
+        return 0, float(torch.finfo(example.dtype).min)
+    # Plain ones or zeros are as likely to be a lazy example, an empty cache or a first position.
+    is_mixed = values.min() < values.max() and values.size > 2
+    if not (example.dtype == torch.bool or is_named or is_mixed):
+        return None
+    return (1, 0) if values.mean() >= 0.5 or (is_named and example.dtype != torch.bool) else (0, 1)
+
+
+def _order(array: Array, least: int) -> int:
+    """Too few floats are sorted by chance."""
+    if not array.ndim or array.size < least or not np.isfinite(array).all():
+        return 0
+    steps = np.diff(array)
+    return int((steps >= 0).all()) - int((steps <= 0).all())
+
+
+def _inward(low: float, high: float, dtype: torch.dtype) -> tuple[float, float]:
+    """Bounds that the dtype can hold, so that rounding to it cannot cross them."""
+    wanted = torch.tensor([low, high], dtype=torch.float64)
+    held = wanted.to(dtype.to_real())
+    crossed = (held.double() - wanted) * torch.tensor([1, -1]) < 0
+    inside = torch.where(crossed, torch.nextafter(held, held.flip(0)), held)
+    return float(inside[0]), float(inside[1])
+
+
+def _domains(model: Model) -> dict[str, Any]:
+    """By an input's path, its graph name, or the name of a container of inputs."""
+    tensors = model.call.tensors()
+    domains: dict[str, Any] = {}
+    for key, domain in model.case.domains.items():
+        names = [n for n in tensors if key in (n, model.input_names[n]) or n.startswith(f"{key}.")]
+        if not names:
+            raise UsageError(f"{model.case.name}: domains: {unknown('input', key, tensors)}")
+        domains |= dict.fromkeys(names, domain)
+    return domains
+
+
+def _with_domain(profile: Profile, domain: Any, model: Model) -> Profile:
+    from hypothesis.strategies import SearchStrategy
+
+    place = f"{model.case.name}: domains[{profile.name!r}]"
+    if domain is None:
+        return replace(profile, kind="fixed")
+    if isinstance(domain, SearchStrategy):
+        return replace(profile, kind="drawn", strategy=domain, order=0)
+    match domain:
+        case (int() | float() as low, int() | float() as high) if low <= high:
+            pass
+        case _:
+            raise UsageError(
+                f"{place} must be (low, high), a Hypothesis strategy or None; got {domain!r}."
+            )
+    if profile.example.dtype == torch.bool:
+        raise UsageError(f"{place}: a boolean input has no range. Give a strategy, or None.")
+    is_float = profile.example.is_floating_point() or profile.example.is_complex()
+    if not (
+        (profile.values >= low - abs(low) / 128) & (profile.values <= high + abs(high) / 128)
+    ).all():
+        raise UsageError(
+            f"{place} is {domain!r}, but the example goes from {profile.values.min():g} to "
+            f"{profile.values.max():g}."
+        )
+    return replace(profile, kind="float" if is_float else "integer", bounds=(low, high))

@@ -1,0 +1,79 @@
+"""The sizes to try for each dynamic axis."""
+
+import math
+from collections.abc import Collection, Iterator
+
+from harness.model.inputs.resize import Sizes
+from harness.model.inputs.samples import allows, sizes_in
+from harness.reference.trials import Reference
+
+_AFFORDABLE = 2 * 10**8  # elements written by a call whose cost grows with the square of a size
+_MODERATE = 40
+_BOUNDARY_GROWTH = 8  # a known boundary is worth this much more than a guess
+
+
+class SizeChoices:
+    """`ranked` has the sizes of each axis with their ranks; a lower one is tried earlier."""
+
+    def __init__(self, reference: Reference, pinned: Collection[str]) -> None:
+        self._axes = reference.model.axes
+        self.usual = sizes_in(self._axes, reference.model.call)
+        work = reference.behaviour.work
+        elements = sum(tensor.numel() for tensor in reference.model.call.tensors().values())
+        self._growth = max(2.5, math.sqrt(_AFFORDABLE / max(work.elements_written, elements, 1)))
+        # The second sizes show which axes the model ties together, and in what steps they move.
+        self._groups = {name: t.sizes for t in reference.resized[::-1] for name in t.sizes}
+        self._pinned = pinned
+        self.out_of_reach: list[str] = []
+        free = [name for name in self.usual if name not in pinned]
+        boundaries = reference.boundaries if free else {}
+        self.ranked = {name: self._choices(name, boundaries.get(name, [])) for name in free}
+
+    def moved(self, name: str, size: int, sizes: Sizes | None = None) -> Sizes | None:
+        """`sizes` with this axis at `size`, and those tied to it moved as far."""
+        sizes = sizes or self.usual
+        group = self._groups.get(name, [name])
+        moved = sizes | {other: sizes[other] + size - sizes[name] for other in group}
+        is_allowed = all(allows(a, moved[a.symbol]) for a in self._axes if a.symbol in group)
+        return moved if is_allowed and not any(other in self._pinned for other in group) else None
+
+    def moderate(self, name: str, extreme: bool) -> list[int]:
+        """For mixing with other sizes and values. A long sum of equal values drifts harmlessly."""
+        usual = self.usual[name]
+        sizes = [size for size in self.ranked[name] if size <= max(2 * usual + 1, _MODERATE)]
+        return [usual, *sorted(size for size in sizes if size or extreme)][:64]
+
+    def is_affordable(self, sizes: Sizes) -> bool:
+        growth = math.prod(max(size, 1) / max(self.usual[name], 1) for name, size in sizes.items())
+        return growth <= min(self._growth, 64)
+
+    def _choices(self, name: str, boundaries: list[int]) -> dict[int, float]:
+        usual = self.usual[name]
+        most = max(usual, 2) * self._growth
+        choices: dict[int, float] = {}
+        for index, size in enumerate(boundaries):
+            if size <= most * _BOUNDARY_GROWTH:
+                choices[size] = index / 2
+            elif self.moved(name, size):
+                self.out_of_reach.append(f"{name}={size}")
+        for rank, size in self._guesses(name, int(most)):
+            if size <= most:
+                choices.setdefault(size, rank)
+        return {s: rank for s, rank in choices.items() if s != usual and self.moved(name, s)}
+
+    def _guesses(self, name: str, most: int) -> Iterator[tuple[float, int]]:
+        usual = self.usual[name]
+        step = abs(self._groups.get(name, self.usual)[name] - usual)
+        step = step if step > 4 else 1
+
+        def near(size: int) -> int:
+            return usual + (size - usual) // step * step
+
+        yield from ((0, 1), (1, near(min(most, max(8 * usual + 3, 67)))), (2, 2), (2, usual + 1))
+        yield from ((3, usual - 1), (3, 0), (4, near(2 * usual + 1)), (4, 2 * usual))
+        yield from ((5, size) for size in (3, 4, 5, 6, 7, 8, 17, 32, usual // 2, usual + step))
+        yield from ((5, size) for size in self.usual.values())
+        yield from ((6, near(size)) for size in (131, 259, 1031))
+        for axis in self._axes:
+            if axis.symbol == name:
+                yield from ((2, max(axis.low, 1)), (2, axis.high))

@@ -1,0 +1,1 @@
+"""Results, known faults, their rendering, and repro bundles on disk. No torch."""

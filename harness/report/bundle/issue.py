@@ -1,0 +1,61 @@
+"""The text of a bug report for the project that is to blame."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from harness.core.findings import Finding
+from harness.report.results import Result
+
+_OWNERS = {
+    "capture": "PyTorch (`torch.export` or `torch.jit.trace`)",
+    "translate": "PyTorch's ONNX exporter, or onnxscript for an operator of the dynamo exporter",
+    "optimize": "onnxscript's optimizer, or PyTorch for the TorchScript exporter",
+    "runtime-opt": "onnxruntime",
+    "runtime": "onnxruntime",
+}
+
+
+def issue_text(
+    result: Result,
+    finding: Finding,
+    versions: Mapping[str, Any],
+    code: str | None,
+    has_file: bool,
+    has_node: bool,
+) -> str:
+    operator = finding.diagnosis and finding.diagnosis.operator
+    where = f" in {_span(operator)}" if operator else ""
+    parts = [
+        f"# ONNX export: {finding.code} fault{where}, stage {finding.stage or 'undecided'}",
+        f"For: {_OWNERS.get(finding.stage or '', 'undecided; see the stage below')}.",
+        "## What happens",
+        _block(f"{result.label}: {finding.message}"),
+    ]
+    if code:
+        parts += ["## The model's code", _block(code, "py")]
+    if has_file:
+        steps = "python repro.py" + ("\npython node/repro.py  # the node alone" if has_node else "")
+        parts += [
+            "## To reproduce",
+            "The attached folder has the ONNX file, its inputs and the results of eager PyTorch. "
+            "With numpy and onnxruntime installed, this exits 1 while the fault is there:",
+            _block(steps, "sh"),
+        ]
+    parts += ["## Versions", _block("\n".join(f"{k}: {v}" for k, v in versions.items() if v))]
+    return "\n\n".join(parts) + "\n"
+
+
+def _fence(text: str, least: int) -> str:
+    """Longer than any run of backticks in the text, which therefore cannot end it."""
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def _block(text: str, language: str = "text") -> str:
+    return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"
+
+
+def _span(text: str) -> str:
+    text = " ".join(text.split())
+    padded = f" {text} " if "`" in text else text
+    return f"{_fence(text, 1)}{padded}{_fence(text, 1)}"

@@ -1,0 +1,183 @@
+"""Known faults: upstream defects that are reported, but do not fail the run."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, get_args
+
+from harness.core.errors import UsageError, unknown
+from harness.core.files import read_toml
+from harness.core.findings import Code, Finding
+from harness.core.project import PYPROJECT, table_of, with_plain_keys
+from harness.core.wording import short_name
+from harness.report.results import CheckName, Result, installed_version
+
+KNOWN_FORMAT = 1
+_PACKAGES = ("torch", "onnx", "onnxscript", "onnxruntime")
+_REQUIRED = ("case", "code", "reason")
+# Result fields that an entry can narrow, with their values where the set is closed.
+_SCOPES: dict[str, tuple[str, ...] | None] = {
+    "exporter": None,
+    "mode": ("real", "fake"),
+    "provider": None,
+    "lift": ("none", "state", "all"),
+    "check": get_args(CheckName),
+}
+_KEYS = (*_REQUIRED, *_SCOPES, "subject", "message", *_PACKAGES)
+
+# The check that must have run before an entry with this code can be called stale.
+_FOUND_BY = {
+    "state": "state",
+    "name": "names",
+    "tie": "ties",
+    "mode-mismatch": "modes",
+    "export-error": "export",
+    "invalid-model": "export",
+}
+# After one of these nothing was compared, so other faults had no chance to show.
+_CUT_SHORT = ("provider", "load-error", "crash", "timeout")
+
+
+@dataclass(frozen=True)
+class KnownFault:
+    """One `[[fault]]` entry whose version ranges hold here. `origin` says where it stands."""
+
+    case: str
+    code: str
+    reason: str
+    scope: dict[str, tuple[str, ...]]
+    subject: str | None
+    message: str
+    origin: str
+
+    def covers(self, result: Result) -> bool:
+        return result.case == self.case and all(
+            (getattr(result, key) or "none").lower() in values for key, values in self.scope.items()
+        )
+
+    def matches(self, result: Result, finding: Finding) -> bool:
+        return (
+            self.covers(result)
+            and finding.code == self.code
+            and self.subject in (None, finding.subject)
+            and self.message in finding.message
+        )
+
+
+def load_known_faults(
+    path: Path, versions: Mapping[str, str] | None = None
+) -> tuple[KnownFault, ...]:
+    """The entries that apply to `versions`, or else to what is installed. All are validated."""
+    data = _read(path)
+    for key in data.keys() - {"format", "fault"}:
+        raise UsageError(f"{path}: {unknown('key', key, ('format', 'fault'))}")
+    version = data.get("format", KNOWN_FORMAT)
+    if version != KNOWN_FORMAT:
+        raise UsageError(
+            f"{path} has format {version!r}, and this release reads format {KNOWN_FORMAT}."
+        )
+    entries = data.get("fault", [])
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise UsageError(f"{path}: each entry must start with [[fault]], in double brackets.")
+
+    faults = []
+    for number, entry in enumerate(entries, 1):
+        origin = f"{path.name}, entry {number}"
+        try:
+            entry = with_plain_keys(entry, "a key")
+            parsed = _parse(entry, origin)
+            if all([_in_range(entry, package, versions or {}) for package in _PACKAGES]):  # noqa: C419 validate all
+                faults += parsed
+        except UsageError as error:
+            raise UsageError(f"{path}, entry {number}: {error}") from None
+    return tuple(faults)
+
+
+def mark_known(result: Result, faults: Sequence[KnownFault]) -> Result:
+    def mark(finding: Finding) -> Finding:
+        reasons = (fault.reason for fault in faults if fault.matches(result, finding))
+        return replace(finding, known=next(reasons, None))
+
+    return result.with_findings(map(mark, result.findings))
+
+
+def stale_faults(faults: Iterable[KnownFault], results: Sequence[Result]) -> list[KnownFault]:
+    """Entries whose check ran within their scope, and never gave their finding."""
+
+    by_case: dict[str, list[Result]] = {}
+    for result in results:
+        by_case.setdefault(result.case, []).append(result)
+
+    def is_stale(fault: KnownFault) -> bool:
+        ran = [r for r in by_case.get(fault.case, ()) if fault.covers(r) and r.status != "skipped"]
+        checks = fault.scope.get("check", (_FOUND_BY.get(fault.code, "outputs"),))
+        fired = any(fault.matches(r, finding) for r in ran for finding in r.findings)
+        reached = [r for r in ran if not any(f.code in _CUT_SHORT for f in r.findings)]
+        return not fired and any(r.check in checks for r in reached)
+
+    return [fault for fault in faults if is_stale(fault)]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if path.name == PYPROJECT:
+        return {"fault": table_of(path).get("fault", [])}
+    return with_plain_keys(read_toml(path), str(path))
+
+
+def _parse(entry: dict[str, Any], origin: str) -> list[KnownFault]:
+    """One for each case that the entry names, so that each goes stale on its own."""
+    for key in entry:
+        if key not in _KEYS:
+            raise unknown("key", key, _KEYS)
+    for key in _REQUIRED:
+        if key not in entry:
+            raise UsageError(f"{key!r} is missing. Every entry needs {', '.join(_REQUIRED)}.")
+    code = _text(entry["code"], "code").lower()
+    if code not in get_args(Code):
+        raise unknown("code", entry["code"], get_args(Code))
+    fault = KnownFault(
+        case="",
+        code=code,
+        reason=" ".join(_text(entry["reason"], "reason").split()),
+        scope={key: _scope(entry[key], key) for key in _SCOPES if key in entry},
+        subject=_text(entry["subject"], "subject") if "subject" in entry else None,
+        message=_text(entry["message"], "message") if "message" in entry else "",
+        origin=origin,
+    )
+    return [replace(fault, case=case) for case in _texts(entry["case"], "case")]
+
+
+def _text(value: object, key: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise UsageError(f"{key!r} must be a non-empty string in quotes, not {value!r}.")
+    return value.strip()
+
+
+def _texts(given: object, key: str) -> list[str]:
+    return [_text(item, key) for item in (given if isinstance(given, list) and given else [given])]
+
+
+def _scope(given: object, key: str) -> tuple[str, ...]:
+    values = tuple(map(short_name, _texts(given, key)))
+    choices = _SCOPES[key]
+    for value in values:
+        if choices is not None and value not in choices:
+            raise unknown(key, value, choices)
+    return values
+
+
+def _in_range(entry: dict[str, Any], package: str, in_use: Mapping[str, str]) -> bool:
+    if package not in entry:
+        return True
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+    from packaging.version import Version
+
+    try:
+        versions = SpecifierSet(_text(entry[package], package))
+    except InvalidSpecifier:
+        raise UsageError(
+            f"{package} = {entry[package]!r} is not a version range such as '>=2.6,<2.14'."
+        ) from None
+    installed = in_use.get(package) or installed_version(package)
+    # A nightly or a local build counts as the release that it leads to.
+    return installed is not None and Version(installed).base_version in versions

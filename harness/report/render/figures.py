@@ -1,0 +1,95 @@
+"""The two pictures of a failure, as SVG."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+
+from harness.core.findings import Diagnosis, Point
+from harness.report.render.markup import Markup, tag
+
+_WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 620, 190, 52, 26, 22
+_LOWEST, _HIGHEST = -3, 6  # powers of ten of the allowance
+_MAP_WIDTH, _MAP_HEIGHT, _LARGEST_CELL = 340, 170, 28
+
+
+def error_map(diagnosis: Diagnosis) -> Markup | None:
+    rows = diagnosis.error_map
+    if not rows or not rows[0]:
+        return None
+    width = min(_MAP_WIDTH / len(rows[0]), _LARGEST_CELL)
+    height = min(_MAP_HEIGHT / len(rows), _LARGEST_CELL)
+    cells = []
+    for y, row in enumerate(rows):
+        x = 0
+        for level, run in groupby(row):
+            count = len(list(run))
+            cells.append(tag("rect", x=x, y=y, width=count, height=1, class_=f"level{level}"))
+            x += count
+    picture = tag(
+        "svg",
+        cells,
+        class_="map",
+        role="img",
+        aria_label="where in the tensor the error lies",
+        viewBox=f"0 0 {len(rows[0])} {len(rows)}",
+        preserveAspectRatio="none",
+        width=round(width * len(rows[0])),
+        height=round(height * len(rows)),
+    )
+    keys = (("0", "equal"), ("3", "allowed"), ("5", "wrong"), ("9", "far off"))
+    legend = (tag("span", tag("i", class_=f"level{level}"), text) for level, text in keys)
+    caption = f"The error over {list(diagnosis.shape)}, last axis across"
+    return tag("figure", tag("figcaption", caption), picture, tag("p", legend, class_="legend"))
+
+
+def trail(points: Sequence[Point], culprit: str | None) -> Markup | None:
+    if not points:
+        return None
+
+    def y(share: float) -> float:
+        power = min(max(math.log10(share) if share > 0 else _LOWEST, _LOWEST), _HIGHEST)
+        return round(
+            _TOP + (_HIGHEST - power) / (_HIGHEST - _LOWEST) * (_HEIGHT - _TOP - _BOTTOM), 1
+        )
+
+    def x(index: int) -> float:
+        return round(_LEFT + (index + 0.5) / len(points) * (_WIDTH - _LEFT - 8), 1)
+
+    parts = []
+    for share, label in ((0, "≤ 0.001"), (1, "1"), (1e3, "1,000"), (1e6, "≥ 10⁶")):
+        kind = "allowed" if share == 1 else "grid"
+        parts.append(tag("line", x1=_LEFT, x2=_WIDTH, y1=y(share), y2=y(share), class_=kind))
+        parts.append(tag("text", label, x=_LEFT - 6, y=y(share) + 4, text_anchor="end"))
+    parts.append(tag("text", "allowance", x=_LEFT + 4, y=y(1) - 5))
+    parts.append(
+        tag("text", "values, in the graph's order →", x=_WIDTH, y=_HEIGHT - 3, text_anchor="end")
+    )
+    for index, point in enumerate(points):
+        hint = tag("title", f"{point.node}: {point.share:g} times the allowance")
+        kind = "over" if point.share > 1 else "under"
+        parts.append(tag("circle", hint, cx=x(index), cy=y(point.share), r=2.6, class_=kind))
+    marked = [index for index, point in enumerate(points) if point.node == culprit]
+    for index in sorted(marked, key=lambda index: -points[index].share)[:1]:
+        anchor = "end" if x(index) > _WIDTH / 2 else "start"
+        parts += [
+            tag("line", x1=x(index), x2=x(index), y1=16, y2=y(0), class_="culprit"),
+            tag("circle", cx=x(index), cy=y(points[index].share), r=6, class_="culprit"),
+            tag(
+                "text",
+                f"first wrong node: {culprit}" + ", magnified later" * (points[index].share <= 1),
+                x=x(index),
+                y=12,
+                text_anchor=anchor,
+                class_="name",
+            ),
+        ]
+    label = "Error over allowance, along the graph"
+    picture = tag(
+        "svg",
+        parts,
+        class_="trail",
+        role="img",
+        aria_label=label,
+        viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
+    )
+    return tag("figure", tag("figcaption", label), picture, class_="wide")

@@ -1,0 +1,89 @@
+"""The summary that ends a run."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import get_args
+
+from harness.core.wording import listed
+from harness.report.known import KnownFault
+from harness.report.results import CheckName, Result, Status
+
+_SHOWN_NAMES = 3
+
+
+def summary(results: Sequence[Result], stale: Sequence[KnownFault] = ()) -> Iterator[str]:
+    """Counts by check, then what failed, what is known and what was skipped, and why."""
+    counts = Counter((result.check, result.status) for result in results)
+    statuses = get_args(Status)
+    yield _row("check", statuses)
+    for check in get_args(CheckName):
+        if any(counts[check, status] for status in statuses):
+            yield _row(check, [counts[check, status] for status in statuses])
+    yield _row("total", [sum(r.status == status for r in results) for status in statuses])
+
+    yield from _section("failed", ((_first_error(r), r) for r in results if r.status == "failed"))
+    yield from _section("known", ((str(r.reason), r) for r in results if r.status == "known"))
+    yield from _section(
+        "skipped", ((str(r.reason), r) for r in results if r.status == "skipped"), False
+    )
+    yield from _section(
+        "notes", ((r.reason, r) for r in results if r.status == "passed" and r.reason)
+    )
+    yield from _provider_shares(results)
+    yield from _generated(results)
+    warnings = Counter(f.code for r in results for f in r.findings if f.severity == "warning")
+    if warnings:
+        yield f"warnings: {', '.join(f'{count} {code}' for code, count in warnings.items())}"
+    for fault in stale:
+        yield f"stale known fault: {fault.origin} ({fault.case}, {fault.code}) no longer fires"
+
+
+def warnings_of(results: Sequence[Result]) -> Iterator[str]:
+    for result in results:
+        for finding in result.findings:
+            if finding.severity == "warning":
+                yield f"{result.label}: warning: {finding.code}: {finding.message}"
+
+
+def _generated(results: Sequence[Result]) -> Iterator[str]:
+    compared, discarded, excused = (
+        sum(getattr(result, name) or 0 for result in results)
+        for name in ("examples", "discarded", "excused")
+    )
+    if compared or discarded:
+        yield f"generated inputs: {compared:,} compared, {discarded:,} discarded"
+    if excused:
+        yield f"elements excused, since PyTorch disagrees with itself there: {excused:,}"
+
+
+def _provider_shares(results: Sequence[Result]) -> Iterator[str]:
+    shares: dict[str | None, list[float]] = {}
+    for result in results:
+        if result.provider != "cpu" and result.provider_share is not None:
+            shares.setdefault(result.provider, []).append(result.provider_share)
+    for provider, seen in shares.items():
+        mean = sum(seen) / len(seen)
+        yield f"nodes that ran on {provider}: {mean:.0%} on average, {min(seen):.0%} at least"
+
+
+def _row(label: str, cells: Iterable[object]) -> str:
+    return f"{label:<10}" + "".join(f"{cell!s:>9}" for cell in cells)
+
+
+def _first_error(result: Result) -> str:
+    if not result.findings:
+        return str(result.reason)
+    return f"{result.check}: {result.findings[0].code}"
+
+
+def _section(
+    heading: str, rows: Iterable[tuple[str, Result]], with_cases: bool = True
+) -> Iterator[str]:
+    groups: dict[str, list[str]] = {}
+    for reason, result in rows:
+        groups.setdefault(reason, []).append(result.case)
+    if groups:
+        yield f"{heading}:"
+    for reason, cases in sorted(groups.items(), key=lambda group: -len(group[1])):
+        where = f" [{listed(dict.fromkeys(cases), _SHOWN_NAMES)}]" if with_cases else ""
+        yield f"{len(cases):>6}  {reason}{where}"

@@ -1,0 +1,208 @@
+"""The verdict: the result of every check, run or not."""
+
+import functools
+import json
+import platform
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from harness.core.errors import UsageError
+from harness.core.files import MOST_NESTING, PathLike, as_path, from_json, read_text, staged
+from harness.core.findings import Finding
+from harness.core.measure.scores import Similarity
+
+REPORT_FORMAT = 1
+
+CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
+Status = Literal["passed", "failed", "known", "skipped"]
+Fate = Literal[
+    "kept", "aliased", "transposed", "folded", "merged", "lifted", "duplicated", "unused"
+]
+
+_SHOWN_PER_RESULT = 5
+
+
+@dataclass(frozen=True)
+class WeightAccount:
+    """What became of one weight. `aliases` are its other names in the model."""
+
+    name: str
+    aliases: tuple[str, ...]
+    fate: Fate
+    stored_as: tuple[str, ...]
+    expected_copies: int
+    stored_copies: int
+    bytes: int
+    wasted_bytes: int
+
+
+@dataclass(frozen=True)
+class Result:
+    """One check of one file. `provider` is None for the checks that do not run the file.
+
+    `reason` says why the check was skipped or is known to fail, or qualifies what it compared.
+    `margin` is the largest share of its allowance that any compared element used, and
+    `provider_share` is the share of the graph's nodes that ran on the provider. `examples` and
+    `discarded` count generated inputs, and `excused` the elements that agree only because
+    PyTorch's own runs disagree. `precision` is set if the file was judged as half or quantized, by
+    the figures in `similarity`.
+    """
+
+    case: str
+    exporter: str
+    mode: str
+    provider: str | None
+    check: CheckName
+    status: Status
+    reason: str | None = None
+    findings: tuple[Finding, ...] = ()
+    lift: str | None = None
+    opset: int | None = None
+    provider_options: str | None = None
+    provider_share: float | None = None
+    margin: float | None = None
+    weights: tuple[WeightAccount, ...] = ()
+    examples: int | None = None
+    discarded: int | None = None
+    excused: int | None = None
+    precision: str | None = None
+    similarity: tuple[Similarity, ...] = ()
+
+    @property
+    def label(self) -> str:
+        lift = self.lift and f"lift={self.lift}"
+        opset = self.opset and f"opset {self.opset}"
+        how = self.provider, self.provider_options, lift, opset, self.precision
+        parts = (self.exporter, self.mode, *how)
+        return f"{self.case} [{', '.join(str(part) for part in parts if part)}]"
+
+    def with_findings(self, findings: Iterable[Finding]) -> "Result":
+        """The one place where findings decide a status."""
+        ordered = tuple(sorted(findings, key=_errors_first))
+        errors = [finding for finding in ordered if finding.severity == "error"]
+        if not errors:
+            return replace(self, findings=ordered)
+        if all(error.known for error in errors):
+            reason = " ".join(dict.fromkeys(str(error.known) for error in errors))
+            return replace(self, findings=ordered, status="known", reason=reason)
+        return replace(self, findings=ordered, status="failed")
+
+    def describe(self) -> str:
+        """The new errors of a failed result."""
+        errors = [f for f in self.findings if f.severity == "error" and not f.known]
+        lines = [f"{self.label}: {error.code}: {error.message}" for error in errors]
+        if len(lines) > _SHOWN_PER_RESULT:
+            lines[_SHOWN_PER_RESULT:] = [
+                f"  and {len(lines) - _SHOWN_PER_RESULT} more in this check"
+            ]
+        return "\n".join(lines) or f"{self.label}: {self.reason}"
+
+    @classmethod
+    def from_dict(cls, data: Any) -> "Result":
+        """Raises ValueError, with the field at fault, for anything that is not a result."""
+        return from_json(cls, data, "result")
+
+
+@dataclass(frozen=True)
+class Report:
+    """The results of a run, with the versions and the seed that gave them."""
+
+    results: tuple[Result, ...]
+    environment: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        """No error but known ones, and at least one check ran."""
+        statuses = {result.status for result in self.results}
+        return "failed" not in statuses and bool(statuses - {"skipped"})
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Every finding, errors first."""
+        return sorted((f for result in self.results for f in result.findings), key=_errors_first)
+
+    def __bool__(self) -> bool:
+        """So that `assert verify(case)` means what it says."""
+        return self.ok
+
+    def assert_ok(self) -> None:
+        __tracebackhide__ = True
+        if not self.ok:
+            raise AssertionError(str(self))
+
+    def to_dict(self) -> dict[str, Any]:
+        results = [asdict(result) for result in self.results]
+        return {"format": REPORT_FORMAT, "environment": self.environment, "results": results}
+
+    def save(self, path: PathLike) -> None:
+        """Write the report as JSON."""
+        with staged(as_path(path, "The report's path")) as draft:
+            draft.write_text(json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n", "utf-8")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Report":
+        """Read a JSON report of this release or an earlier one."""
+        file = as_path(path, "The report's path")
+        try:
+            data = json.loads(read_text(file))
+        except RecursionError:
+            raise UsageError(
+                f"{file} is not JSON within the limit of {MOST_NESTING} levels."
+            ) from None
+        except ValueError as error:
+            raise UsageError(f"{file} is not JSON, or was cut short: {error}.") from None
+        version = data.get("format") if isinstance(data, dict) else None
+        if type(version) is not int or version < 1:
+            raise UsageError(f'{file} is not an onnx-parity report: it has no "format" number.')
+        if version > REPORT_FORMAT:
+            raise UsageError(
+                f"{file} has format {version}, and this release reads up to {REPORT_FORMAT}. "
+                "Upgrade onnx-parity."
+            )
+        try:
+            return from_json(cls, data, "report")
+        except ValueError as error:
+            raise UsageError(f"{file} is not an onnx-parity report: {error}.") from None
+
+    def __str__(self) -> str:
+        if failed := [result for result in self.results if result.status == "failed"]:
+            return "\n".join(result.describe() for result in failed)
+        if not self.ok:
+            exports = [result for result in self.results if result.check == "export"]
+            reasons = dict.fromkeys(str(result.reason) for result in exports or self.results)
+            return f"No check ran: {'; '.join(reasons) or 'none was selected'}"
+        counts = Counter(result.status for result in self.results)
+        return ", ".join(f"{count} {status}" for status, count in counts.items())
+
+    def __repr__(self) -> str:
+        return f"<Report: {self}>"
+
+
+@functools.cache  # it searches the whole path, and what is imported stays as it is
+def installed_version(package: str) -> str | None:
+    from importlib import metadata  # slow to import, and the plugin may never need it
+
+    builds = ("", "-gpu", "-openvino", "-directml") if package == "onnxruntime" else ("",)
+    for build in builds:
+        try:
+            return metadata.version(package + build)
+        except metadata.PackageNotFoundError:
+            continue
+    return None
+
+
+def environment(seed: int, runtime: Mapping[str, str]) -> dict[str, Any]:
+    packages = ("onnx-parity", "torch", "onnx", "onnxscript", "onnx-ir", "onnxruntime", "numpy")
+    return {
+        **{package: installed_version(package) for package in packages},
+        **runtime,
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "seed": seed,
+    }
+
+
+def _errors_first(finding: Finding) -> tuple[bool, bool]:
+    return finding.severity != "error", finding.known is not None
