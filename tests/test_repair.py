@@ -337,8 +337,8 @@ def test_a_fault_of_the_repair_replaces_nothing(tmp_path, monkeypatch):
         next(node for node in graph.graph if node.op_type == "Tanh").op_type = "Relu"
         return done
 
-    mend, case = repairing.mend, built("tied_lm")
-    monkeypatch.setattr(repairing, "mend", faulty)
+    mend, case = repairing.repair_graph, built("tied_lm")
+    monkeypatch.setattr(repairing, "repair_graph", faulty)
     (tmp_path / "out.onnx").write_text("earlier")
     report = mended(case, export(case, tmp_path / "in.onnx", **TORCHSCRIPT), tmp_path)
     assert "has a value error in output that in.onnx has not" in report.findings[0].message

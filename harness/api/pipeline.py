@@ -15,7 +15,7 @@ from harness.core.errors import UnsupportedError
 from harness.core.findings import Finding
 from harness.core.progress import step
 from harness.core.threads import thread_budget
-from harness.diagnose.diagnosis import Charge, diagnose
+from harness.diagnose.diagnosis import Problem, diagnose
 from harness.diagnose.workbench import Workbench
 from harness.exporters.dispatch import check_present
 from harness.exporters.graph_pass import attributed, blamed
@@ -108,8 +108,8 @@ def _results(
             if examination.precision == "full" and _deserves_diagnosis(finding, seen, reference):
                 step("finding what is to blame")
                 file = examination.export(task.mode).artifact
-                charge = Charge(result, finding, seen, file, task.provider, errors)
-                findings[place] = diagnose(bench, charge)
+                problem = Problem(result, finding, seen, file, task.provider, errors)
+                findings[place] = diagnose(bench, problem)
         result = replace(result, findings=tuple(findings))
         yield blamed(result) if before else result
 

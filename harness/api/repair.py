@@ -1,4 +1,4 @@
-"""`repair`: mending a file's ties and names, and keeping the result only if it verifies."""
+"""`repair`: restoring a file's ties and names, and keeping the result only if it verifies."""
 
 import copy
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from harness.api.options import check_case
 from harness.api.verify import verify
 from harness.artifact.bind import bind
 from harness.artifact.file import Artifact, Record, data_files, path_of, save_graph
-from harness.artifact.repair.mending import Mended, mend
+from harness.artifact.repair.steps import Repairs, repair_graph
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import SIZE_THRESHOLD, Storage, parse_storage
 from harness.checks.options import parse_options
@@ -67,7 +67,7 @@ def repair(
 
     try:
         with staged(target, () if target.resolve() == source.resolve() else data) as file:
-            mended = _write_mended(case, graph, file, storage, names)
+            repairs = _write_repaired(case, graph, file, storage, names)
             del graph
             LOG.info("verifying %s", target.name)
             report = verify(case, onnx=file, **options)
@@ -76,22 +76,24 @@ def repair(
     except _RefusedError as why:
         refusal = Finding("export-error", "repair", f"{target} was not written: {why}")
         return _amended(report, "export", [refusal])
-    left = [replace(f, severity="error") if is_strict else f for f in mended.left]
+    left = [replace(f, severity="error") if is_strict else f for f in repairs.left]
     report = _amended(report, "ties", [finding for finding in left if finding.code == "tie"])
     report = _amended(report, "names", [finding for finding in left if finding.code == "name"])
-    return _amended(report, "export", [], str(mended))
+    return _amended(report, "export", [], str(repairs))
 
 
-def _write_mended(case: Case, graph: ir.Model, file: Path, storage: Storage, names: bool) -> Mended:
+def _write_repaired(
+    case: Case, graph: ir.Model, file: Path, storage: Storage, names: bool
+) -> Repairs:
     LOG.info("repairing")
     model, behaviour = prepare(case, None, "real")
     try:
         schema = bind(graph, model, behaviour, Record.read_from(graph), in_model_order=False)
     except FaultError:
         schema = Schema((), ())  # the verification will report it
-    mended = mend(graph, schema, model, behaviour, names)
+    repairs = repair_graph(graph, schema, model, behaviour, names)
     save_graph(graph, file, storage)
-    return mended
+    return repairs
 
 
 def _why_refuse(case: Case, source: Path, report: Report, options: dict[str, Any]) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.checks.file_runs import replay
+from harness.checks.file_runs import run_file
 from harness.checks.generated import differences
 from harness.checks.options import parse_options
 from harness.core.errors import FaultError, UsageError, summarise
@@ -20,7 +20,7 @@ from harness.runtime.session import open_session
 
 
 def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: str) -> str | None:
-    """What is still wrong. Eager runs again too, since editing the model is a usual mend."""
+    """What is still wrong. Eager runs again too, since editing the model is a usual fix."""
     if about["export"]["exporter"] is None:
         raise UsageError("The bundle's file was made elsewhere. Make it again, and pass --onnx.")
     options = parse_options(providers=[about["provider"]], runtime_python=python, **about["export"])
@@ -40,7 +40,7 @@ def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: str
         file, (provider,) = exported.artifact, options.providers
         try:
             with open_session(options.worker, file.path, provider, options.timeout) as session:
-                done = replay(session, file.schema, reference.model, trial)
+                done = run_file(session, file.schema, reference.model, trial)
         except FaultError as fault:
             return str(fault)
     for key in reference.behaviour.changed.intersection(file.schema.dropped):

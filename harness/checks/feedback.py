@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from harness.checks.file_runs import Replay
+from harness.checks.file_runs import FileRun
 from harness.checks.generated import differences
 from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
 from harness.checks.outputs import later_shape_faults, subject_of
@@ -14,14 +14,14 @@ from harness.reference.trials import Reference
 
 
 def check_feedback(
-    reference: Reference, schema: Schema, replays: Sequence[Replay], tolerance_of: ToleranceOf
+    reference: Reference, schema: Schema, runs: Sequence[FileRun], tolerance_of: ToleranceOf
 ) -> Outcome:
     """Each side runs on its own earlier outputs, and they must agree on every call."""
     outcome = Outcome()
-    compared = [r for r in replays if _check(outcome, reference, schema, r, tolerance_of)]
+    compared = [r for r in runs if _check(outcome, reference, schema, r, tolerance_of)]
     if not compared:
         return Outcome(skipped="the file is already wrong on the first call")
-    if len(compared) < len(replays):
+    if len(compared) < len(runs):
         outcome.notes.append("left out: the starts on which the first call is already wrong")
     if (calls := min(len(r.trial.steps) for r in compared)) <= reference.model.case.steps:
         outcome.notes.append(f"the eager model refuses call {calls + 1}")
@@ -34,39 +34,39 @@ def _check(
     outcome: Outcome,
     reference: Reference,
     schema: Schema,
-    replay: Replay,
+    run: FileRun,
     tolerance_of: ToleranceOf,
 ) -> bool:
     """False if the first call is wrong, which the `outputs` check reports."""
-    found, _ = differences(replay, tolerance_of)
-    if not replay.steps or any(difference.call == 1 for difference in found):
+    found, _ = differences(run, tolerance_of)
+    if not run.steps or any(difference.call == 1 for difference in found):
         return False
-    for step, actuals in zip(replay.trial.steps[1:], replay.steps[1:], strict=False):
+    for step, actuals in zip(run.trial.steps[1:], run.steps[1:], strict=False):
         for key in step.keys() & actuals.keys():
             outcome.compared(compare(step[key], actuals[key], tolerance_of(key)))
     if found and (first := found[0]).key:  # the rest of that call has the same cause
         others = [difference.key.source for difference in found[1:] if difference.key]
-        parted = next(((c, name) for c, name, same in replay.choices if not same), None)
+        parted = next(((c, name) for c, name, same in run.choices if not same), None)
         text = message(
             f"on call {first.call}, {title(first.key, schema)} {first.comparison.headline}",
             worst=first.comparison.worst,
             also=listed(others),
-            input=describe_input(replay.trial),
+            input=describe_input(run.trial),
             effect=parted and f"the file's outputs give another {parted[1]} for call {parted[0]}",
         )
         finding = Finding("state", subject_of(first.key, reference), text)
-        outcome.add(finding, Evidence(replay, first.key, first.call))
-    elif replay.failure:
-        call = len(replay.steps) + 1
-        seen = None if replay.failure.code == "state" else Evidence(replay, None, call)
-        outcome.add(on_input(replay.failure, replay.trial, call), seen)
-    for call, finding in later_shape_faults(replay):
-        outcome.add(on_input(finding, replay.trial, call))
+        outcome.add(finding, Evidence(run, first.key, first.call))
+    elif run.failure:
+        call = len(run.steps) + 1
+        seen = None if run.failure.code == "state" else Evidence(run, None, call)
+        outcome.add(on_input(run.failure, run.trial, call), seen)
+    for call, finding in later_shape_faults(run):
+        outcome.add(on_input(finding, run.trial, call))
     return True
 
 
-def _choices(replays: Sequence[Replay]) -> str:
-    choices = [choice for replay in replays for choice in replay.choices]
+def _choices(runs: Sequence[FileRun]) -> str:
+    choices = [choice for run in runs for choice in run.choices]
     if not choices:
         return ""
     parted = [name for _, name, same in choices if not same]

@@ -18,7 +18,7 @@ from harness.runtime.session import Runs
 
 
 @dataclass
-class Replay:
+class FileRun:
     """What the file gave on each call of a trial, up to the `failure` that ended it.
 
     A trial is not run at all if the file has `frozen` an axis that the trial resizes. `shapes`
@@ -35,10 +35,10 @@ class Replay:
     choices: list[tuple[int, str, bool]] = field(default_factory=list)
 
 
-def replay(session: Runs, schema: Schema, model: Model, trial: Trial) -> Replay:
+def run_file(session: Runs, schema: Schema, model: Model, trial: Trial) -> FileRun:
     """The file starts from the model's state, and from then on runs on its own."""
     trial = without_omitted(trial, schema)
-    done = Replay(
+    done = FileRun(
         trial, frozen=[a for a in model.axes if a.symbol in trial.sizes and _is_frozen(a, schema)]
     )
     if done.frozen:
@@ -84,7 +84,7 @@ def without_omitted(trial: Trial, schema: Schema) -> Trial:
     return replace(trial, steps=kept)
 
 
-def _fed_back(done: Replay, wiring: Wiring, last: Call, planned: Call) -> Call:
+def _fed_back(done: FileRun, wiring: Wiring, last: Call, planned: Call) -> Call:
     """The next call, from the file's own outputs."""
     for target, source in wiring.copied.items():
         if Key("user", source) not in done.steps[-1]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from harness.checks.file_runs import Replay
+from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Evidence, Outcome, ToleranceOf, title
 from harness.checks.outputs import subject_of
 from harness.core.findings import Code, Finding
@@ -34,7 +34,7 @@ class Difference:
 class Failure:
     """`extreme` says why the input is not plausible, if it is not."""
 
-    replay: Replay
+    run: FileRun
     difference: Difference
     extreme: str | None
     unshrunk: "Failure | None" = None
@@ -45,7 +45,7 @@ class Failure:
         is_gross = self.is_by_size and self.difference.comparison.excess > _GROSS
         unshrunk = self.unshrunk.evidence if self.unshrunk else None
         return Evidence(
-            self.replay,
+            self.run,
             self.difference.key,
             self.difference.call,
             is_gross_by_size=is_gross,
@@ -54,7 +54,7 @@ class Failure:
 
 
 @dataclass
-class Exploration:
+class SearchResult:
     """`compared` and `discarded` count all inputs; the `plausible` counts leave out extremes."""
 
     failures: list[Failure] = field(default_factory=list)
@@ -68,12 +68,12 @@ class Exploration:
 
 
 def differences(
-    replay: Replay, tolerance_of: ToleranceOf, left_out: Collection[Key] = ()
+    run: FileRun, tolerance_of: ToleranceOf, left_out: Collection[Key] = ()
 ) -> tuple[list[Difference], int]:
     """The first call on which each value is wrong, and the number of elements excused."""
     found: dict[Key | None, Difference] = {}
     excused = 0
-    for call, (step, actuals) in enumerate(zip(replay.trial.steps, replay.steps, strict=False), 1):
+    for call, (step, actuals) in enumerate(zip(run.trial.steps, run.steps, strict=False), 1):
         for key, expected in step.items():
             if key in found or key in left_out or (key not in actuals and key.role != "user"):
                 continue
@@ -90,53 +90,53 @@ def differences(
                 )
         if found:
             break  # later calls only inherit it
-    if replay.failure and not found:
-        found[None] = Difference(replay.failure.code, None, len(replay.steps) + 1)
+    if run.failure and not found:
+        found[None] = Difference(run.failure.code, None, len(run.steps) + 1)
     return list(found.values()), excused
 
 
-def check_generated(reference: Reference, schema: Schema, explored: Exploration) -> Outcome:
-    outcome = Outcome(skipped=explored.skipped, excused=explored.excused)
-    if explored.skipped:
+def check_generated(reference: Reference, schema: Schema, searched: SearchResult) -> Outcome:
+    outcome = Outcome(skipped=searched.skipped, excused=searched.excused)
+    if searched.skipped:
         return outcome
-    outcome.examples, outcome.discarded = explored.compared, explored.discarded
-    for failure in explored.failures:
+    outcome.examples, outcome.discarded = searched.compared, searched.discarded
+    for failure in searched.failures:
         finding = _finding(reference, schema, failure)
         outcome.findings.append(finding)
         outcome.evidence[finding] = failure.evidence
 
-    kept, refused = explored.plausible_compared, explored.plausible_discarded
+    kept, refused = searched.plausible_compared, searched.plausible_discarded
     mostly = (
         f"the eager model refused {refused} of {kept + refused} plausible inputs, so they were "
         "discarded"
     )
-    has_error = any(failure.extreme is None for failure in explored.failures)
+    has_error = any(failure.extreme is None for failure in searched.failures)
     if not has_error and (not kept or kept < _FEWEST_SHARE * (kept + refused)):
         outcome.skipped = f"{mostly}; {_ADVICE}" if refused else "no input could be varied"
     elif refused > kept:
         outcome.notes.append(mostly)
         outcome.add(Finding("value", "inputs", message(mostly, next=_ADVICE), "warning"))
-    outcome.notes += explored.notes
+    outcome.notes += searched.notes
     return outcome
 
 
 def _finding(reference: Reference, schema: Schema, failure: Failure) -> Finding:
-    replay, difference = failure.replay, failure.difference
+    run, difference = failure.run, failure.difference
     if difference.key is None:
-        assert replay.failure is not None
-        subject, headline = replay.failure.subject, replay.failure.message
+        assert run.failure is not None
+        subject, headline = run.failure.subject, run.failure.message
     else:
         subject = subject_of(difference.key, reference)
         headline = f"{title(difference.key, schema)} {difference.comparison.headline}"
     if difference.call > 1:
         headline = f"on call {difference.call}, {headline}"
-    lines = spell(replay.trial.calls[: difference.call], reference.model.call)
+    lines = spell(run.trial.calls[: difference.call], reference.model.call)
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more"]
     text = message(
         headline,
         worst=difference.comparison.worst,
-        input="\n".join(lines) + f"  ({replay.trial.label})",
+        input="\n".join(lines) + f"  ({run.trial.label})",
         extreme=failure.extreme and f"{failure.extreme}, so this is a warning",
     )
     return Finding(difference.code, subject, text, "warning" if failure.extreme else "error")

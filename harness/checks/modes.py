@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from harness.checks.file_runs import Replay
+from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Outcome, ToleranceOf, describe_input, title
 from harness.core.findings import Finding
 from harness.core.measure.compare import compare
@@ -17,11 +17,11 @@ _SIDES = ("real mode", "fake mode")
 
 def check_modes(
     schemas: tuple[Schema, Schema],
-    replays: tuple[Sequence[Replay], Sequence[Replay]],
+    runs: tuple[Sequence[FileRun], Sequence[FileRun]],
     tolerance_of: ToleranceOf,
 ) -> Outcome:
     outcome = Outcome(list(_compare_schemas(*schemas)))
-    for real, fake in zip(*replays, strict=True):
+    for real, fake in zip(*runs, strict=True):
         if len(real.steps) != len(fake.steps):
             text = f"only the {_SIDES[len(fake.steps) > len(real.steps)]} file runs to the end"
             failure = real.failure or fake.failure

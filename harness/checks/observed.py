@@ -12,8 +12,8 @@ from harness.artifact.storage.reading import load_graph
 from harness.artifact.validity import explained
 from harness.artifact.weights.account import WeightMap, map_weights
 from harness.checks.feedback import check_feedback
-from harness.checks.file_runs import Replay, replay, without_omitted
-from harness.checks.generated import Exploration, Failure, check_generated, differences
+from harness.checks.file_runs import FileRun, run_file, without_omitted
+from harness.checks.generated import Failure, SearchResult, check_generated, differences
 from harness.checks.modes import check_modes
 from harness.checks.options import Options, fixed_tolerances
 from harness.checks.outcome import Outcome
@@ -21,7 +21,7 @@ from harness.checks.outputs import check_outputs
 from harness.checks.precision import precision_of, state_the_measure, unpromised
 from harness.checks.providers import check_share, compare_with_cpu
 from harness.checks.rows import check_rows
-from harness.checks.search import Budget, explore
+from harness.checks.search import Budget, search
 from harness.checks.state import check_state
 from harness.checks.tasks import Task, exporter_name, tasks_of
 from harness.checks.weights import check_names, check_ties
@@ -46,10 +46,10 @@ Obtain = Callable[[str, Produce], Exported]
 class _Runs:
     """A file on one provider, on every trial."""
 
-    replays: list[Replay]
+    replays: list[FileRun]
     share: float | None = None
-    explored: Exploration | None = None
-    rolled: list[Replay] = field(default_factory=list)
+    explored: SearchResult | None = None
+    rolled: list[FileRun] = field(default_factory=list)
     rows: Outcome | None = None
 
 
@@ -178,14 +178,14 @@ class Examination:
             outcome.findings = [f if f in by_size else unpromised(f) for f in outcome.findings]
         if provider.name == CPU.name or not errors:
             return outcome
-        on_cpu = Exploration()
+        on_cpu = SearchResult()
         options = self.options
         with (
             suppress(FaultError),
             open_session(options.worker, file.path, CPU, options.timeout) as session,
         ):
             for failure in errors:
-                done = self._replay(session, file, failure.replay.trial)
+                done = self._replay(session, file, failure.run.trial)
                 found, _ = differences(done, self.tolerance_of)
                 on_cpu.compared += 1
                 on_cpu.failures += [Failure(done, difference, None) for difference in found]
@@ -236,7 +236,7 @@ class Examination:
                     runs = self._on_given_inputs(session, file)
                     if explores and runs.share != 0:
                         step("trying generated inputs")
-                        explored = explore(
+                        explored = search(
                             self.reference,
                             file.schema,
                             session,
@@ -248,7 +248,7 @@ class Examination:
                         runs = replace(runs, explored=explored)
             except FaultError as fault:
                 failure = explained(fault.finding, load_graph(file.path))
-                runs = _Runs([Replay(trial, failure=failure) for trial in trials])
+                runs = _Runs([FileRun(trial, failure=failure) for trial in trials])
             self._runs[file.path, provider] = runs
         return self._runs[file.path, provider]
 
@@ -266,9 +266,9 @@ class Examination:
         parts = exporter_name(self.options), settings.opset, settings.lift, mode, provider
         return " ".join(map(str, parts)) if self._remembers else None
 
-    def _replay(self, session: Session, file: Artifact, trial: Trial) -> Replay:
+    def _replay(self, session: Session, file: Artifact, trial: Trial) -> FileRun:
         reference = self.reference
-        done = replay(session, file.schema, reference.model, trial)
+        done = run_file(session, file.schema, reference.model, trial)
         if not trial.is_calibrated and self._needs_noise(done):
             done = replace(done, trial=without_omitted(reference.calibrated(trial), file.schema))
         measured = [
@@ -277,7 +277,7 @@ class Examination:
         ]
         return replace(done, trial=reference.reconsider(done.trial, measured, reference.runner()))
 
-    def _needs_noise(self, done: Replay) -> bool:
+    def _needs_noise(self, done: FileRun) -> bool:
         """Not if the file is right without it, and is compared with nothing but the model."""
         has_twin = "modes" in self.options.checks and self.options.modes == MODES
         if has_twin or self.precision != "full" or done.frozen:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from harness.checks.file_runs import Replay
+from harness.checks.file_runs import FileRun
 from harness.core.findings import Finding
 from harness.core.measure.compare import Comparison
 from harness.core.measure.scores import Similarity
@@ -20,7 +20,7 @@ ToleranceOf = Callable[[Key], Tolerance | None]
 class Evidence:
     """Where a finding was seen. `key` is None if the file failed to run."""
 
-    replay: Replay
+    run: FileRun
     key: Key | None = None
     call: int = 1
     is_dropped: bool = False

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from harness.checks.file_runs import Replay
+from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
 from harness.core.arrays import is_float
 from harness.core.findings import Finding
@@ -21,20 +21,20 @@ _ON_PURPOSE = "if that is on purpose, name the file's outputs with bind="
 def check_outputs(
     reference: Reference,
     schema: Schema,
-    replays: Sequence[Replay],
+    runs: Sequence[FileRun],
     tolerance_of: ToleranceOf,
     is_ours: bool = True,
 ) -> Outcome:
     outcome = Outcome()
-    for replay in replays:
-        for axis in replay.frozen:
-            _report_frozen(outcome, axis, replay)
-        if replay.steps:
-            _compare_first_call(outcome, reference, schema, replay, tolerance_of, is_ours)
-            for finding in check_declared_shapes(replay.shapes[0]):
-                outcome.add(on_input(finding, replay.trial))
-        elif replay.failure:
-            outcome.add(on_input(replay.failure, replay.trial), Evidence(replay))
+    for run in runs:
+        for axis in run.frozen:
+            _report_frozen(outcome, axis, run)
+        if run.steps:
+            _compare_first_call(outcome, reference, schema, run, tolerance_of, is_ours)
+            for finding in check_declared_shapes(run.shapes[0]):
+                outcome.add(on_input(finding, run.trial))
+        elif run.failure:
+            outcome.add(on_input(run.failure, run.trial), Evidence(run))
     for finding in (
         *_unresized_axes(reference),
         *(() if is_ours else _left_out(reference, schema)),
@@ -79,11 +79,11 @@ def check_declared_shapes(shapes: Mapping[Port, tuple[int, ...]]) -> Iterator[Fi
             yield Finding("shape", port.name, text)
 
 
-def later_shape_faults(replay: Replay) -> Iterator[tuple[int, Finding]]:
+def later_shape_faults(run: FileRun) -> Iterator[tuple[int, Finding]]:
     """Declared shapes that hold on the first call and not on a later one, with that call."""
-    first = check_declared_shapes(replay.shapes[0]) if replay.shapes else ()
+    first = check_declared_shapes(run.shapes[0]) if run.shapes else ()
     wrong_at_once = {finding.subject for finding in first}
-    for call, shapes in enumerate(replay.shapes[1:], 2):
+    for call, shapes in enumerate(run.shapes[1:], 2):
         for finding in check_declared_shapes(shapes):
             if finding.subject not in wrong_at_once:
                 yield call, finding
@@ -93,11 +93,11 @@ def _compare_first_call(
     outcome: Outcome,
     reference: Reference,
     schema: Schema,
-    replay: Replay,
+    run: FileRun,
     tolerance_of: ToleranceOf,
     is_ours: bool,
 ) -> None:
-    trial, actuals = replay.trial, replay.steps[0]
+    trial, actuals = run.trial, run.steps[0]
     for key, expected in trial.steps[0].items():
         if key.role != "user":
             continue
@@ -106,7 +106,7 @@ def _compare_first_call(
             advice = None if is_ours else _ON_PURPOSE
             text = f"the file does not return {name}"
             text = message(text, input=describe_input(trial), next=advice)
-            outcome.add(Finding("missing-output", subject, text), Evidence(replay, key))
+            outcome.add(Finding("missing-output", subject, text), Evidence(run, key))
             continue
         fixed, dtype = tolerance_of(key), expected.value.dtype
         comparison = compare(expected, actuals[key], fixed)
@@ -119,7 +119,7 @@ def _compare_first_call(
                 _STALE_STATE if any(k.role == "state" for k in schema.dropped) else None
             )
             text = message(text, worst=comparison.worst, input=describe_input(trial), next=advice)
-            outcome.add(Finding(comparison.code, subject, text), Evidence(replay, key))
+            outcome.add(Finding(comparison.code, subject, text), Evidence(run, key))
         elif comparison.weakness:
             text = f"{name} agrees, but that says little: {comparison.weakness}"
             outcome.add(on_input(Finding("value", subject, text, "warning"), trial))
@@ -132,13 +132,13 @@ def _compare_first_call(
             outcome.add(on_input(Finding("shape", key.source, text), trial))
 
 
-def _report_frozen(outcome: Outcome, axis: Axis, replay: Replay) -> None:
+def _report_frozen(outcome: Outcome, axis: Axis, run: FileRun) -> None:
     text = f"axis {axis.index} of {axis.input} is fixed in the file"
     if axis.optional:
         outcome.notes.append(f"{text}, as Dim.AUTO allows")
     else:
         finding = Finding("shape", axis.input, f"{text}, but the case makes it dynamic")
-        outcome.add(finding, Evidence(Replay(replace(replay.trial, sizes={}))))
+        outcome.add(finding, Evidence(FileRun(replace(run.trial, sizes={}))))
 
 
 def _unresized_axes(reference: Reference) -> Iterator[Finding]:

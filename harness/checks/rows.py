@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from harness.checks.file_runs import Replay, replay
+from harness.checks.file_runs import FileRun, run_file
 from harness.checks.outcome import Outcome, ToleranceOf, describe_input, title
 from harness.checks.outputs import subject_of
 from harness.core.arrays import is_float
@@ -25,13 +25,13 @@ def check_rows(
     reference: Reference,
     schema: Schema,
     session: Runs,
-    replays: Sequence[Replay],
+    runs: Sequence[FileRun],
     tolerance_of: ToleranceOf,
     precision: str,
 ) -> Outcome:
     """A difference beyond rounding is a warning, and one beyond the thresholds an error."""
     outcome, count = Outcome(), 0
-    for batch, row, alone in _rows_alone(reference, schema, session, replays):
+    for batch, row, alone in _rows_alone(reference, schema, session, runs):
         for key, expected in alone.trial.steps[0].items():
             fixed, together = tolerance_of(key), batch.steps[0].get(key)
             is_comparable = together is not None and key in alone.steps[0] and fixed is not None
@@ -64,13 +64,13 @@ def check_rows(
 
 
 def _rows_alone(
-    reference: Reference, schema: Schema, session: Runs, replays: Sequence[Replay]
-) -> Iterator[tuple[Replay, int, Replay]]:
+    reference: Reference, schema: Schema, session: Runs, runs: Sequence[FileRun]
+) -> Iterator[tuple[FileRun, int, FileRun]]:
     """From the first input that has several rows. The batch is the first leading dynamic axis."""
     model, runner = reference.model, reference.runner()
     symbol = next((axis.symbol for axis in model.axes if axis.index == 0), None)
     axes = [axis for axis in model.axes if axis.symbol == symbol]
-    batches = (r for r in replays if axes and r.steps and axes[0].symbol_in(r.trial.call) > 1)
+    batches = (r for r in runs if axes and r.steps and axes[0].symbol_in(r.trial.call) > 1)
     if (batch := next(batches, None)) is None:
         return
     call: Call = batch.trial.call
@@ -80,7 +80,7 @@ def _rows_alone(
     for row in range(min(size, _MOST_ROWS)):
         one = {a.input: tensors[a.input].narrow(a.index, row, 1).clone() for a in axes + leading}
         if trial := reference.attempt([call.with_leaves(one)], runner, f"row {row} alone"):
-            alone = replay(session, schema, model, trial)
+            alone = run_file(session, schema, model, trial)
             if alone.steps:
                 yield batch, row, alone
 

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from harness.checks.file_runs import Replay, replay
-from harness.checks.generated import Difference, Exploration, Failure, differences
+from harness.checks.file_runs import FileRun, run_file
+from harness.checks.generated import Difference, Failure, SearchResult, differences
 from harness.checks.outcome import ToleranceOf
 from harness.core.schema import Key, Schema
 from harness.core.wording import listed
@@ -39,16 +39,16 @@ class Budget:
     seconds: float | None
 
 
-def explore(
+def search(
     reference: Reference,
     schema: Schema,
     session: Session,
-    given: Sequence[Replay],
+    given: Sequence[FileRun],
     tolerance_of: ToleranceOf,
     budget: Budget,
     variant: str | None,
-) -> Exploration:
-    """What is already wrong in the `given` replays is left out, since other checks report it.
+) -> SearchResult:
+    """What is already wrong in the `given` runs is left out, since other checks report it.
 
     Failing inputs are remembered under `variant`, if there is one.
     """
@@ -63,33 +63,33 @@ def explore(
         if done.trial.sizes and set(first) - left_out:
             pinned.update(done.trial.sizes)
         elif None in first:
-            return Exploration(skipped="the file does not run on the given inputs")
+            return SearchResult(skipped="the file does not run on the given inputs")
         else:
             left_out.update(key for key in first if key)
     if left_out and all(
         key in left_out or key in schema.dropped for key in given[0].trial.steps[0]
     ):
-        return Exploration(skipped="the file is already wrong on the given inputs")
+        return SearchResult(skipped="the file is already wrong on the given inputs")
 
     calls = CALLS if reference.is_stateful and not is_state_wrong else 1
     search = _Search(
         reference, schema, session, tolerance_of, left_out, Space(reference, calls, pinned)
     )
-    explored = search.run(budget, variant)
+    searched = search.run(budget, variant)
     if left_out:
-        explored.notes.append(
+        searched.notes.append(
             f"left out, as already wrong: {listed(sorted(k.source for k in left_out))}"
         )
     if pinned:
-        explored.notes.append(f"kept at the example's size: {listed(sorted(pinned))}")
+        searched.notes.append(f"kept at the example's size: {listed(sorted(pinned))}")
     if is_state_wrong:
-        explored.notes.append("only first calls were compared, since later ones are already wrong")
-    return explored
+        searched.notes.append("only first calls were compared, since later ones are already wrong")
+    return searched
 
 
 @dataclass(frozen=True)
 class _Verdict:
-    replay: Replay
+    run: FileRun
     found: list[Difference]
     excused: int
     extreme: str | None
@@ -115,39 +115,39 @@ class _Search:
         self._reference, self._schema, self._session = reference, schema, session
         self._tolerance_of, self._left_out, self._space = tolerance_of, left_out, space
         self._runner = reference.runner()
-        self._explored = Exploration()
+        self._explored = SearchResult()
         self._failures: dict[tuple[object, ...], Failure] = {}
         work = reference.behaviour.work
         outputs = sum(expected.value.size for expected in reference.trials[0].steps[0].values())
         cost = work.elements_read + _OPERATOR_COST * work.operators + _OUTPUT_COST * outputs
         self._affordable = max(_FEWEST, _BUDGET // max(cost * len(reference.trials[0].calls), 1))
 
-    def run(self, budget: Budget, variant: str | None) -> Exploration:
-        explored, memory = self._explored, Memory(self._space, variant)
+    def run(self, budget: Budget, variant: str | None) -> SearchResult:
+        searched, memory = self._explored, Memory(self._space, variant)
         for entry in memory.entries():
             verdict = self._confirm(entry.calls, entry.label)
             if verdict is None or not verdict.found or verdict.extreme:
                 memory.forget(entry.path)
             for difference in verdict.found if verdict and not verdict.extreme else ():
                 assert verdict is not None
-                failure = Failure(verdict.replay, difference, None)
+                failure = Failure(verdict.run, difference, None)
                 self._failures.setdefault((difference.code, difference.key, entry.cause), failure)
 
         for plan, calls in self._inputs(budget):
             self._try(plan, calls, memory)
             if any(failure.difference.code == "timeout" for failure in self._failures.values()):
-                explored.notes.append("the search ended at the timeout")
+                searched.notes.append("the search ended at the timeout")
                 break
 
         errors = {identity[:2] for identity, f in self._failures.items() if not f.extreme}
-        explored.failures = [
+        searched.failures = [
             replace(failure, is_by_size=identity[-1] == _SIZES)
             for identity, failure in sorted(self._failures.items(), key=lambda item: str(item[0]))
             if not failure.extreme or identity[:2] not in errors
         ]
         if far := self._space.sizes.out_of_reach:
-            explored.notes.append(f"the model acts otherwise at {listed(far)}, too large to try")
-        return explored
+            searched.notes.append(f"the model acts otherwise at {listed(far)}, too large to try")
+        return searched
 
     def _inputs(self, budget: Budget) -> Iterator[tuple[Plan, Calls]]:
         """New inputs, until the budget is spent. At least one, however short the time."""
@@ -171,22 +171,22 @@ class _Search:
                 return
 
     def _try(self, plan: Plan, calls: Calls, memory: Memory) -> None:
-        explored, verdict = self._explored, self._judge(calls)
+        searched, verdict = self._explored, self._judge(calls)
         if verdict is None:
-            explored.discarded += 1
-            explored.plausible_discarded += self._space.why_extreme(calls) is None
+            searched.discarded += 1
+            searched.plausible_discarded += self._space.why_extreme(calls) is None
             self._space.note_refusal(plan)
             return
-        explored.compared += 1
-        explored.plausible_compared += not verdict.extreme or not self._space.why_extreme(calls)
+        searched.compared += 1
+        searched.plausible_compared += not verdict.extreme or not self._space.why_extreme(calls)
         if self._news(verdict):
             verdict = self._confirm(calls) or replace(verdict, found=[])
             for identity, difference in self._news(verdict).items():
                 failure = self._failures[identity] = self._shrunk(verdict, difference)
                 if not failure.extreme:
-                    trial = failure.replay.trial
+                    trial = failure.run.trial
                     memory.keep(trial.calls, trial.label, str(identity[-1]))
-        explored.excused += verdict.excused
+        searched.excused += verdict.excused
 
     def _news(self, verdict: _Verdict) -> dict[tuple[object, ...], Difference]:
         """A fault is its symptom, its output and what brings it out. Each is reported once."""
@@ -205,7 +205,7 @@ class _Search:
     def _cause(self, verdict: _Verdict, difference: Difference) -> str:
         """Sizes are the cause if the example's own values fail at them too."""
         space = self._space
-        sizes = [sizes_in(space.model.axes, call) for call in verdict.replay.trial.calls]
+        sizes = [sizes_in(space.model.axes, call) for call in verdict.run.trial.calls]
         if all(some == space.sizes.usual for some in sizes):
             return _VALUES
         plain = self._judge([space.at(some) for some in sizes])
@@ -225,16 +225,16 @@ class _Search:
         )
         if difference.code in ("crash", "timeout"):
             tries = 0 if verdict.extreme or difference.code == "timeout" else _WARNING_TRIES
-        calls = verdict.replay.trial.calls[: difference.call]
+        calls = verdict.run.trial.calls[: difference.call]
         smaller = shrink(calls, self._space, lambda some: bool(same(self._judge(some))), tries)[1:]
         label = f"generated, shrunk, seed {self._reference.seed}"
         # The quick verdict that guides the shrinking can slide into mere rounding.
         for candidate in smaller[:-4:-1]:
             confirmed = self._confirm(candidate, label)
             if confirmed and (found := same(confirmed)):
-                unshrunk = Failure(verdict.replay, difference, verdict.extreme)
-                return Failure(confirmed.replay, found, confirmed.extreme, unshrunk)
-        done = verdict.replay
+                unshrunk = Failure(verdict.run, difference, verdict.extreme)
+                return Failure(confirmed.run, found, confirmed.extreme, unshrunk)
+        done = verdict.run
         if tries and not smaller:  # it was as small as it gets
             done = replace(done, trial=replace(done.trial, label=label))
         return Failure(done, difference, verdict.extreme)
@@ -254,7 +254,7 @@ class _Search:
             }
             for step in trial.steps
         ]
-        done = replay(self._session, self._schema, reference.model, replace(trial, steps=steps))
+        done = run_file(self._session, self._schema, reference.model, replace(trial, steps=steps))
         verdict = self._verdict(done, done.trial, extreme)
         if any(difference.key for difference in verdict.found):
             verdict = self._verdict(done, reference.calibrate(done.trial, self._runner), extreme)
@@ -267,7 +267,7 @@ class _Search:
         verdict = self._judge(calls, label)
         if verdict is None or not any(difference.key for difference in verdict.found):
             return verdict
-        done, extreme = verdict.replay, None if verdict.extreme == _OVERFLOW else verdict.extreme
+        done, extreme = verdict.run, None if verdict.extreme == _OVERFLOW else verdict.extreme
         actuals = [
             {k: v for k, v in step.items() if k not in self._left_out} for step in done.steps
         ]
@@ -276,7 +276,7 @@ class _Search:
             extreme = _NO_NUMBER
         return self._verdict(done, trial, extreme)
 
-    def _verdict(self, done: Replay, trial: Trial, extreme: str | None) -> _Verdict:
+    def _verdict(self, done: FileRun, trial: Trial, extreme: str | None) -> _Verdict:
         done = replace(done, trial=trial)
         found, excused = differences(done, self._tolerance_of, self._left_out)
         if found and all(difference.comparison.overflows for difference in found):

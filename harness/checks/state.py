@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from harness.checks.file_runs import Replay
+from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
 from harness.checks.outputs import later_shape_faults, subject_of, training_advice
 from harness.core.findings import Finding
@@ -15,18 +15,18 @@ from harness.reference.trials import Reference
 
 
 def check_state(
-    reference: Reference, schema: Schema, replays: Sequence[Replay], tolerance_of: ToleranceOf
+    reference: Reference, schema: Schema, runs: Sequence[FileRun], tolerance_of: ToleranceOf
 ) -> Outcome:
     outcome = Outcome()
     drifts: list[tuple[Evidence, Finding]] = []
-    for replay in replays:
-        drifts += _drifts(outcome, reference, schema, replay, tolerance_of)
-        if replay.failure:
-            call = len(replay.steps) + 1
-            outcome.add(on_input(replay.failure, replay.trial, call), Evidence(replay, None, call))
-        for _, finding in later_shape_faults(replay):
-            outcome.add(on_input(finding, replay.trial))
-        if (calls := len(replay.trial.steps)) < CALLS:
+    for run in runs:
+        drifts += _drifts(outcome, reference, schema, run, tolerance_of)
+        if run.failure:
+            call = len(run.steps) + 1
+            outcome.add(on_input(run.failure, run.trial, call), Evidence(run, None, call))
+        for _, finding in later_shape_faults(run):
+            outcome.add(on_input(finding, run.trial))
+        if (calls := len(run.trial.steps)) < CALLS:
             outcome.notes.append(
                 f"the eager model refuses call {calls + 1}, so {calls} were compared"
             )
@@ -36,9 +36,7 @@ def check_state(
     effect = later and later.key and f"{title(later.key, schema)} is wrong from call {later.call}"
     for key in schema.dropped:
         finding = _dropped(key, key in lost, effect or None, training_advice(reference))
-        outcome.add(
-            finding, Evidence(replays[0], key, len(replays[0].trial.steps), is_dropped=True)
-        )
+        outcome.add(finding, Evidence(runs[0], key, len(runs[0].trial.steps), is_dropped=True))
     for seen, finding in drifts:
         if seen.call == 1 or not lost:  # later calls only show the loss again
             outcome.add(finding, seen)
@@ -49,12 +47,12 @@ def _drifts(
     outcome: Outcome,
     reference: Reference,
     schema: Schema,
-    replay: Replay,
+    run: FileRun,
     tolerance_of: ToleranceOf,
 ) -> Iterator[tuple[Evidence, Finding]]:
     """The first call on which each value is wrong. An output wrong on call 1 is not our matter."""
     wrong: set[Key] = set()
-    for call, (step, actuals) in enumerate(zip(replay.trial.steps, replay.steps, strict=False), 1):
+    for call, (step, actuals) in enumerate(zip(run.trial.steps, run.steps, strict=False), 1):
         for key in [key for key in step if key in actuals and key not in wrong]:
             comparison = compare(step[key], actuals[key], tolerance_of(key))
             is_ours = key.role != "user" or call > 1
@@ -66,11 +64,11 @@ def _drifts(
                 text = message(
                     f"on call {call}, {title(key, schema)} {comparison.headline}",
                     worst=comparison.worst,
-                    input=describe_input(replay.trial),
+                    input=describe_input(run.trial),
                     next=_hidden_state_advice(reference) if call > 1 else None,
                 )
                 yield (
-                    Evidence(replay, key, call),
+                    Evidence(run, key, call),
                     Finding("state", subject_of(key, reference), text),
                 )
 

@@ -52,11 +52,11 @@ def add_commands(commands: Any) -> None:
         commands,
         "repair",
         "re-tie a file's weights and restore their names",
-        "cases.py:net net.onnx mended.onnx",
+        "cases.py:net net.onnx repaired.onnx",
     )
     repair.set_defaults(run=_repair)
     common.add_target(repair)
-    repair.add_argument("onnx", metavar="ONNX", type=Path, help="the file to mend")
+    repair.add_argument("onnx", metavar="ONNX", type=Path, help="the file to repair")
     _add_output(repair, "written only if it verifies; may be ONNX itself")
     repair.add_argument("--ties-only", action="store_true", help="leave the other weights alone")
     common.add_checking_flags(repair)

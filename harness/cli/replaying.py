@@ -13,7 +13,7 @@ from harness.runtime.process import shared_worker
 _EXAMPLES = """\
 examples:
   onnx-parity replay DIR                    the bundle's file, on this onnxruntime
-  onnx-parity replay DIR --onnx new.onnx    a file that should mend it
+  onnx-parity replay DIR --onnx new.onnx    a file that should fix it
   onnx-parity replay DIR --case cases.py    a new export, made as the bundle's was
 
 exit codes: 0 the fault is gone, 1 it is there, 2 misuse

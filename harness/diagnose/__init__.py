@@ -1,1 +1,1 @@
-"""Who is to blame for a finding: the stage, the node, the line, and what mends it."""
+"""Who is to blame for a finding: the stage, the node, the line, and the remedy."""

@@ -122,7 +122,7 @@ def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> Non
 def _contents(
     bench: Workbench, about: dict[str, Any], file: Artifact | None, trial: Trial, wrong: Key | None
 ) -> Contents:
-    """With the state and the inputs that this file drops, since a mended one will have them."""
+    """With the state and the inputs that this file drops, since a fixed one will have them."""
     model, contents = bench.reference.model, Contents(about)
     inputs, outputs = (
         [*side] for side in ((file.schema.inputs, file.schema.outputs) if file else ((), ()))

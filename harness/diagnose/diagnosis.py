@@ -42,7 +42,7 @@ _UNTRIED_LIFT = re.compile(r'\n  next    [^\n]*lift="state"[^\n]*')
 
 
 @dataclass(frozen=True)
-class Charge:
+class Problem:
     """A finding with all that is known of it. `others` are the other errors of the same file."""
 
     result: Result
@@ -53,28 +53,28 @@ class Charge:
     others: set[tuple[str, str]]
 
 
-def diagnose(bench: Workbench, charge: Charge) -> Finding:
+def diagnose(bench: Workbench, problem: Problem) -> Finding:
     """A warning gets only its stage."""
-    inquiry = _Inquiry(bench, charge)
+    diagnoser = _Diagnoser(bench, problem)
     if bench.options.diagnose:
-        inquiry.attempt("the stage", inquiry.find_stage)
-    if charge.finding.severity == "error":
+        diagnoser.attempt("the stage", diagnoser.find_stage)
+    if problem.finding.severity == "error":
         if bench.options.diagnose:
-            inquiry.attempt("the node", inquiry.find_node)
-            inquiry.attempt("the pass", inquiry.find_pass)
-            inquiry.attempt("a remedy", inquiry.find_remedy)
+            diagnoser.attempt("the node", diagnoser.find_node)
+            diagnoser.attempt("the pass", diagnoser.find_pass)
+            diagnoser.attempt("a remedy", diagnoser.find_remedy)
         if bench.options.bundles:
-            inquiry.attempt("the bundle", inquiry.write_bundle)
-    return inquiry.finding()
+            diagnoser.attempt("the bundle", diagnoser.write_bundle)
+    return diagnoser.finding()
 
 
-class _Inquiry:
-    def __init__(self, bench: Workbench, charge: Charge) -> None:
-        self._bench, self._charge = bench, charge
+class _Diagnoser:
+    def __init__(self, bench: Workbench, problem: Problem) -> None:
+        self._bench, self._problem = bench, problem
         self._symptom = None
-        if charge.evidence and charge.file and charge.provider:
+        if problem.evidence and problem.file and problem.provider:
             self._symptom = Symptom(
-                bench, charge.finding, charge.evidence, charge.file, charge.provider
+                bench, problem.finding, problem.evidence, problem.file, problem.provider
             )
         self._blame: Blame | None = None
         self._culprit: Culprit | None = None
@@ -93,24 +93,24 @@ class _Inquiry:
             self._troubles.setdefault(summarise(error)[:200], []).append(what)
 
     def find_stage(self) -> None:
-        charge, symptom = self._charge, self._symptom
+        problem, symptom = self._problem, self._symptom
         self._bench.seconds_left()
         if symptom:
             key, actual = symptom.evidence.key, symptom.actual
-            if key and actual is not None and charge.finding.severity == "error":
+            if key and actual is not None and problem.finding.severity == "error":
                 rows = error_map(
                     symptom.trial.steps[-1][key], actual, self._bench.tolerance_of(key)
                 )
                 self._details = replace(self._details, shape=actual.shape, error_map=rows)
             self._blame = stage.stage_of(symptom)
-        elif charge.finding.code == "export-error":
-            self._blame = stage.stage_of_failed_export(self._bench, charge.finding)
+        elif problem.finding.code == "export-error":
+            self._blame = stage.stage_of_failed_export(self._bench, problem.finding)
         else:
-            check = charge.result.check
-            self._blame = stage.stage_of_flaw(self._bench, charge.finding, check, charge.provider)
+            check = problem.result.check
+            self._blame = stage.stage_of_flaw(self._bench, problem.finding, check, problem.provider)
 
     def find_node(self) -> None:
-        finding, file, symptom = self._charge.finding, self._charge.file, self._symptom
+        finding, file, symptom = self._problem.finding, self._problem.file, self._symptom
         if symptom and not symptom.evidence.is_dropped:
             self._bench.seconds_left()
             unshrunk = symptom.evidence.unshrunk
@@ -134,28 +134,28 @@ class _Inquiry:
         self._details = replace(self._details, culprit=found)
 
     def find_remedy(self) -> None:
-        charge, blamed = self._charge, self._blame.stage if self._blame else None
+        problem, blamed = self._problem, self._blame.stage if self._blame else None
         if blamed == "runtime-opt" and self._symptom:
             found = remedies.runtime_remedy(self._symptom, self._details.culprit)
         else:
             found = remedies.export_remedy(
                 self._bench,
-                charge.file,
-                charge.finding,
-                charge.result.check,
+                problem.file,
+                problem.finding,
+                problem.result.check,
                 blamed,
-                charge.provider,
+                problem.provider,
                 self._symptom,
-                charge.others,
+                problem.others,
             )
         self._details, self._has_tried_remedies = replace(self._details, remedy=found), True
 
     def write_bundle(self) -> None:
-        charge = self._charge
-        if self._symptom or charge.result.check == "export":
-            place = charge.result.findings.index(charge.finding)
-            found = self.finding(), charge.file, self._symptom, self._culprit, self._search
-            folder = write_bundle(self._bench, Material(charge.result, place, *found))
+        problem = self._problem
+        if self._symptom or problem.result.check == "export":
+            place = problem.result.findings.index(problem.finding)
+            found = self.finding(), problem.file, self._symptom, self._culprit, self._search
+            folder = write_bundle(self._bench, Material(problem.result, place, *found))
             self._details = replace(self._details, bundle=str(folder.absolute()))
             if (
                 self._symptom
@@ -165,7 +165,7 @@ class _Inquiry:
                 self._troubles[why] = ["how to repeat it"]
 
     def finding(self) -> Finding:
-        finding, blame, culprit = self._charge.finding, self._blame, self._culprit or Culprit(None)
+        finding, blame, culprit = self._problem.finding, self._blame, self._culprit or Culprit(None)
         origin, node = culprit.origin, culprit.node
         name = node.name if node else None
         details = replace(
@@ -201,20 +201,20 @@ class _Inquiry:
         )
 
     def _is_right(self, file: Artifact) -> bool:
-        charge = self._charge
+        problem = self._problem
         if self._symptom:
             return self._symptom.is_in(self._symptom.run(file)) is False
-        if charge.result.check == "export":
+        if problem.result.check == "export":
             return self._bench.is_valid(file)
         exported = replace(self._bench.unoptimised().exported, artifact=file)
-        errors = self._bench.recheck(exported, charge.provider, [charge.result.check])
+        errors = self._bench.recheck(exported, problem.provider, [problem.result.check])
         return all(
-            (e.code, e.subject) != (charge.finding.code, charge.finding.subject) for e in errors
+            (e.code, e.subject) != (problem.finding.code, problem.finding.subject) for e in errors
         )
 
     def _origins_of_failed_export(self) -> Iterator[Origin]:
         """The model's line in the exporter's traceback, or else where it uses the operator."""
-        bench, text = self._bench, self._charge.finding.message
+        bench, text = self._bench, self._problem.finding.message
         error = bench.unoptimised().error if bench.exporter else None
         while error is not None:
             frames = traceback.extract_tb(error.__traceback__)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from harness.artifact.file import Artifact
-from harness.checks.file_runs import Replay, feed
+from harness.checks.file_runs import FileRun, feed
 from harness.core.arrays import Array
 from harness.core.errors import FaultError
 from harness.core.findings import Point
@@ -79,7 +79,7 @@ class NodeSearch:
 
         def is_wrong(results: list[Array]) -> bool:
             step = {port.key: result for port, result in zip(schema.outputs, results, strict=False)}
-            return bool(symptom.is_in(Replay(symptom.trial, steps=[step] * symptom.evidence.call)))
+            return bool(symptom.is_in(FileRun(symptom.trial, steps=[step] * symptom.evidence.call)))
 
         inputs = ProgramSession(program).inputs(self.feeds(schema))
         steps = step_through(program, inputs, anchors, values, is_wrong)

@@ -1,4 +1,4 @@
-"""Cheap changes that may mend a fault. One is named only after it has been seen to pass."""
+"""Cheap changes that may fix a fault. One is named only after it has been seen to pass."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from harness.artifact.file import Artifact
-from harness.checks.file_runs import replay
+from harness.checks.file_runs import run_file
 from harness.core.findings import Finding, Stage
 from harness.core.schema import Schema
 from harness.diagnose.captured import ProgramSession, TraceSession
@@ -160,7 +160,7 @@ def _captured(symptom: Symptom) -> tuple[bool | None, str]:
     found = _capture_session(bench)
     if found is None:
         return None, f"{what} cannot be run on its own"
-    done = replay(*found, bench.reference.model, symptom.trial)
+    done = run_file(*found, bench.reference.model, symptom.trial)
     if done.failure:
         return True, f"{what} refuses this input: {done.failure.message[:200]}"
     shows = symptom.is_in(done)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from harness.artifact.file import Artifact
-from harness.checks.file_runs import Replay
+from harness.checks.file_runs import FileRun
 from harness.checks.generated import differences
 from harness.checks.outcome import Evidence
 from harness.core.arrays import Array
@@ -29,12 +29,12 @@ class Symptom:
     @cached_property
     def trial(self) -> Trial:
         """Up to the call that fails, and run even where the file has fixed an axis."""
-        trial, calls = self.evidence.replay.trial, self.evidence.call
+        trial, calls = self.evidence.run.trial, self.evidence.call
         return replace(trial, calls=trial.calls[:calls], steps=trial.steps[:calls], sizes={})
 
     @cached_property
-    def seen(self) -> Replay:
-        done = self.evidence.replay
+    def seen(self) -> FileRun:
+        done = self.evidence.run
         return done if done.steps or done.failure else self.run()
 
     @property
@@ -47,10 +47,10 @@ class Symptom:
         file: Artifact | None = None,
         provider: Provider | None = None,
         tuning: Tuning = AS_SHIPPED,
-    ) -> Replay:
+    ) -> FileRun:
         return self.bench.run(file or self.file, self.trial, provider or self.provider, tuning)
 
-    def is_in(self, done: Replay) -> bool | None:
+    def is_in(self, done: FileRun) -> bool | None:
         """None if the run is wrong in some other way, or too near the line to tell."""
         if self.evidence.key is None:
             if done.failure:

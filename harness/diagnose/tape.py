@@ -69,11 +69,11 @@ def first_divergence(
 
     If the graph `is_another_program` from there on, its first node is the one to name.
     """
-    shelves = _Shelves(sketches)
+    by_shape = _ByShape(sketches)
     shares: dict[str, float] = {}
     matched = set()
     for entry in records:
-        for name, share in shelves.shares(entry).items():
+        for name, share in by_shape.shares(entry).items():
             shares[name] = min(share, shares.get(name, share))
             matched |= {entry} if share <= 1 else set()
     sound = {name for name, share in shares.items() if share <= 1}
@@ -94,7 +94,7 @@ def first_divergence(
     if first is not None and first.expected is not None and (names := suspects(first)):
         kind = (first.origin.operator or "").removeprefix("aten.")
         namesakes = [name for name in names if graph.producer(name).op_type.lower() == kind]
-        distances = {name: shelves.distance(first, name) for name in names}
+        distances = {name: by_shape.distance(first, name) for name in names}
         near = (name for name in names if distances[name] <= _AS_NEAR * min(distances.values()))
         name = next(iter(namesakes), None) or (names[0] if is_another_program else next(near))
         shares[name] = compare(first.expected, sketches[name].data).excess
@@ -130,7 +130,7 @@ def _lost(records: Sequence[Record], matched: Collection[Record], result: Sketch
     return [entry for entry in records if entry in lost]
 
 
-class _Shelves:
+class _ByShape:
     """The graph's values by shape, so that a record is compared in full only with the nearest."""
 
     def __init__(self, sketches: Mapping[str, Sketch]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.validity import check_valid
-from harness.checks.file_runs import Replay, replay
+from harness.checks.file_runs import FileRun, run_file
 from harness.checks.options import Options
 from harness.checks.outcome import ToleranceOf
 from harness.core.errors import FaultError, UnsupportedError
@@ -142,11 +142,11 @@ class Workbench:
 
     def run(
         self, file: Artifact, trial: Trial, provider: Provider, tuning: Tuning = AS_SHIPPED
-    ) -> Replay:
+    ) -> FileRun:
         try:
             with self.session(file.path, provider, tuning) as session:
-                done = replay(session, file.schema, self.reference.model, trial)
+                done = run_file(session, file.schema, self.reference.model, trial)
         except FaultError as fault:
-            done = Replay(trial, failure=fault.finding)
+            done = FileRun(trial, failure=fault.finding)
         self.seconds_left()  # a run that we cut short says nothing
         return done

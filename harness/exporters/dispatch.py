@@ -18,7 +18,7 @@ from harness.artifact.storage.reading import load_graph
 from harness.artifact.weights.attach import detach_fakes, own_weights
 from harness.core.errors import ExportError, UnsupportedError, UsageError, summarise
 from harness.core.findings import Finding, Stage
-from harness.exporters import leftovers, legacy
+from harness.exporters import garbage, legacy
 from harness.exporters.dimensions import declare_dimensions
 from harness.exporters.dynamo import dynamic_shapes, export_dynamo
 from harness.exporters.internals import features
@@ -91,7 +91,7 @@ def _blaming_the_exporter(
 
 def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
     """Export a copy to `path`, which is alone in its folder. The draft holds no graph."""
-    leftovers.note_export(sum(weight.bytes for weight in model.weights))
+    garbage.note_export(sum(weight.bytes for weight in model.weights))
     subject = model.copy()
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         first = Path(scratch, path.name)
@@ -169,7 +169,7 @@ def _settle_inputs(draft: Draft, model: Model, settings: Settings) -> None:
 
 def export_fake(model: Model, behaviour: Behaviour, settings: Settings) -> Draft:
     """The weights are left as pending inputs. No optimizer can fold them, so none runs yet."""
-    leftovers.note_export()
+    garbage.note_export()
     settings = _without_saving(settings)
     with exporter_at_work(), _autograd(behaviour, settings):
         if settings.exporter == "legacy":

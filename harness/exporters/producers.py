@@ -19,7 +19,7 @@ from harness.artifact.weights.attach import own_weights
 from harness.core.errors import FaultError, UnsupportedError, UsageError, summarise
 from harness.core.findings import Finding
 from harness.core.schema import Key, Schema
-from harness.exporters import dispatch, leftovers
+from harness.exporters import dispatch, garbage
 from harness.exporters.fake import complete
 from harness.exporters.settings import Draft, Settings
 from harness.model.behaviour import Behaviour, check_port_names, observe
@@ -70,7 +70,7 @@ def produce(reference: Reference, settings: Settings, mode: str, path: Path) -> 
     except FaultError as fault:
         return Exported(findings=(fault.finding,))
     draft.graph = draft.program = None
-    leftovers.collect()
+    garbage.collect()
     return adopt(reference, path, draft, settings)
 
 

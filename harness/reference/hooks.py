@@ -11,7 +11,7 @@ _LARGEST_SIZE = 2**20
 _SPARE_OPERATORS = 20_000
 
 
-class Leash(compat.OperatorHook):
+class WorkLimit(compat.OperatorHook):
     """Refuses an input that makes a loop run on, or a huge value become a size."""
 
     def __init__(self, usual_operators: int) -> None:

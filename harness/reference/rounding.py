@@ -73,7 +73,7 @@ class Widener(compat.OperatorHook):
         return widen(run_wider(operator, args, kwargs, self._exact_scalars))
 
 
-class Shaker(compat.OperatorHook):
+class Perturber(compat.OperatorHook):
     """Moves each result that had to be rounded, and settles open choices another way.
 
     A result that is exact stays as it is, so a fault at an exact value is never excused.
@@ -97,10 +97,10 @@ class Shaker(compat.OperatorHook):
         result = operator(*args, **kwargs)
         for narrow, wide in zip(_as_tuple(result), _as_tuple(exact), strict=False):
             if getattr(narrow, "dtype", None) in WIDER and torch.is_tensor(wide):
-                self._shake(narrow, wide)
+                self._perturb(narrow, wide)
         return result
 
-    def _shake(self, result: torch.Tensor, exact: torch.Tensor) -> None:
+    def _perturb(self, result: torch.Tensor, exact: torch.Tensor) -> None:
         if exact.shape != result.shape or exact.dtype == result.dtype:
             return
         was_rounded = (result != exact) & exact.isfinite()

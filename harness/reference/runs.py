@@ -1,4 +1,4 @@
-"""Runs of the eager model: as it is, in float64, with its inputs nudged, and shaken."""
+"""Runs of the eager model: as it is, in float64, with its inputs nudged, and perturbed."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
@@ -19,8 +19,8 @@ from harness.model.loading import Model
 from harness.model.slots import is_dense
 from harness.model.stamps import Stamp, is_unchanged, stamp_of
 from harness.model.tensors import snapshot
-from harness.reference.hooks import Leash, NanWatch
-from harness.reference.rounding import WIDER, Shaker, Widener, nudge, random_signs, widen
+from harness.reference.hooks import NanWatch, WorkLimit
+from harness.reference.rounding import WIDER, Perturber, Widener, nudge, random_signs, widen
 
 Hook = AbstractContextManager[Any]
 
@@ -76,11 +76,11 @@ class Runner:
             return []
         return self._both_ways(calls, seed, lambda direction: nullcontext())
 
-    def run_shaken(self, calls: Sequence[Call], seed: int, number: int) -> list[list[Step]]:
+    def run_perturbed(self, calls: Sequence[Call], seed: int, number: int) -> list[list[Step]]:
         """Two nudged runs in which every operator also uses the freedom that PyTorch leaves it."""
         seed = (seed + 1 + number) % 2**63
         exact_scalars = self._behaviour.work.uses_float64
-        return self._both_ways(calls, seed, lambda way: Shaker(seed, way, number, exact_scalars))
+        return self._both_ways(calls, seed, lambda way: Perturber(seed, way, number, exact_scalars))
 
     def makes_nan(self, calls: Sequence[Call]) -> bool:
         """Whether any value on the way is NaN, even one that no output shows."""
@@ -118,7 +118,7 @@ class Runner:
         has_wide_weights: bool = False,
     ) -> list[Step]:
         written, work = self._behaviour.written, self._behaviour.work
-        is_leashed = work.follows_values and calls[0] is not self._model.call
+        is_limited = work.follows_values and calls[0] is not self._model.call
         steps: list[Step] = []
         carried: dict[str, torch.Tensor] = {}
         with isolated(seed), compat.plain_eager():
@@ -129,7 +129,7 @@ class Runner:
             for call in calls:
                 used, random_state = copier.call(call).with_leaves(carried), torch.get_rng_state()
                 try:
-                    with Leash(work.operators) if is_leashed else nullcontext(), hook:
+                    with WorkLimit(work.operators) if is_limited else nullcontext(), hook:
                         result = module(*used.args, **used.kwargs)
                 except Exception:
                     if steps:

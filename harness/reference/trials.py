@@ -13,8 +13,8 @@ from harness.core.measure.tolerance import (
     Expected,
     is_plainly_right,
     scale_of,
-    with_doubt,
     with_noise,
+    with_spread,
 )
 from harness.core.schema import Key
 from harness.model.behaviour import CALLS, check_port_names, observe
@@ -147,7 +147,7 @@ class Reference:
     ) -> Trial:
         """Before `actuals` are blamed, ask whether PyTorch can give other results too.
 
-        Shaken runs are added in pairs for as long as they explain more elements.
+        Perturbed runs are added in pairs for as long as they explain more elements.
         """
         steps = [dict(step) for step in trial.steps]
 
@@ -161,10 +161,10 @@ class Reference:
         for pair in range(_MOST_PAIRS):
             if not left or idle == patience:
                 break
-            for run in runner.run_shaken(trial.calls, self.seed, pair):
-                for step, shaken, actual in zip(steps, run, actuals, strict=False):
-                    for key in step.keys() & shaken.values.keys() & actual.keys():
-                        step[key] = with_doubt(step[key], shaken.values[key])
+            for run in runner.run_perturbed(trial.calls, self.seed, pair):
+                for step, perturbed, actual in zip(steps, run, actuals, strict=False):
+                    for key in step.keys() & perturbed.values.keys() & actual.keys():
+                        step[key] = with_spread(step[key], perturbed.values[key])
             before, left = left, unexplained()
             idle = idle + 1 if left > before * 0.9 else 0
         return replace(trial, steps=steps)

@@ -28,7 +28,7 @@ class Changes:
     versions: dict[str, tuple[Any, Any]]
     new_failures: list[Change] = field(default_factory=list)
     stopped: list[Change] = field(default_factory=list)
-    mended: list[Change] = field(default_factory=list)
+    fixed: list[Change] = field(default_factory=list)
     grown: list[Change] = field(default_factory=list)
     fell_back: list[Change] = field(default_factory=list)
     started: list[Change] = field(default_factory=list)
@@ -67,7 +67,7 @@ def _classify(old: Result | None, new: Result | None, changes: Changes) -> None:
     if came or (new.status == "failed" and old.status == "passed"):
         changes.new_failures.append(Change(old, new, came))
     elif went or (new.status == "passed" and old.status != "passed"):
-        changes.mended.append(Change(old, new, went))
+        changes.fixed.append(Change(old, new, went))
     elif new.status == "passed" and _has_grown(old.margin, new.margin):
         changes.grown.append(Change(old, new))
 

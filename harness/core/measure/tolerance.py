@@ -15,7 +15,7 @@ from harness.core.arrays import Array, is_float, is_half, same_bits
 from harness.core.measure.scores import Thresholds
 
 NOISE_FACTOR = 16
-DOUBT_FACTOR = 2
+SPREAD_FACTOR = 2
 PERCENTILE = 75
 MASK_MAGNITUDE = 9e3  # -10000 is the mildest mask value in common use
 _MASK_GAP = 100
@@ -36,7 +36,7 @@ class Expected:
     """An eager result, and how far PyTorch's other runs were from it at each element.
 
     `calibrated` says that one of those runs was in a wider dtype. A Python number has no dtype
-    that the file must match. `doubt` is the same distance for the shaken runs, and `is_ragged`
+    that the file must match. `spread` is the same distance for the perturbed runs, and `is_ragged`
     says that some run had another shape. `usual_scale` is this output's scale on the given inputs.
     """
 
@@ -44,7 +44,7 @@ class Expected:
     noise: Array
     calibrated: bool = True
     is_number: bool = False
-    doubt: Array | None = None
+    spread: Array | None = None
     is_ragged: bool = False
     ignored: Array | None = None
     usual_scale: float = 0.0
@@ -86,7 +86,7 @@ def with_noise(
     return Expected(value, noise, calibrated, is_number, is_ragged=is_ragged)
 
 
-def with_doubt(expected: Expected, run: Array) -> Expected:
+def with_spread(expected: Expected, run: Array) -> Expected:
     """Take in one more run. It speaks only for the elements at which it differs."""
     value = expected.value
     if run.shape != value.shape:
@@ -96,8 +96,8 @@ def with_doubt(expected: Expected, run: Array) -> Expected:
         distance = np.nan_to_num(distance, nan=np.inf, posinf=np.inf)
     else:
         distance = np.where(value == run, 0.0, np.inf)
-    earlier = 0.0 if expected.doubt is None else expected.doubt
-    return replace(expected, doubt=np.asarray(np.maximum(earlier, distance)))
+    earlier = 0.0 if expected.spread is None else expected.spread
+    return replace(expected, spread=np.asarray(np.maximum(earlier, distance)))
 
 
 def relative_allowance(dtype: np.dtype[Any], calibrated: bool) -> float:
@@ -153,9 +153,9 @@ def allowances(expected: Expected, fixed: Tolerance | None) -> tuple[Array, Arra
         if expected.noise.any():
             with np.errstate(over="ignore"):
                 allowed = np.asarray(plain + NOISE_FACTOR * np.maximum(expected.noise, floor))
-    if expected.doubt is not None:
+    if expected.spread is not None:
         with np.errstate(over="ignore"):
-            allowed = np.asarray(np.maximum(allowed, DOUBT_FACTOR * expected.doubt))
+            allowed = np.asarray(np.maximum(allowed, SPREAD_FACTOR * expected.spread))
     return plain, allowed
 
 

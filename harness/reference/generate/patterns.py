@@ -13,7 +13,7 @@ from harness.reference.generate.profile import Profile
 GIVEN, LIKE = "as given", "like the example"
 
 
-class Brush:
+class Sampler:
     """Draws arrays of one shape for one input."""
 
     def __init__(self, profile: Profile, shape: tuple[int, ...], rng: np.random.Generator) -> None:
@@ -115,75 +115,75 @@ class Brush:
 @dataclass(frozen=True)
 class Pattern:
     rank: float
-    paint: Callable[[Brush], Array]
+    draw: Callable[[Sampler], Array]
     is_extreme: bool = False
 
 
 def _scaled(rank: float, factor: float) -> Pattern:
-    return Pattern(rank, lambda b: b.signed() / b.magnitude * factor, is_extreme=True)
+    return Pattern(rank, lambda s: s.signed() / s.magnitude * factor, is_extreme=True)
 
 
 _FLOATS = {
-    LIKE: Pattern(1, Brush.like),
-    "either sign": Pattern(0, Brush.signed),
-    "a zero row": Pattern(1, lambda b: b.row(0)),
-    "zeros": Pattern(0, lambda b: np.zeros(b.shape)),
-    "some zeros": Pattern(3, lambda b: b.some(0, b.signed())),
-    "a zero column": Pattern(5, lambda b: b.row(0, axis=1 if len(b.shape) > 2 else 0)),
-    "a zero item": Pattern(5, lambda b: b.slab(0)),
-    "whole numbers": Pattern(1, lambda b: b.steps(1, max(b.magnitude, 4))),
-    "counting numbers": Pattern(4, lambda b: b.whole(1, max(b.magnitude, 8))),
-    "halves": Pattern(2, lambda b: b.steps(0.5, max(b.magnitude, 4))),
-    "-1, 0 and 1": Pattern(3, lambda b: b.whole(-1, 1)),
-    "ones": Pattern(6, lambda b: np.ones(b.shape)),
-    "ties": Pattern(3, lambda b: b.few(2)),
-    "one value": Pattern(5, lambda b: b.few(1)),
-    "negative": Pattern(2, lambda b: -np.abs(b.signed())),
-    "positive": Pattern(3, lambda b: np.abs(b.signed())),
-    "smaller": Pattern(3, lambda b: b.like() / 8),
-    "much smaller": Pattern(2, lambda b: b.signed() / 64),
-    "larger": Pattern(2, lambda b: b.uniform(-3, 3) * b.magnitude),
-    "the model's own numbers": Pattern(4, Brush.own_numbers),
-    "the ends of the range": Pattern(4, Brush.edges),
+    LIKE: Pattern(1, Sampler.like),
+    "either sign": Pattern(0, Sampler.signed),
+    "a zero row": Pattern(1, lambda s: s.row(0)),
+    "zeros": Pattern(0, lambda s: np.zeros(s.shape)),
+    "some zeros": Pattern(3, lambda s: s.some(0, s.signed())),
+    "a zero column": Pattern(5, lambda s: s.row(0, axis=1 if len(s.shape) > 2 else 0)),
+    "a zero item": Pattern(5, lambda s: s.slab(0)),
+    "whole numbers": Pattern(1, lambda s: s.steps(1, max(s.magnitude, 4))),
+    "counting numbers": Pattern(4, lambda s: s.whole(1, max(s.magnitude, 8))),
+    "halves": Pattern(2, lambda s: s.steps(0.5, max(s.magnitude, 4))),
+    "-1, 0 and 1": Pattern(3, lambda s: s.whole(-1, 1)),
+    "ones": Pattern(6, lambda s: np.ones(s.shape)),
+    "ties": Pattern(3, lambda s: s.few(2)),
+    "one value": Pattern(5, lambda s: s.few(1)),
+    "negative": Pattern(2, lambda s: -np.abs(s.signed())),
+    "positive": Pattern(3, lambda s: np.abs(s.signed())),
+    "smaller": Pattern(3, lambda s: s.like() / 8),
+    "much smaller": Pattern(2, lambda s: s.signed() / 64),
+    "larger": Pattern(2, lambda s: s.uniform(-3, 3) * s.magnitude),
+    "the model's own numbers": Pattern(4, Sampler.own_numbers),
+    "the ends of the range": Pattern(4, Sampler.edges),
     "around 1e-8": _scaled(4, 1e-8),
     "around 1e-4": _scaled(7, 1e-4),
     "around 30": _scaled(6, 40),
     "around 200": _scaled(4, 300),
     "around 1e4": _scaled(7, 1e4),
     "around 1e7": _scaled(6, 2e7),
-    "far below zero": Pattern(7, lambda b: b.uniform(-120, -15), True),
-    "a large offset": Pattern(7, lambda b: b.signed() + 1000 * b.magnitude, True),
-    "some NaN": Pattern(3, lambda b: b.some(np.nan), True),
-    "infinities": Pattern(6, lambda b: b.some(b.pick([np.inf, -np.inf])), True),
-    "a row of -infinity": Pattern(6, lambda b: b.row(-np.inf), True),
+    "far below zero": Pattern(7, lambda s: s.uniform(-120, -15), True),
+    "a large offset": Pattern(7, lambda s: s.signed() + 1000 * s.magnitude, True),
+    "some NaN": Pattern(3, lambda s: s.some(np.nan), True),
+    "infinities": Pattern(6, lambda s: s.some(s.pick([np.inf, -np.inf])), True),
+    "a row of -infinity": Pattern(6, lambda s: s.row(-np.inf), True),
 }
 
 _INTEGERS = {
-    LIKE: Pattern(0, Brush.like),
-    "duplicates": Pattern(1, lambda b: b.few(2)),
-    "one value": Pattern(3, lambda b: b.few(1)),
-    "either sign": Pattern(1, lambda b: b.whole(-max(b.magnitude, 2), max(b.magnitude, 2))),
-    "negative": Pattern(4, lambda b: b.whole(-max(b.magnitude, 2), -1)),
-    "some -1": Pattern(4, lambda b: b.some(-1)),
-    "some zeros": Pattern(2, lambda b: b.some(0)),
-    "zeros": Pattern(5, lambda b: np.zeros(b.shape)),
-    "small": Pattern(3, lambda b: b.whole(0, 3)),
-    "just beyond": Pattern(4, lambda b: b.some(b.high + 1)),
-    "larger": Pattern(3, lambda b: b.whole(0, max(3 * b.magnitude, 8))),
-    "the model's own numbers": Pattern(2, Brush.own_numbers),
-    "the ends of the range": Pattern(4, Brush.edges),
-    "beyond 16 bits": Pattern(7, lambda b: b.whole(-(2**26), 2**26), True),
-    "beyond 32 bits": Pattern(7, lambda b: b.whole(-(2**33), 2**33), True),
+    LIKE: Pattern(0, Sampler.like),
+    "duplicates": Pattern(1, lambda s: s.few(2)),
+    "one value": Pattern(3, lambda s: s.few(1)),
+    "either sign": Pattern(1, lambda s: s.whole(-max(s.magnitude, 2), max(s.magnitude, 2))),
+    "negative": Pattern(4, lambda s: s.whole(-max(s.magnitude, 2), -1)),
+    "some -1": Pattern(4, lambda s: s.some(-1)),
+    "some zeros": Pattern(2, lambda s: s.some(0)),
+    "zeros": Pattern(5, lambda s: np.zeros(s.shape)),
+    "small": Pattern(3, lambda s: s.whole(0, 3)),
+    "just beyond": Pattern(4, lambda s: s.some(s.high + 1)),
+    "larger": Pattern(3, lambda s: s.whole(0, max(3 * s.magnitude, 8))),
+    "the model's own numbers": Pattern(2, Sampler.own_numbers),
+    "the ends of the range": Pattern(4, Sampler.edges),
+    "beyond 16 bits": Pattern(7, lambda s: s.whole(-(2**26), 2**26), True),
+    "beyond 32 bits": Pattern(7, lambda s: s.whole(-(2**33), 2**33), True),
 }
 
 _MASKS = {
-    LIKE: Pattern(2, lambda b: b.padded(1)),
-    "left padding": Pattern(0, lambda b: b.padded(-1)),
-    "all on": Pattern(2, lambda b: b.states(True)),
-    "a hidden row": Pattern(1, lambda b: b.row(b.profile.off, among=b.scattered())),
-    "a hidden column": Pattern(4, lambda b: b.row(b.profile.off, -2, b.states(True))),
-    "scattered": Pattern(3, Brush.scattered),
-    "all off": Pattern(4, lambda b: b.states(False)),
+    LIKE: Pattern(2, lambda s: s.padded(1)),
+    "left padding": Pattern(0, lambda s: s.padded(-1)),
+    "all on": Pattern(2, lambda s: s.states(True)),
+    "a hidden row": Pattern(1, lambda s: s.row(s.profile.off, among=s.scattered())),
+    "a hidden column": Pattern(4, lambda s: s.row(s.profile.off, -2, s.states(True))),
+    "scattered": Pattern(3, Sampler.scattered),
+    "all off": Pattern(4, lambda s: s.states(False)),
 }
 
 
@@ -194,7 +194,7 @@ def patterns_for(profile: Profile) -> dict[str, Pattern]:
         return {}
     table = _FLOATS if profile.kind == "float" else _INTEGERS
     if last := max(profile.table_rows - 1, 0):
-        table = table | {"the whole table": Pattern(0.5, lambda b: b.some(last, b.whole(0, last)))}
+        table = table | {"the whole table": Pattern(0.5, lambda s: s.some(last, s.whole(0, last)))}
     if math.isfinite(profile.bounds[1] - profile.bounds[0]):
-        return table | {"across the range": Pattern(0, Brush.spread)}
+        return table | {"across the range": Pattern(0, Sampler.spread)}
     return table

@@ -15,7 +15,7 @@ from harness.model.inputs.call import Call
 from harness.model.inputs.resize import Sizes, resize
 from harness.model.inputs.samples import allows
 from harness.reference.generate.drawing import choices, draw_choices, draw_many
-from harness.reference.generate.patterns import GIVEN, LIKE, Brush, patterns_for
+from harness.reference.generate.patterns import GIVEN, LIKE, Sampler, patterns_for
 from harness.reference.generate.profile import Profile, as_numbers, profiles_of
 from harness.reference.generate.sizes import SizeChoices
 from harness.reference.trials import Reference
@@ -90,7 +90,7 @@ class Space:
                 tensors[name] = _from_strategy(picks[name], recipe.seed, base, rng)
             else:
                 shape = (*base.shape, 2) if base.is_complex() else tuple(base.shape)
-                array = self._patterns[name][pattern].paint(Brush(profile, shape, rng))
+                array = self._patterns[name][pattern].draw(Sampler(profile, shape, rng))
                 tensors[name] = profile.conform(np.asarray(array, _carrier(profile)))
         return call.with_leaves(tensors)
 

@@ -21,7 +21,7 @@ def changes(found: Changes) -> Iterator[str]:
     sections: list[tuple[str, list[Change], Callable[[Change], str]]] = [
         ("New failures", found.new_failures, _fault),
         ("Stopped running", found.stopped, _why_stopped),
-        ("Mended", found.mended, _fault),
+        ("Mended", found.fixed, _fault),
         ("Error grew, within tolerance", found.grown, _growth),
         ("More nodes fell back to the CPU", found.fell_back, _fallback),
         ("Started running", found.started, _first_status),

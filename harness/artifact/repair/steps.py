@@ -26,8 +26,8 @@ _ROUNDING = 0.01  # relative; bfloat16 stays below it
 
 
 @dataclass
-class Mended:
-    """`left` has a warning for each weight that repair could not mend."""
+class Repairs:
+    """`left` has a warning for each weight that repair could not restore."""
 
     tied: int = 0
     named: int = 0
@@ -47,40 +47,40 @@ class Mended:
         return "; ".join(parts)
 
 
-def mend(
+def repair_graph(
     graph: ir.Model, schema: Schema, model: Model, behaviour: Behaviour, with_names: bool
-) -> Mended:
+) -> Repairs:
     """In place. Every reader gets the same bits as before."""
-    entries, mended = entries_of(model.weights, behaviour.read), Mended()
-    lifted = _mend_inputs(graph, schema, model, with_names, mended)
+    entries, repairs = entries_of(model.weights, behaviour.read), Repairs()
+    lifted = _repair_inputs(graph, schema, model, with_names, repairs)
     holders = find_holders(graph, entries)
     claims, undecided = assign(holders)
-    mended.left += [finding for holder in undecided for finding in _undecided(holder)]
+    repairs.left += [finding for holder in undecided for finding in _undecided(holder)]
     for entry in entries:
         if entry.is_tied and entry.is_used and lifted.isdisjoint(entry.names):
-            mended.left += _folded_tie(entry, holders, claims.get(entry, []))
+            repairs.left += _folded_tie(entry, holders, claims.get(entry, []))
 
     rewiring = Rewiring(graph)
     for holder in holders if with_names else ():
         if _has_folded_name(holder, model, behaviour):
             rewiring.take_name_from(holder.value)
-            mended.unnamed += 1
+            repairs.unnamed += 1
     for entry, its_claims in claims.items():
         is_repeated = len({claim.holder for claim in its_claims}) > 1
         if lifted.isdisjoint(entry.names) and (with_names or is_repeated):
-            mended.named += rewiring.store_once(entry, its_claims)
-            mended.tied += is_repeated
+            repairs.named += rewiring.store_once(entry, its_claims)
+            repairs.tied += is_repeated
     for entry, nodes in _dropped_biases(entries, claims) if with_names else ():
         if lifted.isdisjoint(entry.names):
             rewiring.add_bias(entry, nodes)
-            mended.named += 1
+            repairs.named += 1
     rewiring.finish()
-    mended.transposed = rewiring.transposed_for_names
-    return mended
+    repairs.transposed = rewiring.transposed_for_names
+    return repairs
 
 
-def _mend_inputs(
-    graph: ir.Model, schema: Schema, model: Model, with_names: bool, mended: Mended
+def _repair_inputs(
+    graph: ir.Model, schema: Schema, model: Model, with_names: bool, repairs: Repairs
 ) -> set[str]:
     """torch 2.2 lifts weights to inputs called `arg0_1`, a tied one once for each name."""
     record, values = Record.read_from(graph), {v.name: v for v in graph.graph.inputs}
@@ -102,7 +102,7 @@ def _mend_inputs(
     inputs = {renamed.get(name, name): key for name, key in record.inputs.items()}
     replace(record, inputs=inputs).write_to(graph)
     graphs.rename(graph, names)
-    mended.tied, mended.named = len(merged), len(names)
+    repairs.tied, repairs.named = len(merged), len(names)
     return set(first)
 
 
