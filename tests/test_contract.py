@@ -78,7 +78,7 @@ def test_the_values_of_closed_sets():
     sets = {
         "Code": findings.Code,
         "Stage": findings.Stage,
-        "CheckName": report.CheckName,
+        "CheckName": findings.CheckName,
         "Status": report.Status,
         "Fate": report.Fate,
     }

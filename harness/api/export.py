@@ -99,7 +99,7 @@ def export(
                 )
             except FaultError as fault:
                 where = f"{part.name}: " if len(jobs) > 1 else ""
-                finding = replace(fault.finding, message=where + fault.finding.message)
+                finding = fault.finding.reworded(where + fault.finding.headline)
                 raise ExportError(finding) from fault.__cause__
     artifacts = {
         jobs[file].name: Artifact(file, schema, announce(notes))

@@ -7,23 +7,23 @@ from functools import partial
 from pathlib import Path
 
 from harness.api.foreign import with_axes_of_the_file, without_links
+from harness.checks.attribution import attributed, blamed
 from harness.checks.observed import Examination, Obtain, Produce
 from harness.checks.options import Options
 from harness.checks.outcome import Evidence, Outcome
 from harness.checks.tasks import result_of, tasks_of
 from harness.core.errors import UnsupportedError
-from harness.core.findings import Finding
+from harness.core.findings import CheckName, Code, Finding
 from harness.core.progress import step
 from harness.core.threads import thread_budget
 from harness.diagnose.diagnosis import Problem, diagnose
 from harness.diagnose.workbench import Workbench
 from harness.exporters.dispatch import check_present
-from harness.exporters.graph_pass import attributed, blamed
 from harness.exporters.producers import Exported
 from harness.model.case import Case
 from harness.model.isolation import threads_at_most
 from harness.reference.trials import Reference
-from harness.report.results import CheckName, Report, Result, environment
+from harness.report.results import Report, Result, environment
 from harness.runtime.providers import Provider
 
 Prepare = Callable[[], tuple[Reference, Obtain]]
@@ -93,8 +93,8 @@ def _results(
         options = replace(options, onnx=folder)
     recheck = partial(_recheck, reference, options)
     bench = Workbench(reference, options, examination.tolerance_of, recheck, folder)
-    errors: set[tuple[str, str]] = {
-        (finding.code, finding.subject)
+    errors: set[tuple[Code, str]] = {
+        finding.identity
         for outcome in outcomes.values()
         for finding in outcome.findings
         if finding.severity == "error"
@@ -118,7 +118,7 @@ def _deserves_diagnosis(finding: Finding, seen: Evidence | None, reference: Refe
     """A run that passes must not wait for another export, unless the model is tiny."""
     if finding.known or finding.code in ("provider", "mode-mismatch", "timeout"):
         return False
-    if finding.subject == "pass" or "is too new for this onnxruntime" in finding.message:
+    if finding.subject == "pass" or finding.cause == "too-new":
         return False  # the cause is known
     work = reference.behaviour.work
     is_tiny = work.operators <= _TINY_MODEL and not work.is_heavy

@@ -13,9 +13,10 @@ from harness.checks.outcome import Outcome
 from harness.checks.tasks import Task, result_of
 from harness.checks.weights import check_names, check_recorded_ties, check_ties
 from harness.core.errors import UnsupportedError, UsageError
+from harness.core.findings import CheckName
 from harness.exporters.producers import prepare, produce_weightless
 from harness.model.case import Case
-from harness.report.results import CheckName, Report, environment
+from harness.report.results import Report, environment
 
 _CHECKS: Sequence[CheckName] = ("export", "outputs", "state", "generated", "names", "ties", "modes")
 _NOT_RUN = Outcome(skipped="weights=False: the file was not run")

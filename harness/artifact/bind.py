@@ -147,11 +147,8 @@ def _by_position(
         return tensors  # any misfit will show when the file is run
     names = ", ".join(str(value.name) for value in values)
     problem = "could be more than one of" if fitting else "matches no weight, and none of"
-    raise _unbound(
-        names,
-        f"{problem} the model's inputs ({model.call.describe()})\n"
-        "  next    name them with bind= or Case(input_names=...); a weight needs its PyTorch name",
-    )
+    remedy = "name them with bind= or Case(input_names=...); a weight needs its PyTorch name"
+    raise _unbound(names, f"{problem} the model's inputs ({model.call.describe()})", remedy)
 
 
 def _fits(value: ir.Value, leaf: Any) -> bool:
@@ -172,8 +169,8 @@ def _has_room(port: Port, dtype: str, shape: tuple[int, ...]) -> bool:
     )
 
 
-def _unbound(name: str, problem: str) -> FaultError:
-    return FaultError(Finding("name", name, f"graph input {name} {problem}"))
+def _unbound(name: str, problem: str, remedy: str | None = None) -> FaultError:
+    return FaultError(Finding("name", name, f"graph input {name} {problem}").with_rows(next=remedy))
 
 
 def _bind_outputs(

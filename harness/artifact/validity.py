@@ -1,8 +1,6 @@
 """The `export` check: the exporter wrote a valid file, and the one that was asked for."""
 
-import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -12,7 +10,7 @@ from harness.artifact.file import Record
 from harness.core.errors import one_line
 from harness.core.findings import Finding
 from harness.core.schema import UNMATCHED, Schema
-from harness.core.wording import listed, message
+from harness.core.wording import listed
 from harness.model.behaviour import Behaviour
 
 
@@ -45,7 +43,8 @@ def check_ports(schema: Schema, behaviour: Behaviour) -> Iterator[Finding]:
             yield Finding("name", port.name, text, "warning")
     for key in schema.dropped:
         text = f"the model writes to {key.source}, and the file drops the change"
-        yield Finding("state", key.source, message(text, next='export with lift="state"'))
+        finding = Finding("state", key.source, text, cause="dropped-state")
+        yield finding.with_rows(next='export with lift="state"')
 
 
 def describe_guesses(schema: Schema) -> Iterator[str]:
@@ -56,31 +55,11 @@ def describe_guesses(schema: Schema) -> Iterator[str]:
         yield f"bound by position: {listed((f'{p.name} as {p.source}' for p in guessed), 8)}"
 
 
-def explained(finding: Finding, graph: ir.Model) -> Finding:
-    """onnxruntime buries a version that it cannot read in a paragraph."""
-    opsets = ", ".join(f"{d or 'ai.onnx'} {v}" for d, v in graph.opset_imports.items())
-    if re.search(r"official released onnx opset|is under development", finding.message):
-        most = re.search(r"till opset (\d+)", finding.message)
-        headline = f"the file's opset ({opsets}) is too new for this onnxruntime"
-        headline += f", which reads up to {most[1]}" if most else ""
-    elif most := re.search(r"max supported IR version: (\d+)", finding.message):
-        headline = (
-            f"the file's IR version {graph.ir_version} (opset {opsets}) is too new for this "
-            f"onnxruntime, which reads up to {most[1]}"
-        )
-    else:
-        return finding
-    remedy = "upgrade onnxruntime, or export with an older opset"
-    return replace(finding, message=message(headline, next=remedy))
-
-
 def check_self_contained(graph: ir.Model, schema: Schema) -> Iterator[Finding]:
     """For a file made elsewhere: it may pass only because we supply its weights."""
     record = Record.read_from(graph)
     fed = [port.name for port in schema.inputs if port.role == "weight"]
     if fed and (record.pending or not record.outputs):
-        text = message(
-            f"the file does not hold {listed(fed)}, which were fed to it from the model",
-            next="call attach_weights" if record.pending else "export it with its parameters",
-        )
-        yield Finding("name", "weights", text, "warning")
+        text = f"the file does not hold {listed(fed)}, which were fed to it from the model"
+        remedy = "call attach_weights" if record.pending else "export it with its parameters"
+        yield Finding("name", "weights", text, "warning").with_rows(next=remedy)

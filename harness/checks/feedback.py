@@ -9,7 +9,7 @@ from harness.checks.outputs import later_shape_faults, subject_of
 from harness.core.findings import Finding
 from harness.core.measure.compare import compare
 from harness.core.schema import Schema
-from harness.core.wording import listed, message
+from harness.core.wording import listed
 from harness.reference.trials import Reference
 
 
@@ -47,14 +47,13 @@ def _check(
     if found and (first := found[0]).key:  # the rest of that call has the same cause
         others = [difference.key.source for difference in found[1:] if difference.key]
         parted = next(((c, name) for c, name, same in run.choices if not same), None)
-        text = message(
-            f"on call {first.call}, {title(first.key, schema)} {first.comparison.headline}",
+        headline = f"on call {first.call}, {title(first.key, schema)} {first.comparison.headline}"
+        finding = Finding("state", subject_of(first.key, reference), headline).with_rows(
             worst=first.comparison.worst,
             also=listed(others),
             input=describe_input(run.trial),
             effect=parted and f"the file's outputs give another {parted[1]} for call {parted[0]}",
         )
-        finding = Finding("state", subject_of(first.key, reference), text)
         outcome.add(finding, Evidence(run, first.key, first.call))
     elif run.failure:
         call = len(run.steps) + 1

@@ -1,7 +1,7 @@
 """The `generated` check: the file also agrees on inputs that the example does not show."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Evidence, Outcome, ToleranceOf, title
@@ -10,7 +10,6 @@ from harness.core.findings import Code, Finding
 from harness.core.measure.compare import Comparison, compare
 from harness.core.measure.tolerance import is_plainly_right
 from harness.core.schema import Key, Schema
-from harness.core.wording import message
 from harness.model.inputs.literal import spell
 from harness.reference.trials import Reference
 
@@ -115,7 +114,7 @@ def check_generated(reference: Reference, schema: Schema, searched: SearchResult
         outcome.skipped = f"{mostly}; {_ADVICE}" if refused else "no input could be varied"
     elif refused > kept:
         outcome.notes.append(mostly)
-        outcome.add(Finding("value", "inputs", message(mostly, next=_ADVICE), "warning"))
+        outcome.add(Finding("value", "inputs", mostly, "warning").with_rows(next=_ADVICE))
     outcome.notes += searched.notes
     return outcome
 
@@ -124,19 +123,23 @@ def _finding(reference: Reference, schema: Schema, failure: Failure) -> Finding:
     run, difference = failure.run, failure.difference
     if difference.key is None:
         assert run.failure is not None
-        subject, headline = run.failure.subject, run.failure.message
+        finding = run.failure
     else:
-        subject = subject_of(difference.key, reference)
         headline = f"{title(difference.key, schema)} {difference.comparison.headline}"
+        is_first_state = difference.code == "state" and difference.call == 1
+        finding = Finding(
+            difference.code,
+            subject_of(difference.key, reference),
+            headline,
+            cause="wrong-state" if is_first_state else None,
+        )
     if difference.call > 1:
-        headline = f"on call {difference.call}, {headline}"
+        finding = finding.reworded(f"on call {difference.call}, {finding.headline}")
     lines = spell(run.trial.calls[: difference.call], reference.model.call)
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more"]
-    text = message(
-        headline,
+    return replace(finding, severity="warning" if failure.extreme else "error").with_rows(
         worst=difference.comparison.worst,
         input="\n".join(lines) + f"  ({run.trial.label})",
         extreme=failure.extreme and f"{failure.extreme}, so this is a warning",
     )
-    return Finding(difference.code, subject, text, "warning" if failure.extreme else "error")

@@ -5,12 +5,11 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from harness.checks.file_runs import FileRun
-from harness.checks.outcome import Outcome, ToleranceOf, describe_input, title
+from harness.checks.outcome import Outcome, ToleranceOf, on_input, title
 from harness.core.findings import Finding
 from harness.core.measure.compare import compare
 from harness.core.measure.tolerance import with_noise
 from harness.core.schema import Port, Schema
-from harness.core.wording import message
 
 _SIDES = ("real mode", "fake mode")
 
@@ -25,10 +24,10 @@ def check_modes(
         if len(real.steps) != len(fake.steps):
             text = f"only the {_SIDES[len(fake.steps) > len(real.steps)]} file runs to the end"
             failure = real.failure or fake.failure
-            text = message(
-                text, error=failure.message if failure else None, input=describe_input(real.trial)
+            finding = Finding("mode-mismatch", "model", text)
+            outcome.add(
+                on_input(finding.with_rows(error=failure.message if failure else None), real.trial)
             )
-            outcome.add(Finding("mode-mismatch", "model", text))
         for expected, ours, theirs in zip(real.trial.steps, real.steps, fake.steps, strict=False):
             for key in [key for key in expected if key in ours and key in theirs]:
                 baseline = replace(expected[key], value=ours[key], is_number=False)
@@ -41,8 +40,8 @@ def check_modes(
                 outcome.compared(comparison)
                 if comparison.code:
                     text = f"{title(key, schemas[0])} {comparison.headline}"
-                    text = message(text, worst=comparison.worst, input=describe_input(real.trial))
-                    outcome.add(Finding("mode-mismatch", key.source, text))
+                    finding = Finding("mode-mismatch", key.source, text)
+                    outcome.add(on_input(finding.with_rows(worst=comparison.worst), real.trial))
     if outcome.margin is None and not outcome.findings:
         outcome.skipped = "neither file runs"
     return outcome
@@ -56,10 +55,11 @@ def _compare_schemas(real: Schema, fake: Schema) -> Iterator[Finding]:
         for position, pair in enumerate(zip_longest(*ports)):
             ours, theirs = map(_describe, pair)
             if ours != theirs:
-                text = message(
-                    f"graph {side} {position} differs between the modes", real=ours, fake=theirs
+                place = f"{side} {position}"
+                finding = Finding(
+                    "mode-mismatch", place, f"graph {place} differs between the modes"
                 )
-                yield Finding("mode-mismatch", f"{side} {position}", text)
+                yield finding.with_rows(real=ours, fake=theirs)
 
 
 def _describe(port: Port | None) -> str:

@@ -9,7 +9,6 @@ from pathlib import Path
 from harness.artifact.file import Artifact
 from harness.artifact.mapping import parse_mapping
 from harness.artifact.storage.reading import load_graph
-from harness.artifact.validity import explained
 from harness.artifact.weights.account import WeightMap, map_weights
 from harness.checks.feedback import check_feedback
 from harness.checks.file_runs import FileRun, run_file, without_omitted
@@ -28,7 +27,6 @@ from harness.checks.weights import check_names, check_ties
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.findings import Finding
 from harness.core.progress import step
-from harness.core.wording import message
 from harness.exporters.graph_pass import through
 from harness.exporters.producers import Exported, adopt, produce
 from harness.exporters.settings import MODES
@@ -116,8 +114,13 @@ class Examination:
             if not task.provider.required or (task.mode, task.provider) in self._reported:
                 return Outcome(skipped=reason)
             self._reported.add((task.mode, task.provider))
-            text = message(reason, next="another build can be used with runtime_python")
-            return Outcome([Finding("provider", task.provider.name, text)])
+            return Outcome(
+                [
+                    Finding("provider", task.provider.name, reason).with_rows(
+                        next="another build can be used with runtime_python"
+                    )
+                ]
+            )
         if task.check == "generated" and self.options.examples == 0:
             return Outcome(skipped="no generated inputs: examples=0")
         if task.check == "state" and not (self.reference.is_stateful or self._rollouts):
@@ -247,7 +250,7 @@ class Examination:
                         )
                         runs = replace(runs, explored=explored)
             except FaultError as fault:
-                failure = explained(fault.finding, load_graph(file.path))
+                failure = fault.finding
                 runs = _Runs([FileRun(trial, failure=failure) for trial in trials])
             self._runs[file.path, provider] = runs
         return self._runs[file.path, provider]

@@ -13,6 +13,7 @@ from harness.artifact.file import Record, path_of
 from harness.artifact.storage.reading import load_graph
 from harness.core.errors import UsageError, unknown
 from harness.core.files import as_path
+from harness.core.findings import CheckName
 from harness.core.measure.scores import THRESHOLDS
 from harness.core.measure.tolerance import Tolerance
 from harness.core.schema import Key
@@ -20,7 +21,6 @@ from harness.exporters.internals import features
 from harness.exporters.settings import EXPORTERS, LIFTS, MODES, Settings
 from harness.reference.trials import Reference
 from harness.report.known import KnownFault, load_known_faults
-from harness.report.results import CheckName
 from harness.runtime.process import Worker, shared_worker
 from harness.runtime.providers import DEFAULT_PROVIDERS, Provider, parse_provider
 

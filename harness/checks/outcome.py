@@ -9,7 +9,6 @@ from harness.core.measure.compare import Comparison
 from harness.core.measure.scores import Similarity
 from harness.core.measure.tolerance import Tolerance
 from harness.core.schema import Key, Schema
-from harness.core.wording import message
 from harness.reference.trials import Trial
 from harness.report.results import WeightAccount
 
@@ -44,10 +43,15 @@ class Outcome:
     similarity: dict[str, Similarity] = field(default_factory=dict)
     evidence: dict[Finding, Evidence] = field(default_factory=dict)
 
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
     def add(self, finding: Finding, evidence: Evidence | None = None) -> None:
         """One fault seen on several inputs or calls is reported once."""
-        identity = (finding.code, finding.subject, finding.severity)
-        if all((f.code, f.subject, f.severity) != identity for f in self.findings):
+        if all(
+            (f.identity, f.severity) != (finding.identity, finding.severity) for f in self.findings
+        ):
             self.findings.append(finding)
             if evidence is not None:
                 self.evidence[finding] = evidence
@@ -64,6 +68,11 @@ class Outcome:
         elif other.skipped:
             self.notes.append(other.skipped)
 
+    def rewrite(self, change: Callable[[Finding], Finding]) -> None:
+        """Each finding keeps its evidence."""
+        self.findings = list(map(change, self.findings))
+        self.evidence = {change(finding): seen for finding, seen in self.evidence.items()}
+
     def compared(self, comparison: Comparison, subject: str | None = None) -> None:
         if subject is not None and comparison.similarity is not None:
             found = replace(comparison.similarity, output=subject)
@@ -77,8 +86,9 @@ def describe_input(trial: Trial) -> str:
 
 
 def on_input(finding: Finding, trial: Trial, call: int = 1) -> Finding:
-    headline = finding.message if call == 1 else f"on call {call}, {finding.message}"
-    return replace(finding, message=message(headline, input=describe_input(trial)))
+    if call > 1:
+        finding = finding.reworded(f"on call {call}, {finding.headline}")
+    return finding.with_rows(input=describe_input(trial))
 
 
 def title(key: Key, schema: Schema) -> str:

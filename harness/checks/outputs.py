@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from harness.checks import advice
 from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
 from harness.core.arrays import is_float
@@ -10,11 +11,9 @@ from harness.core.findings import Finding
 from harness.core.measure.compare import compare
 from harness.core.measure.tolerance import relative_allowance
 from harness.core.schema import UNMATCHED, Key, Port, Schema
-from harness.core.wording import message
 from harness.model.inputs.axes import Axis
 from harness.reference.trials import Reference
 
-_STALE_STATE = 'the file may hold the state as the export left it: try lift="state"'
 _ON_PURPOSE = "if that is on purpose, name the file's outputs with bind="
 
 
@@ -53,13 +52,6 @@ def subject_of(key: Key, reference: Reference) -> str:
     return dict(names).get(key.source, key.source) if key.role == "user" else key.source
 
 
-def training_advice(reference: Reference) -> str | None:
-    """The usual reason why a model has state is a forgotten `eval()`."""
-    if any(key.source.endswith("running_var") for key in reference.behaviour.written):
-        return 'a norm is in training mode: call model.eval(), or export with lift="state"'
-    return None
-
-
 def check_declared_shapes(shapes: Mapping[Port, tuple[int, ...]]) -> Iterator[Finding]:
     """Other runtimes plan memory by the declared shapes, so those must be true as well."""
     sizes: dict[str, int] = {}
@@ -76,7 +68,7 @@ def check_declared_shapes(shapes: Mapping[Port, tuple[int, ...]]) -> Iterator[Fi
                 for dim in port.shape
             )
             text = f'"{port.name}" is declared as [{declared}] but has shape {list(actual)}'
-            yield Finding("shape", port.name, text)
+            yield Finding("shape", port.name, text, cause="declared-shape")
 
 
 def later_shape_faults(run: FileRun) -> Iterator[tuple[int, Finding]]:
@@ -103,10 +95,9 @@ def _compare_first_call(
             continue
         subject, name = subject_of(key, reference), title(key, schema)
         if key not in actuals:
-            advice = None if is_ours else _ON_PURPOSE
-            text = f"the file does not return {name}"
-            text = message(text, input=describe_input(trial), next=advice)
-            outcome.add(Finding("missing-output", subject, text), Evidence(run, key))
+            finding = Finding("missing-output", subject, f"the file does not return {name}")
+            finding = on_input(finding, trial).with_rows(next=None if is_ours else _ON_PURPOSE)
+            outcome.add(finding, Evidence(run, key))
             continue
         fixed, dtype = tolerance_of(key), expected.value.dtype
         comparison = compare(expected, actuals[key], fixed)
@@ -114,12 +105,14 @@ def _compare_first_call(
             comparison = replace(comparison, margin=0.0)
         outcome.compared(comparison, subject)
         if comparison.code:
-            text = f"{name} {comparison.headline}"
-            advice = training_advice(reference) or (
-                _STALE_STATE if any(k.role == "state" for k in schema.dropped) else None
+            is_stale = any(dropped.role == "state" for dropped in schema.dropped)
+            finding = Finding(comparison.code, subject, f"{name} {comparison.headline}").with_rows(
+                worst=comparison.worst,
+                input=describe_input(trial),
+                next=advice.for_training(reference.behaviour)
+                or (advice.STALE_STATE if is_stale else None),
             )
-            text = message(text, worst=comparison.worst, input=describe_input(trial), next=advice)
-            outcome.add(Finding(comparison.code, subject, text), Evidence(run, key))
+            outcome.add(finding, Evidence(run, key))
         elif comparison.weakness:
             text = f"{name} agrees, but that says little: {comparison.weakness}"
             outcome.add(on_input(Finding("value", subject, text, "warning"), trial))
@@ -137,7 +130,9 @@ def _report_frozen(outcome: Outcome, axis: Axis, run: FileRun) -> None:
     if axis.optional:
         outcome.notes.append(f"{text}, as Dim.AUTO allows")
     else:
-        finding = Finding("shape", axis.input, f"{text}, but the case makes it dynamic")
+        finding = Finding(
+            "shape", axis.input, f"{text}, but the case makes it dynamic", cause="axis-fixed"
+        )
         outcome.add(finding, Evidence(FileRun(replace(run.trial, sizes={}))))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from harness.checks.outcome import Outcome
 from harness.core.arrays import digest
 from harness.core.findings import Finding
-from harness.core.wording import in_bytes, listed, message
+from harness.core.wording import in_bytes, listed
 from harness.model.loading import Model, is_factory
 from harness.model.slots import view_id
 from harness.model.tensors import view_as_array
@@ -47,9 +47,9 @@ def check_repeats(parts: Mapping[str, tuple[Identities, Iterable[WeightAccount]]
         return Outcome(notes=["no weight is in more than one part"])
     headline = f"{len(repeated)} of the weights are in more than one part"
     wasted = in_bytes(sum(account.wasted_bytes for account in repeated))
-    text = message(headline, largest=listed(account.name for account in repeated), wasted=wasted)
+    largest = listed(account.name for account in repeated)
     return Outcome(
-        [Finding("tie", "parts", text, "warning")],
+        [Finding("tie", "parts", headline, "warning").with_rows(largest=largest, wasted=wasted)],
         notes=[f"{headline}, which takes {wasted}"],
         weights=tuple(repeated),
     )

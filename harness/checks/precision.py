@@ -13,7 +13,7 @@ from harness.artifact.storage.tensors import stored_tensors
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding
 from harness.core.measure.scores import THRESHOLDS, describe
-from harness.core.wording import listed, message
+from harness.core.wording import listed
 from harness.model import compat, tree
 from harness.reference.trials import Reference
 
@@ -49,10 +49,7 @@ def state_the_measure(outcome: Outcome, precision: str, thresholds: Mapping[str,
     outcome.notes.append(f"judged as {precision}: {figures}")
     outcome.notes.append(f"the least allowed is {describe(**vars(least))}")
     if precision == "quantized":
-        outcome.findings = [
-            replace(f, message=message(f.message, next=_ADVICE)) if _is_wrong_value(f) else f
-            for f in outcome.findings
-        ]
+        outcome.rewrite(lambda f: f.with_rows(next=_ADVICE) if _is_wrong_value(f) else f)
 
 
 def unpromised(finding: Finding) -> Finding:
@@ -60,7 +57,7 @@ def unpromised(finding: Finding) -> Finding:
     if not _is_wrong_value(finding):
         return finding
     why = "a quantizer promises nothing away from real data, so this is a warning"
-    return replace(finding, message=message(finding.message, note=why), severity="warning")
+    return replace(finding, severity="warning").with_rows(note=why)
 
 
 def _is_wrong_value(finding: Finding) -> bool:

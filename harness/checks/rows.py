@@ -11,7 +11,6 @@ from harness.core.findings import Finding
 from harness.core.measure.compare import compare
 from harness.core.measure.tolerance import Expected
 from harness.core.schema import Key, Schema
-from harness.core.wording import message
 from harness.model.inputs.call import Call
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Runs
@@ -45,14 +44,14 @@ def check_rows(
                 continue
             is_float_off = figures.snr is not None and figures.snr < _ROUNDING[precision]
             if found.code or is_float_off or (not is_float(own.value.dtype) and found.margin):
-                text = message(
-                    f"{title(key, schema)} depends on the rest of the batch, and in PyTorch it "
-                    "does not",
+                text = "depends on the rest of the batch, and in PyTorch it does not"
+                finding = Finding(
+                    "value", subject_of(key, reference), f"{title(key, schema)} {text}"
+                ).with_rows(
                     row=f"{row}, alone and in its batch: {figures}",
                     input=describe_input(batch.trial),
                     cause=_CAUSE if precision == "quantized" else None,
                 )
-                finding = Finding("value", subject_of(key, reference), text)
                 outcome.add(finding if found.code else replace(finding, severity="warning"))
     if outcome.findings:
         outcome.notes.append("a row's result depends on its batch")

@@ -1,15 +1,15 @@
 """The `state` check: over several calls, the file changes what the model changes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
+from harness.checks import advice
 from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
-from harness.checks.outputs import later_shape_faults, subject_of, training_advice
-from harness.core.findings import Finding
+from harness.checks.outputs import later_shape_faults, subject_of
+from harness.core.findings import Cause, Finding, Severity
 from harness.core.measure.compare import compare
 from harness.core.schema import Key, Schema
-from harness.core.wording import listed, message
+from harness.core.wording import listed
 from harness.model.behaviour import CALLS
 from harness.reference.trials import Reference
 
@@ -35,7 +35,9 @@ def check_state(
     later = next((seen for seen, _ in drifts if seen.call > 1), None)
     effect = later and later.key and f"{title(later.key, schema)} is wrong from call {later.call}"
     for key in schema.dropped:
-        finding = _dropped(key, key in lost, effect or None, training_advice(reference))
+        finding = _dropped(
+            key, key in lost, effect or None, advice.for_training(reference.behaviour)
+        )
         outcome.add(finding, Evidence(runs[0], key, len(runs[0].trial.steps), is_dropped=True))
     for seen, finding in drifts:
         if seen.call == 1 or not lost:  # later calls only show the loss again
@@ -61,27 +63,28 @@ def _drifts(
             if comparison.code:
                 wrong.add(key)
             if comparison.code and is_ours:
-                text = message(
-                    f"on call {call}, {title(key, schema)} {comparison.headline}",
+                headline = f"on call {call}, {title(key, schema)} {comparison.headline}"
+                cause: Cause | None = "wrong-state" if call == 1 else None
+                finding = Finding(
+                    "state", subject_of(key, reference), headline, cause=cause
+                ).with_rows(
                     worst=comparison.worst,
                     input=describe_input(run.trial),
                     next=_hidden_state_advice(reference) if call > 1 else None,
                 )
-                yield (
-                    Evidence(run, key, call),
-                    Finding("state", subject_of(key, reference), text),
-                )
+                yield Evidence(run, key, call), finding
 
 
-def _dropped(key: Key, has_changed: bool, effect: str | None, advice: str | None) -> Finding:
+def _dropped(key: Key, has_changed: bool, effect: str | None, remedy: str | None) -> Finding:
     what = f"its input {key.source} in place" if key.role == "mutated-input" else key.source
-    remedy = advice or 'export with lift="state", and feed the new value back on the next call'
     headline = f"the model changes {what}, and the file drops the change"
-    finding = Finding("state", key.source, message(headline, effect=effect, next=remedy))
-    if has_changed:
-        return finding
-    headline = f"the model writes to {what}, and the file drops the write; no value changed here"
-    return replace(finding, message=message(headline, next=remedy), severity="warning")
+    if not has_changed:
+        headline = (
+            f"the model writes to {what}, and the file drops the write; no value changed here"
+        )
+    severity: Severity = "error" if has_changed else "warning"
+    finding = Finding("state", key.source, headline, severity, cause="dropped-state")
+    return finding.with_rows(effect=effect if has_changed else None, next=remedy or advice.LIFT)
 
 
 def _hidden_state_advice(reference: Reference) -> str | None:

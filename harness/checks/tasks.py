@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 from harness.checks.options import Options
 from harness.checks.outcome import Outcome
+from harness.core.findings import CheckName
 from harness.exporters.graph_pass import name_of
 from harness.report.known import mark_known
-from harness.report.results import CheckName, Result
+from harness.report.results import Result
 from harness.runtime.providers import Provider
 
 _FILE_CHECKS: tuple[CheckName, ...] = ("names", "ties")

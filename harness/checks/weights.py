@@ -6,8 +6,8 @@ from harness.artifact.file import Record
 from harness.artifact.weights.account import WeightMap
 from harness.artifact.weights.entries import Entry
 from harness.checks.outcome import Outcome
-from harness.core.findings import Finding
-from harness.core.wording import in_bytes, listed, message
+from harness.core.findings import Finding, Severity
+from harness.core.wording import in_bytes, listed
 
 _NO_WEIGHTS = "the model has no weights"
 
@@ -83,5 +83,6 @@ def _duplicates(entry: Entry) -> Iterator[Finding]:
         else f"{account.name} is one weight"
     )
     headline = f"{what}, but the file has it {len(places)} times"
-    text = message(headline, copies=listed(places), wasted=in_bytes(account.wasted_bytes))
-    yield Finding("tie", account.name, text, "error" if entry.is_tied else "warning")
+    severity: Severity = "error" if entry.is_tied else "warning"
+    finding = Finding("tie", account.name, headline, severity, cause="duplicated-weight")
+    yield finding.with_rows(copies=listed(places), wasted=in_bytes(account.wasted_bytes))

@@ -3,12 +3,6 @@
 from collections.abc import Iterable
 
 
-def message(headline: str, **rows: str | None) -> str:
-    """A headline, with labelled rows under it."""
-    texts = {label: text.replace("\n", "\n" + " " * 10) for label, text in rows.items() if text}
-    return "\n".join([headline, *(f"  {label:<7} {text}" for label, text in texts.items())])
-
-
 def listed(names: Iterable[str], most: int = 4) -> str:
     names = list(names)
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
+from harness.checks import advice
 from harness.checks.outcome import Evidence
 from harness.core.errors import summarise
-from harness.core.findings import Diagnosis, Finding, Point
-from harness.core.wording import message
+from harness.core.findings import Code, Diagnosis, Finding, Point
 from harness.diagnose import passes, remedies, stage, tape
 from harness.diagnose.bundling import Material, write_bundle
 from harness.diagnose.culprit import (
@@ -38,7 +38,6 @@ from harness.runtime.providers import Provider
 
 _MOST_POINTS = 600
 _LARGEST_SHARE = 1e9  # JSON has no infinity
-_UNTRIED_LIFT = re.compile(r'\n  next    [^\n]*lift="state"[^\n]*')
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Problem:
     evidence: Evidence | None
     file: Artifact | None
     provider: Provider | None
-    others: set[tuple[str, str]]
+    others: set[tuple[Code, str]]
 
 
 def diagnose(bench: Workbench, problem: Problem) -> Finding:
@@ -120,7 +119,7 @@ class _Diagnoser:
             self._search = NodeSearch(symptom)
             self._culprit = self._search.find(self._blame or Blame(None, ""))
         elif finding.code == "invalid-model" and file:
-            node = named_in(finding.message, load_graph(file.path).graph)
+            node = named_in(finding.headline, load_graph(file.path).graph)
             self._culprit = Culprit(node, origin_of(node, ())) if node else None
         elif finding.code == "export-error":
             self._culprit = Culprit(None, next(self._origins_of_failed_export(), Origin()))
@@ -174,15 +173,14 @@ class _Diagnoser:
             module=origin.module,
             trail=_thinned(culprit.trail, name),
         )
-        text, remedy = finding.message, details.remedy
-        if "model.eval()" in text:
+        remedy = details.remedy
+        if ("next", advice.EVAL) in finding.rows:
             remedy = None  # the likelier cause is named already
         elif self._has_tried_remedies:
-            text = _UNTRIED_LIFT.sub("", text)
+            finding = finding.without_rows(("next", advice.LIFT), ("next", advice.STALE_STATE))
         narrowed = f"; {details.culprit} is at fault" if details.culprit else ""
         troubles = (f"{' and '.join(steps)}: {why}" for why, steps in self._troubles.items())
-        text = message(
-            text,
+        finding = finding.with_rows(
             stage=f"{blame.stage or 'undecided'}: {blame.why}{narrowed}" if blame else None,
             node=describe_node(culprit),
             source=describe_source(origin),
@@ -193,7 +191,6 @@ class _Diagnoser:
         )
         return replace(
             finding,
-            message=text,
             stage=blame.stage if blame else finding.stage,
             node=name,
             source=origin.source,
@@ -208,13 +205,11 @@ class _Diagnoser:
             return self._bench.is_valid(file)
         exported = replace(self._bench.unoptimised().exported, artifact=file)
         errors = self._bench.recheck(exported, problem.provider, [problem.result.check])
-        return all(
-            (e.code, e.subject) != (problem.finding.code, problem.finding.subject) for e in errors
-        )
+        return all(error.identity != problem.finding.identity for error in errors)
 
     def _origins_of_failed_export(self) -> Iterator[Origin]:
         """The model's line in the exporter's traceback, or else where it uses the operator."""
-        bench, text = self._bench, self._problem.finding.message
+        bench, text = self._bench, self._problem.finding.headline
         error = bench.unoptimised().error if bench.exporter else None
         while error is not None:
             frames = traceback.extract_tb(error.__traceback__)

@@ -44,7 +44,7 @@ class NodeSearch:
     def find(self, blame: Blame) -> Culprit | None:
         failure = self._symptom.seen.failure
         if self._symptom.evidence.key is None:
-            node = named_in(failure.message if failure else "", self.graph.nodes)
+            node = named_in(failure.headline if failure else "", self.graph.nodes)
             return self._placed(Culprit(node, value=node.outputs[0].name)) if node else None
         if self._output not in self.graph.values:
             return None

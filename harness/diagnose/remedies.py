@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from harness.artifact.file import Artifact
-from harness.core.findings import Finding, Stage
+from harness.checks import advice
+from harness.core.findings import CheckName, Code, Finding, Stage
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.exporters.internals import features
 from harness.exporters.settings import Settings
-from harness.report.results import CheckName
 from harness.runtime.providers import Provider
 from harness.runtime.session import Tuning
 
@@ -35,10 +35,9 @@ def export_remedy(
     stage: Stage | None,
     provider: Provider | None,
     symptom: Symptom | None,
-    others: set[tuple[str, str]],
+    others: set[tuple[Code, str]],
 ) -> str | None:
     """The new file may keep the `others` of the old one's faults, but must add none."""
-    mine = finding.code, finding.subject
     for text, settings in _candidates(bench, file, finding, stage):
         attempt = bench.export(settings)
         if attempt.file is None:
@@ -46,7 +45,7 @@ def export_remedy(
         if symptom and symptom.is_in(symptom.run(attempt.file)) is not False:
             continue
         errors = bench.recheck(attempt.exported, provider, [*dict.fromkeys([*_BEHAVIOUR, check])])
-        if {(error.code, error.subject) for error in errors} <= others - {mine}:
+        if {error.identity for error in errors} <= others - {finding.identity}:
             return text
     return None
 
@@ -59,8 +58,7 @@ def _candidates(
     if settings is None:
         return
     if bench.reference.behaviour.written and not settings.lift:
-        text = 'export with lift="state", and feed the new value back on the next call'
-        yield text, replace(settings, lift="state")
+        yield advice.LIFT, replace(settings, lift="state")
         if finding.code == "state":
             return
     if exporter is None:

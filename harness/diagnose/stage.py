@@ -7,13 +7,12 @@ import torch
 
 from harness.artifact.file import Artifact
 from harness.checks.file_runs import run_file
-from harness.core.findings import Finding, Stage
+from harness.core.findings import CheckName, Finding, Stage
 from harness.core.schema import Schema
 from harness.diagnose.captured import ProgramSession, TraceSession
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.model import compat
-from harness.report.results import CheckName
 from harness.runtime.providers import CPU, SPECIFICATION, Provider
 from harness.runtime.session import UNOPTIMISED
 
@@ -44,7 +43,7 @@ def stage_of(symptom: Symptom) -> Blame:
     if is_valid and symptom.is_in(symptom.run(tuning=UNOPTIMISED)) is False:
         why = "the file is right with onnxruntime's graph optimisations off"
         return Blame("runtime-opt", why, (file, symptom.provider))
-    if is_valid and "NOT_IMPLEMENTED" in symptom.finding.message:
+    if is_valid and symptom.finding.cause == "no-kernel":
         return Blame("runtime", "the file is valid, and the provider has no kernel for it")
     is_file_wrong = _by_the_specification(symptom, file) if is_valid else True
     if is_file_wrong is False and (unshrunk := symptom.evidence.unshrunk):
@@ -87,7 +86,7 @@ def stage_of_flaw(
     if plain.file is None:
         return Blame(None, "the export failed when it was repeated")
     errors = bench.recheck(plain.exported, provider, [check])
-    if any((error.code, error.subject) == (finding.code, finding.subject) for error in errors):
+    if any(error.identity == finding.identity for error in errors):
         return Blame("translate", "the unoptimised graph has this fault too")
     if switch := bench.optimizer_switch:
         return Blame("optimize", f"the graph is right with {switch}=False")

@@ -15,12 +15,11 @@ from harness.checks.file_runs import FileRun, run_file
 from harness.checks.options import Options
 from harness.checks.outcome import ToleranceOf
 from harness.core.errors import FaultError, UnsupportedError
-from harness.core.findings import Finding
+from harness.core.findings import CheckName, Finding
 from harness.exporters import dispatch
 from harness.exporters.producers import Exported, adopt
 from harness.exporters.settings import Settings
 from harness.reference.trials import Reference, Trial
-from harness.report.results import CheckName
 from harness.runtime.process import shared_worker
 from harness.runtime.providers import SPECIFICATION, Provider
 from harness.runtime.session import AS_SHIPPED, Session, Tuning, open_session

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from harness.core.findings import Finding
+from harness.core.findings import Code, Finding
 from harness.report.results import Report, Result
 
 GROWTH_FACTOR = 2
@@ -106,5 +106,5 @@ def _ran(result: Result | None) -> bool:
     return result is not None and result.status != "skipped"
 
 
-def _errors(result: Result) -> dict[tuple[str, str], Finding]:
-    return {(f.code, f.subject): f for f in result.findings if f.severity == "error"}
+def _errors(result: Result) -> dict[tuple[Code, str], Finding]:
+    return {f.identity: f for f in result.findings if f.severity == "error"}

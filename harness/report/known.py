@@ -7,10 +7,10 @@ from typing import Any, get_args
 
 from harness.core.errors import UsageError, unknown
 from harness.core.files import read_toml
-from harness.core.findings import Code, Finding
+from harness.core.findings import Cause, CheckName, Code, Finding
 from harness.core.project import PYPROJECT, table_of, with_plain_keys
 from harness.core.wording import short_name
-from harness.report.results import CheckName, Result, installed_version
+from harness.report.results import Result, installed_version
 
 KNOWN_FORMAT = 1
 _PACKAGES = ("torch", "onnx", "onnxscript", "onnxruntime")
@@ -23,7 +23,7 @@ _SCOPES: dict[str, tuple[str, ...] | None] = {
     "lift": ("none", "state", "all"),
     "check": get_args(CheckName),
 }
-_KEYS = (*_REQUIRED, *_SCOPES, "subject", "message", *_PACKAGES)
+_KEYS = (*_REQUIRED, *_SCOPES, "subject", "cause", "message", *_PACKAGES)
 
 # The check that must have run before an entry with this code can be called stale.
 _FOUND_BY = {
@@ -47,6 +47,7 @@ class KnownFault:
     reason: str
     scope: dict[str, tuple[str, ...]]
     subject: str | None
+    cause: str | None
     message: str
     origin: str
 
@@ -60,6 +61,7 @@ class KnownFault:
             self.covers(result)
             and finding.code == self.code
             and self.subject in (None, finding.subject)
+            and self.cause in (None, finding.cause)
             and self.message in finding.message
         )
 
@@ -132,15 +134,13 @@ def _parse(entry: dict[str, Any], origin: str) -> list[KnownFault]:
     for key in _REQUIRED:
         if key not in entry:
             raise UsageError(f"{key!r} is missing. Every entry needs {', '.join(_REQUIRED)}.")
-    code = _text(entry["code"], "code").lower()
-    if code not in get_args(Code):
-        raise unknown("code", entry["code"], get_args(Code))
     fault = KnownFault(
         case="",
-        code=code,
+        code=_choice(entry["code"], "code", get_args(Code)),
         reason=" ".join(_text(entry["reason"], "reason").split()),
         scope={key: _scope(entry[key], key) for key in _SCOPES if key in entry},
         subject=_text(entry["subject"], "subject") if "subject" in entry else None,
+        cause=_choice(entry["cause"], "cause", get_args(Cause)) if "cause" in entry else None,
         message=_text(entry["message"], "message") if "message" in entry else "",
         origin=origin,
     )
@@ -151,6 +151,12 @@ def _text(value: object, key: str) -> str:
     if not isinstance(value, str) or not value.strip():
         raise UsageError(f"{key!r} must be a non-empty string in quotes, not {value!r}.")
     return value.strip()
+
+
+def _choice(value: object, key: str, choices: tuple[str, ...]) -> str:
+    if (word := _text(value, key).lower().replace("_", "-")) not in choices:
+        raise unknown(key, value, choices)
+    return word
 
 
 def _texts(given: object, key: str) -> list[str]:

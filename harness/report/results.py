@@ -10,12 +10,11 @@ from typing import Any, Literal
 
 from harness.core.errors import UsageError
 from harness.core.files import MOST_NESTING, PathLike, as_path, from_json, read_text, staged
-from harness.core.findings import Finding
+from harness.core.findings import CheckName, Finding
 from harness.core.measure.scores import Similarity
 
 REPORT_FORMAT = 1
 
-CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
 Status = Literal["passed", "failed", "known", "skipped"]
 Fate = Literal[
     "kept", "aliased", "transposed", "folded", "merged", "lifted", "duplicated", "unused"

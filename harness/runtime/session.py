@@ -14,11 +14,12 @@ import onnx
 from filelock import FileLock
 
 from harness.core.arrays import Array, numpy_dtype
-from harness.core.errors import FaultError, UnsupportedError, one_line
+from harness.core.errors import FaultError, UnsupportedError
 from harness.core.findings import Code, Finding
 from harness.core.threads import thread_budget
 from harness.runtime.process import Worker
 from harness.runtime.providers import CPU, Provider
+from harness.runtime.refusals import refusal
 from harness.runtime.worker import Message, RawTensor, to_raw
 
 Work = Callable[[], object] | None
@@ -122,8 +123,7 @@ class Session:
         if "unsupported" in reply:
             raise UnsupportedError(reply["unsupported"])
         if "error" in reply:
-            text = one_line(reply["error"].replace(str(self._path.absolute()), self._path.name))
-            raise FaultError(Finding(code, "model", f"onnxruntime failed {doing} the file: {text}"))
+            raise FaultError(refusal(code, doing, reply["error"], self._path))
         return reply, results
 
 

@@ -131,7 +131,7 @@ def _fault(change: Change) -> str:
             (r.reason for r in (change.new, change.old) if r and r.reason), "no reason given"
         )
     first = change.findings[0]
-    headline = textwrap.shorten(first.message.partition("\n")[0], _MAX_DETAIL, placeholder=" ...")
+    headline = textwrap.shorten(first.headline, _MAX_DETAIL, placeholder=" ...")
     headline += " (the provider's fault)" if first.stage == "runtime" else ""
     headline += f" (at {first.stage})" if first.stage not in (None, "runtime") else ""
     more = f" (and {len(change.findings) - 1} more)" if len(change.findings) > 1 else ""

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
+from harness.core.findings import CheckName
 from harness.core.wording import listed
 from harness.report.known import KnownFault
-from harness.report.results import CheckName, Result, Status
+from harness.report.results import Result, Status
 
 _SHOWN_NAMES = 3
 
