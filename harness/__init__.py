@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from harness.api.attach import attach_weights
     from harness.api.export import export
     from harness.api.hub.cases import hf_case
     from harness.api.repair import repair
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from harness.artifact.file import Artifact
     from harness.core.errors import ExportError, UsageError
     from harness.core.findings import Finding
-    from harness.exporters.fake import attach_weights
     from harness.model.case import Case
     from harness.report.results import Report, Result
 
@@ -41,7 +41,7 @@ _HOMES = {
     "Report": "report.results",
     "Result": "report.results",
     "UsageError": "core.errors",
-    "attach_weights": "exporters.fake",
+    "attach_weights": "api.attach",
     "export": "api.export",
     "hf_case": "api.hub.cases",
     "input_strategy": "api.strategy",

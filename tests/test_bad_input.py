@@ -1,6 +1,7 @@
 """Misuse is a UsageError that names its cause, before any export starts."""
 
 import inspect
+from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from torch import nn
 from torch.export import Dim
 
 from harness import Case, UsageError, export, verify
-from harness.checks.options import parse_options
+from harness.core.job import Job
 from tests.support import check, module
 
 X = torch.randn(3, 4)
@@ -147,7 +148,6 @@ def test_missing_external_data_is_named(tmp_path):
         verify(case, onnx=artifact)
 
 
-def test_verify_and_the_fixtures_have_the_same_defaults():
-    own, shared = (inspect.signature(f).parameters for f in (verify, parse_options))
-    names = own.keys() - {"case", "weights"}
-    assert {n: own[n].default for n in names} == {n: shared[n].default for n in names}
+def test_verify_has_each_option_of_a_job_with_its_default():
+    parameters = list(inspect.signature(verify).parameters.values())[1:]
+    assert {p.name: p.default for p in parameters} == {f.name: f.default for f in fields(Job)}

@@ -10,9 +10,9 @@ import torch
 
 from harness import Case, UsageError, verify
 from harness.core.errors import FaultError
+from harness.core.providers import Provider, parse_provider
 from harness.runtime.process import shared_worker
-from harness.runtime.providers import Provider, parse_provider
-from harness.runtime.session import open_session, why_unavailable
+from harness.runtime.registry import runtime_for
 from tests.support import ZOO, check, errors, module, planted, read, result, write, written
 
 DOUBLE = Case(module(lambda self, x: x * 2), torch.randn(3), name="double")
@@ -26,7 +26,7 @@ def environment(name):
 
 
 def has_cuda(python=None):
-    return why_unavailable(shared_worker(python), Provider("cuda")) is None
+    return runtime_for(python).why_unavailable(Provider("cuda")) is None
 
 
 def wrong_mlp(folder):
@@ -95,15 +95,15 @@ def test_without_a_gpu_nothing_is_a_cuda_pass(tmp_path, build):
     named = verify(DOUBLE, onnx=path, providers=["cuda"], runtime_python=python)
     assert errors(named) == [("provider", "cuda")]
     assert "passed" not in {r.status for r in named.results if r.provider == "cuda"}
-    with pytest.raises(FaultError), open_session(shared_worker(python), path, Provider("cuda"), 60):
+    with pytest.raises(FaultError), runtime_for(python).open(path, Provider("cuda"), 60):
         pass
 
 
 def test_processes_take_turns_on_the_gpu(tmp_path):
     holder = """
 import sys
-from harness.runtime.providers import Provider
-from harness.runtime.session import _turn_on_the_device
+from harness.core.providers import Provider
+from harness.runtime.ort import _turn_on_the_device
 with _turn_on_the_device(Provider("cuda")):
     print("holding", flush=True)
     sys.stdin.read()

@@ -153,7 +153,10 @@ def test_a_stored_report_of_format_1_opens_whole():
     assert loaded["environment"] == stored["environment"]
     for old, new in zip(stored["results"], loaded["results"], strict=True):
         for finding in new["findings"]:
-            assert finding.pop("diagnosis") is None
+            assert (finding.pop("diagnosis"), finding.pop("cause")) == (None, None)
+            headline, rows = finding.pop("headline"), finding.pop("rows")
+            words = " ".join([headline, *(f"{label} {text}" for label, text in rows)]).split()
+            assert ("\n" in headline, words) == (False, finding["message"].split())
         assert old == {key: new[key] for key in old}
 
 

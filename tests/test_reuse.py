@@ -13,11 +13,11 @@ import torch
 
 from harness import Case, ExportError, UsageError, export
 from harness.exporters.internals import reuse
-from harness.exporters.internals.features import has_exporter
+from harness.exporters.internals.features import has_dynamo
 from tests.support import ZOO, module
 
 SOME = ["tied_lm", "keyword_inputs", "dynamic_reshape", "float32_mlp"]
-EXPORTER = "dynamo" if has_exporter("dynamo") else "legacy"
+EXPORTER = "dynamo" if has_dynamo() else "legacy"
 
 
 def exported(case, path, **options):

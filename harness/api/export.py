@@ -2,38 +2,33 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
-import onnx_ir as ir
-
-from harness.api.options import check_case
-from harness.artifact import graphs
+from harness.api import pipeline
+from harness.api.options import check_case, job_for
 from harness.artifact.checkpoints.reading import read_checkpoint
 from harness.artifact.checkpoints.source import Source
-from harness.artifact.file import Artifact, Record
+from harness.artifact.file import Artifact
 from harness.artifact.storage.writing import SIZE_THRESHOLD, parse_storage
-from harness.artifact.validity import check_opset
-from harness.artifact.weights.attach import needs_of
-from harness.checks.options import parse_settings
-from harness.core.errors import ExportError, FaultError, UsageError, unknown
+from harness.core.errors import ExportError, UnsupportedError, UsageError
 from harness.core.files import PathLike, as_path, check_output, staged
 from harness.core.progress import LOG, announce, step
-from harness.core.schema import Schema
-from harness.exporters import dispatch
+from harness.exporters.exporter import Draft, Settings
 from harness.exporters.fake import (
     KEEPS_INPUTS,
     attach_checkpoint,
     complete,
-    recorded_schema,
+    keep_computed,
     takes_weights,
 )
-from harness.exporters.producers import bind_draft, export_without_weights, load_exported, prepare
-from harness.exporters.settings import MODES, ExportFunction, Settings
+from harness.exporters.function import ExportFunction
+from harness.exporters.producers import Export
+from harness.exporters.registry import settings_of
 from harness.model.case import Case
-from harness.model.construction import computed_tensors
+from harness.model.loading import Model
 from harness.model.parts import Parts, check_folder, file_of, parse_parts
-from harness.model.tensors import view_as_array
 
 
 @overload
@@ -56,9 +51,17 @@ def export(
 ) -> Artifact | dict[str, Artifact]:
     """Write the file that `verify` would judge with the same options. Nothing is checked.
 
-    Fake mode never builds the real model: the weights come from `checkpoint`. Without one they
-    stay graph inputs until `attach_weights`. A dict of cases goes to the folder `path`, as one
-    file for each, and gives a dict of artifacts.
+    Args:
+        case: A Case, or a dict of them by name: one model in parts.
+        path: The file, or the folder for parts. An earlier file is replaced only on success.
+        exporter, opset, lift, export_options: As for `verify`.
+        mode: "real", or "fake", which never builds the real model.
+        checkpoint: For fake mode, the weights, in any form that `attach_weights` takes. Without
+            one they stay graph inputs until that is called.
+        prefix, external_data, size_threshold: As for `attach_weights`.
+
+    Returns:
+        The file with its schema, or a dict of those by part.
 
     Raises:
         UsageError: For a bad argument, or a weight that the checkpoint lacks.
@@ -67,95 +70,71 @@ def export(
     target = as_path(path, "path")
     if isinstance(case, Mapping):
         check_folder(target)
-        jobs = {file_of(n, target): c for n, c in parse_parts(case).items()}
+        files = {file_of(name, target): part for name, part in parse_parts(case).items()}
     else:
         check_case(case)
         check_output(target, is_onnx=True)
-        jobs = {target: case}
-    settings = parse_settings(exporter, opset, lift, export_options)
+        files = {target: case}
+    options = {"exporter": exporter, "opset": opset, "lift": lift, "export_options": export_options}
+    settings = settings_of(job_for(options | {"modes": [mode]}))
     settings = replace(settings, storage=parse_storage(external_data, size_threshold))
-    if mode not in MODES:
-        raise unknown("mode", mode, MODES)
     if checkpoint is not None and mode != "fake":
         raise UsageError(
             'A checkpoint needs mode="fake". Real mode exports the model\'s own weights.'
         )
     if prefix is not None and not (checkpoint is not None and isinstance(prefix, str) and prefix):
         raise UsageError("prefix needs a checkpoint, and must be the start of its keys.")
-    sources = None if checkpoint is None else read_checkpoint(checkpoint)
-    starts = {key.partition(".")[0] for source in sources or () for key in source.tensors}
+    sources = [] if checkpoint is None else read_checkpoint(checkpoint)
+    starts = {key.partition(".")[0] for source in sources for key in source.tensors}
     # Weights that are filed under the names of the parts must not go to another part.
     is_by_part = isinstance(case, Mapping) and not starts.isdisjoint(case)
+    finish = partial(_supply_weights, settings, sources, prefix, is_by_part)
+    producer = Export(settings, finish, validates=False, keeps_details=True)
 
     made = {}
-    with staged([*jobs][-1], [file for read in sources or () for file in read.files]) as draft:
-        for file, part in jobs.items():
+    with staged([*files][-1], [file for source in sources for file in source.files]) as draft:
+        for file, part in files.items():
             LOG.info("exporting %s", part.name)
-            step("exporting")
-            try:
-                names = prefix, part.name if is_by_part else None
-                made[file] = _export_one(
-                    part, draft.with_name(file.name), settings, mode, sources, *names
-                )
-            except FaultError as fault:
-                where = f"{part.name}: " if len(jobs) > 1 else ""
-                finding = fault.finding.reworded(where + fault.finding.headline)
-                raise ExportError(finding) from fault.__cause__
-    artifacts = {
-        jobs[file].name: Artifact(file, schema, announce(notes))
-        for file, (schema, notes) in made.items()
-    }
-    return artifacts if isinstance(case, Mapping) else artifacts[case.name]
+            where = f"{part.name}: " if len(files) > 1 else ""
+            written = _write(producer, part, mode, draft.with_name(file.name), where)
+            made[part.name] = replace(written, path=file)
+    for artifact in made.values():
+        announce(artifact.notes)
+    return made if isinstance(case, Mapping) else made[case.name]
 
 
-def _export_one(
-    case: Case,
-    file: Path,
+def _write(producer: Export, case: Case, mode: str, path: Path, where: str) -> Artifact:
+    step("running the model")
+    exported = producer.produce(*pipeline.prepare(case, producer, mode), mode, path)
+    if exported.skipped:
+        raise UnsupportedError(exported.skipped)
+    if exported.findings or exported.artifact is None:
+        finding = exported.findings[-1]
+        raise ExportError(finding.reworded(where + finding.headline)) from exported.error
+    return replace(exported.artifact, notes=exported.notes)
+
+
+def _supply_weights(
     settings: Settings,
-    mode: str,
-    sources: Sequence[Source] | None,
+    sources: Sequence[Source],
     prefix: str | None,
-    part: str | None,
-) -> tuple[Schema, list[str]]:
-    model, behaviour = prepare(case, settings, mode)
-    if mode == "real":
-        draft = dispatch.export_real(model, behaviour, settings, file)
-        graph = load_exported(file)
-        schema = bind_draft(graph, model, behaviour, draft, settings)
-    else:
-        draft = export_without_weights(model, behaviour, settings)
-        assert draft.graph is not None
-        graph = draft.graph
-        _keep_computed(graph, case)
-        keeps_inputs = not draft.pending and takes_weights(graph)
-        if sources is not None and keeps_inputs and settings.lift != "all":
-            raise UsageError(KEEPS_INPUTS)
-        if sources is not None:
-            try:
-                keys = (key for source in sources for key in source.tensors)
-                if prefix is None and model.weights_by_name.keys().isdisjoint(keys):
-                    prefix = part
-                draft.notes += attach_checkpoint(graph, sources, settings.layout, prefix)
-            except UsageError as error:
-                raise UsageError(f"{case.name}: {error}") from None
-        elif not draft.pending:
+    is_by_part: bool,
+    draft: Draft,
+    model: Model,
+) -> None:
+    graph, case = draft.graph, model.case
+    assert graph is not None
+    keep_computed(graph, case)
+    if not sources:
+        if not draft.pending:
             complete(graph, {})
-        schema = recorded_schema(graph)
-        dispatch.save(draft, settings, file)
-    for finding in check_opset(graph, settings.opset):
-        raise FaultError(finding)
-    return schema, draft.notes
-
-
-def _keep_computed(graph: ir.Model, case: Case) -> None:
-    """No checkpoint has these, and whoever attaches one may not have the model's code."""
-    record = Record.read_from(graph)
-    needs = needs_of(graph, {name: record.pending[name] for name in record.unsaved})
-    tensors = computed_tensors(case, [need.aliases[0] for need in needs.values()])
-    computed = {
-        n: tensors[need.aliases[0]] for n, need in needs.items() if need.aliases[0] in tensors
-    }
-    for value in graph.graph.inputs:
-        if value.name in computed:
-            graphs.set_default(graph, value, view_as_array(computed[value.name]))
-    replace(record, computed=tuple(computed)).write_to(graph)
+        return
+    if not draft.pending and takes_weights(graph) and settings.lift != "all":
+        raise UsageError(KEEPS_INPUTS)
+    keys = (key for source in sources for key in source.tensors)
+    if prefix is None and is_by_part and model.weights_by_name.keys().isdisjoint(keys):
+        prefix = case.name
+    try:
+        draft.notes += attach_checkpoint(graph, sources, settings.layout, prefix)
+    except UsageError as error:
+        raise UsageError(f"{case.name}: {error}") from None

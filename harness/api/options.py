@@ -1,9 +1,93 @@
-"""The checks of options that need torch or a runtime."""
+"""From a caller's options to a Job, with every check that can come before any work."""
 
-from harness.core.errors import UsageError
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from harness.artifact.file import Record, path_of
+from harness.artifact.storage.reading import load_graph
+from harness.core import values
+from harness.core.errors import UsageError, unknown
+from harness.core.job import OPTIONS, Job
+from harness.core.providers import DEFAULT_PROVIDERS
+from harness.exporters.registry import exporter_for
 from harness.model.case import Case
+from harness.runtime.registry import runtime_for
+
+_OLDEST_OPSET = 7
+# Arguments of torch.onnx.export that are ours to set, and where the user sets them instead.
+_RESERVED = {
+    **dict.fromkeys(
+        ("model", "args", "kwargs", "input_names", "output_names"), "set it on the Case"
+    ),
+    "dynamic_shapes": "use Case(dynamic_shapes=...)",
+    "dynamic_axes": "use Case(dynamic_axes=...)",
+    "f": "use export(case, path)",
+    "fake_context": "use modes=",
+    "dynamo": "use exporter=",
+    "opset_version": "use opset=",
+    "export_params": 'use lift="all" for a file without weights',
+}
 
 
 def check_case(case: object) -> None:
     if not isinstance(case, Case):
         raise UsageError(f"Expected a Case, not {type(case).__name__}. Pass Case(model, args).")
+
+
+def job_for(options: Mapping[str, Any], fitted_to: Path | None = None) -> Job:
+    """`fitted_to` is the file that the case was made for, and the default of `onnx`."""
+    for name in options.keys() - OPTIONS.keys():
+        raise unknown("option", name, OPTIONS)
+    given = options.get("onnx")
+    job = Job(**{**options, "onnx": fitted_to if given is None else path_of(given)})
+    _check_export(job)
+    if not isinstance(job.weights, bool):
+        raise UsageError("weights must be True or False. A checkpoint goes to export.")
+    if not job.weights:
+        if job.bind or job.graph_pass or job.precision:
+            raise UsageError(
+                "weights=False runs no file: bind, graph_pass and precision do not apply."
+            )
+        if len(job.modes) > 1:
+            raise UsageError(
+                "weights=False checks a fake export alone, so real mode does not apply."
+            )
+        job = replace(job, modes=Job.modes)
+    _check_file(job)
+    runtime = runtime_for(job.runtime_python)
+    for provider in job.providers if job.providers != DEFAULT_PROVIDERS else ():
+        runtime.name_of(provider)  # refuses a misspelt one
+    return job if job.weights else replace(job, modes=("fake",))
+
+
+def _check_export(job: Job) -> None:
+    exporter = exporter_for(job.exporter)
+    if job.opset is not None:
+        values.whole(_OLDEST_OPSET, onnx.defs.onnx_opset_version())("opset", job.opset)
+    if not exporter.is_configurable and (job.opset or job.lift or job.export_options):
+        raise UsageError("opset, lift and export_options do not reach an exporter function.")
+    for key in job.export_options if exporter.is_present() else ():
+        if key in _RESERVED:
+            raise UsageError(f"export_options cannot have {key!r}: {_RESERVED[key]}.")
+        if key not in (accepted := {*exporter.options(), "external_data"} - _RESERVED.keys()):
+            raise unknown("export option", key, sorted(accepted))
+
+
+def _check_file(job: Job) -> None:
+    if job.onnx is None:
+        if job.bind:
+            raise UsageError("bind names the ports of a finished file, so it needs onnx=.")
+    elif job.steers_an_export:
+        raise UsageError(
+            "onnx= judges a finished file, so exporter, modes, opset, lift and export_options "
+            "do not apply."
+        )
+    elif not Record.read_from(load_graph(job.onnx)).pending and not job.weights:
+        raise UsageError(
+            "weights=False is for a fake export that waits for its weights, "
+            f"and {job.onnx} is none."
+        )

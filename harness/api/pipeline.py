@@ -1,144 +1,122 @@
-"""From a case to its report: the checks, their results, and a diagnosis of each failure."""
+"""The one way from a case to its report. Other entry points stop early, or bring their parts."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.api.foreign import with_axes_of_the_file, without_links
 from harness.checks.attribution import attributed, blamed
-from harness.checks.observed import Examination, Obtain, Produce
-from harness.checks.options import Options
-from harness.checks.outcome import Evidence, Outcome
-from harness.checks.tasks import result_of, tasks_of
+from harness.checks.measures import measure_for
+from harness.checks.observed import Setup
+from harness.checks.outcome import Outcome
+from harness.checks.tasks import Filing, outcomes_of, tasks_of
 from harness.core.errors import UnsupportedError
-from harness.core.findings import CheckName, Code, Finding
+from harness.core.job import Job
+from harness.core.measure.criteria import Measure
 from harness.core.progress import step
 from harness.core.threads import thread_budget
-from harness.diagnose.diagnosis import Problem, diagnose
+from harness.diagnose.diagnosis import diagnosed
 from harness.diagnose.workbench import Workbench
-from harness.exporters.dispatch import check_present
-from harness.exporters.producers import Exported
+from harness.exporters import dispatch
+from harness.exporters.given import Given
+from harness.exporters.graph_pass import AfterPass
+from harness.exporters.producers import Export, Producer
+from harness.exporters.registry import settings_of
+from harness.model.behaviour import Behaviour, observe
 from harness.model.case import Case
 from harness.model.isolation import threads_at_most
+from harness.model.loading import Model, load, load_fake
+from harness.reference.generate.profile import profiles_of
 from harness.reference.trials import Reference
+from harness.report.known import load_known_faults
 from harness.report.results import Report, Result, environment
-from harness.runtime.providers import Provider
-
-Prepare = Callable[[], tuple[Reference, Obtain]]
-
-_MOST_DIAGNOSED = 5  # findings of one check, which is as many as are printed
-_TINY_MODEL = 20  # operators
+from harness.runtime.registry import runtime_for
 
 
-def judge(case: Case, options: Options, prepare: Prepare | None = None) -> Report:
-    """`prepare` may bring a reference, and exports, that were made earlier."""
+@dataclass(frozen=True)
+class Supplies:
+    """Where the eager side and the exports come from, for a caller who has them already."""
+
+    reference: Callable[[Case, int], Reference] = Reference
+    producer: Callable[[Export], Producer] = lambda export: export
+
+
+_AFRESH = Supplies()
+
+
+def run(case: Case, job: Job, supplies: Supplies = _AFRESH) -> Report:
+    filing = filing_for(case.name, job)
     with (
         tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder,
         threads_at_most(thread_budget()),
     ):
-        made: dict[str, Exported] = {}
-
-        def afresh(mode: str, make: Produce) -> Exported:
-            if mode not in made:
-                Path(folder, mode).mkdir()
-                made[mode] = make(Path(folder, mode, "model.onnx"))
-            return made[mode]
-
-        step("running the model")
         try:
-            if options.onnx is None:
-                check_present(options.settings)
-            else:
-                options = without_links(options, Path(folder, "given"))
-                if (adapted := with_axes_of_the_file(case, options)) is not case:
-                    case, prepare = adapted, None
-            reference, obtain = prepare() if prepare else (Reference(case, options.seed), afresh)
+            setup = set_up(case, job, Path(folder), supplies)
         except UnsupportedError as reason:
-            skip = Outcome(skipped=str(reason))
-            results = [result_of(case.name, options, task, skip) for task in tasks_of(options)]
+            results = [filing.result(task, Outcome(skipped=str(reason))) for task in tasks_of(job)]
         else:
             # On small tensors more threads gain nothing, and on a busy machine they wait for
             # each other for far longer than the work takes.
-            with threads_at_most(None if reference.behaviour.work.is_heavy else 1):
-                results = list(_results(reference, options, obtain, Path(folder)))
-    return Report(tuple(results), environment(options.seed, options.worker.versions()))
+            with threads_at_most(None if setup.behaviour.work.is_heavy else 1):
+                results = _results(setup, filing)
+    return Report(tuple(results), environment(job.seed, runtime_for(job.runtime_python).versions()))
 
 
-def _results(
-    reference: Reference, options: Options, obtain: Obtain, folder: Path
-) -> Iterator[Result]:
-    examination = Examination(reference, options, obtain, folder=folder)
-    case, outcomes = reference.model.case, examination.outcomes()
-    results = {
-        task: result_of(case.name, options, task, outcome) for task, outcome in outcomes.items()
-    }
-    if examination.precision != "full":  # a diagnosis and a bundle go by single elements
-        for task, result in results.items():
-            similarity = tuple(outcomes[task].similarity.values())
-            results[task] = replace(result, precision=examination.precision, similarity=similarity)
-    before: list[Result] = []
-    if (
-        options.graph_pass
-        and options.onnx is None
-        and any(result.status == "failed" for result in results.values())
-    ):
-        step("checking the export without the pass")
-        plain = replace(options, graph_pass=None)
-        found = Examination(reference, plain, obtain).outcomes()
-        before = [result_of(case.name, plain, task, outcome) for task, outcome in found.items()]
+def set_up(case: Case, job: Job, folder: Path, supplies: Supplies = _AFRESH) -> Setup:
+    """All that comes before an export. Raises UnsupportedError with the reason for a skip."""
+    step("running the model")
+    producer, runtime = _producer(job, supplies), runtime_for(job.runtime_python)
+    case = producer.fit(case)
+    if not job.weights:
+        model, behaviour = prepare(case, producer, "fake")
+        return Setup(job, model, behaviour, None, producer, runtime, Measure(), folder)
+    reference = supplies.reference(case, job.seed)
+    measure, model = measure_for(job, reference, producer.given), reference.model
+    setup = Setup(job, model, reference.behaviour, reference, producer, runtime, measure, folder)
+    if case.domains:
+        profiles_of(reference)  # refuses a bad domain before any export starts
+    setup.rollouts  # noqa: B018 and likewise bad feedback
+    return setup
+
+
+def prepare(case: Case, producer: Producer, mode: str) -> tuple[Model, Behaviour]:
+    """For a file that is not to be run. In fake mode no weight is ever built."""
+    model = load_fake(case) if mode == "fake" else load(case)
+    if producer.settings is not None:
+        dispatch.check_supported(model, producer.settings, mode)
+    return model, observe(model)
+
+
+def filing_for(name: str, job: Job) -> Filing:
+    versions = runtime_for(job.runtime_python).versions()
+    faults = [fault for file in job.known_faults for fault in load_known_faults(file, versions)]
+    return Filing(name, _producer(job).name, job, faults)
+
+
+def _producer(job: Job, supplies: Supplies = _AFRESH) -> Producer:
+    given = job.onnx and Given(job.onnx, job.bind, job.weights)
+    first = given or supplies.producer(Export(settings_of(job)))
+    return AfterPass(first, job.graph_pass) if job.graph_pass else first
+
+
+def _results(setup: Setup, filing: Filing) -> list[Result]:
+    similar = setup.measure.similar
+    filing = replace(filing, precision=similar.precision if similar else None)
+    outcomes = outcomes_of(setup)
+    results = {task: filing.result(task, outcome) for task, outcome in outcomes.items()}
+    has_failed = any(result.status == "failed" for result in results.values())
+    before = _before_the_pass(setup, filing) if has_failed else []
+    if before:
         results = {task: attributed(result, before) for task, result in results.items()}
-        # No other export can stand for this file, so it is diagnosed as one made elsewhere.
-        options = replace(options, onnx=folder)
-    recheck = partial(_recheck, reference, options)
-    bench = Workbench(reference, options, examination.tolerance_of, recheck, folder)
-    errors: set[tuple[Code, str]] = {
-        finding.identity
-        for outcome in outcomes.values()
-        for finding in outcome.findings
-        if finding.severity == "error"
-    }
-    for task, outcome in outcomes.items():
-        result = results[task]
-        evidence = {finding.message: seen for finding, seen in outcome.evidence.items()}
-        findings = list(result.findings)
-        for place, finding in enumerate(findings[:_MOST_DIAGNOSED]):
-            seen = evidence.get(finding.message)
-            if examination.precision == "full" and _deserves_diagnosis(finding, seen, reference):
-                step("finding what is to blame")
-                file = examination.export(task.mode).artifact
-                problem = Problem(result, finding, seen, file, task.provider, errors)
-                findings[place] = diagnose(bench, problem)
-        result = replace(result, findings=tuple(findings))
-        yield blamed(result) if before else result
+    if setup.reference and setup.measure.is_elementwise:  # a diagnosis goes by single elements
+        results = diagnosed(Workbench(setup, setup.reference), outcomes, results)
+    return [blamed(result) if before else result for result in results.values()]
 
 
-def _deserves_diagnosis(finding: Finding, seen: Evidence | None, reference: Reference) -> bool:
-    """A run that passes must not wait for another export, unless the model is tiny."""
-    if finding.known or finding.code in ("provider", "mode-mismatch", "timeout"):
-        return False
-    if finding.subject == "pass" or finding.cause == "too-new":
-        return False  # the cause is known
-    work = reference.behaviour.work
-    is_tiny = work.operators <= _TINY_MODEL and not work.is_heavy
-    return finding.severity == "error" or (seen is not None and is_tiny)
-
-
-def _recheck(
-    reference: Reference,
-    options: Options,
-    exported: Exported,
-    provider: Provider | None,
-    checks: Sequence[CheckName],
-) -> list[Finding]:
-    providers = (provider,) if provider else options.providers[:1]
-    options = replace(options, modes=("real",), providers=providers, checks=tuple(checks))
-    examination = Examination(
-        reference,
-        replace(options, onnx=None, graph_pass=None),
-        lambda *_: exported,
-        remembers=False,
-    )
-    findings = (f for outcome in examination.outcomes().values() for f in outcome.findings)
-    return [finding for finding in findings if finding.severity == "error"]
+def _before_the_pass(setup: Setup, filing: Filing) -> list[Result]:
+    if not isinstance(setup.producer, AfterPass) or setup.producer.given:
+        return []
+    step("checking the export without the pass")
+    exports = {mode: exported.before for mode, exported in setup.exports.items() if exported.before}
+    plain = replace(setup, producer=setup.producer.producer, exports=exports)
+    return [filing.result(task, outcome) for task, outcome in outcomes_of(plain).items()]

@@ -8,21 +8,22 @@ from typing import Any
 
 import onnx_ir as ir
 
-from harness.api.options import check_case
+from harness.api import pipeline
+from harness.api.options import check_case, job_for
 from harness.api.verify import verify
 from harness.artifact.bind import bind
 from harness.artifact.file import Artifact, Record, data_files, path_of, save_graph
 from harness.artifact.repair.steps import Repairs, repair_graph
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import SIZE_THRESHOLD, Storage, parse_storage
-from harness.checks.options import parse_options
 from harness.core.errors import FaultError, UsageError
 from harness.core.files import PathLike, as_path, staged
 from harness.core.findings import Finding
 from harness.core.progress import LOG
 from harness.core.schema import Schema
-from harness.exporters.producers import prepare
+from harness.model.behaviour import observe
 from harness.model.case import Case
+from harness.model.loading import load
 from harness.report.results import Report, Result
 
 
@@ -42,9 +43,17 @@ def repair(
 ) -> Report:
     """Write `output`: `onnx` with each weight stored once, under its PyTorch name.
 
-    Returns the report of the new file, from `verify` with `options`. If that file differs from
-    the model on the example inputs, or has an error that `onnx` did not have, nothing is written
-    and the report's first finding says so. `output` may be `onnx` itself.
+    Args:
+        case: The model that the file was exported from.
+        onnx: The file to repair, or its Artifact.
+        output: The file to write. It may be `onnx` itself.
+        names: False re-ties the weights and leaves the others alone, which suits a quantizer.
+        external_data, size_threshold: As for `export`. By default, as `onnx` keeps its weights.
+        options: Those of `verify`, but for `checks` and `weights`.
+
+    Returns:
+        The report of the new file. If that file differs from the model on the example inputs, or
+        has an error that `onnx` did not have, nothing is written and the first finding says so.
 
     Raises:
         UsageError: For a bad argument, or a file that cannot be read or written.
@@ -52,12 +61,13 @@ def repair(
     check_case(case)
     source, target = path_of(onnx), as_path(output, "output")
     storage = parse_storage(external_data, size_threshold)
-    if "checks" in options:
+    for name in options.keys() & {"checks", "weights"}:
         raise UsageError(
-            "repair runs every check before it replaces a file, so it takes no checks."
+            f"repair runs every check before it replaces a file, so it takes no {name}."
         )
     options = {"diagnose": False} | options  # it would export the model again
-    is_strict = parse_options(onnx=source, **options).strict
+    job = job_for(options, source)
+    pipeline.filing_for(case.name, job)  # refuses a bad known-fault file before the work
     graph = load_graph(source)
     if Record.read_from(graph).pending:
         raise UsageError(f"{source} is still waiting for its weights. Call attach_weights first.")
@@ -76,7 +86,7 @@ def repair(
     except _RefusedError as why:
         refusal = Finding("export-error", "repair", f"{target} was not written: {why}")
         return _amended(report, "export", [refusal])
-    left = [replace(f, severity="error") if is_strict else f for f in repairs.left]
+    left = [replace(f, severity="error") if job.strict else f for f in repairs.left]
     report = _amended(report, "ties", [finding for finding in left if finding.code == "tie"])
     report = _amended(report, "names", [finding for finding in left if finding.code == "name"])
     return _amended(report, "export", [], str(repairs))
@@ -86,7 +96,7 @@ def _write_repaired(
     case: Case, graph: ir.Model, file: Path, storage: Storage, names: bool
 ) -> Repairs:
     LOG.info("repairing")
-    model, behaviour = prepare(case, None, "real")
+    behaviour = observe(model := load(case))
     try:
         schema = bind(graph, model, behaviour, Record.read_from(graph), in_model_order=False)
     except FaultError:

@@ -1,55 +1,56 @@
 """A case as it is now, exported again and compared on the inputs of a repro bundle."""
 
-import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from harness.checks.file_runs import run_file
-from harness.checks.generated import differences
-from harness.checks.options import parse_options
-from harness.core.errors import FaultError, UsageError, summarise
-from harness.exporters.producers import produce
+from harness.api import pipeline
+from harness.api.options import job_for
+from harness.api.pipeline import Supplies
+from harness.core.errors import UsageError, summarise
+from harness.core.progress import LOG
 from harness.model.case import Case
 from harness.model.inputs.call import Call
 from harness.model.tensors import as_tensor
 from harness.reference.trials import Reference
-from harness.runtime.session import open_session
 
 
-def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: str) -> str | None:
+def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: object) -> str | None:
     """What is still wrong. Eager runs again too, since editing the model is a usual fix."""
-    if about["export"]["exporter"] is None:
+    if about["job"]["exporter"] is None:
         raise UsageError("The bundle's file was made elsewhere. Make it again, and pass --onnx.")
-    options = parse_options(providers=[about["provider"]], runtime_python=python, **about["export"])
-    reference = Reference(case, options.seed)
-    runner = reference.runner()
-    trial = reference.attempt(_calls(folder, about, reference.model.call), runner, "the bundle's")
-    if trial is None:
-        raise UsageError(f"{case.name} refuses the inputs of {folder}. Is it the same case?")
-    trial = replace(reference.calibrate(trial, runner), sizes={})
+    if lost := about["lost_options"]:
+        LOG.info("exporting without what a bundle cannot hold: %s", ", ".join(map(str, lost)))
+    own = {"checks": ["export", "outputs", "state"], "diagnose": False, "runtime_python": python}
+    supplies = Supplies(partial(_on_the_bundle, folder, about))
+    report = pipeline.run(case, job_for(about["job"] | own), supplies)
+    for finding in report.findings:
+        if finding.code == "provider" and finding.cause is None:
+            raise UsageError(f"Cannot replay {folder}: {finding.headline}.")
+        # A bundle is about one input, and a wrong declaration has nothing to do with that.
+        is_error = finding.severity == "error" and finding.cause != "declared-shape"
+        if is_error or (finding.cause, finding.subject) == ("dropped-state", about["subject"]):
+            return finding.headline
+    runs = [result for result in report.results if result.provider]
+    if all(result.status == "skipped" for result in runs):
+        raise UsageError(f"Cannot replay {case.name}: {runs[0].reason}.")
+    return None
 
-    with tempfile.TemporaryDirectory(prefix="onnx-parity-") as scratch:
-        exported = produce(reference, options.settings, "real", Path(scratch, "model.onnx"))
-        if exported.skipped:
-            raise UsageError(f"Cannot export {case.name}: {exported.skipped}.")
-        if exported.artifact is None or exported.findings:
-            return exported.findings[0].message
-        file, (provider,) = exported.artifact, options.providers
-        try:
-            with open_session(options.worker, file.path, provider, options.timeout) as session:
-                done = run_file(session, file.schema, reference.model, trial)
-        except FaultError as fault:
-            return str(fault)
-    for key in reference.behaviour.changed.intersection(file.schema.dropped):
-        return f"the file drops the change to {key.source}"
-    done = replace(done, trial=reference.reconsider(trial, done.steps, runner))
-    for found in differences(done, lambda key: None)[0]:
-        if found.key is not None:
-            return f"{found.key.source} {found.comparison.headline}"
-    return done.failure.message if done.failure else None
+
+def _on_the_bundle(folder: Path, about: dict[str, Any], case: Case, seed: int) -> Reference:
+    """The eager side, with the bundle's inputs in place of the case's own."""
+    reference = Reference(case, seed)
+    calls, trials = _calls(folder, about, reference.model.call), []
+    for some in [calls] if reference.is_stateful else ([call] for call in calls):
+        trial = reference.attempt(some, reference.runner(), "the bundle's")
+        if trial is None:
+            raise UsageError(f"{case.name} refuses the inputs of {folder}. Is it the same case?")
+        trials.append(replace(reference.calibrated(reference.at_usual_scale(trial)), sizes={}))
+    reference.trials = trials
+    return reference
 
 
 def _calls(folder: Path, about: dict[str, Any], example: Call) -> list[Call]:

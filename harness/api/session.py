@@ -1,5 +1,6 @@
 """An exported file that a user's own test can call, with onnxruntime in a process of its own."""
 
+import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,11 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.api.foreign import without_links
+from harness.api import pipeline
+from harness.api.options import check_case, job_for
 from harness.artifact.file import Artifact
 from harness.checks.file_runs import feed
-from harness.checks.observed import Examination
-from harness.checks.options import Options
 from harness.core.arrays import Array
 from harness.core.errors import ExportError, UnsupportedError, UsageError, unknown
 from harness.core.schema import UNMATCHED, Key
@@ -20,9 +20,7 @@ from harness.model.case import Case
 from harness.model.inputs.call import Call
 from harness.model.loading import Model
 from harness.model.tensors import view_as_array
-from harness.reference.trials import Reference
-from harness.runtime.process import Worker
-from harness.runtime.session import Session, open_session
+from harness.runtime.session import Session
 
 
 class CallableSession:
@@ -76,25 +74,22 @@ class CallableSession:
 
 
 def serve(
-    case: Case, options: Options, folder: Path, stack: ExitStack
+    case: Case, options: dict[str, Any], stack: ExitStack
 ) -> tuple[Artifact, CallableSession]:
-    """Export into `folder`, and load the file on the first provider until `stack` closes."""
-    if len(options.modes) > 1:
-        raise UsageError("A session runs one file, so give one mode.")
-    if options.onnx is not None:
-        options = without_links(options, folder)
-    reference = Reference(case, options.seed)
-    examination = Examination(
-        reference, options, lambda _, make: make(folder / "model.onnx"), folder=folder
-    )
-    exported = examination.export(options.modes[0])
+    """The file that `verify` would judge, loaded on the first provider until `stack` closes."""
+    check_case(case)
+    job = job_for(options)
+    if not job.steers_an_export:
+        job = job_for(options, case.fitted_to)
+    if len(job.modes) > 1 or not job.weights:
+        raise UsageError("A session runs one file, with its weights, so give one mode.")
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnx-parity-")))
+    setup = pipeline.set_up(case, job, folder)
+    exported = setup.exported(job.modes[0])
     if exported.skipped:
         raise UnsupportedError(exported.skipped)
-    if exported.artifact is None:
+    if (file := exported.artifact) is None:
         raise ExportError(exported.findings[-1])
-    # The shared worker holds one file at a time, and the test may verify while this one is open.
-    worker = Worker(options.worker.python)
-    stack.callback(worker.stop)
-    path, provider = exported.artifact.path, options.providers[0]
-    session = stack.enter_context(open_session(worker, path, provider, options.timeout))
-    return exported.artifact, CallableSession(session, exported.artifact, reference.model)
+    runtime = stack.enter_context(setup.runtime.apart())  # the test may verify while this is open
+    session = stack.enter_context(runtime.open(file.path, job.providers[0], job.timeout))
+    return file, CallableSession(session, file, setup.model)

@@ -2,21 +2,24 @@
 
 import hashlib
 import pickle
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from harness.api.options import check_case
-from harness.api.pipeline import judge
-from harness.checks.observed import Obtain, Produce
-from harness.checks.options import parse_options
+from harness.api import pipeline
+from harness.api.options import check_case, job_for
+from harness.api.pipeline import Supplies
+from harness.api.verify import verify
 from harness.core.arrays import digest
-from harness.exporters.producers import Exported
-from harness.exporters.settings import Settings
+from harness.core.job import Job
+from harness.exporters.producers import Export, Exported
 from harness.model import tree
+from harness.model.behaviour import Behaviour
 from harness.model.case import Case
 from harness.model.loading import Model
+from harness.model.parts import Parts
 from harness.model.slots import is_dense, slots
 from harness.model.tensors import view_as_array
 from harness.reference.trials import Reference
@@ -35,21 +38,22 @@ class SharedWork:
     def forget(self) -> None:
         self._latest = None
 
-    def verify(self, case: Case, folder: Path | None, given: dict[str, Any]) -> Report:
+    def verify(self, case: Case | Parts, folder: Path | None, options: dict[str, Any]) -> Report:
         """Without a `folder`, nothing is shared."""
+        if isinstance(case, Mapping):
+            return verify(case, **options)
         check_case(case)
-        options = parse_options(**{"onnx": case.fitted_to} | given)
-        if folder is None or not _is_shareable(options.settings):
-            return judge(case, options)
+        job = job_for(options, case.fitted_to)
+        if folder is None or not _is_shareable(job):
+            return pipeline.run(case, job)
+        supplies = Supplies(self._reference, lambda export: _Shared(export, folder, self._identity))
+        return pipeline.run(case, job, supplies)
 
-        def prepare() -> tuple[Reference, Obtain]:
-            reference, identity = self._reference(case, options.seed)
-            key = f"{identity} {options.settings}"
-            return reference, lambda mode, produce: _obtain(folder, f"{key} {mode}", produce)
+    def _identity(self) -> str:
+        assert self._latest is not None
+        return self._latest[2]
 
-        return judge(case, options, prepare)
-
-    def _reference(self, case: Case, seed: int) -> tuple[Reference, str]:
+    def _reference(self, case: Case, seed: int) -> Reference:
         """The tests of a case run in a row, so remembering one case is enough."""
         made_from = {**vars(case), "seed": seed}
         if self._latest is not None:
@@ -59,29 +63,40 @@ class SharedWork:
             )
             # A test may have changed the model or its inputs in place.
             if is_same and _fingerprint(reference.model) == identity:
-                return reference, identity
+                return reference
         self.forget()  # the last model, before the next is built
         reference = Reference(case, seed)
         self._latest = made_from, reference, _fingerprint(reference.model)
-        return self._latest[1:]
+        return reference
 
 
-def _obtain(folder: Path, key: str, produce: Produce) -> Exported:
-    home = folder / hashlib.sha256(key.encode()).hexdigest()[:24]
-    (home / "files").mkdir(parents=True, exist_ok=True)
-    note = home / "exported.pickle"
-    with FileLock(home / "lock"):
-        if not note.exists():
-            draft = note.with_suffix(".part")
-            draft.write_bytes(pickle.dumps(produce(home / "files" / "model.onnx")))
-            draft.replace(note)
-        return pickle.loads(note.read_bytes())
+class _Shared:
+    """An export that the first test to need it makes, and the others find in `folder`."""
+
+    def __init__(self, export: Export, folder: Path, identity: Callable[[], str]) -> None:
+        self._export, self._folder, self._identity = export, folder, identity
+        self.name, self.settings, self.given = export.name, export.settings, export.given
+
+    def fit(self, case: Case) -> Case:
+        return self._export.fit(case)
+
+    def produce(self, model: Model, behaviour: Behaviour, mode: str, path: Path) -> Exported:
+        key = f"{self._identity()} {self.settings} {mode}"
+        home = self._folder / hashlib.sha256(key.encode()).hexdigest()[:24]
+        (home / "files").mkdir(parents=True, exist_ok=True)
+        note = home / "exported.pickle"
+        with FileLock(home / "lock"):
+            if not note.exists():
+                exported = self._export.produce(model, behaviour, mode, home / "files" / path.name)
+                (draft := note.with_suffix(".part")).write_bytes(pickle.dumps(exported))
+                draft.replace(note)
+            return pickle.loads(note.read_bytes())
 
 
-def _is_shareable(settings: Settings) -> bool:
+def _is_shareable(job: Job) -> bool:
     """A function, or an object among the options, has no name that holds across processes."""
-    plain = all(isinstance(v, bool | int | str | None) for v in settings.options.values())
-    return plain and isinstance(settings.exporter, str)
+    plain = all(isinstance(v, bool | int | str | None) for v in job.export_options.values())
+    return plain and isinstance(job.exporter, str) and job.weights
 
 
 def _fingerprint(model: Model) -> str:

@@ -1,21 +1,19 @@
 """`verify`: the entry point."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
-from harness.api.options import check_case
-from harness.api.pipeline import judge
-from harness.api.weightless import judge_without_weights
+from harness.api import pipeline
+from harness.api.options import check_case, job_for
 from harness.artifact.file import Artifact
-from harness.checks.options import Bound, Options, parse_options
 from harness.checks.outcome import Outcome
 from harness.checks.parts import Identities, check_repeats, identities
-from harness.checks.tasks import Task, result_of
+from harness.checks.tasks import Task
 from harness.core.errors import UsageError
 from harness.core.files import PathLike
+from harness.core.job import OPTIONS, Bound, Job
+from harness.exporters.function import ExportFunction
 from harness.exporters.graph_pass import GraphPass
-from harness.exporters.settings import ExportFunction
 from harness.model.case import Case
 from harness.model.loading import load
 from harness.model.parts import Parts, files_of, parse_parts
@@ -52,83 +50,66 @@ def verify(
 ) -> Report:
     """Export `case`, or take the file `onnx`, and compare it with the eager model.
 
-    docs/api.md describes each option. A defect of the export is a finding in the report.
-    A dict of cases is one model in parts, whose `onnx` is their folder.
+    Args:
+        case: A Case, or a dict of them by name: one model in parts.
+        exporter: "dynamo", "torchscript", "legacy", or a function `(model, args, kwargs, path)`.
+        modes: "real", "fake" or both: the tensors to export from.
+        providers: Names or (name, options), which must work. By default "cpu", and any "cuda".
+        opset: By default, the exporter's.
+        lift: "state" makes changed buffers inputs and outputs, and "all" the weights inputs too.
+        export_options: More arguments for the exporter, such as `{"optimize": False}`.
+        onnx: A finished file to judge, so that nothing is exported. For parts, their folder.
+        examples, seconds: The budget for generated inputs. By default, the model's size decides.
+        seed: Seeds every input that is made up.
+        strict: Warnings count as errors.
+        checks: Run only these checks.
+        rtol, atol: A fixed tolerance in place of the measured one: a number, or a dict by output.
+        timeout: Seconds that onnxruntime gets for one load or one run.
+        known_faults: TOML files of upstream faults, which are reported and do not fail.
+        runtime_python: Run onnxruntime with this Python, or in this environment.
+        diagnose: Seconds for finding what is to blame. True is 180.
+        bundles: A folder for each error's repro bundle.
+        weights: False checks a fake export without any weights, and runs no file.
+        bind: With `onnx`, the file's port names to the model's.
+        precision: "full", "half" or "quantized". By default, as the file stores its weights.
+        thresholds: For lower precision, the least "cosine", "snr" and "top_k".
+        graph_pass: Judge each file after this function has changed its ModelProto.
+
+    Returns:
+        A result for each check, mode and provider. A defect of the export is a finding in it.
 
     Raises:
-        UsageError: For a bad argument or a case that cannot be judged, before any export starts.
+        UsageError: For a bad argument, or a case that cannot be judged.
     """
-    if not isinstance(weights, bool):
-        raise UsageError("weights must be True or False. A checkpoint goes to export.")
-    if not weights and (bind or graph_pass or precision):
-        raise UsageError("weights=False runs no file: bind, graph_pass and precision do not apply.")
-    if not weights and onnx is not None and modes in ("fake", ("fake",), ["fake"]):
-        modes = ("real",)  # which is what any finished file is filed under
-    parse = partial(
-        parse_options,
-        exporter=exporter,
-        modes=modes,
-        providers=providers,
-        opset=opset,
-        lift=lift,
-        export_options=export_options,
-        examples=examples,
-        seed=seed,
-        strict=strict,
-        checks=checks,
-        rtol=rtol,
-        atol=atol,
-        timeout=timeout,
-        known_faults=known_faults,
-        runtime_python=runtime_python,
-        seconds=seconds,
-        diagnose=diagnose,
-        bundles=bundles,
-        bind=bind,
-        precision=precision,
-        thresholds=thresholds,
-        graph_pass=graph_pass,
-    )
+    options = {name: value for name, value in locals().items() if name in OPTIONS}
     if not isinstance(case, Mapping):
         check_case(case)
-        return _judge(case, parse(onnx=case.fitted_to if onnx is None else onnx), weights)
+        return pipeline.run(case, job_for(options, case.fitted_to))
     if bind:
         raise UsageError("bind is for one file. Verify each part on its own.")
     parts = parse_parts(case)
-    options = {
-        name: parse(onnx=file or parts[name].fitted_to)
+    jobs = {
+        name: job_for(options | {"onnx": file}, parts[name].fitted_to)
         for name, file in files_of(parts, onnx).items()
     }
-    reports = {name: _judge(part, options[name], weights) for name, part in parts.items()}
-    results = [result for report in reports.values() for result in report.results]
-    first = next(iter(parts))
-    results += _across_parts(parts, reports, options[first], weights)
-    return Report(tuple(results), reports[first].environment)
+    reports = [pipeline.run(part, jobs[name]) for name, part in parts.items()]
+    results = [result for report in reports for result in report.results]
+    results += list(_across_parts(parts, results, jobs[next(iter(parts))]))
+    return Report(tuple(results), reports[0].environment)
 
 
-def _judge(case: Case, options: Options, has_weights: bool) -> Report:
-    if has_weights:
-        return judge(case, options)
-    if len(options.modes) > 1:
-        raise UsageError("weights=False checks a fake export alone, so real mode does not apply.")
-    return judge_without_weights(case, options)
-
-
-def _across_parts(
-    parts: Parts, reports: Mapping[str, Report], options: Options, has_weights: bool
-) -> Iterator[Result]:
+def _across_parts(parts: Parts, results: Sequence[Result], job: Job) -> Iterator[Result]:
     """For each mode, a `ties` result that counts the weights which several parts store."""
-    ties = {
-        (r.case, r.mode): r for rep in reports.values() for r in rep.results if r.check == "ties"
-    }
+    ties = {(result.case, result.mode): result for result in results if result.check == "ties"}
+    filing = pipeline.filing_for("+".join(parts), job)
     known: dict[str, Identities] = {}
     for mode in dict.fromkeys(mode for _, mode in ties):
         counted = [name for name in parts if ties[name, mode].weights]
-        if not has_weights:
+        if not job.weights:
             outcome = Outcome(skipped="weights=False: the files store no weights")
         elif len(counted) < 2:
             outcome = Outcome(skipped="fewer than two parts have a file with weights")
         else:
             known |= {name: identities(load(parts[name])) for name in counted if name not in known}
             outcome = check_repeats({n: (known[n], ties[n, mode].weights) for n in counted})
-        yield result_of("+".join(parts), options, Task(mode, None, "ties"), outcome)
+        yield filing.result(Task(mode, None, "ties"), outcome)

@@ -192,7 +192,7 @@ def _bind_outputs(
     met = {fields[name] for name in open_names & fields.keys()}
     # A name or two may be the exporter's own by chance, if position explains the file too.
     is_named = open_names <= fields.keys() or len(met) == len(behaviour.outputs)
-    if not in_model_order and (is_named or not _fit_in_order(values, behaviour.outputs, hints)):
+    if not in_model_order and (is_named or not _fit_in_order(values, behaviour.outputs, behaviour)):
         by_name |= {name: Key("user", fields[name]) for name in open_names & fields.keys()}
     for name, source in zip(model.case.output_names or (), behaviour.outputs, strict=False):
         by_name[name] = Key("user", source)
@@ -210,7 +210,7 @@ def _bind_outputs(
     rest = [value for value, key in zip(values, keys, strict=True) if key is None]
     if not in_model_order and 0 < len(rest) < len(waiting):
         choices = islice(combinations(waiting, len(rest)), _MAX_PAIRINGS)
-        waiting = list(next((c for c in choices if _fit_in_order(rest, c, hints)), waiting))
+        waiting = list(next((c for c in choices if _fit_in_order(rest, c, behaviour)), waiting))
     for position, value in enumerate(values):
         if keys[position] is None and waiting:
             positional.add(value)
@@ -222,12 +222,12 @@ def _bind_outputs(
     return [key or UNMATCHED for key in keys]
 
 
-def _fit_in_order(values: Sequence[ir.Value], sources: Sequence[str], hints: Hints) -> bool:
+def _fit_in_order(values: Sequence[ir.Value], sources: Sequence[str], behaviour: Behaviour) -> bool:
     return len(values) == len(sources) and all(
         not isinstance(value.type, ir.SequenceType)
         and (
-            source not in hints.examples
-            or _has_room(graphs.port(value, UNMATCHED), *hints.examples[source])
+            source not in behaviour.output_types
+            or _has_room(graphs.port(value, UNMATCHED), *behaviour.output_types[source])
         )
         for value, source in zip(values, sources, strict=True)
     )

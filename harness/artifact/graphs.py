@@ -9,6 +9,7 @@ import onnx_ir as ir
 from harness.core.schema import Key, Port
 from harness.core.wording import claim
 
+FX_NOTE = "pkg.torch.onnx.fx_node"  # where the dynamo exporter notes what a node came from
 CHILD = "wrapped_model"  # the attribute under which our wrapper holds the model
 
 

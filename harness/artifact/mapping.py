@@ -8,20 +8,19 @@ import onnx_ir as ir
 from harness.artifact import graphs
 from harness.core.errors import UsageError, unknown
 from harness.core.schema import Key
-from harness.model.behaviour import Behaviour
+from harness.model.behaviour import Behaviour, named_results
 from harness.model.loading import Model
 
 
 @dataclass(frozen=True)
 class Hints:
-    """Ports that are settled, by graph name, and the dtype and shape of the model's outputs.
+    """Ports that are settled, by graph name.
 
     A file made elsewhere `may_omit` outputs. That `is_deliberate` if the user named those it has.
     """
 
     inputs: Mapping[str, Key] = field(default_factory=dict)
     outputs: Mapping[str, Key] = field(default_factory=dict)
-    examples: Mapping[str, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
     may_omit: bool = False
     is_deliberate: bool = False
 
@@ -33,11 +32,7 @@ def parse_mapping(
     inputs = {name: Key("weight", name) for name in model.weights_by_name}
     users = {name: Key("user", source) for source, name in model.input_names.items()}
     users |= {source: Key("user", source) for source in model.input_names}
-    outputs = {key.source: key for key in behaviour.written}
-    outputs |= {source: Key("user", source) for source in behaviour.outputs}
-    named = zip(model.case.output_names or (), behaviour.outputs, strict=False)
-    outputs |= {name: Key("user", source) for name, source in named}
-
+    outputs = named_results(model, behaviour)
     fed = [str(value.name) for value in graphs.fed_inputs(graph)]
     returned = [str(value.name) for value in graph.graph.outputs]
     bound: tuple[dict[str, Key], dict[str, Key]] = {}, {}

@@ -1,4 +1,4 @@
-"""The `export` check: the exporter wrote a valid file, and the one that was asked for."""
+"""Whether a file is valid, whole, and the one that was asked for."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,9 +9,8 @@ import onnx_ir as ir
 from harness.artifact.file import Record
 from harness.core.errors import one_line
 from harness.core.findings import Finding
-from harness.core.schema import UNMATCHED, Schema
+from harness.core.schema import Schema
 from harness.core.wording import listed
-from harness.model.behaviour import Behaviour
 
 
 def check_valid(path: Path) -> Iterator[Finding]:
@@ -29,22 +28,6 @@ def check_opset(graph: ir.Model, wanted: int | None) -> Iterator[Finding]:
     if wanted is not None and written not in (None, wanted):
         text = f"opset {wanted} was asked for, but the exporter wrote opset {written}"
         yield Finding("export-error", "opset", text)
-
-
-def check_ports(schema: Schema, behaviour: Behaviour) -> Iterator[Finding]:
-    """What the schema alone shows, for a file that cannot be run."""
-    returned = {port.source for port in schema.outputs if port.role == "user"}
-    for source in behaviour.outputs:
-        if not {source, source.rpartition(".")[0]} & (returned - {""}):  # a sequence holds several
-            yield Finding("missing-output", source, f"the file does not return {source}")
-    for port in schema.outputs:
-        if port.key == UNMATCHED:
-            text = f'the model has nothing like the output "{port.name}"'
-            yield Finding("name", port.name, text, "warning")
-    for key in schema.dropped:
-        text = f"the model writes to {key.source}, and the file drops the change"
-        finding = Finding("state", key.source, text, cause="dropped-state")
-        yield finding.with_rows(next='export with lift="state"')
 
 
 def describe_guesses(schema: Schema) -> Iterator[str]:

@@ -1,1 +1,1 @@
-"""The checks. Each is a function from what was observed to an Outcome, and runs nothing itself."""
+"""What was observed of a file, and the rules over it."""

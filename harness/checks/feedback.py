@@ -2,23 +2,23 @@
 
 from collections.abc import Sequence
 
+from harness.checks.differences import differences
 from harness.checks.file_runs import FileRun
-from harness.checks.generated import differences
-from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
-from harness.checks.outputs import later_shape_faults, subject_of
+from harness.checks.outcome import Evidence, Outcome, describe_input, on_input, subject_of, title
+from harness.checks.outputs import later_shape_faults
 from harness.core.findings import Finding
-from harness.core.measure.compare import compare
+from harness.core.measure.criteria import Measure
 from harness.core.schema import Schema
 from harness.core.wording import listed
 from harness.reference.trials import Reference
 
 
 def check_feedback(
-    reference: Reference, schema: Schema, runs: Sequence[FileRun], tolerance_of: ToleranceOf
+    reference: Reference, schema: Schema, runs: Sequence[FileRun], measure: Measure
 ) -> Outcome:
     """Each side runs on its own earlier outputs, and they must agree on every call."""
     outcome = Outcome()
-    compared = [r for r in runs if _check(outcome, reference, schema, r, tolerance_of)]
+    compared = [r for r in runs if _check(outcome, reference, schema, r, measure)]
     if not compared:
         return Outcome(skipped="the file is already wrong on the first call")
     if len(compared) < len(runs):
@@ -35,15 +35,15 @@ def _check(
     reference: Reference,
     schema: Schema,
     run: FileRun,
-    tolerance_of: ToleranceOf,
+    measure: Measure,
 ) -> bool:
     """False if the first call is wrong, which the `outputs` check reports."""
-    found, _ = differences(run, tolerance_of)
+    found, _ = differences(run, measure)
     if not run.steps or any(difference.call == 1 for difference in found):
         return False
     for step, actuals in zip(run.trial.steps[1:], run.steps[1:], strict=False):
         for key in step.keys() & actuals.keys():
-            outcome.compared(compare(step[key], actuals[key], tolerance_of(key)))
+            outcome.compared(measure.compare(key, step[key], actuals[key]))
     if found and (first := found[0]).key:  # the rest of that call has the same cause
         others = [difference.key.source for difference in found[1:] if difference.key]
         parted = next(((c, name) for c, name, same in run.choices if not same), None)

@@ -1,5 +1,6 @@
 """Running a file on a trial's inputs, with its results filed under their PyTorch names."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,8 +14,10 @@ from harness.model.inputs.call import Call
 from harness.model.loading import Model
 from harness.model.tensors import view_as_array
 from harness.reference.feedback import Rollout, Wiring, is_choice
-from harness.reference.trials import Trial
+from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Runs
+
+_MOST_ROWS = 4
 
 
 @dataclass
@@ -129,3 +132,28 @@ def _is_frozen(axis: Axis, schema: Schema) -> bool:
         and isinstance((port.shape or ())[axis.index], int)
         for port in schema.inputs
     )
+
+
+def rows_alone(
+    reference: Reference, schema: Schema, session: Runs, runs: Sequence[FileRun]
+) -> Iterator[tuple[FileRun, int, FileRun]]:
+    """Each row of the first input that has several, as (its batch, its number, its own run).
+
+    The batch is the first leading dynamic axis.
+    """
+    model, runner = reference.model, reference.runner()
+    symbol = next((axis.symbol for axis in model.axes if axis.index == 0), None)
+    axes = [axis for axis in model.axes if axis.symbol == symbol]
+    batches = (r for r in runs if axes and r.steps and axes[0].symbol_in(r.trial.call) > 1)
+    if (batch := next(batches, None)) is None:
+        return
+    call = batch.trial.call
+    size, tensors = axes[0].symbol_in(call), call.tensors()
+    # A file may give each input's batch axis a name of its own.
+    leading = [a for a in model.axes if a.index == 0 and len(tensors[a.input]) == size]
+    for row in range(min(size, _MOST_ROWS)):
+        one = {a.input: tensors[a.input].narrow(a.index, row, 1).clone() for a in axes + leading}
+        if trial := reference.attempt([call.with_leaves(one)], runner, f"row {row} alone"):
+            alone = run_file(session, schema, model, trial)
+            if alone.steps:
+                yield batch, row, alone

@@ -1,26 +1,23 @@
 """The `modes` check: the export from fake tensors is the same as the one from real tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
-from harness.checks.file_runs import FileRun
-from harness.checks.outcome import Outcome, ToleranceOf, on_input, title
+from harness.checks.observed import Observed
+from harness.checks.outcome import Outcome, on_input, title
 from harness.core.findings import Finding
-from harness.core.measure.compare import compare
+from harness.core.measure.criteria import Measure
 from harness.core.measure.tolerance import with_noise
 from harness.core.schema import Port, Schema
 
 _SIDES = ("real mode", "fake mode")
 
 
-def check_modes(
-    schemas: tuple[Schema, Schema],
-    runs: tuple[Sequence[FileRun], Sequence[FileRun]],
-    tolerance_of: ToleranceOf,
-) -> Outcome:
-    outcome = Outcome(list(_compare_schemas(*schemas)))
-    for real, fake in zip(*runs, strict=True):
+def check_modes(seen: Observed, measure: Measure) -> Outcome:
+    twin = seen.other_mode
+    outcome = Outcome(list(_compare_schemas(fake=seen.schema, real=twin.schema)))
+    for real, fake in zip(twin.runs, seen.runs, strict=True):
         if len(real.steps) != len(fake.steps):
             text = f"only the {_SIDES[len(fake.steps) > len(real.steps)]} file runs to the end"
             failure = real.failure or fake.failure
@@ -36,10 +33,10 @@ def check_modes(
                     or ours[key].dtype != expected[key].value.dtype
                 ):
                     baseline = with_noise(ours[key], None, [])
-                comparison = compare(baseline, theirs[key], tolerance_of(key), _SIDES)
+                comparison = measure.compare(key, baseline, theirs[key], _SIDES)
                 outcome.compared(comparison)
                 if comparison.code:
-                    text = f"{title(key, schemas[0])} {comparison.headline}"
+                    text = f"{title(key, twin.schema)} {comparison.headline}"
                     finding = Finding("mode-mismatch", key.source, text)
                     outcome.add(on_input(finding.with_rows(worst=comparison.worst), real.trial))
     if outcome.margin is None and not outcome.findings:

@@ -7,12 +7,9 @@ from harness.checks.file_runs import FileRun
 from harness.core.findings import Finding
 from harness.core.measure.compare import Comparison
 from harness.core.measure.scores import Similarity
-from harness.core.measure.tolerance import Tolerance
 from harness.core.schema import Key, Schema
-from harness.reference.trials import Trial
+from harness.reference.trials import Reference, Trial
 from harness.report.results import WeightAccount
-
-ToleranceOf = Callable[[Key], Tolerance | None]
 
 
 @dataclass(frozen=True)
@@ -98,3 +95,9 @@ def title(key: Key, schema: Schema) -> str:
         kind = "output "
     name = next((port.name for port in schema.outputs if port.key == key), key.source)
     return f"{kind}{key.source}" + (f' ("{name}" in the graph)' if name != key.source else "")
+
+
+def subject_of(key: Key, reference: Reference) -> str:
+    """The name that the user knows an output by."""
+    names = zip(reference.behaviour.outputs, reference.model.case.output_names or (), strict=False)
+    return dict(names).get(key.source, key.source) if key.role == "user" else key.source

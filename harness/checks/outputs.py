@@ -1,14 +1,17 @@
 """The `outputs` check: on a first call, the file returns what the model returns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from harness.checks import advice
 from harness.checks.file_runs import FileRun
-from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
+from harness.checks.observed import Observed
+from harness.checks.outcome import Evidence, Outcome, describe_input, on_input, subject_of, title
+from harness.checks.precision import state_the_measure
+from harness.checks.rows import check_rows
 from harness.core.arrays import is_float
 from harness.core.findings import Finding
-from harness.core.measure.compare import compare
+from harness.core.measure.criteria import Measure
 from harness.core.measure.tolerance import relative_allowance
 from harness.core.schema import UNMATCHED, Key, Port, Schema
 from harness.model.inputs.axes import Axis
@@ -17,19 +20,15 @@ from harness.reference.trials import Reference
 _ON_PURPOSE = "if that is on purpose, name the file's outputs with bind="
 
 
-def check_outputs(
-    reference: Reference,
-    schema: Schema,
-    runs: Sequence[FileRun],
-    tolerance_of: ToleranceOf,
-    is_ours: bool = True,
-) -> Outcome:
+def check_outputs(seen: Observed, measure: Measure) -> Outcome:
+    reference, schema, runs = seen.reference, seen.schema, seen.runs
+    is_ours = seen.setup.producer.given is None
     outcome = Outcome()
     for run in runs:
         for axis in run.frozen:
             _report_frozen(outcome, axis, run)
         if run.steps:
-            _compare_first_call(outcome, reference, schema, run, tolerance_of, is_ours)
+            _compare_first_call(outcome, reference, schema, run, measure, is_ours)
             for finding in check_declared_shapes(run.shapes[0]):
                 outcome.add(on_input(finding, run.trial))
         elif run.failure:
@@ -43,13 +42,10 @@ def check_outputs(
         outcome.add(finding)
     if outcome.margin is None and all(f.severity == "warning" for f in outcome.findings):
         outcome.skipped = "the model returns nothing; it only changes state"
+    if measure.similar:
+        state_the_measure(outcome, measure.similar)
+        outcome.join(check_rows(seen, measure, measure.similar))
     return outcome
-
-
-def subject_of(key: Key, reference: Reference) -> str:
-    """The name that the user knows an output by."""
-    names = zip(reference.behaviour.outputs, reference.model.case.output_names or (), strict=False)
-    return dict(names).get(key.source, key.source) if key.role == "user" else key.source
 
 
 def check_declared_shapes(shapes: Mapping[Port, tuple[int, ...]]) -> Iterator[Finding]:
@@ -86,7 +82,7 @@ def _compare_first_call(
     reference: Reference,
     schema: Schema,
     run: FileRun,
-    tolerance_of: ToleranceOf,
+    measure: Measure,
     is_ours: bool,
 ) -> None:
     trial, actuals = run.trial, run.steps[0]
@@ -99,9 +95,9 @@ def _compare_first_call(
             finding = on_input(finding, trial).with_rows(next=None if is_ours else _ON_PURPOSE)
             outcome.add(finding, Evidence(run, key))
             continue
-        fixed, dtype = tolerance_of(key), expected.value.dtype
-        comparison = compare(expected, actuals[key], fixed)
-        if fixed is None and not trial.is_calibrated:  # a share of less than its real allowance
+        uses_noise, dtype = measure.of(key).uses_noise, expected.value.dtype
+        comparison = measure.compare(key, expected, actuals[key])
+        if uses_noise and not trial.is_calibrated:  # a share of less than its real allowance
             comparison = replace(comparison, margin=0.0)
         outcome.compared(comparison, subject)
         if comparison.code:
@@ -116,7 +112,7 @@ def _compare_first_call(
         elif comparison.weakness:
             text = f"{name} agrees, but that says little: {comparison.weakness}"
             outcome.add(on_input(Finding("value", subject, text, "warning"), trial))
-        if fixed is None and is_float(dtype) and not expected.calibrated:
+        if uses_noise and is_float(dtype) and not expected.calibrated:
             bound = relative_allowance(dtype, calibrated=False)
             outcome.notes.append(f"no wider run to calibrate with: {dtype} is held to {bound:.1e}")
     for key in actuals.keys() - trial.steps[0].keys() - {UNMATCHED}:

@@ -1,7 +1,6 @@
 """Whether a file holds its weights in lower precision than the model does, and what follows."""
 
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,8 @@ import torch
 from harness.artifact.storage.tensors import stored_tensors
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding
-from harness.core.measure.scores import THRESHOLDS, describe
+from harness.core.measure.criteria import Similar
+from harness.core.measure.scores import describe
 from harness.core.wording import listed
 from harness.model import compat, tree
 from harness.reference.trials import Reference
@@ -42,13 +42,14 @@ def precision_of(graph: ir.Model, reference: Reference) -> str:
     return "half" if is_half and not own.is_half else "full"
 
 
-def state_the_measure(outcome: Outcome, precision: str, thresholds: Mapping[str, float]) -> None:
-    least = replace(THRESHOLDS[precision], **thresholds)
+def state_the_measure(outcome: Outcome, similar: Similar) -> None:
+    if not outcome.similarity:
+        return
     worst = sorted(outcome.similarity.values(), key=lambda found: found.cosine or 1)
     figures = listed((f"{found.output} has {found}" for found in worst), 2)
-    outcome.notes.append(f"judged as {precision}: {figures}")
-    outcome.notes.append(f"the least allowed is {describe(**vars(least))}")
-    if precision == "quantized":
+    outcome.notes.append(f"judged as {similar.precision}: {figures}")
+    outcome.notes.append(f"the least allowed is {describe(**vars(similar.least))}")
+    if similar.is_quantized:
         outcome.rewrite(lambda f: f.with_rows(next=_ADVICE) if _is_wrong_value(f) else f)
 
 

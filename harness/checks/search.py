@@ -4,9 +4,10 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from harness.checks.differences import Difference, Failure, SearchResult, differences
 from harness.checks.file_runs import FileRun, run_file
-from harness.checks.generated import Difference, Failure, SearchResult, differences
-from harness.checks.outcome import ToleranceOf
+from harness.core.job import Job
+from harness.core.measure.criteria import Measure
 from harness.core.schema import Key, Schema
 from harness.core.wording import listed
 from harness.model.behaviour import CALLS
@@ -31,21 +32,13 @@ _CLEARLY = 10  # times the allowance; a fault that barely shows makes a poor rep
 _SIZES, _VALUES = "sizes", "values"
 
 
-@dataclass(frozen=True)
-class Budget:
-    """Whichever runs out first. With neither, the size of the model decides."""
-
-    examples: int | None
-    seconds: float | None
-
-
 def search(
     reference: Reference,
     schema: Schema,
     session: Session,
     given: Sequence[FileRun],
-    tolerance_of: ToleranceOf,
-    budget: Budget,
+    measure: Measure,
+    job: Job,
     variant: str | None,
 ) -> SearchResult:
     """What is already wrong in the `given` runs is left out, since other checks report it.
@@ -56,7 +49,7 @@ def search(
     pinned: set[str] = set()
     is_state_wrong = any(key in reference.behaviour.changed for key in schema.dropped)
     for done in given:
-        found, _ = differences(done, tolerance_of)
+        found, _ = differences(done, measure)
         is_state_wrong |= any(difference.call > 1 for difference in found)
         first = [difference.key for difference in found if difference.call == 1]
         pinned.update(axis.symbol for axis in done.frozen)
@@ -72,10 +65,10 @@ def search(
         return SearchResult(skipped="the file is already wrong on the given inputs")
 
     calls = CALLS if reference.is_stateful and not is_state_wrong else 1
-    search = _Search(
-        reference, schema, session, tolerance_of, left_out, Space(reference, calls, pinned)
+    searcher = _Search(
+        reference, schema, session, measure, left_out, Space(reference, calls, pinned)
     )
-    searched = search.run(budget, variant)
+    searched = searcher.run(job, variant)
     if left_out:
         searched.notes.append(
             f"left out, as already wrong: {listed(sorted(k.source for k in left_out))}"
@@ -108,12 +101,12 @@ class _Search:
         reference: Reference,
         schema: Schema,
         session: Session,
-        tolerance_of: ToleranceOf,
+        measure: Measure,
         left_out: set[Key],
         space: Space,
     ) -> None:
         self._reference, self._schema, self._session = reference, schema, session
-        self._tolerance_of, self._left_out, self._space = tolerance_of, left_out, space
+        self._measure, self._left_out, self._space = measure, left_out, space
         self._runner = reference.runner()
         self._explored = SearchResult()
         self._failures: dict[tuple[object, ...], Failure] = {}
@@ -122,7 +115,7 @@ class _Search:
         cost = work.elements_read + _OPERATOR_COST * work.operators + _OUTPUT_COST * outputs
         self._affordable = max(_FEWEST, _BUDGET // max(cost * len(reference.trials[0].calls), 1))
 
-    def run(self, budget: Budget, variant: str | None) -> SearchResult:
+    def run(self, job: Job, variant: str | None) -> SearchResult:
         searched, memory = self._explored, Memory(self._space, variant)
         for entry in memory.entries():
             verdict = self._confirm(entry.calls, entry.label)
@@ -133,7 +126,7 @@ class _Search:
                 failure = Failure(verdict.run, difference, None)
                 self._failures.setdefault((difference.code, difference.key, entry.cause), failure)
 
-        for plan, calls in self._inputs(budget):
+        for plan, calls in self._inputs(job):
             self._try(plan, calls, memory)
             if any(failure.difference.code == "timeout" for failure in self._failures.values()):
                 searched.notes.append("the search ended at the timeout")
@@ -149,14 +142,14 @@ class _Search:
             searched.notes.append(f"the model acts otherwise at {listed(far)}, too large to try")
         return searched
 
-    def _inputs(self, budget: Budget) -> Iterator[tuple[Plan, Calls]]:
-        """New inputs, until the budget is spent. At least one, however short the time."""
-        left: float = budget.examples or float("inf")
-        if budget.examples is None and budget.seconds is None:
+    def _inputs(self, job: Job) -> Iterator[tuple[Plan, Calls]]:
+        """New inputs, until `examples` or `seconds` run out, or else as the model's size allows."""
+        left: float = job.examples or float("inf")
+        if job.examples is None and job.seconds is None:
             left = min(len(self._space.sweep) * 4 // 3 + _DRAWN, self._affordable)
             if self._reference.behaviour.work.elements_written > _HUGE:
                 left = _FEWEST_IF_HUGE
-        deadline = time.monotonic() + (budget.seconds or float("inf"))
+        deadline = time.monotonic() + (job.seconds or float("inf"))
         seen, repeats = {fingerprint([self._space.model.call])}, 0
         for plan in self._space.plans():
             calls = [self._space.render(recipe) for recipe in plan]
@@ -246,15 +239,8 @@ class _Search:
         if trial is None:
             return None
         extreme = self._space.why_extreme(trial.calls) or self._why_undefined(trial)
-        scales = {} if extreme == TINY else reference.usual_scales
-        steps = [
-            {
-                key: replace(expected, usual_scale=scales.get(key, 0))
-                for key, expected in step.items()
-            }
-            for step in trial.steps
-        ]
-        done = run_file(self._session, self._schema, reference.model, replace(trial, steps=steps))
+        trial = trial if extreme == TINY else reference.at_usual_scale(trial)
+        done = run_file(self._session, self._schema, reference.model, trial)
         verdict = self._verdict(done, done.trial, extreme)
         if any(difference.key for difference in verdict.found):
             verdict = self._verdict(done, reference.calibrate(done.trial, self._runner), extreme)
@@ -278,7 +264,7 @@ class _Search:
 
     def _verdict(self, done: FileRun, trial: Trial, extreme: str | None) -> _Verdict:
         done = replace(done, trial=trial)
-        found, excused = differences(done, self._tolerance_of, self._left_out)
+        found, excused = differences(done, self._measure, self._left_out)
         if found and all(difference.comparison.overflows for difference in found):
             extreme = extreme or _OVERFLOW
         return _Verdict(done, found, excused, extreme)

@@ -3,24 +3,39 @@
 from collections.abc import Iterator, Sequence
 
 from harness.checks import advice
+from harness.checks.feedback import check_feedback
 from harness.checks.file_runs import FileRun
-from harness.checks.outcome import Evidence, Outcome, ToleranceOf, describe_input, on_input, title
-from harness.checks.outputs import later_shape_faults, subject_of
+from harness.checks.observed import Observed
+from harness.checks.outcome import Evidence, Outcome, describe_input, on_input, subject_of, title
+from harness.checks.outputs import later_shape_faults
+from harness.core.errors import UnsupportedError
 from harness.core.findings import Cause, Finding, Severity
-from harness.core.measure.compare import compare
+from harness.core.measure.criteria import Measure
 from harness.core.schema import Key, Schema
 from harness.core.wording import listed
 from harness.model.behaviour import CALLS
 from harness.reference.trials import Reference
 
 
-def check_state(
-    reference: Reference, schema: Schema, runs: Sequence[FileRun], tolerance_of: ToleranceOf
+def check_state(seen: Observed, measure: Measure) -> Outcome:
+    reference, has_feedback = seen.reference, bool(seen.setup.rollouts)
+    if not (reference.is_stateful or has_feedback):
+        raise UnsupportedError("the model changes no state and no input")
+    outcome = Outcome()
+    if reference.is_stateful:
+        outcome = _check_calls(reference, seen.schema, seen.runs, measure)
+    if has_feedback and not outcome.errors:
+        outcome.join(check_feedback(reference, seen.schema, seen.rollouts, measure))
+    return outcome
+
+
+def _check_calls(
+    reference: Reference, schema: Schema, runs: Sequence[FileRun], measure: Measure
 ) -> Outcome:
     outcome = Outcome()
     drifts: list[tuple[Evidence, Finding]] = []
     for run in runs:
-        drifts += _drifts(outcome, reference, schema, run, tolerance_of)
+        drifts += _drifts(outcome, reference, schema, run, measure)
         if run.failure:
             call = len(run.steps) + 1
             outcome.add(on_input(run.failure, run.trial, call), Evidence(run, None, call))
@@ -50,13 +65,13 @@ def _drifts(
     reference: Reference,
     schema: Schema,
     run: FileRun,
-    tolerance_of: ToleranceOf,
+    measure: Measure,
 ) -> Iterator[tuple[Evidence, Finding]]:
     """The first call on which each value is wrong. An output wrong on call 1 is not our matter."""
     wrong: set[Key] = set()
     for call, (step, actuals) in enumerate(zip(run.trial.steps, run.steps, strict=False), 1):
         for key in [key for key in step if key in actuals and key not in wrong]:
-            comparison = compare(step[key], actuals[key], tolerance_of(key))
+            comparison = measure.compare(key, step[key], actuals[key])
             is_ours = key.role != "user" or call > 1
             if is_ours:
                 outcome.compared(comparison)

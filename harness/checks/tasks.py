@@ -1,17 +1,19 @@
-"""The checks that a set of options asks for, and the result that each is filed as."""
+"""Applying the checks that a job asks for, and filing their outcomes as results."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
-from harness.checks.options import Options
+from harness.checks.observed import Observed, Setup
 from harness.checks.outcome import Outcome
-from harness.core.findings import CheckName
-from harness.exporters.graph_pass import name_of
-from harness.report.known import mark_known
+from harness.checks.providers import check_share, compare_with_cpu
+from harness.checks.registry import CHECKS
+from harness.core.errors import UnsupportedError
+from harness.core.findings import CheckName, Finding
+from harness.core.job import Job
+from harness.core.providers import CPU, Provider
+from harness.report.known import KnownFault, mark_known
 from harness.report.results import Result
-from harness.runtime.providers import Provider
-
-_FILE_CHECKS: tuple[CheckName, ...] = ("names", "ties")
-_RUN_CHECKS: tuple[CheckName, ...] = ("outputs", "state", "generated")
 
 
 @dataclass(frozen=True)
@@ -21,42 +23,107 @@ class Task:
     check: CheckName
 
 
-def tasks_of(options: Options) -> list[Task]:
+def tasks_of(job: Job) -> list[Task]:
     tasks = []
-    for mode in options.modes:
-        tasks.append(Task(mode, None, "export"))
-        tasks += [Task(mode, p, check) for p in options.providers for check in _RUN_CHECKS]
-        tasks += [Task(mode, None, check) for check in _FILE_CHECKS]
-    tasks += [Task(options.modes[-1], provider, "modes") for provider in options.providers]
-    return [task for task in tasks if task.check in options.checks]
+    for mode in job.modes:
+        checks = (c for c in CHECKS.values() if c.per_mode or mode == job.modes[-1])
+        for per_provider, group in groupby(checks, lambda check: check.per_provider):
+            names = [check.name for check in group if check.name in job.checks]
+            providers = job.providers if per_provider and job.weights else [None]
+            tasks += [Task(mode, provider, name) for provider in providers for name in names]
+    return tasks
 
 
-def exporter_name(options: Options) -> str:
-    name = "file" if options.onnx else options.settings.exporter_name
-    return f"{name}+{name_of(options.graph_pass)}" if options.graph_pass else name
+def outcomes_of(setup: Setup) -> dict[Task, Outcome]:
+    judge = _Judge(setup)
+    outcomes = {task: judge.outcome(task) for task in tasks_of(setup.job)}
+    for task in list(judge.applied):
+        if name := CHECKS[task.check].leaves_to:
+            other = replace(task, check=name)
+            if other not in outcomes and (outcome := judge.outcome(other)).errors:
+                outcomes[other] = outcome
+    # Whichever checks were selected, a failed export must not pass for a skip.
+    exports = (Task(mode, None, "export") for mode in setup.exports)
+    first = {task: outcomes.get(task) or judge.outcome(task) for task in exports}
+    judge.views.clear()  # they refer back to it, and would keep the model until a full collection
+    return {task: outcome for task, outcome in first.items() if outcome.findings} | outcomes
 
 
-def result_of(case: str, options: Options, task: Task, outcome: Outcome) -> Result:
-    findings = outcome.findings
-    if options.strict:
-        findings = [replace(finding, severity="error") for finding in findings]
-    result = Result(
-        case=case,
-        exporter=exporter_name(options),
-        mode=task.mode,
-        provider=task.provider.name if task.provider else None,
-        check=task.check,
-        status="skipped" if outcome.skipped else "passed",
-        reason=outcome.skipped or "; ".join(dict.fromkeys(outcome.notes)) or None,
-        findings=tuple(findings),
-        lift=options.settings.lift,
-        opset=options.settings.opset,
-        provider_options=task.provider.options_text if task.provider else None,
-        provider_share=outcome.provider_share,
-        margin=outcome.margin,
-        weights=outcome.weights,
-        examples=outcome.examples,
-        discarded=outcome.discarded,
-        excused=outcome.excused,
-    )
-    return mark_known(result, options.known_faults)
+class _Judge:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._refused: set[tuple[str, Provider]] = set()
+        self.views: dict[tuple[str, Provider | None], Observed] = {}
+        self.applied: list[Task] = []
+
+    def outcome(self, task: Task) -> Outcome:
+        check, measure = CHECKS[task.check], self._setup.measure
+        seen = self._at(task.mode, task.provider)
+        try:
+            if task.provider is None:
+                if check.per_provider and seen.file:
+                    return Outcome(skipped="weights=False: the file was not run")
+                return check.rule(seen, measure)
+            if unavailable := self._unavailable(task.mode, task.provider):
+                return unavailable
+            outcome = check.rule(seen, measure)
+            if unused := check_share(task.provider.name, seen.share):
+                return unused
+            if check.asks_the_cpu and task.provider.name != CPU.name:
+                outcome = compare_with_cpu(outcome, check.rule(seen.on_cpu, measure))
+        except UnsupportedError as reason:
+            return Outcome(skipped=str(reason))
+        self.applied.append(task)
+        return replace(outcome, provider_share=seen.share)
+
+    def _at(self, mode: str, provider: Provider | None) -> Observed:
+        seen = Observed(self._setup, mode, provider, self._at)
+        return self.views.setdefault((mode, provider), seen)
+
+    def _unavailable(self, mode: str, provider: Provider) -> Outcome | None:
+        """For a provider that was asked for: one error, on the first check that needs it."""
+        if (reason := self._setup.runtime.why_unavailable(provider)) is None:
+            return None
+        if not provider.required or (mode, provider) in self._refused:
+            return Outcome(skipped=reason)
+        self._refused.add((mode, provider))
+        finding = Finding("provider", provider.name, reason)
+        return Outcome([finding.with_rows(next="another build can be used with runtime_python")])
+
+
+@dataclass(frozen=True)
+class Filing:
+    """What the results of one case have in common."""
+
+    case: str
+    producer: str
+    job: Job
+    known_faults: Sequence[KnownFault]
+    precision: str | None = None
+
+    def result(self, task: Task, outcome: Outcome) -> Result:
+        findings = outcome.findings
+        if self.job.strict:
+            findings = [replace(finding, severity="error") for finding in findings]
+        result = Result(
+            case=self.case,
+            exporter=self.producer,
+            mode=task.mode,
+            provider=task.provider.name if task.provider else None,
+            check=task.check,
+            status="skipped" if outcome.skipped else "passed",
+            reason=outcome.skipped or "; ".join(dict.fromkeys(outcome.notes)) or None,
+            findings=tuple(findings),
+            lift=self.job.lift,
+            opset=self.job.opset,
+            provider_options=task.provider.options_text if task.provider else None,
+            provider_share=outcome.provider_share,
+            margin=outcome.margin,
+            weights=outcome.weights,
+            examples=outcome.examples,
+            discarded=outcome.discarded,
+            excused=outcome.excused,
+            precision=self.precision,
+            similarity=tuple(outcome.similarity.values()),
+        )
+        return mark_known(result, self.known_faults)

@@ -5,29 +5,33 @@ from collections.abc import Iterator
 from harness.artifact.file import Record
 from harness.artifact.weights.account import WeightMap
 from harness.artifact.weights.entries import Entry
+from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding, Severity
+from harness.core.measure.criteria import Measure
 from harness.core.wording import in_bytes, listed
 
 _NO_WEIGHTS = "the model has no weights"
 
 
-def check_names(weights: WeightMap) -> Outcome:
+def check_names(seen: Observed, measure: Measure) -> Outcome:
     """A weight's name must not hold another weight, and should hold its own."""
-    if not weights.entries:
+    if not (weights := seen.weights).entries:
         return Outcome(skipped=_NO_WEIGHTS)
     return Outcome([*_misnamed(weights), *_lost_names(weights)])
 
 
-def check_ties(weights: WeightMap) -> Outcome:
+def check_ties(seen: Observed, measure: Measure) -> Outcome:
     """Each weight must be stored once, however many names or readers it has."""
-    if not weights.entries:
+    if not (weights := seen.weights).entries:
         return Outcome(skipped=_NO_WEIGHTS)
     findings = [finding for entry in weights.entries for finding in _duplicates(entry)]
+    if seen.model.is_fake:
+        findings += _recorded_ties(weights, Record.read_from(seen.graph))
     return Outcome(findings, weights=tuple(entry.account() for entry in weights.entries))
 
 
-def check_recorded_ties(weights: WeightMap, record: Record) -> Iterator[Finding]:
+def _recorded_ties(weights: WeightMap, record: Record) -> Iterator[Finding]:
     """A fake export may take one name for another only if the model ties them."""
     by_name = {name: entry for entry in weights.entries for name in entry.names}
     for name, aliases in record.pending.items():

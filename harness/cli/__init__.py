@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness.cli import making, replaying, reports, verifying
-from harness.cli.codes import INTERRUPTED, MISUSE, READER_LEFT
+from harness.cli.codes import ERRORS_FOUND, INTERRUPTED, MISUSE, READER_LEFT
 from harness.cli.terminal import showing_progress
-from harness.core.errors import UsageError, unknown
+from harness.core.errors import ExportError, UsageError, unknown
 from harness.report.results import installed_version
 
 _EXAMPLES = """\
@@ -30,9 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parse(argv)
         with showing_progress():
             return arguments.run(arguments)
-    except UsageError as error:
+    except (UsageError, ExportError) as error:
         print(f"onnx-parity: {error}", file=sys.stderr)
-        return MISUSE
+        return MISUSE if isinstance(error, UsageError) else ERRORS_FOUND
     except KeyboardInterrupt:
         print("onnx-parity: interrupted", file=sys.stderr)
         return INTERRUPTED

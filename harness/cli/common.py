@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.cli.codes import ERRORS_FOUND, PASSED
+from harness.cli.flags import options_in
 from harness.cli.terminal import say
 from harness.core.errors import UsageError
 from harness.core.files import check_output
@@ -14,8 +15,6 @@ from harness.report.known import KnownFault, stale_faults
 from harness.report.render.html import save_html
 from harness.report.render.text import summary, warnings_of
 from harness.report.results import Report
-
-_CHECKING = ("examples", "seconds", "seed", "strict", "rtol", "atol", "timeout", "known_faults")
 
 
 def add_target(parser: argparse.ArgumentParser, nargs: Any = None) -> None:
@@ -26,46 +25,26 @@ def add_target(parser: argparse.ArgumentParser, nargs: Any = None) -> None:
     add("--trust-remote-code", action="store_true", help="for hf: let the model's own code run")
 
 
-def add_exporter_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--exporter", type=as_word, help="dynamo (default), torchscript, legacy or MODULE:FUNCTION")
-    add("--opset", type=int, help="default: the exporter's")
-    add(
-        "--lift",
-        type=as_word,
-        help="state: changed buffers become inputs and outputs; all: weights too",
-    )
+def add_command(
+    commands: Any, name: str, job: str, run: Any, epilog: str
+) -> argparse.ArgumentParser:
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = commands.add_parser(name, help=job, epilog=epilog, formatter_class=layout)
+    parser.set_defaults(run=run)
+    return parser
 
 
-def add_checking_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def add_report_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reports").add_argument
     add("--json", metavar="FILE", type=Path, help="write the full report here")
     add("--html", metavar="FILE", type=Path, help="write a report to look at")
-    add(
-        "--provider", action="append", help="NAME[:key=value,...], which must then work; repeatable"
-    )
-    add("--runtime-python", metavar="PATH", help="run onnxruntime with this Python")
-    add("--rtol", type=float, help="a fixed relative tolerance in place of the measured one")
-    add("--atol", type=float, help="a fixed absolute tolerance in place of the measured one")
-    add("--examples", type=int, metavar="N", help="inputs to generate (default: by model size)")
-    add("--seconds", type=float, help="generate inputs for this long")
-    add("--seed", type=int, help="for generated inputs (default: 0)")
-    add("--timeout", type=float, help="seconds for one load or run (default: 300)")
-    add("--known-faults", metavar="FILE", type=Path, help="a TOML file of faults that do not fail")
-    add("--strict", action="store_true", default=None, help="warnings count as errors")
     add("--warnings", action="store_true", help="print each warning, not just their number")
 
 
 def checking_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The options of `verify` that `add_checking_flags` stands for."""
     for path in filter(None, (arguments.json, arguments.html)):
         check_output(path)
-    options = {name: getattr(arguments, name) for name in (*_CHECKING, "runtime_python")}
-    return without_none(options | {"providers": arguments.provider})
-
-
-def without_none(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+    return options_in(arguments)
 
 
 def hub_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -1,15 +1,15 @@
 """`onnx-parity export`, `attach` and `repair`: the commands that write an ONNX file."""
 
 import argparse
-import sys
 from pathlib import Path
 from typing import Any
 
 import harness
 from harness.cli import common
-from harness.cli.codes import ERRORS_FOUND, PASSED
+from harness.cli.codes import PASSED
+from harness.cli.flags import add_options, options_in, without_none
 from harness.cli.terminal import say
-from harness.core.errors import ExportError, UsageError
+from harness.core.errors import UsageError
 from harness.core.project import as_word
 
 _CHECKPOINT = "a safetensors, .pt or .bin file, a sharded index, or a folder; later ones win"
@@ -20,14 +20,14 @@ def add_commands(commands: Any) -> None:
         commands,
         "export",
         "write a model's ONNX file, without checking it",
+        _export,
         "cases.py:net net.onnx",
         "hf:google-t5/t5-small t5/",
         "cases.py:net net.onnx --mode fake --checkpoint model.safetensors",
     )
-    export.set_defaults(run=_export)
     common.add_target(export)
     _add_output(export, "the file, or the folder for a model in parts")
-    common.add_exporter_flags(export)
+    add_options(export, "exporter", "opset", "lift")
     export.add_argument(
         "--mode", default="real", type=as_word, help="real (default), or fake: no weight is built"
     )
@@ -37,9 +37,12 @@ def add_commands(commands: Any) -> None:
     export.add_argument("--prefix", help="read the checkpoint's keys under this prefix")
 
     attach = _add(
-        commands, "attach", "give a fake export its weights", "bare.onnx model.safetensors net.onnx"
+        commands,
+        "attach",
+        "give a fake export its weights",
+        _attach,
+        "bare.onnx model.safetensors net.onnx",
     )
-    attach.set_defaults(run=_attach)
     attach.add_argument("onnx", metavar="ONNX", type=Path, help="from export --mode fake")
     attach.add_argument("checkpoint", metavar="CHECKPOINT", nargs="+", help=_CHECKPOINT)
     _add_output(attach, "the file to write")
@@ -52,20 +55,20 @@ def add_commands(commands: Any) -> None:
         commands,
         "repair",
         "re-tie a file's weights and restore their names",
+        _repair,
         "cases.py:net net.onnx repaired.onnx",
     )
-    repair.set_defaults(run=_repair)
     common.add_target(repair)
     repair.add_argument("onnx", metavar="ONNX", type=Path, help="the file to repair")
     _add_output(repair, "written only if it verifies; may be ONNX itself")
     repair.add_argument("--ties-only", action="store_true", help="leave the other weights alone")
-    common.add_checking_flags(repair)
+    add_options(repair, "generated inputs", "verdict", "runtime")
+    common.add_report_flags(repair)
 
 
-def _add(commands: Any, name: str, job: str, *examples: str) -> Any:
+def _add(commands: Any, name: str, job: str, run: Any, *examples: str) -> argparse.ArgumentParser:
     lines = ["examples:", *(f"  onnx-parity {name} {example}" for example in examples)]
-    layout = argparse.RawDescriptionHelpFormatter
-    return commands.add_parser(name, help=job, epilog="\n".join(lines), formatter_class=layout)
+    return common.add_command(commands, name, job, run, "\n".join(lines))
 
 
 def _add_output(parser: argparse.ArgumentParser, what: str) -> None:
@@ -81,18 +84,15 @@ def _add_output(parser: argparse.ArgumentParser, what: str) -> None:
 
 def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     names = *names, "external_data", "size_threshold"
-    return common.without_none({name: getattr(arguments, name) for name in names})
+    return without_none({name: getattr(arguments, name) for name in names})
 
 
 def _export(arguments: argparse.Namespace) -> int:
     from harness.api.targets import with_functions
 
     subject = common.find_one(arguments.target, "export", **common.hub_options(arguments))
-    options = _given(arguments, "exporter", "mode", "opset", "lift", "checkpoint", "prefix")
-    try:
-        made = harness.export(subject, arguments.output, **with_functions(options, Path.cwd()))
-    except ExportError as error:
-        return _failed(error)
+    options = options_in(arguments) | _given(arguments, "mode", "checkpoint", "prefix")
+    made = harness.export(subject, arguments.output, **with_functions(options, Path.cwd()))
     for artifact in made.values() if isinstance(made, dict) else [made]:
         _print_artifact(artifact)
     return PASSED
@@ -102,12 +102,7 @@ def _attach(arguments: argparse.Namespace) -> int:
     if arguments.output.suffix.lower() in (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".json"):
         raise UsageError(f"{arguments.output} looks like a checkpoint. Name the output last.")
     options = _given(arguments, "prefix", "zero_copy")
-    try:
-        made = harness.attach_weights(
-            arguments.onnx, arguments.checkpoint, arguments.output, **options
-        )
-    except ExportError as error:
-        return _failed(error)
+    made = harness.attach_weights(arguments.onnx, arguments.checkpoint, arguments.output, **options)
     _print_artifact(made)
     return PASSED
 
@@ -125,11 +120,6 @@ def _repair(arguments: argparse.Namespace) -> int:
     if not any(finding.subject == "repair" for finding in report.findings):
         print(f"wrote {arguments.output}")
     return common.conclude(report, arguments)
-
-
-def _failed(error: ExportError) -> int:
-    print(f"onnx-parity: {error}", file=sys.stderr)
-    return ERRORS_FOUND
 
 
 def _print_artifact(artifact: "harness.Artifact") -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.cli.codes import ERRORS_FOUND, PASSED
+from harness.cli.common import add_command
+from harness.cli.flags import add_options
 from harness.cli.terminal import say
 from harness.core.errors import UsageError
 from harness.runtime.process import shared_worker
@@ -21,18 +23,13 @@ exit codes: 0 the fault is gone, 1 it is there, 2 misuse
 
 
 def add_commands(commands: Any) -> None:
-    replay = commands.add_parser(
-        "replay",
-        help="say whether the fault of a repro bundle is still there",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    replay.set_defaults(run=_replay)
+    job = "say whether the fault of a repro bundle is still there"
+    replay = add_command(commands, "replay", job, _replay, _EXAMPLES)
     replay.add_argument("folder", metavar="DIR", type=Path)
     instead = replay.add_mutually_exclusive_group().add_argument
     instead("--onnx", metavar="FILE", type=Path, help="try this file in place of the bundle's")
     instead("--case", metavar="TARGET", help="export this case again, and try that")
-    replay.add_argument("--runtime-python", metavar="PATH", help="run onnxruntime with this Python")
+    add_options(replay, "runtime_python")
 
 
 def _replay(arguments: argparse.Namespace) -> int:

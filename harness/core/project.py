@@ -7,31 +7,30 @@ from typing import Any
 
 from harness.core.errors import UsageError, unknown
 from harness.core.files import MOST_TOML_BYTES, read_text, read_toml
+from harness.core.job import OPTIONS, Form
 
 PYPROJECT = "pyproject.toml"
 
-_NUMBER, _TEXTS = (int, float), (str, list)
-# The options of `verify` that a file can hold, and what TOML may give for each.
-_OPTIONS: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(("exporter", "graph_pass", "lift", "precision"), (str,)),
-    **dict.fromkeys(("onnx", "bundles", "runtime_python"), (str,)),
-    **dict.fromkeys(("modes", "providers", "checks"), _TEXTS),
-    **dict.fromkeys(("opset", "examples", "seed"), (int,)),
-    **dict.fromkeys(("seconds", "timeout"), _NUMBER),
-    **dict.fromkeys(("rtol", "atol"), (*_NUMBER, dict)),
-    **dict.fromkeys(("export_options", "bind", "thresholds"), (dict,)),
-    "strict": (bool,),
-    "diagnose": (bool, *_NUMBER),
+_TYPES: dict[Form, tuple[type, ...]] = {
+    **dict.fromkeys(("word", "text", "path"), (str,)),
+    **dict.fromkeys(("words", "texts"), (str, list)),
+    **dict.fromkeys(("pairs", "figures"), (dict,)),
+    "whole": (int,),
+    "number": (int, float),
+    "switch": (bool,),
 }
-_OWN: dict[str, tuple[type, ...]] = {
-    "cases": _TEXTS,
-    "known_faults": (str,),
-    "fault": (list,),
-    "case": (dict,),
+# For each key, its form and what TOML may give for it.
+_Keys = Mapping[str, tuple[Form, tuple[type, ...]]]
+_OF_A_CASE: _Keys = {
+    name: (o.form, o.toml or _TYPES[o.form]) for name, o in OPTIONS.items() if o.toml != ()
+}
+_OF_THE_PROJECT: _Keys = {
+    "cases": ("texts", (str, list)),
+    "known_faults": ("path", (str,)),
+    "fault": ("pairs", (list,)),
+    "case": ("pairs", (dict,)),
 }
 _KINDS = {str: "text", list: "a list", dict: "a table", bool: "true or false", int: "a number"}
-_PATHS = ("onnx", "bundles", "runtime_python", "known_faults")
-_WORDS = ("exporter", "lift", "precision", "modes", "checks")
 _OF_EXPORTERS = ("opset", "lift", "export_options")
 
 
@@ -73,9 +72,10 @@ def find_project(start: Path) -> Project:
     """From the nearest pyproject.toml, in `start` or above it."""
     for folder in (start, *start.parents):
         if (folder / PYPROJECT).is_file():
+            table = table_of(folder / PYPROJECT)
             try:
-                return _parse(table_of(folder / PYPROJECT), folder)
-            except _SettingError as error:
+                return _parse(table, folder)
+            except UsageError as error:
                 raise UsageError(f"{folder / PYPROJECT}: {error}") from None
     return Project(start)
 
@@ -110,40 +110,35 @@ def with_plain_keys(table: Mapping[str, Any], where: str) -> dict[str, Any]:
     return plain
 
 
-class _SettingError(Exception):
-    pass
-
-
 def _parse(table: dict[str, Any], root: Path) -> Project:
-    options = _settings(table, _OPTIONS | _OWN, root)
-    own = {key: options.pop(key) for key in _OWN if key in options}
+    options = _settings(table, {**_OF_A_CASE, **_OF_THE_PROJECT}, root)
+    own = {key: options.pop(key) for key in _OF_THE_PROJECT if key in options}
     by_case = {}
     for name, settings in own.get("case", {}).items():
         if not isinstance(settings, dict):
-            raise _SettingError(f"case.{name} must be a table: [tool.onnx-parity.case.{name}].")
-        by_case[name] = _settings(with_plain_keys(settings, f"case.{name}"), _OPTIONS, root)
+            raise UsageError(f"case.{name} must be a table: [tool.onnx-parity.case.{name}].")
+        by_case[name] = _settings(with_plain_keys(settings, f"case.{name}"), _OF_A_CASE, root)
     files = [own.get("known_faults"), root / PYPROJECT if "fault" in own else None]
     return Project(root, tuple(own.get("cases", ())), tuple(filter(None, files)), options, by_case)
 
 
-def _settings(
-    table: dict[str, Any], kinds: Mapping[str, tuple[type, ...]], root: Path
-) -> dict[str, Any]:
+def _settings(table: dict[str, Any], keys: _Keys, root: Path) -> dict[str, Any]:
     settings = {}
     for key, value in table.items():
-        if key not in kinds:
-            raise _SettingError(unknown("setting", key, kinds))
-        if kinds[key] == _TEXTS and isinstance(value, str):
+        if key not in keys:
+            raise unknown("setting", key, keys)
+        form, types = keys[key]
+        is_mixed = str in types and type(value) is list and {*map(type, value)} - {str}
+        if type(value) not in types or is_mixed:
+            wanted = " or ".join(_KINDS[kind] for kind in types if kind in _KINDS)
+            raise UsageError(f"{key} must be {wanted}, not {value!r}.")
+        if form in ("words", "texts") and isinstance(value, str):
             value = [value]
-        is_mixed = kinds[key] == _TEXTS and type(value) is list and {*map(type, value)} - {str}
-        if type(value) not in kinds[key] or is_mixed:
-            wanted = " or ".join(_KINDS[kind] for kind in kinds[key] if kind in _KINDS)
-            raise _SettingError(f"{key} must be {wanted}, not {value!r}.")
-        if key in _PATHS:
+        if form == "path":
             value = root / Path(value).expanduser()
-        elif key in _WORDS:
-            value = [*map(as_word, value)] if isinstance(value, list) else as_word(value)
-        elif key == "thresholds":
+        elif form in ("word", "words"):
+            value = [*map(as_word, value)] if form == "words" else as_word(value)
+        elif form == "figures":
             value = with_plain_keys(value, key)
         settings[key] = value
     return settings

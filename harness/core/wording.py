@@ -26,3 +26,7 @@ def claim(name: str, taken: set[str]) -> str:
         free = f"{name}_{suffix}"
     taken.add(free)
     return free
+
+
+def name_of(function: object) -> str:
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")

@@ -20,7 +20,9 @@ from harness.checks.file_runs import feed
 from harness.core.arrays import Array
 from harness.core.errors import FaultError
 from harness.core.findings import Finding
-from harness.core.measure.tolerance import Expected, Tolerance, allowance
+from harness.core.measure.criteria import Criterion, Measured
+from harness.core.measure.tolerance import Expected
+from harness.core.providers import CPU
 from harness.core.schema import Key, Port
 from harness.diagnose.culprit import Culprit
 from harness.diagnose.nodes import NodeSearch
@@ -30,14 +32,14 @@ from harness.diagnose.workbench import OutOfTimeError, Workbench
 from harness.model.tensors import view_as_array
 from harness.reference.trials import Trial
 from harness.report.bundle import folder as bundle
-from harness.report.bundle.folder import Contents, Slot
+from harness.report.bundle.folder import JOB_FIELDS, Contents, Slot
 from harness.report.bundle.issue import issue_text
 from harness.report.bundle.script import THERE
 from harness.report.results import Result, environment
-from harness.runtime.providers import CPU, SPECIFICATION
 
 _OPTIONAL = ("node", "weights.npz")
 _WIDEST_CUT = 3  # steps back from the node
+_LONGEST = 10**6  # seconds; JSON has no infinity
 _CONTEXT = 3  # lines of code on each side
 
 
@@ -56,7 +58,7 @@ class Material:
 
 def write_bundle(bench: Workbench, material: Material) -> Path:
     """An earlier bundle of the same finding is replaced."""
-    home, result, finding = bench.options.bundles, material.result, material.finding
+    home, result, finding = bench.job.bundles, material.result, material.finding
     assert home is not None
     home.mkdir(parents=True, exist_ok=True)
     model = bench.reference.model  # two cases may have one name, such as `Sequential`
@@ -79,27 +81,28 @@ def write_bundle(bench: Workbench, material: Material) -> Path:
 
 def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> None:
     file, symptom, finding = material.file, material.symptom, material.finding
-    options, provider = bench.options, symptom.provider if symptom else CPU
-    versions = environment(options.seed, options.worker.versions())
+    job, runtime = bench.job, bench.setup.runtime
+    provider = symptom.backend.provider if symptom else CPU
+    versions = environment(job.seed, runtime.versions())
     trial = symptom.trial if symptom else bench.reference.trials[0]
+    options = {k: v for k, v in job.export_options.items() if isinstance(v, int | str | None)}
+    exporter = bench.settings.exporter.name if bench.settings else None
+    export = {"exporter": exporter, "opset": job.opset, "lift": job.lift, "export_options": options}
+    own = {"modes": [material.result.mode], "providers": [(provider.name, dict(provider.options))]}
+    timeout = min(job.timeout, _LONGEST)
     about = {
         "case": material.result.case,
         "finding": {
             k: getattr(finding, k) for k in ("code", "subject", "stage", "node", "message")
         },
-        "export": {
-            "exporter": bench.exporter,
-            "opset": options.settings.opset,
-            "lift": options.settings.lift,
-            "export_options": {
-                k: v for k, v in options.settings.options.items() if isinstance(v, bool | int | str)
-            },
-        },
+        "export": export,
+        "job": {k: getattr(job, k) for k in JOB_FIELDS} | export | own | {"timeout": timeout},
+        "lost_options": [name for name in job.export_options if name not in options],
         "environment": versions,
         "onnx": "model.onnx" if file else None,
-        "provider": provider.runtime_name(options.worker),
+        "provider": runtime.name_of(provider),
         "provider_options": provider.all_options,
-        "timeout": min(options.timeout * (len(trial.calls) + 1), 10**6),
+        "timeout": min(timeout * (len(trial.calls) + 1), _LONGEST),
         "calls": len(trial.calls),
     }
     files = {}
@@ -144,7 +147,7 @@ def _contents(
             slot = Slot(ids[key], *key, names, item=position, any_dtype=expected.is_number)
             contents.outputs.append(slot)
         if key == wrong:
-            contents.data |= _expectation(ids[key], expected, bench.tolerance_of(key))
+            contents.data |= _expectation(ids[key], expected, bench.measure.of(key))
     for index, port in enumerate(inputs):
         heir = Key("mutated-input", port.source) if port.role == "user" else port.key
         contents.inputs.append(Slot(f"input{index}", *port.key, [port.name], ids.get(heir)))
@@ -157,8 +160,8 @@ def _contents(
     return contents
 
 
-def _expectation(name: str, expected: Expected, fixed: Tolerance | None) -> dict[str, Array]:
-    allowed = allowance(expected, fixed)
+def _expectation(name: str, expected: Expected, criterion: Criterion) -> dict[str, Array]:
+    allowed = criterion.allowance(expected)
     if expected.ignored is not None:
         allowed = np.where(expected.ignored, np.inf, allowed)
     return {f"expected_{name}": expected.value, f"allowed_{name}": allowed}
@@ -189,11 +192,11 @@ def _cut_out(
             contents.data[f"call1_input{index}"] = arrays[name]
         contents.outputs.append(Slot("output0", "user", culprit.value, [culprit.value]))
         if culprit.expected is not None:
-            contents.data |= _expectation("output0", culprit.expected, None)
+            contents.data |= _expectation("output0", culprit.expected, Measured())
         path = bench.new_path()
         onnx.save(_tiny_model(graph.model, nodes, result, {n: arrays[n] for n in edge}), path)
         bundle.write(folder, contents, {"model.onnx": path}, home)
-        if bundle.run_script(folder, bench.options.worker.python).returncode == THERE:
+        if bundle.run_script(folder, bench.setup.runtime.python).returncode == THERE:
             return True
         if not inner:
             break
@@ -203,9 +206,9 @@ def _cut_out(
 
 def _evaluated(search: NodeSearch, names: list[str], symptom: Symptom) -> dict[str, Array]:
     try:
-        return search.graph.evaluate(names, search.feeds(), symptom.provider)
+        return search.graph.evaluate(names, search.feeds(), symptom.backend)
     except FaultError:
-        return search.graph.evaluate(names, search.feeds(), SPECIFICATION)
+        return search.graph.evaluate(names, search.feeds(), symptom.bench.specification)
 
 
 def _tiny_model(

@@ -17,6 +17,7 @@ from harness.model.behaviour import watched
 from harness.model.isolation import isolated
 from harness.model.tensors import as_tensor, snapshot
 from harness.reference.trials import Reference
+from harness.runtime.session import Outputs
 
 
 class ProgramSession:
@@ -41,7 +42,7 @@ class ProgramSession:
 
         return list(map(value, self._placeholders, self.program.graph_signature.input_specs))
 
-    def run(self, feeds: Mapping[str, Array]) -> list[Array | list[Array]]:
+    def run(self, feeds: Mapping[str, Array]) -> Outputs:
         """Through its guards, and with its own state kept from call to call."""
         specs = self.program.graph_signature.input_specs
         flat = [v for v, spec in zip(self.inputs(feeds), specs, strict=True) if spec.target is None]
@@ -84,7 +85,7 @@ class TraceSession:
         )
         self.schema = Schema(inputs, outputs)
 
-    def run(self, feeds: Mapping[str, Array]) -> list[Array | list[Array]]:
+    def run(self, feeds: Mapping[str, Array]) -> Outputs:
         try:
             return [
                 snapshot(result)

@@ -13,7 +13,7 @@ from pathlib import Path
 import onnx_ir as ir
 import torch
 
-from harness.artifact.graphs import unwrapped
+from harness.artifact.graphs import FX_NOTE, unwrapped
 from harness.core.findings import Point
 from harness.core.measure.tolerance import Expected
 
@@ -80,7 +80,7 @@ def origin_of(node: ir.Node, modules: Collection[str]) -> Origin:
         if not waiting:
             break
         near = waiting.popleft()
-        if "pkg.torch.onnx.fx_node" in near.metadata_props:
+        if FX_NOTE in near.metadata_props:
             return _from_notes(near.metadata_props)
         waiting.extend((*near.predecessors(), *near.successors()))
     return Origin(module=scope_of(node, modules))
@@ -111,7 +111,7 @@ def named_in(message: str, nodes: Iterable[ir.Node]) -> ir.Node | None:
 
 
 def _from_notes(notes: dict[str, str]) -> Origin:
-    target = re.search(r"target=(?:torch\.ops\.)?([\w.]+)", notes["pkg.torch.onnx.fx_node"])
+    target = re.search(r"target=(?:torch\.ops\.)?([\w.]+)", notes[FX_NOTE])
     try:
         module = unwrapped(ast.literal_eval(notes["pkg.torch.onnx.name_scopes"])[-2])
     except (KeyError, ValueError, SyntaxError, IndexError):

@@ -1,19 +1,19 @@
 """Adding a stage, a node, a remedy and a bundle to a finding, which no failure here can harm."""
 
-import re
 import shlex
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
 from harness.checks import advice
-from harness.checks.outcome import Evidence
+from harness.checks.outcome import Evidence, Outcome
+from harness.checks.tasks import Task
 from harness.core.errors import summarise
 from harness.core.findings import Code, Diagnosis, Finding, Point
-from harness.diagnose import passes, remedies, stage, tape
+from harness.core.progress import step
+from harness.core.providers import Provider
+from harness.diagnose import passes, remedies, stage
 from harness.diagnose.bundling import Material, write_bundle
 from harness.diagnose.culprit import (
     Culprit,
@@ -21,21 +21,23 @@ from harness.diagnose.culprit import (
     describe_node,
     describe_source,
     named_in,
-    origin_at,
     origin_of,
     short_path,
-    users_frame,
 )
 from harness.diagnose.error_map import error_map
+from harness.diagnose.failed_export import origins_of_failed_export
 from harness.diagnose.nodes import NodeSearch
 from harness.diagnose.stage import Blame
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import OutOfTimeError, Workbench
+from harness.model.behaviour import Behaviour
 from harness.report.bundle.folder import run_script
 from harness.report.bundle.script import GONE
 from harness.report.results import Result
-from harness.runtime.providers import Provider
+from harness.runtime.session import Backend
 
+_MOST_DIAGNOSED = 5  # findings of one check, which is as many as are printed
+_TINY_MODEL = 20  # operators
 _MOST_POINTS = 600
 _LARGEST_SHARE = 1e9  # JSON has no infinity
 
@@ -52,17 +54,51 @@ class Problem:
     others: set[tuple[Code, str]]
 
 
-def diagnose(bench: Workbench, problem: Problem) -> Finding:
+def diagnosed(
+    bench: Workbench, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
+) -> dict[Task, Result]:
+    errors = {error.identity for outcome in outcomes.values() for error in outcome.errors}
+    done = {}
+    for task, result in results.items():
+        evidence = {_as_found(f): seen for f, seen in outcomes[task].evidence.items()}
+        findings = list(result.findings)
+        for place, finding in enumerate(findings[:_MOST_DIAGNOSED]):
+            seen = evidence.get(_as_found(finding))
+            if _deserves_diagnosis(finding, seen, bench.setup.behaviour):
+                step("finding what is to blame")
+                file = bench.setup.exported(task.mode).artifact
+                problem = Problem(result, finding, seen, file, task.provider, errors)
+                findings[place] = _diagnose(bench, problem)
+        done[task] = replace(result, findings=tuple(findings))
+    return done
+
+
+def _as_found(finding: Finding) -> Finding:
+    """Without what `strict` and the known faults have made of it."""
+    return replace(finding, severity="error", known=None)
+
+
+def _deserves_diagnosis(finding: Finding, seen: Evidence | None, behaviour: Behaviour) -> bool:
+    """A run that passes must not wait for another export, unless the model is tiny."""
+    if finding.known or finding.code in ("provider", "mode-mismatch", "timeout"):
+        return False
+    if finding.subject == "pass" or finding.cause == "too-new":
+        return False  # the cause is known
+    is_tiny = behaviour.work.operators <= _TINY_MODEL and not behaviour.work.is_heavy
+    return finding.severity == "error" or (seen is not None and is_tiny)
+
+
+def _diagnose(bench: Workbench, problem: Problem) -> Finding:
     """A warning gets only its stage."""
     diagnoser = _Diagnoser(bench, problem)
-    if bench.options.diagnose:
+    if bench.job.diagnose:
         diagnoser.attempt("the stage", diagnoser.find_stage)
     if problem.finding.severity == "error":
-        if bench.options.diagnose:
+        if bench.job.diagnose:
             diagnoser.attempt("the node", diagnoser.find_node)
             diagnoser.attempt("the pass", diagnoser.find_pass)
             diagnoser.attempt("a remedy", diagnoser.find_remedy)
-        if bench.options.bundles:
+        if bench.job.bundles:
             diagnoser.attempt("the bundle", diagnoser.write_bundle)
     return diagnoser.finding()
 
@@ -72,9 +108,8 @@ class _Diagnoser:
         self._bench, self._problem = bench, problem
         self._symptom = None
         if problem.evidence and problem.file and problem.provider:
-            self._symptom = Symptom(
-                bench, problem.finding, problem.evidence, problem.file, problem.provider
-            )
+            backend = Backend(bench.setup.runtime, problem.provider)
+            self._symptom = Symptom(bench, problem.finding, problem.evidence, problem.file, backend)
         self._blame: Blame | None = None
         self._culprit: Culprit | None = None
         self._search: NodeSearch | None = None
@@ -86,7 +121,7 @@ class _Diagnoser:
         try:
             step()
         except OutOfTimeError:
-            limit = f"its {self._bench.options.diagnose:g} s were up; set diagnose= to more"
+            limit = f"its {self._bench.job.diagnose:g} s were up; set diagnose= to more"
             self._troubles.setdefault(limit, []).append(what)
         except Exception as error:
             self._troubles.setdefault(summarise(error)[:200], []).append(what)
@@ -97,9 +132,7 @@ class _Diagnoser:
         if symptom:
             key, actual = symptom.evidence.key, symptom.actual
             if key and actual is not None and problem.finding.severity == "error":
-                rows = error_map(
-                    symptom.trial.steps[-1][key], actual, self._bench.tolerance_of(key)
-                )
+                rows = error_map(symptom.trial.steps[-1][key], actual, self._bench.measure.of(key))
                 self._details = replace(self._details, shape=actual.shape, error_map=rows)
             self._blame = stage.stage_of(symptom)
         elif problem.finding.code == "export-error":
@@ -122,7 +155,9 @@ class _Diagnoser:
             node = named_in(finding.headline, load_graph(file.path).graph)
             self._culprit = Culprit(node, origin_of(node, ())) if node else None
         elif finding.code == "export-error":
-            self._culprit = Culprit(None, next(self._origins_of_failed_export(), Origin()))
+            self._culprit = Culprit(
+                None, next(origins_of_failed_export(self._bench, finding), Origin())
+            )
 
     def find_pass(self) -> None:
         symptom, found = self._symptom, None
@@ -158,7 +193,7 @@ class _Diagnoser:
             self._details = replace(self._details, bundle=str(folder.absolute()))
             if (
                 self._symptom
-                and run_script(folder, self._bench.options.worker.python).returncode == GONE
+                and run_script(folder, self._bench.setup.runtime.python).returncode == GONE
             ):
                 why = "a new session does not show the fault, so it needs earlier runs or luck"
                 self._troubles[why] = ["how to repeat it"]
@@ -203,28 +238,9 @@ class _Diagnoser:
             return self._symptom.is_in(self._symptom.run(file)) is False
         if problem.result.check == "export":
             return self._bench.is_valid(file)
-        exported = replace(self._bench.unoptimised().exported, artifact=file)
-        errors = self._bench.recheck(exported, problem.provider, [problem.result.check])
+        exported = replace(self._bench.unoptimised(), artifact=file)
+        errors = self._bench.errors_in(exported, problem.provider, [problem.result.check])
         return all(error.identity != problem.finding.identity for error in errors)
-
-    def _origins_of_failed_export(self) -> Iterator[Origin]:
-        """The model's line in the exporter's traceback, or else where it uses the operator."""
-        bench, text = self._bench, self._problem.finding.headline
-        error = bench.unoptimised().error if bench.exporter else None
-        while error is not None:
-            frames = traceback.extract_tb(error.__traceback__)
-            inside = next((i for i, frame in enumerate(frames) if frame.name == "forward"), None)
-            if inside is not None:
-                frame = users_frame((f.filename, f.lineno or 0, f.name) for f in frames[inside:])
-                if frame and frame[2] != "<lambda>":
-                    yield origin_at(frame, None, None)
-            text, error = f"{text} {error}", error.__cause__
-        named = {f"aten.{name.strip('_')}" for name in re.findall(r"aten[.:]+(\w+)", text)[:1]}
-        with suppress(Exception):
-            records = (
-                tape.record(bench.reference, [bench.reference.model.call], False) if named else []
-            )
-            yield from (entry.origin for entry in records if entry.origin.operator in named)
 
 
 def _thinned(trail: list[Point], keep: str | None) -> tuple[Point, ...]:

@@ -3,18 +3,19 @@
 import numpy as np
 
 from harness.core.arrays import Array
-from harness.core.measure.tolerance import Expected, Tolerance, shares
+from harness.core.measure.criteria import Criterion
+from harness.core.measure.tolerance import Expected, shares_of
 
 _ROWS, _COLUMNS = 32, 64
 # The share of the allowance from which each digit starts. Above 1, an element is wrong.
 _LEVELS = (0, 1e-3, 1e-2, 1e-1, 1, 1e1, 1e2, 1e3, 1e4)
 
 
-def error_map(expected: Expected, actual: Array, fixed: Tolerance | None) -> tuple[str, ...]:
+def error_map(expected: Expected, actual: Array, criterion: Criterion) -> tuple[str, ...]:
     """The last axis goes across and all others go down. A cell shows its worst element."""
     if actual.shape != expected.value.shape or not actual.size:
         return ()
-    grid = np.atleast_1d(shares(expected, actual, fixed))
+    grid = np.atleast_1d(shares_of(expected, actual, criterion.allowance(expected)))
     grid = grid.reshape(-1, grid.shape[-1])
     for axis, most in enumerate((_ROWS, _COLUMNS)):
         cells = min(most, grid.shape[axis])

@@ -21,8 +21,7 @@ from harness.diagnose.stage import Blame
 from harness.diagnose.stepwise import anchors_of, step_through
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import Graph, Sketch, Values
-from harness.runtime.providers import Provider
-from harness.runtime.session import AS_SHIPPED
+from harness.runtime.session import AS_SHIPPED, Backend
 
 _SAME_NAMES = 0.8  # of the values; a graph with fewer is another export, whose names mislead
 
@@ -75,7 +74,7 @@ class NodeSearch:
             return None
         wanted = set(anchors.values())
         names = [name for name in self.graph.values if name in wanted]
-        values = Values(self.graph, names, self.feeds(), symptom.provider, self._growth)
+        values = Values(self.graph, names, self.feeds(), symptom.backend, self._growth)
 
         def is_wrong(results: list[Array]) -> bool:
             step = {port.key: result for port, result in zip(schema.outputs, results, strict=False)}
@@ -91,30 +90,30 @@ class NodeSearch:
         settings = bench.settings_of(self._symptom.file)
         if settings is None:
             return None
-        attempt = bench.unoptimised() if bench.exporter else bench.export(settings)
-        if attempt.file is None:
+        attempt = bench.unoptimised() if bench.settings else bench.export(settings)
+        if attempt.artifact is None:
             return None
         found, symptom = None, self._symptom
-        if not self._bench.exporter and symptom.is_in(symptom.run(attempt.file)) is False:
-            found = self._beside(attempt.file, symptom.provider)
+        if not self._bench.settings and symptom.is_in(symptom.run(attempt.artifact)) is False:
+            found = self._beside(attempt.artifact, symptom.backend)
         if found is None and attempt.program is not None:
-            found = self.by_program(attempt.program, attempt.file.schema)
+            found = self.by_program(attempt.program, attempt.artifact.schema)
         return found
 
-    def _beside(self, file: Artifact, provider: Provider) -> Culprit | None:
+    def _beside(self, file: Artifact, backend: Backend) -> Culprit | None:
         other = self.graph if file == self._symptom.file else Graph(self._bench, file.path)
         names = [name for name in self.graph.values if name in other.values]
-        if len(names) < _SAME_NAMES * len(self.graph.values) and not self._bench.exporter:
+        if len(names) < _SAME_NAMES * len(self.graph.values) and not self._bench.settings:
             return None
         feeds = self.feeds(file.schema)
-        right = Values(other, names, feeds, provider, self._growth).sketches()
+        right = Values(other, names, feeds, backend, self._growth).sketches()
         shares = twin.shares_between(right, self._sketches)
-        return self._with_right(shares, other, feeds, provider)
+        return self._with_right(shares, other, feeds, backend)
 
     def _among_fusions(self) -> Culprit | None:
         """Exposing a value can undo the fusion that spoils it, so expose as few of the first
         values as it takes to keep the fault."""
-        graph, provider, feeds = self.graph, self._symptom.provider, self.feeds()
+        graph, backend, feeds = self.graph, self._symptom.backend, self.feeds()
         names = list(graph.values)
         if len(graph.slices(names, self._growth)) > 1:
             return None
@@ -122,7 +121,7 @@ class NodeSearch:
 
         def exposing(start: int) -> dict[str, Array]:
             wanted = list(dict.fromkeys([*names[start:], self._output]))
-            return graph.evaluate(wanted, feeds, provider, AS_SHIPPED)
+            return graph.evaluate(wanted, feeds, backend, AS_SHIPPED)
 
         low, high = -1, len(names)
         while high - low > 1:
@@ -130,15 +129,15 @@ class NodeSearch:
             is_wrong = compare(expected, exposing(middle)[self._output]).code
             low, high = (low, middle) if is_wrong else (middle, high)
         fused = {name: Sketch(array) for name, array in exposing(high).items()}
-        return self._with_right(twin.shares_between(self._sketches, fused), graph, feeds, provider)
+        return self._with_right(twin.shares_between(self._sketches, fused), graph, feeds, backend)
 
     def _with_right(
-        self, shares: dict[str, float], other: Graph, feeds: Mapping[str, Array], provider: Provider
+        self, shares: dict[str, float], other: Graph, feeds: Mapping[str, Array], backend: Backend
     ) -> Culprit | None:
         found = self._at(twin.first_wrong(self.graph, self._output, shares), shares)
         if found is None or found.value is None:
             return None
-        right = other.evaluate([found.value], feeds, provider)[found.value]
+        right = other.evaluate([found.value], feeds, backend)[found.value]
         return replace(found, expected=with_noise(right, right, []))
 
     def _at(self, name: str | None, shares: Mapping[str, float]) -> Culprit | None:
@@ -152,8 +151,8 @@ class NodeSearch:
 
     @cached_property
     def _sketches(self) -> dict[str, Sketch]:
-        names, provider = list(self.graph.values), self._symptom.provider
-        return Values(self.graph, names, self.feeds(), provider, self._growth).sketches()
+        names, backend = list(self.graph.values), self._symptom.backend
+        return Values(self.graph, names, self.feeds(), backend, self._growth).sketches()
 
     @cached_property
     def _records(self) -> list[tape.Record]:

@@ -9,7 +9,6 @@ from harness.artifact.storage.reading import load_graph
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.exporters.dispatch import exporter_at_work
-from harness.exporters.internals import features
 from harness.exporters.internals.optimizer import optimizer_without
 from harness.runtime.session import Tuning
 
@@ -25,8 +24,7 @@ _RULES = (
 
 def runtime_pass(symptom: Symptom) -> str | None:
     symptom.run(tuning=Tuning(verbose=True))
-    worker = symptom.bench.options.worker
-    log = worker.log() if worker.pid else ""
+    log = symptom.backend.runtime.log()
     changed = list(dict.fromkeys(re.findall(r"GraphTransformer (\S+) modified: 1", log)))
     # A pass that breaks the load never gets to say that it changed anything.
     tried = re.findall(r"Applying graph transformer (\S+) on", log)
@@ -39,9 +37,11 @@ def runtime_pass(symptom: Symptom) -> str | None:
 
 
 def exporter_pass(bench: Workbench, is_right: Callable[[Artifact], bool]) -> str | None:
-    plain = bench.unoptimised().file
-    if bench.exporter != "dynamo" or plain is None:
-        return "constant folding" if bench.exporter == "torchscript" else None
+    optimizer = bench.optimizer
+    if optimizer is None or (optimize := optimizer.run) is None:
+        return optimizer.name if optimizer else None
+    if (plain := bench.unoptimised().artifact) is None:
+        return None
 
     def optimised(without: str | None) -> tuple[Artifact | None, list[str]]:
         bench.seconds_left()
@@ -49,7 +49,7 @@ def exporter_pass(bench: Workbench, is_right: Callable[[Artifact], bool]) -> str
         with optimizer_without(without) as parts:
             try:
                 with exporter_at_work():
-                    features.optimize_like_the_exporter(graph)
+                    optimize(graph)
                     save_graph(graph, path)
             except Exception:
                 return None, parts

@@ -8,13 +8,13 @@ import torch
 from harness.artifact.file import Artifact
 from harness.checks.file_runs import run_file
 from harness.core.findings import CheckName, Finding, Stage
+from harness.core.providers import Provider
 from harness.core.schema import Schema
 from harness.diagnose.captured import ProgramSession, TraceSession
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.model import compat
-from harness.runtime.providers import CPU, SPECIFICATION, Provider
-from harness.runtime.session import UNOPTIMISED
+from harness.runtime.session import UNOPTIMISED, Backend
 
 _NO_OPINION = ("load-error", "crash", "timeout")
 
@@ -23,12 +23,12 @@ _NO_OPINION = ("load-error", "crash", "timeout")
 class Blame:
     """`stage` is None if the evidence does not decide; `why` then says between what.
 
-    The `witness` is a graph and a provider that are right on this input.
+    The `witness` is a graph and a backend that are right on this input.
     """
 
     stage: Stage | None
     why: str
-    witness: tuple[Artifact, Provider] | None = None
+    witness: tuple[Artifact, Backend] | None = None
 
 
 def stage_of(symptom: Symptom) -> Blame:
@@ -37,12 +37,12 @@ def stage_of(symptom: Symptom) -> Blame:
     bench, file = symptom.bench, symptom.file
     if symptom.evidence.is_dropped:
         return _stage_of_dropped(symptom)
-    if symptom.provider != CPU and symptom.is_in(symptom.run(provider=CPU)) is False:
-        return Blame("runtime", "the CPU provider is right", (file, CPU))
+    if symptom.backend != bench.cpu and symptom.is_in(symptom.run(backend=bench.cpu)) is False:
+        return Blame("runtime", "the CPU provider is right", (file, bench.cpu))
     is_valid = bench.is_valid(file)
     if is_valid and symptom.is_in(symptom.run(tuning=UNOPTIMISED)) is False:
         why = "the file is right with onnxruntime's graph optimisations off"
-        return Blame("runtime-opt", why, (file, symptom.provider))
+        return Blame("runtime-opt", why, (file, symptom.backend))
     if is_valid and symptom.finding.cause == "no-kernel":
         return Blame("runtime", "the file is valid, and the provider has no kernel for it")
     is_file_wrong = _by_the_specification(symptom, file) if is_valid else True
@@ -51,22 +51,22 @@ def stage_of(symptom: Symptom) -> Blame:
         is_file_wrong = bool(_by_the_specification(replace(symptom, evidence=unshrunk), file))
         symptom = replace(symptom, evidence=unshrunk) if is_file_wrong else symptom
     if is_file_wrong is False:
-        return Blame("runtime", "onnx.reference is right on this file", (file, SPECIFICATION))
+        return Blame("runtime", "onnx.reference is right on this file", (file, bench.specification))
 
-    if bench.exporter not in ("dynamo", "torchscript"):
+    if bench.captures is None:
         if is_file_wrong:
             return Blame(None, "the file itself is wrong, but its export cannot be replayed")
         return Blame(None, "the file or a kernel; onnx.reference cannot tell")
     is_capture_wrong, how = _captured(symptom)
     if is_capture_wrong:
         return Blame("capture", how)
-    plain = bench.unoptimised().file
+    plain = bench.unoptimised().artifact
     if plain is None:
         return Blame(None, "the export failed when it was repeated")
-    for provider in (symptom.provider, SPECIFICATION):
-        is_plain_wrong = symptom.is_in(symptom.run(plain, provider, UNOPTIMISED))
-        if is_plain_wrong is False and (provider is not SPECIFICATION or is_file_wrong):
-            return _optimizer_or_mode(symptom, plain, provider)
+    for backend in (symptom.backend, bench.specification):
+        is_plain_wrong = symptom.is_in(symptom.run(plain, backend, UNOPTIMISED))
+        if is_plain_wrong is False and (backend is not bench.specification or is_file_wrong):
+            return _optimizer_or_mode(symptom, plain, backend)
         if is_plain_wrong and symptom.evidence.key is not None:
             break
     if is_capture_wrong is None:
@@ -80,39 +80,37 @@ def stage_of_flaw(
     bench: Workbench, finding: Finding, check: CheckName, provider: Provider | None
 ) -> Blame:
     """For a finding that needs no input: an invalid file, a duplicated tie, a declared shape."""
-    if bench.exporter not in ("dynamo", "torchscript"):
+    if bench.captures is None:
         return Blame(None, "the file itself is wrong, but its export cannot be replayed")
     plain = bench.unoptimised()
-    if plain.file is None:
+    if plain.artifact is None:
         return Blame(None, "the export failed when it was repeated")
-    errors = bench.recheck(plain.exported, provider, [check])
+    errors = bench.errors_in(plain, provider, [check])
     if any(error.identity == finding.identity for error in errors):
         return Blame("translate", "the unoptimised graph has this fault too")
-    if switch := bench.optimizer_switch:
-        return Blame("optimize", f"the graph is right with {switch}=False")
+    if bench.optimizer:
+        return Blame("optimize", f"the graph is right with {bench.optimizer.switch}=False")
     return Blame(None, "a new export from real tensors is right")
 
 
 def stage_of_failed_export(bench: Workbench, finding: Finding) -> Blame:
     if finding.stage is not None:
         return Blame(finding.stage, "the exporter failed in this step")
-    if bench.exporter is None:
+    if bench.settings is None:
         return Blame(None, "the exporter function does not say")
     if finding.subject == "opset":
         return Blame("translate", "the graph could not be converted to that opset")
-    if bench.unoptimised().file is not None:
-        if bench.optimizer_switch and bench.export(bench.options.settings).file is None:
-            return Blame("optimize", f"the export works with {bench.optimizer_switch}=False")
+    if bench.unoptimised().artifact is not None:
+        if bench.optimizer and bench.again().artifact is None:
+            return Blame("optimize", f"the export works with {bench.optimizer.switch}=False")
         return Blame(None, "the export works from real tensors")
-    if bench.exporter == "torchscript" and not hasattr(torch.jit, "trace"):
+    if bench.captures == "trace" and not hasattr(torch.jit, "trace"):
         return Blame(None, "capture or translate; this torch cannot trace on its own")
-    if bench.exporter == "legacy":
-        return Blame(None, "capture or translate; the legacy exporter does not say")
-    if bench.exporter == "torchscript" and not compat.is_script_module(
-        bench.reference.model.module
-    ):
+    if bench.captures is None:
+        return Blame(None, f"capture or translate; {bench.settings.exporter} does not say")
+    if bench.captures == "trace" and not compat.is_script_module(bench.reference.model.module):
         try:
-            TraceSession(bench.reference, bench.options.settings.lift)
+            TraceSession(bench.reference, bench.job.lift)
         except Exception:
             return Blame("capture", "torch.jit.trace fails too")
     return Blame("translate", "the model can be captured")
@@ -120,7 +118,7 @@ def stage_of_failed_export(bench: Workbench, finding: Finding) -> Blame:
 
 def _by_the_specification(symptom: Symptom, file: Artifact) -> bool | None:
     """Whether `onnx.reference` shows the fault. None if it cannot run the graph."""
-    done = symptom.run(file, SPECIFICATION)
+    done = symptom.run(file, symptom.bench.specification)
     if done.failure and done.failure.code in _NO_OPINION:
         return None
     shows = symptom.is_in(done)
@@ -128,34 +126,34 @@ def _by_the_specification(symptom: Symptom, file: Artifact) -> bool | None:
     return True if shows is None and symptom.evidence.key is None else shows
 
 
-def _optimizer_or_mode(symptom: Symptom, plain: Artifact, provider: Provider) -> Blame:
+def _optimizer_or_mode(symptom: Symptom, plain: Artifact, backend: Backend) -> Blame:
     bench = symptom.bench
-    switch = bench.optimizer_switch
-    if switch and "fake" in bench.options.modes:
-        real = bench.export(bench.options.settings).file
+    switch = bench.optimizer.switch if bench.optimizer else None
+    if switch and "fake" in bench.job.modes:
+        real = bench.again().artifact
         switch = None if real and symptom.is_in(symptom.run(real)) is False else switch
     if switch is None:
-        return Blame(None, "a new export from real tensors is right", (plain, provider))
-    return Blame("optimize", f"the graph is right with {switch}=False", (plain, provider))
+        return Blame(None, "a new export from real tensors is right", (plain, backend))
+    return Blame("optimize", f"the graph is right with {switch}=False", (plain, backend))
 
 
 def _capture_session(bench: Workbench) -> tuple[ProgramSession | TraceSession, Schema] | None:
     with suppress(Exception):
-        if bench.exporter == "torchscript":
-            trace = TraceSession(bench.reference, bench.options.settings.lift)
+        if bench.captures == "trace":
+            trace = TraceSession(bench.reference, bench.job.lift)
             return trace, trace.schema
-    plain = bench.unoptimised() if bench.exporter == "dynamo" else None
-    if plain and plain.file and plain.program:
-        return ProgramSession(plain.program), plain.file.schema
+    plain = bench.unoptimised() if bench.captures == "program" else None
+    if plain and plain.artifact and plain.program:
+        return ProgramSession(plain.program), plain.artifact.schema
     return None
 
 
 def _captured(symptom: Symptom) -> tuple[bool | None, str]:
     """Whether the exported or traced program is wrong already, and that in words."""
     bench = symptom.bench
-    if compat.is_script_module(bench.reference.model.module) and bench.exporter == "torchscript":
+    if compat.is_script_module(bench.reference.model.module) and bench.captures == "trace":
         return False, "the ScriptModule is the reference"
-    what = "the trace" if bench.exporter == "torchscript" else "the exported program"
+    what = "the trace" if bench.captures == "trace" else "the exported program"
     found = _capture_session(bench)
     if found is None:
         return None, f"{what} cannot be run on its own"

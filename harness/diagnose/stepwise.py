@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from harness.artifact.graphs import FX_NOTE
 from harness.core.arrays import Array
 from harness.core.measure.compare import compare
 from harness.core.measure.tolerance import Expected, with_noise
@@ -36,7 +37,7 @@ def anchors_of(program: Any, graph: Graph) -> dict[str, str]:
     """
     nodes = {node.name: node for node in program.graph.nodes if node.op == "call_function"}
     texts = {node.format_node() for node in nodes.values()}
-    notes = [node.metadata_props.get("pkg.torch.onnx.fx_node") for node in graph.nodes]
+    notes = [node.metadata_props.get(FX_NOTE) for node in graph.nodes]
     foreign = [note not in texts for note in notes if note]
     if not foreign or sum(foreign) > len(foreign) / 10:
         return {}

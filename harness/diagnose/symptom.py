@@ -4,16 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from harness.artifact.file import Artifact
+from harness.checks.differences import differences
 from harness.checks.file_runs import FileRun
-from harness.checks.generated import differences
 from harness.checks.outcome import Evidence
 from harness.core.arrays import Array
 from harness.core.findings import Finding
-from harness.core.measure.compare import compare
 from harness.diagnose.workbench import Workbench
 from harness.reference.trials import Trial
-from harness.runtime.providers import Provider
-from harness.runtime.session import AS_SHIPPED, Tuning
+from harness.runtime.session import AS_SHIPPED, Backend, Tuning
 
 _CLEAR_GAIN = 2  # an error must shrink this much to count as gone, not only slip under the line
 
@@ -24,7 +22,7 @@ class Symptom:
     finding: Finding
     evidence: Evidence
     file: Artifact
-    provider: Provider
+    backend: Backend
 
     @cached_property
     def trial(self) -> Trial:
@@ -45,17 +43,17 @@ class Symptom:
     def run(
         self,
         file: Artifact | None = None,
-        provider: Provider | None = None,
+        backend: Backend | None = None,
         tuning: Tuning = AS_SHIPPED,
     ) -> FileRun:
-        return self.bench.run(file or self.file, self.trial, provider or self.provider, tuning)
+        return self.bench.run(file or self.file, self.trial, backend or self.backend, tuning)
 
     def is_in(self, done: FileRun) -> bool | None:
         """None if the run is wrong in some other way, or too near the line to tell."""
         if self.evidence.key is None:
             if done.failure:
                 return True
-            return None if differences(done, self.bench.tolerance_of)[0] else False
+            return None if differences(done, self.bench.measure)[0] else False
         if len(done.steps) < self.evidence.call:
             return None
         excess = self._excess(done.steps[self.evidence.call - 1].get(self.evidence.key))
@@ -67,4 +65,4 @@ class Symptom:
         key = self.evidence.key
         if key is None or actual is None:
             return float("inf")
-        return compare(self.trial.steps[-1][key], actual, self.bench.tolerance_of(key)).excess
+        return self.bench.measure.compare(key, self.trial.steps[-1][key], actual).excess

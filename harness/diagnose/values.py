@@ -13,8 +13,7 @@ from harness.artifact.storage.tensors import stored_tensors
 from harness.artifact.storage.writing import LAYOUTS, Storage
 from harness.core.arrays import Array, is_float
 from harness.diagnose.workbench import Workbench
-from harness.runtime.providers import Provider
-from harness.runtime.session import UNOPTIMISED, Tuning
+from harness.runtime.session import UNOPTIMISED, Backend, Tuning
 
 SLICE_BYTES = 2**28
 _INLINE_BYTES = 2**24
@@ -44,7 +43,7 @@ class Graph:
         self,
         names: Sequence[str],
         feeds: Mapping[str, Array],
-        provider: Provider,
+        backend: Backend,
         tuning: Tuning = UNOPTIMISED,
     ) -> dict[str, Array]:
         """Nodes that these values do not need are left out, so one of those may be at fault."""
@@ -58,7 +57,7 @@ class Graph:
             proto.graph.output.add().name = name
         path = self._path.with_name("variant.onnx")
         path.write_bytes(proto.SerializeToString())
-        with self._bench.session(path, provider, tuning) as session:
+        with self._bench.session(path, backend, tuning) as session:
             results = zip(names, session.run(feeds), strict=True)
             return {name: result for name, result in results if not isinstance(result, list)}
 
@@ -77,10 +76,10 @@ class Values:
         graph: Graph,
         names: Sequence[str],
         feeds: Mapping[str, Array],
-        provider: Provider,
+        backend: Backend,
         growth: float,
     ) -> None:
-        self._graph, self._feeds, self._provider = graph, feeds, provider
+        self._graph, self._feeds, self._backend = graph, feeds, backend
         self._slice_of = {name: part for part in graph.slices(names, growth) for name in part}
         self._part: Sequence[str] = ()
         self._held: dict[str, Array] = {}
@@ -89,7 +88,7 @@ class Values:
         part = self._slice_of.get(name)
         if part is not None and part is not self._part:
             self._part, self._held = part, {}
-            self._held = self._graph.evaluate(part, self._feeds, self._provider)
+            self._held = self._graph.evaluate(part, self._feeds, self._backend)
         return self._held.get(name)
 
     def sketches(self) -> dict[str, "Sketch"]:

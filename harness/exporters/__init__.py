@@ -1,1 +1,1 @@
-"""The exporters under test, each driven the way its own users drive it."""
+"""Getting the file under test. Each exporter is driven the way its own users drive it."""

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 import torch
 
 from harness.artifact import graphs
+from harness.artifact.graphs import FX_NOTE
+from harness.core.job import MODES
 from harness.core.schema import Key
+from harness.exporters.exporter import Draft, Exporter, Optimizer, Settings
 from harness.exporters.internals import features
-from harness.exporters.settings import Draft, Settings
 from harness.exporters.wrapper import Wrapper
 from harness.model import compat, tree
 from harness.model.behaviour import Behaviour
@@ -18,11 +21,11 @@ from harness.model.inputs.axes import specs_by_input, with_dims
 from harness.model.loading import Model
 
 
-def export_dynamo(model: Model, behaviour: Behaviour, settings: Settings) -> Draft:
+def export_dynamo(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
     features.forget_earlier_exports()
     options = {
         "verbose": False,
-        **settings.options,
+        **settings.graph_options,
         "dynamo": True,
         "opset_version": settings.opset,
     }
@@ -115,3 +118,18 @@ def _draft(program: Any, model: Model) -> Draft:
     return Draft(
         graph, inputs_in_order(graphs.fed_inputs(graph), model), program=program.exported_program
     )
+
+
+DYNAMO = Exporter(
+    "dynamo",
+    export_dynamo,
+    is_present=features.has_dynamo,
+    modes=MODES,
+    remedy_opsets=(23, 18),
+    options=features.export_parameters,
+    optimizer=Optimizer("optimize", run=features.optimize_like_the_exporter),
+    captures="program",
+    recognises=lambda graph: any(FX_NOTE in node.metadata_props for node in graph.graph),
+    stand_in="legacy",
+    alternative="torchscript",
+)

@@ -1,78 +1,96 @@
-"""`attach_weights`: completing a fake export from a checkpoint."""
+"""A fake export: made without weights, and completed from the real model or a checkpoint."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
 from harness.artifact import graphs
+from harness.artifact.bind import bind
 from harness.artifact.checkpoints.matching import Match, match_checkpoint
-from harness.artifact.checkpoints.reading import read_checkpoint
 from harness.artifact.checkpoints.source import Source
-from harness.artifact.file import Artifact, Record, data_files, path_of, save_graph
-from harness.artifact.storage.reading import load_graph
-from harness.artifact.storage.writing import SIZE_THRESHOLD, Storage, parse_storage
-from harness.artifact.weights.attach import as_tensors, needs_of
+from harness.artifact.file import Record
+from harness.artifact.storage.writing import Storage
+from harness.artifact.weights.attach import as_tensors, needs_of, own_weights
 from harness.artifact.weights.borrowing import borrow
-from harness.core.errors import UsageError
-from harness.core.files import PathLike, as_path, check_writable, staged
-from harness.core.progress import announce
-from harness.core.schema import UNMATCHED, Schema
-from harness.core.wording import listed
+from harness.core.errors import UsageError, summarise
+from harness.core.findings import Finding
+from harness.core.schema import Key
 from harness.exporters import dispatch
+from harness.exporters.exporter import Draft, Settings
 from harness.exporters.internals import features
+from harness.model.behaviour import Behaviour
+from harness.model.case import Case
+from harness.model.construction import computed_tensors
+from harness.model.loading import Model, is_factory, load_fake
+from harness.model.tensors import view_as_array
 
 KEEPS_INPUTS = (
     "This export takes its weights as graph inputs for good, so none can be attached. "
     'Export with lift="state" for a file that holds them.'
 )
-_MAY_BE_FOLDED = (
-    "Its own may have been folded, so replacing them by name is not safe. "
-    'Use a file from export(mode="fake") with no checkpoint.'
-)
 # The optimizer copies each weight that it folds, so it sees none of a model larger than this.
 _FOLDING_LIMIT = 128 * 2**20
 
 
-def attach_weights(
-    onnx: PathLike | Artifact,
-    checkpoint: Any,
-    output: PathLike,
-    *,
-    prefix: str | None = None,
-    zero_copy: bool = False,
-    external_data: bool | str | None = None,
-    size_threshold: int = SIZE_THRESHOLD,
-) -> Artifact:
-    """Write `output`: a fake export with the weights of `checkpoint`.
+def export_without_weights(
+    model: Model, behaviour: Behaviour, settings: Settings, path: Path
+) -> Draft:
+    draft = dispatch.export_fake(model, behaviour, settings, path)
+    assert draft.graph is not None
+    pending = draft.pending
+    draft.inputs |= {name: Key("weight", aliases[0]) for name, aliases in pending.items()}
+    schema = bind(
+        draft.graph, model, behaviour, Record(draft.inputs, draft.outputs), in_model_order=True
+    )
+    Record(
+        inputs={port.name: port.key for port in schema.inputs},
+        outputs={port.name: port.key for port in schema.outputs},
+        dropped=schema.dropped,
+        pending=pending,
+        optimize=bool(settings.optimizer and settings.optimizer.run),
+        unsaved={
+            name: weight.kind
+            for name, aliases in pending.items()
+            if (weight := model.weights_by_name.get(aliases[0])) and not weight.in_state_dict
+        },
+    ).write_to(draft.graph)
+    return draft
 
-    docs/weights.md describes each option. What was adapted is in the result's `notes`.
 
-    Raises:
-        UsageError: For a bad argument, or a checkpoint that does not fit. It lists every misfit.
-    """
-    source, target = path_of(onnx), as_path(output, "output")
-    storage = parse_storage(external_data, size_threshold)
-    if prefix is not None and not (isinstance(prefix, str) and prefix):
-        raise UsageError(f"prefix must be the start of a key, such as 'ema.', not {prefix!r}.")
-    check_writable(target)
-    graph = load_graph(source)
-    pending = Record.read_from(graph).pending
-    if not pending and takes_weights(graph):
-        raise UsageError(KEEPS_INPUTS)
-    if not pending:
-        raise UsageError(f"{source} is not waiting for weights. {_MAY_BE_FOLDED}")
-    if gone := sorted(pending.keys() - needs_of(graph, pending).keys()):
-        raise UsageError(f"{source} no longer has the inputs {listed(gone)}. {_MAY_BE_FOLDED}")
-    sources = read_checkpoint(checkpoint)
-    inputs = [file for read in sources for file in read.files]
-    if target.resolve() != source.resolve():
-        inputs += data_files(graph)
-    with staged(target, inputs) as file:
-        notes = attach_checkpoint(graph, sources, storage, prefix, target if zero_copy else None)
-        save_graph(graph, file, storage)
-    return Artifact(target, recorded_schema(graph), announce(notes))
+def fake_twin(model: Model) -> tuple[Model, list[str]]:
+    if not is_factory(model.case.model):
+        return model.fake(), []
+    try:
+        return load_fake(model.case), []
+    except UsageError as error:
+        why = summarise(error)
+        return model.fake(), [f"the factory fails on fake tensors ({why}), so its result was faked"]
+
+
+def keep_computed(graph: ir.Model, case: Case) -> None:
+    """No checkpoint has these, and whoever attaches one may not have the model's code."""
+    record = Record.read_from(graph)
+    needs = needs_of(graph, {name: record.pending[name] for name in record.unsaved})
+    tensors = computed_tensors(case, [need.aliases[0] for need in needs.values()])
+    computed = {
+        n: tensors[need.aliases[0]] for n, need in needs.items() if need.aliases[0] in tensors
+    }
+    for value in graph.graph.inputs:
+        if value.name in computed:
+            graphs.set_default(graph, value, view_as_array(computed[value.name]))
+    replace(record, computed=tuple(computed)).write_to(graph)
+
+
+def attach_own_weights(draft: Draft, model: Model) -> list[Finding]:
+    """From the real model. If it lacks any, none is attached, and each is a finding."""
+    assert draft.graph is not None
+    tensors, problems = own_weights(draft.graph, draft.pending, model.module)
+    if not problems:
+        draft.notes += complete(draft.graph, tensors)
+    text = "the fake export needs the weight {}, which in the real model {}"
+    return [Finding("name", name, text.format(name, why)) for name, why in problems.items()]
 
 
 def attach_checkpoint(
@@ -124,18 +142,6 @@ def complete(
 
 def takes_weights(graph: ir.Model) -> bool:
     return any(key.role == "weight" for key in Record.read_from(graph).inputs.values())
-
-
-def recorded_schema(graph: ir.Model) -> Schema:
-    record = Record.read_from(graph)
-    inputs, outputs = (
-        tuple(graphs.port(value, keys.get(str(value.name), UNMATCHED)) for value in values)
-        for values, keys in (
-            (graphs.fed_inputs(graph), record.inputs),
-            (graph.graph.outputs, record.outputs),
-        )
-    )
-    return Schema(inputs, outputs, record.dropped)
 
 
 def _optimize(graph: ir.Model) -> None:

@@ -1,7 +1,7 @@
 """Judging a tool's graph pass: the export goes through it, and is then judged like any file."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,35 +13,58 @@ from harness.artifact.mapping import Hints
 from harness.artifact.storage.reading import load_graph
 from harness.core.errors import summarise
 from harness.core.findings import Finding
-from harness.core.schema import UNMATCHED, Port
-from harness.exporters.producers import Exported, adopt
+from harness.core.progress import step
+from harness.core.schema import UNMATCHED, Key, Port
+from harness.core.wording import name_of
+from harness.exporters.producers import Exported, Producer, adopt
+from harness.model.behaviour import Behaviour
+from harness.model.case import Case
 from harness.model.isolation import isolated
-from harness.reference.trials import Reference
+from harness.model.loading import Model
 
 GraphPass = Callable[[Any], Any]
 
 
-def name_of(graph_pass: GraphPass) -> str:
-    return str(getattr(graph_pass, "__name__", type(graph_pass).__name__)).strip("<>")
+@dataclass(frozen=True)
+class AfterPass:
+    producer: Producer
+    graph_pass: GraphPass
+    settings = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.producer.name}+{name_of(self.graph_pass)}"
+
+    @property
+    def given(self) -> Path | None:
+        return self.producer.given
+
+    def fit(self, case: Case) -> Case:
+        return self.producer.fit(case)
+
+    def produce(self, model: Model, behaviour: Behaviour, mode: str, path: Path) -> Exported:
+        """The ports that keep their names keep their meaning."""
+        (first := path.parent / "before").mkdir()
+        before = self.producer.produce(model, behaviour, mode, first / path.name)
+        if before.artifact is None:
+            return replace(before, before=before)
+        step("applying the pass")
+        path = path.with_name(f"{mode}-after-the-pass.onnx")
+        try:
+            with isolated():
+                save_graph(_apply(self.graph_pass, before.artifact.path), path)
+        except (Exception, SystemExit) as error:
+            text = f"the pass {name_of(self.graph_pass)} failed: {summarise(error)}"
+            failure = Finding("export-error", "pass", text, stage="optimize")
+            return Exported(findings=(failure,), before=before)
+        schema = before.artifact.schema
+        hints = Hints(_keys(schema.inputs), _keys(schema.outputs))
+        after = adopt(model, behaviour, path, hints=hints)
+        return replace(after, notes=(*before.notes, *after.notes), before=before)
 
 
-def through(graph_pass: GraphPass, reference: Reference, before: Exported, path: Path) -> Exported:
-    """The ports that keep their names keep their meaning."""
-    if before.artifact is None:
-        return before
-    try:
-        with isolated():
-            save_graph(_apply(graph_pass, before.artifact.path), path)
-    except (Exception, SystemExit) as error:
-        text = f"the pass {name_of(graph_pass)} failed: {summarise(error)}"
-        return Exported(findings=(Finding("export-error", "pass", text, stage="optimize"),))
-
-    def keys(ports: Iterable[Port]) -> dict[str, Any]:
-        return {port.name: port.key for port in ports if port.key != UNMATCHED}
-
-    schema = before.artifact.schema
-    after = adopt(reference, path, hints=Hints(keys(schema.inputs), keys(schema.outputs)))
-    return replace(after, notes=tuple(dict.fromkeys((*before.notes, *after.notes))))
+def _keys(ports: Iterable[Port]) -> dict[str, Key]:
+    return {port.name: port.key for port in ports if port.key != UNMATCHED}
 
 
 def _apply(graph_pass: GraphPass, path: Path) -> ir.Model:

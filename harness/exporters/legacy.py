@@ -1,5 +1,6 @@
 """`torch.onnx.dynamo_export`, with `enable_fake_mode`, where torch still has them."""
 
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
@@ -8,10 +9,11 @@ from onnx_ir.passes.common import OutputFixPass
 from torch import nn
 
 from harness.artifact import graphs
+from harness.core.job import MODES
 from harness.core.schema import Key
 from harness.exporters.dynamo import dynamic_shapes, inputs_in_order
+from harness.exporters.exporter import Draft, Exporter, Settings
 from harness.exporters.internals import features
-from harness.exporters.settings import Draft, Settings
 from harness.exporters.wrapper import Wrapper
 from harness.model import compat, tree
 from harness.model.behaviour import Behaviour
@@ -20,8 +22,6 @@ from harness.model.inputs.axes import with_dims
 from harness.model.loading import Model
 from harness.model.slots import view_id
 from harness.model.tensors import view_as_array
-
-OPSET = 18  # the only one that it has
 
 
 class _Root(nn.Module):
@@ -33,13 +33,13 @@ class _Root(nn.Module):
         return self.root_layer(*args, **kwargs)
 
 
-def export_legacy(model: Model, behaviour: Behaviour, settings: Settings, fake: bool) -> Draft:
-    options = dict(settings.options)
+def export_legacy(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
+    options = settings.graph_options
     is_wrapped = _needs_wrapper(model, behaviour, settings)
     if is_wrapped:
         draft = _export_wrapped(model, behaviour, settings, options)
     else:
-        if fake:
+        if model.is_fake:
             with features.legacy().enable_fake_mode() as context:
                 options["fake_context"] = context
             model = model.copy(faking_copier(context.fake_mode))
@@ -177,3 +177,16 @@ def _apply_names(draft: Draft, model: Model, behaviour: Behaviour) -> None:
             names[value] = model.input_names[key.source]
             draft.inputs[names[value]] = draft.inputs.pop(str(value.name))
     graphs.rename(graph, names)
+
+
+LEGACY = Exporter(
+    "legacy",
+    export_legacy,
+    is_present=features.has_legacy,
+    modes=MODES,
+    takes=("module", "program"),
+    opsets=(18,),
+    options=features.legacy_parameters,
+    without_gradients=torch.no_grad,
+    alternative="dynamo",
+)

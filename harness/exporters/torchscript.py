@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
+from harness.artifact.graphs import FX_NOTE
 from harness.artifact.storage.reading import load_graph
 from harness.core.schema import Key
 from harness.core.wording import claim
+from harness.exporters.exporter import Draft, Exporter, Optimizer, Settings
 from harness.exporters.internals import features
-from harness.exporters.settings import Draft, Settings
 from harness.exporters.wrapper import Wrapper
 from harness.model import compat, tree
 from harness.model.behaviour import Behaviour
@@ -24,7 +25,7 @@ def export_torchscript(model: Model, behaviour: Behaviour, settings: Settings, p
     if any(module.training for module in model.module.modules()):
         # By default it would export the eval() variant, which is another model.
         options["training"] = torch.onnx.TrainingMode.PRESERVE
-    options |= settings.options
+    options |= {k: v for k, v in settings.options.items() if k != "external_data"}
 
     if settings.lift or not _takes_directly(model, behaviour):
         wrapper = Wrapper(model, behaviour, settings.lift)
@@ -90,3 +91,17 @@ def _dynamic_axes(
         for name, spec in zip(names, specs, strict=True)
         if spec
     }
+
+
+TORCHSCRIPT = Exporter(
+    "torchscript",
+    export_torchscript,
+    title="TorchScript",
+    takes=("module", "script"),
+    remedy_opsets=(20, 17),
+    options=features.export_parameters,
+    optimizer=Optimizer("do_constant_folding", "constant folding"),
+    captures="trace",
+    recognises=lambda graph: not any(FX_NOTE in node.metadata_props for node in graph.graph),
+    alternative="dynamo",
+)

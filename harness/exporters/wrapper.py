@@ -16,8 +16,8 @@ from harness.artifact import graphs
 from harness.artifact.graphs import CHILD
 from harness.core.schema import Key
 from harness.core.wording import claim
+from harness.exporters.exporter import Draft
 from harness.exporters.hidden_writes import VisibleWrites
-from harness.exporters.settings import Draft
 from harness.model import compat, tree
 from harness.model.behaviour import Behaviour, watched
 from harness.model.inputs.axes import specs_by_input

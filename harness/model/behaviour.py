@@ -16,7 +16,7 @@ from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 from harness.model.slots import is_dense, slots, tensor_slots
-from harness.model.tensors import view_as_array
+from harness.model.tensors import describe_as_array, view_as_array
 
 CALLS = 3
 
@@ -62,10 +62,12 @@ class Behaviour:
 
     `written` is what a call assigns or writes to, in graph order; `changed` is the part whose
     value really differed. `growing` has the axes that differ between calls, with the sizes
-    that they took. `python_state` names other attributes that a call changed.
+    that they took. `python_state` names other attributes that a call changed. `output_types`
+    has the dtype and shape of each output on the example, as a graph would give it.
     """
 
     outputs: list[str] = field(default_factory=list)
+    output_types: dict[str, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
     has_native_outputs: bool = True
     returns_numbers: bool = False
     read: set[Key] = field(default_factory=set)
@@ -94,13 +96,23 @@ class _Spy(compat.OperatorHook):
         return result
 
 
-def observe(model: Model, fake: bool = False) -> Behaviour:
+def observe(model: Model) -> Behaviour:
+    """Raises UsageError if the model refuses its inputs, or the case's port names do not fit."""
     with isolated():
         try:
-            return _observe(model, fake, with_spy=True)
+            behaviour = _observe(model, with_spy=True)
         except UsageError:
             # Some operators refuse to run under a dispatch mode. Values still show what changed.
-            return _observe(model, fake, with_spy=False)
+            behaviour = _observe(model, with_spy=False)
+    _check_port_names(model, behaviour)
+    return behaviour
+
+
+def named_results(model: Model, behaviour: Behaviour) -> dict[str, Key]:
+    """All that a call changes or returns, under each name that a user may call it by."""
+    outputs = {source: Key("user", source) for source in behaviour.outputs}
+    given = dict(zip(model.case.output_names or (), outputs.values(), strict=False))
+    return {key.source: key for key in behaviour.written} | outputs | given
 
 
 def watched(module: torch.nn.Module, call: Call) -> dict[Key, torch.Tensor]:
@@ -111,8 +123,8 @@ def watched(module: torch.nn.Module, call: Call) -> dict[Key, torch.Tensor]:
     }
 
 
-def _observe(model: Model, fake: bool, with_spy: bool) -> Behaviour:
-    subject = model.fake(data_dependent_shapes=True) if fake else model.copy()
+def _observe(model: Model, with_spy: bool) -> Behaviour:
+    subject = model.fake(data_dependent_shapes=True) if model.is_fake else model.copy()
     module, call = subject.module, subject.call
     initial = watched(model.module, model.call)
     python_values = _python_values(module)
@@ -126,7 +138,7 @@ def _observe(model: Model, fake: bool, with_spy: bool) -> Behaviour:
         except Exception as error:
             if number:
                 break  # a cache that is full, say: the earlier calls stand
-            raise _refusal(model, error, fake) from error
+            raise _refusal(model, error) from error
         if not number:
             _note_outputs(behaviour, result, model)
             behaviour.work = spy.work
@@ -188,6 +200,10 @@ def _note_outputs(behaviour: Behaviour, result: Any, model: Model) -> None:
         if tree.is_data(leaf):
             behaviour.outputs.append(name)
             behaviour.returns_numbers |= not isinstance(leaf, torch.Tensor)
+            if isinstance(leaf, bool | int | float):
+                behaviour.output_types[name] = view_as_array(leaf).dtype.name, ()
+            elif is_dense(leaf) and all(type(size) is int for size in leaf.shape):
+                behaviour.output_types[name] = describe_as_array(leaf)
         elif leaf is not None and not isinstance(leaf, str):
             raise UsageError(
                 f"{model.case.name}: the model returns a {type(leaf).__name__} as {name}, which a "
@@ -197,8 +213,8 @@ def _note_outputs(behaviour: Behaviour, result: Any, model: Model) -> None:
     behaviour.has_native_outputs = tree.is_known_to_torch(result)
 
 
-def _refusal(model: Model, error: Exception, fake: bool) -> UsageError:
-    who = "the model, run on fake tensors," if fake else "the eager model"
+def _refusal(model: Model, error: Exception) -> UsageError:
+    who = "the model, run on fake tensors," if model.is_fake else "the eager model"
     last = model.call.args[-1] if model.call.args else None
     hint = ""
     if isinstance(last, dict) and last.keys() <= set(model.parameters):
@@ -221,7 +237,7 @@ def _storages(value: Any) -> Iterator[int]:
     return (compat.storage_id(leaf) for _, leaf in tree.leaves(value) if is_dense(leaf))
 
 
-def check_port_names(model: Model, behaviour: Behaviour) -> None:
+def _check_port_names(model: Model, behaviour: Behaviour) -> None:
     case = model.case
     for name in {*(case.input_names or ()), *(case.output_names or ())} & {*model.weights_by_name}:
         if (

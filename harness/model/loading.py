@@ -43,6 +43,7 @@ class Model:
     program: torch.export.ExportedProgram | None = None
     output_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    is_fake: bool = False
 
     @cached_property
     def weights(self) -> list[Weight]:
@@ -69,7 +70,8 @@ class Model:
         return replace(self, module=module, call=call, program=program)
 
     def fake(self, data_dependent_shapes: bool = False) -> "Model":
-        return self.copy(faking_copier(compat.new_fake_mode(data_dependent_shapes)))
+        copier = faking_copier(compat.new_fake_mode(data_dependent_shapes))
+        return replace(self.copy(copier), is_fake=True)
 
 
 def is_factory(model: Any) -> bool:

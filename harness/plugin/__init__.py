@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from harness.core.errors import UsageError
+from harness.core.providers import DEFAULT_PROVIDERS
 from harness.plugin.cases import CASE_WORK, CaseWork
 from harness.plugin.fixtures import parity, parity_case, parity_export, parity_provider
 from harness.plugin.results import Results
@@ -70,8 +71,6 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Iterator[None]:
         metafunc.parametrize("parity_case", cases, ids=[case.name for case in cases])
     yield
     if "parity_provider" in metafunc.fixturenames:
-        from harness.runtime.providers import DEFAULT_PROVIDERS
-
         providers = [
             pytest.param(p, id=p.name, marks=[pytest.mark.cuda] if p.name == "cuda" else [])
             for p in settings.providers or DEFAULT_PROVIDERS

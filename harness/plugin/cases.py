@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,10 +37,7 @@ class CaseWork:
     def verify(self, item: pytest.Item, case: Case, options: dict[str, Any]) -> Report:
         with importing_libraries():
             from harness.api.sharing import SharedWork
-            from harness.api.verify import verify
 
-        if isinstance(case, Mapping) or "weights" in options:
-            return verify(case, **options)
         self._shared = self._shared or SharedWork()
         is_its_own = case is _case_of(item) and case in self._numbers
         return self._shared.verify(case, self._folder_of(case) if is_its_own else None, options)

@@ -1,18 +1,17 @@
-"""The fixtures. docs/pytest.md describes them."""
+"""The fixtures. docs/guides/pytest.md describes them."""
 
 from __future__ import annotations
 
 import logging
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 import harness
 from harness.core.errors import FaultError, UnsupportedError, UsageError
+from harness.core.providers import Provider
 from harness.plugin.cases import CASE_WORK
 from harness.plugin.results import RECORDED, did_not_run
 from harness.plugin.settings import SETTINGS, RunSettings, importing_libraries
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from harness import Artifact, Case
     from harness.api.session import CallableSession
     from harness.report.results import Report
-    from harness.runtime.providers import Provider
 
 
 @pytest.fixture
@@ -60,17 +58,13 @@ def parity_export(
     def export(case: Case, **options: Any) -> tuple[Artifact, CallableSession]:
         __tracebackhide__ = True
         with importing_libraries():
-            from harness.api.options import check_case
             from harness.api.session import serve
-            from harness.checks.options import parse_options
 
-        check_case(case)
         chosen = settings.options_for(case, options)
         if "modes" not in options and chosen.get("modes"):
             chosen["modes"] = chosen["modes"][:1]
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnx-parity-")))
         try:
-            return serve(case, parse_options(**chosen), folder, stack)
+            return serve(case, chosen, stack)
         except UnsupportedError as reason:
             pytest.skip(str(reason))
         except FaultError as fault:

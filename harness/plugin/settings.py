@@ -14,11 +14,11 @@ import pytest
 from harness.core.errors import UsageError
 from harness.core.files import check_output
 from harness.core.project import as_word, find_project
+from harness.core.providers import Provider, parse_provider
 
 if TYPE_CHECKING:
     from harness import Case
     from harness.report.known import KnownFault
-    from harness.runtime.providers import Provider
 
 SETTINGS = pytest.StashKey["RunSettings"]()
 
@@ -61,14 +61,14 @@ class RunSettings:
             self.faults += load_known_faults(file, self.versions)
 
     def _start_runtime(self) -> None:
-        from harness.runtime.process import shared_worker
-        from harness.runtime.providers import parse_provider
+        with importing_libraries():
+            from harness.runtime.registry import runtime_for
 
-        worker = shared_worker(self._shared.get("runtime_python"))
-        self.versions = worker.versions()
+        runtime = runtime_for(self._shared.get("runtime_python"))
+        self.versions = runtime.versions()
         self.providers = [*map(parse_provider, self._shared.get("providers", ()))]
         for provider in self._flags.get("providers", ()):
-            parse_provider(provider).runtime_name(worker)  # refuses a misspelt name
+            runtime.name_of(parse_provider(provider))  # refuses a misspelt name
 
     @cached_property
     def cases(self) -> list[Case]:

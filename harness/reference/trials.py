@@ -17,7 +17,7 @@ from harness.core.measure.tolerance import (
     with_spread,
 )
 from harness.core.schema import Key
-from harness.model.behaviour import CALLS, check_port_names, observe
+from harness.model.behaviour import CALLS, observe
 from harness.model.case import Case
 from harness.model.inputs.call import Call
 from harness.model.inputs.resize import Sizes, other_sizes, resize
@@ -57,7 +57,6 @@ class Reference:
         self._calibrated: dict[int, Trial] = {}
         self.model = load(case)
         self.behaviour = observe(self.model)
-        check_port_names(self.model, self.behaviour)
         self._runner = Runner(self.model, self.behaviour)
         self._given = run_repeatably(self.model, self._runner)
         drifts = any(not agree(self._given[0], step) for step in self._given[1:])
@@ -125,6 +124,15 @@ class Reference:
         except Exception:
             return None
         return self._trial(calls, steps, label)
+
+    def at_usual_scale(self, trial: Trial) -> Trial:
+        """For an input that is made up, whose results may happen to be near zero."""
+        scales = self.usual_scales
+        steps = [
+            {key: replace(known, usual_scale=scales.get(key, 0)) for key, known in step.items()}
+            for step in trial.steps
+        ]
+        return replace(trial, steps=steps)
 
     def calibrate(self, trial: Trial, runner: Runner) -> Trial:
         runs = [_nearest_wide_run(trial, runner), *runner.run_nudged(trial.calls, self.seed)]

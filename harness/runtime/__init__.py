@@ -1,1 +1,1 @@
-"""onnxruntime, in a process of its own so that its crashes and hangs are findings."""
+"""Running a file in another process, so that a crash or a hang is a finding. No torch."""

@@ -44,15 +44,6 @@ class Worker:
                 self.start()
         return self._greeting
 
-    def versions(self) -> dict[str, str]:
-        """What a report must say in place of this process's own versions."""
-        if self.python == sys.executable:
-            return {}
-        return {
-            "onnxruntime": self.greeting["onnxruntime"],
-            "runtime-numpy": self.greeting["numpy"],
-        }
-
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None

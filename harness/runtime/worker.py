@@ -107,9 +107,6 @@ class Server:
     def open(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
         self.session, self.profile = None, None
         provider, provider_options = request["provider"], request["options"]
-        if provider == REFERENCE:
-            self.session = _Reference(request["path"])
-            return {"providers": [REFERENCE]}, []
         options = self.ort.SessionOptions()
         if request["level"]:
             levels = self.ort.GraphOptimizationLevel
@@ -136,6 +133,11 @@ class Server:
         )
         self.session.disable_fallback()
         return {"providers": self.session.get_providers()}, []
+
+    def interpret(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
+        self.session, self.profile = None, None
+        self.session = _Reference(request["path"])
+        return {"providers": [REFERENCE]}, []
 
     def _prepare_cuda(self, options: dict[str, str]) -> None:
         if hasattr(self.ort, "preload_dlls"):

@@ -7,21 +7,18 @@ import numpy as np
 
 from harness.core.arrays import Array, is_float, is_half
 from harness.core.findings import Code
-from harness.core.measure import similarity
-from harness.core.measure.scores import Similarity, Thresholds, describe
+from harness.core.measure.scores import Similarity
 from harness.core.measure.tolerance import (
-    LEAST_SCALE,
-    MASK_MAGNITUDE,
     Expected,
     Tolerance,
     allowances,
     distance_between,
-    is_same,
-    magnitude,
-    mask_values,
     shares_of,
     why_weak,
 )
+
+Sides = tuple[str, str]
+SIDES = "PyTorch", "ONNX"
 
 _FAR_BEYOND = 100  # times what would be allowed if PyTorch agreed with itself
 _NEAR_OVERFLOW = 0.85  # as a power of the dtype's largest value
@@ -49,30 +46,13 @@ class Comparison:
 
 
 def compare(
-    expected: Expected,
-    actual: Array,
-    fixed: Tolerance | None = None,
-    sides: tuple[str, str] = ("PyTorch", "ONNX"),
+    expected: Expected, actual: Array, fixed: Tolerance | None = None, sides: Sides = SIDES
 ) -> Comparison:
+    """Element by element."""
+    expected = in_dtype_of(actual, expected)
+    if settled := compare_form(expected, actual, sides):
+        return settled
     value = expected.value
-    if actual.shape != value.shape:
-        if expected.is_ragged and actual.ndim == value.ndim:
-            why = "rounding alone changes its shape in PyTorch too"
-            return Comparison(weakness=why, excused=value.size)
-        shapes = f"{list(value.shape)} in {sides[0]} and {list(actual.shape)} in {sides[1]}"
-        return Comparison("shape", f"has shape {shapes}", wrong=max(value.size, 1), excess=np.inf)
-    thresholds = fixed.thresholds if fixed else None
-    is_narrowed = thresholds is not None and is_float(value.dtype) and is_half(actual.dtype)
-    if expected.is_number and is_float(value.dtype) and is_float(actual.dtype):
-        expected = replace(expected, value=(value := value.astype(actual.dtype)), calibrated=True)
-    elif actual.dtype != value.dtype and not (expected.is_number or is_narrowed):
-        dtypes = f"{value.dtype} in {sides[0]} and {actual.dtype} in {sides[1]}"
-        return Comparison("dtype", f"is {dtypes}", excess=np.inf)
-    if value.size == 0:
-        return Comparison(weakness="it is empty")
-    if thresholds is not None:
-        return _compare_as_a_whole(expected, actual, thresholds, sides)
-
     plain, allowed = allowances(expected, fixed)
     share = shares_of(expected, actual, allowed)
     margin = float(np.max(share, where=np.isfinite(share), initial=0.0))
@@ -107,30 +87,26 @@ def compare(
     )
 
 
-def _compare_as_a_whole(
-    expected: Expected, actual: Array, least: Thresholds, sides: tuple[str, str]
-) -> Comparison:
+def compare_form(
+    expected: Expected, actual: Array, sides: Sides, may_be_half: bool = False
+) -> Comparison | None:
+    """None unless the shapes and dtypes settle it."""
     value = expected.value
-    counts = np.ones(value.shape, bool) if expected.ignored is None else ~expected.ignored
-    if is_float(value.dtype):
-        ours, theirs = np.asarray(value, np.float64), np.asarray(actual, np.float64)
-        # A mask's fill would outweigh all real results. It only has to stay a fill.
-        is_fill = mask_values(ours, magnitude(ours))
-        stays_fill = is_fill & (theirs * np.sign(np.where(is_fill, ours, 1)) >= MASK_MAGNITUDE)
-        counts = counts & ~stays_fill & ~(is_same(ours, theirs) & ~np.isfinite(ours))
-        if (odd := counts & ~(np.isfinite(ours) & np.isfinite(theirs))).any():
-            index = tuple(int(i) for i in np.argwhere(np.atleast_1d(odd))[0][: value.ndim])
-            worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
-            headline = f"is NaN or infinite on one side only, in {odd.sum():,} elements"
-            return Comparison("value", headline, worst, wrong=int(odd.sum()), excess=np.inf)
-        found = similarity.of_floats(ours, theirs, counts, expected.usual_scale * LEAST_SCALE)
-    else:
-        found = similarity.of_whole_numbers(value, actual, counts)
-    margin = 10 ** ((least.snr - found.snr) / 20) if found.snr is not None else 0.0
-    margin = max(margin, (1 - (1 if found.top_k is None else found.top_k)) / (1.0001 - least.top_k))
-    if found.meets(least):
-        weakness = None if counts.any() else why_weak(expected, None)
-        return Comparison(margin=margin, excess=margin, weakness=weakness, similarity=found)
-    headline = f"has {found}; the least allowed is {describe(**vars(least))}"
-    excess = max(margin, 1.01)
-    return Comparison("value", headline, "", margin, wrong=1, excess=excess, similarity=found)
+    if actual.shape != value.shape:
+        if expected.is_ragged and actual.ndim == value.ndim:
+            why = "rounding alone changes its shape in PyTorch too"
+            return Comparison(weakness=why, excused=value.size)
+        shapes = f"{list(value.shape)} in {sides[0]} and {list(actual.shape)} in {sides[1]}"
+        return Comparison("shape", f"has shape {shapes}", wrong=max(value.size, 1), excess=np.inf)
+    is_narrowed = may_be_half and is_float(value.dtype) and is_half(actual.dtype)
+    if actual.dtype != value.dtype and not (expected.is_number or is_narrowed):
+        dtypes = f"{value.dtype} in {sides[0]} and {actual.dtype} in {sides[1]}"
+        return Comparison("dtype", f"is {dtypes}", excess=np.inf)
+    return None if value.size else Comparison(weakness="it is empty")
+
+
+def in_dtype_of(actual: Array, expected: Expected) -> Expected:
+    """A Python float takes the dtype that the file gives it."""
+    if expected.is_number and is_float(expected.value.dtype) and is_float(actual.dtype):
+        return replace(expected, value=expected.value.astype(actual.dtype), calibrated=True)
+    return expected

@@ -4,8 +4,18 @@ import math
 
 import numpy as np
 
-from harness.core.arrays import Array
-from harness.core.measure.scores import Similarity
+from harness.core.arrays import Array, is_float
+from harness.core.measure.compare import Comparison, Sides, compare_form, in_dtype_of
+from harness.core.measure.scores import Similarity, Thresholds, describe
+from harness.core.measure.tolerance import (
+    LEAST_SCALE,
+    MASK_MAGNITUDE,
+    Expected,
+    is_same,
+    magnitude,
+    mask_values,
+    why_weak,
+)
 
 TOP_K = 5
 _FEWEST_CLASSES = 2 * TOP_K
@@ -13,6 +23,38 @@ _FEWEST_PER_ROW = 16  # the angle between shorter rows is mostly chance
 _OFFSET_SHARE = 0.05  # of an offset still counts as signal, since rounding grows with it
 _ROW_SHARE = 0.25  # of the whole output's size is the least that a row counts as
 _EXACT = 200.0  # dB; JSON has no infinity
+
+
+def compare_as_a_whole(
+    expected: Expected, actual: Array, least: Thresholds, sides: Sides
+) -> Comparison:
+    expected = in_dtype_of(actual, expected)
+    if settled := compare_form(expected, actual, sides, may_be_half=True):
+        return settled
+    value = expected.value
+    counts = np.ones(value.shape, bool) if expected.ignored is None else ~expected.ignored
+    if is_float(value.dtype):
+        ours, theirs = np.asarray(value, np.float64), np.asarray(actual, np.float64)
+        # A mask's fill would outweigh all real results. It only has to stay a fill.
+        is_fill = mask_values(ours, magnitude(ours))
+        stays_fill = is_fill & (theirs * np.sign(np.where(is_fill, ours, 1)) >= MASK_MAGNITUDE)
+        counts = counts & ~stays_fill & ~(is_same(ours, theirs) & ~np.isfinite(ours))
+        if (odd := counts & ~(np.isfinite(ours) & np.isfinite(theirs))).any():
+            index = tuple(int(i) for i in np.argwhere(np.atleast_1d(odd))[0][: value.ndim])
+            worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
+            headline = f"is NaN or infinite on one side only, in {odd.sum():,} elements"
+            return Comparison("value", headline, worst, wrong=int(odd.sum()), excess=np.inf)
+        found = of_floats(ours, theirs, counts, expected.usual_scale * LEAST_SCALE)
+    else:
+        found = of_whole_numbers(value, actual, counts)
+    margin = 10 ** ((least.snr - found.snr) / 20) if found.snr is not None else 0.0
+    margin = max(margin, (1 - (1 if found.top_k is None else found.top_k)) / (1.0001 - least.top_k))
+    if found.meets(least):
+        weakness = None if counts.any() else why_weak(expected, None)
+        return Comparison(margin=margin, excess=margin, weakness=weakness, similarity=found)
+    headline = f"has {found}; the least allowed is {describe(**vars(least))}"
+    excess = max(margin, 1.01)
+    return Comparison("value", headline, "", margin, wrong=1, excess=excess, similarity=found)
 
 
 def of_whole_numbers(expected: Array, actual: Array, counts: Array) -> Similarity:

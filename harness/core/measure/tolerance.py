@@ -1,6 +1,6 @@
 """The error that each element is allowed, which is measured and not chosen.
 
-docs/tolerance.md gives the rule and the reasons for its constants.
+docs/reference/tolerance.md gives the rule and the reasons for its constants.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,6 @@ import ml_dtypes
 import numpy as np
 
 from harness.core.arrays import Array, is_float, is_half, same_bits
-from harness.core.measure.scores import Thresholds
 
 NOISE_FACTOR = 16
 SPREAD_FACTOR = 2
@@ -24,11 +23,10 @@ LEAST_SCALE = 1 / 8  # of the scale on the given inputs
 
 @dataclass(frozen=True)
 class Tolerance:
-    """A fixed tolerance: `atol + rtol * |expected|`, or `thresholds` for the output as a whole."""
+    """A fixed tolerance: `atol + rtol * |expected|`."""
 
     rtol: float
     atol: float
-    thresholds: Thresholds | None = None
 
 
 @dataclass(frozen=True)
@@ -114,11 +112,6 @@ def scale_of(expected: Expected) -> float:
 def allowance(expected: Expected, fixed: Tolerance | None = None) -> Array:
     """The error allowed at each element of a float array."""
     return allowances(expected, fixed)[1]
-
-
-def shares(expected: Expected, actual: Array, fixed: Tolerance | None = None) -> Array:
-    """The share of its allowance that each element uses. Above 1 it is wrong."""
-    return shares_of(expected, actual, allowances(expected, fixed)[1])
 
 
 def is_plainly_right(expected: Expected, actual: Array) -> bool:

@@ -23,14 +23,18 @@ def export_parameters() -> dict[str, Any]:
     return {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
 
 
-def legacy_parameters() -> list[str]:
-    return list(inspect.signature(legacy().ExportOptions).parameters)
+def legacy_parameters() -> dict[str, Any]:
+    return {
+        p.name: p.default for p in inspect.signature(legacy().ExportOptions).parameters.values()
+    }
 
 
-def has_exporter(name: str) -> bool:
-    if name == "legacy":
-        return hasattr(torch.onnx, "dynamo_export")
-    return name != "dynamo" or "dynamic_shapes" in export_parameters()
+def has_dynamo() -> bool:
+    return "dynamic_shapes" in export_parameters()
+
+
+def has_legacy() -> bool:
+    return hasattr(torch.onnx, "dynamo_export")
 
 
 def legacy() -> Any:
@@ -67,7 +71,7 @@ def torchscript_switch() -> dict[str, bool]:
 def takes_axis_names() -> bool:
     """Without this module, the dynamo exporter answers a string by falling back to a trace."""
     module = "torch.onnx._internal.exporter._dynamic_shapes"
-    return has_exporter("dynamo") and importlib.util.find_spec(module) is not None
+    return has_dynamo() and importlib.util.find_spec(module) is not None
 
 
 def graph_of(program: Any) -> ir.Model:

@@ -1,4 +1,4 @@
-"""The files of a bundle. docs/formats.md describes them."""
+"""The files of a bundle. docs/reference/formats.md describes them."""
 
 import filecmp
 import json
@@ -18,6 +18,12 @@ from harness.core.arrays import Array
 from harness.core.errors import UsageError
 from harness.core.files import read_text
 from harness.report.bundle import script
+
+# The options that decide an export and its verdict. A bundle can set no others, such as paths.
+JOB_FIELDS = (
+    *("exporter", "modes", "opset", "lift", "export_options"),
+    *("providers", "rtol", "atol", "seed", "timeout"),
+)
 
 _LARGE = 2**20  # bytes; a smaller file is copied, so that it can be overwritten safely
 
@@ -84,8 +90,13 @@ def read(folder: Path) -> dict[str, Any]:
                 f"{path} has format {about['format']}, and this release reads up to "
                 f"{script.FORMAT}. Upgrade onnx-parity."
             )
+        provider = about["provider"], about["provider_options"]
+        job = about.get("job") or about["export"] | {"providers": [provider]}  # an older bundle
         return {
-            key: about[key] for key in ("onnx", "export", "case", "inputs", "calls", "provider")
+            **{key: about[key] for key in ("onnx", "case", "inputs", "calls")},
+            "job": {"exporter": None} | {key: job[key] for key in JOB_FIELDS if key in job},
+            "lost_options": list(about.get("lost_options", ())),
+            "subject": about["finding"]["subject"],
         }
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {error!r}.") from None

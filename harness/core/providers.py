@@ -4,10 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from harness.core.errors import UsageError, unknown
+from harness.core.errors import UsageError
 from harness.core.wording import short_name
-from harness.runtime.process import Worker
-from harness.runtime.worker import REFERENCE
 
 _DEFAULT_OPTIONS = {
     # TF32 keeps 10 bits of a float32 product, which would drown the faults that we look for.
@@ -32,20 +30,11 @@ class Provider:
     def all_options(self) -> dict[str, str]:
         return _DEFAULT_OPTIONS.get(self.name, {}) | dict(self.options)
 
-    def runtime_name(self, worker: Worker) -> str:
-        if self is SPECIFICATION:
-            return REFERENCE
-        names = {short_name(name): name for name in worker.greeting["all_providers"]}
-        if self.name not in names:
-            raise unknown("provider", self.name, sorted(names))
-        return str(names[self.name])
-
     def __str__(self) -> str:
         return f"{self.name}:{self.options_text}" if self.options else self.name
 
 
 CPU = Provider("cpu")
-SPECIFICATION = Provider(REFERENCE)  # onnx.reference, for a diagnosis
 DEFAULT_PROVIDERS = (CPU, Provider("cuda", required=False))
 
 

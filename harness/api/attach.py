@@ -1,0 +1,86 @@
+"""`attach_weights`: completing a fake export from a checkpoint."""
+
+from typing import Any
+
+import onnx_ir as ir
+
+from harness.artifact import graphs
+from harness.artifact.checkpoints.reading import read_checkpoint
+from harness.artifact.file import Artifact, Record, data_files, path_of, save_graph
+from harness.artifact.storage.reading import load_graph
+from harness.artifact.storage.writing import SIZE_THRESHOLD, parse_storage
+from harness.artifact.weights.attach import needs_of
+from harness.core.errors import UsageError
+from harness.core.files import PathLike, as_path, check_writable, staged
+from harness.core.progress import announce
+from harness.core.schema import UNMATCHED, Schema
+from harness.core.wording import listed
+from harness.exporters.fake import KEEPS_INPUTS, attach_checkpoint, takes_weights
+
+_MAY_BE_FOLDED = (
+    "Its own may have been folded, so replacing them by name is not safe. "
+    'Use a file from export(mode="fake") with no checkpoint.'
+)
+
+
+def attach_weights(
+    onnx: PathLike | Artifact,
+    checkpoint: Any,
+    output: PathLike,
+    *,
+    prefix: str | None = None,
+    zero_copy: bool = False,
+    external_data: bool | str | None = None,
+    size_threshold: int = SIZE_THRESHOLD,
+) -> Artifact:
+    """Write `output`: a fake export with the weights of `checkpoint`.
+
+    Args:
+        onnx: A file from `export(mode="fake")` with no checkpoint, or its Artifact.
+        checkpoint: A dict of tensors, a module, the path of a file, index or folder, or a list of
+            these, of which later ones win.
+        output: The file to write. It may be `onnx` itself, and is replaced only on success.
+        prefix: Read the keys under this prefix, where several sets fit.
+        zero_copy: Point at a safetensors file in the folder of `output`, and do not copy it.
+        external_data: True, "one-file" or "per-tensor" keeps the weights beside the file.
+        size_threshold: With external data, tensors of up to this many bytes stay in the file.
+
+    Returns:
+        The new file. Its `notes` say what was adapted.
+
+    Raises:
+        UsageError: For a bad argument, or a checkpoint that does not fit. It lists every misfit.
+    """
+    source, target = path_of(onnx), as_path(output, "output")
+    storage = parse_storage(external_data, size_threshold)
+    if prefix is not None and not (isinstance(prefix, str) and prefix):
+        raise UsageError(f"prefix must be the start of a key, such as 'ema.', not {prefix!r}.")
+    check_writable(target)
+    graph = load_graph(source)
+    pending = Record.read_from(graph).pending
+    if not pending and takes_weights(graph):
+        raise UsageError(KEEPS_INPUTS)
+    if not pending:
+        raise UsageError(f"{source} is not waiting for weights. {_MAY_BE_FOLDED}")
+    if gone := sorted(pending.keys() - needs_of(graph, pending).keys()):
+        raise UsageError(f"{source} no longer has the inputs {listed(gone)}. {_MAY_BE_FOLDED}")
+    sources = read_checkpoint(checkpoint)
+    inputs = [file for read in sources for file in read.files]
+    if target.resolve() != source.resolve():
+        inputs += data_files(graph)
+    with staged(target, inputs) as file:
+        notes = attach_checkpoint(graph, sources, storage, prefix, target if zero_copy else None)
+        save_graph(graph, file, storage)
+    return Artifact(target, _recorded_schema(graph), announce(notes))
+
+
+def _recorded_schema(graph: ir.Model) -> Schema:
+    record = Record.read_from(graph)
+    inputs, outputs = (
+        tuple(graphs.port(value, keys.get(str(value.name), UNMATCHED)) for value in values)
+        for values, keys in (
+            (graphs.fed_inputs(graph), record.inputs),
+            (graph.graph.outputs, record.outputs),
+        )
+    )
+    return Schema(inputs, outputs, record.dropped)

@@ -1,0 +1,34 @@
+"""The `export` check: there is a valid file, and each of its inputs can be fed."""
+
+from collections.abc import Iterator
+
+from harness.checks.observed import Observed
+from harness.checks.outcome import Outcome
+from harness.core.findings import Finding
+from harness.core.measure.criteria import Measure
+from harness.core.schema import UNMATCHED, Schema
+from harness.model.behaviour import Behaviour
+
+
+def check_export(seen: Observed, measure: Measure) -> Outcome:
+    exported = seen.exported
+    outcome = Outcome([*exported.findings], exported.skipped, [*exported.notes])
+    if exported.artifact and seen.model.is_fake:
+        outcome.findings += _check_ports(seen.schema, seen.behaviour)
+    return outcome
+
+
+def _check_ports(schema: Schema, behaviour: Behaviour) -> Iterator[Finding]:
+    """What the schema alone shows, for a file that cannot be run."""
+    returned = {port.source for port in schema.outputs if port.role == "user"}
+    for source in behaviour.outputs:
+        if not {source, source.rpartition(".")[0]} & (returned - {""}):  # a sequence holds several
+            yield Finding("missing-output", source, f"the file does not return {source}")
+    for port in schema.outputs:
+        if port.key == UNMATCHED:
+            text = f'the model has nothing like the output "{port.name}"'
+            yield Finding("name", port.name, text, "warning")
+    for key in schema.dropped:
+        text = f"the model writes to {key.source}, and the file drops the change"
+        finding = Finding("state", key.source, text, cause="dropped-state")
+        yield finding.with_rows(next='export with lift="state"')

@@ -1,0 +1,133 @@
+"""Every option of a run, as plain data. The flags and the keys of pyproject.toml come from here."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from harness.core import values
+from harness.core.findings import CheckName
+from harness.core.measure.scores import THRESHOLDS
+from harness.core.providers import DEFAULT_PROVIDERS, Provider
+
+Bound = float | Mapping[str, float] | None
+Group = Literal["export", "a finished file", "generated inputs", "verdict", "runtime", "diagnosis"]
+# How a value is typed. A word counts in any letter case, and a plural is a flag that repeats.
+Form = Literal[
+    "word", "words", "text", "texts", "path", "whole", "number", "switch", "pairs", "figures"
+]
+
+MODES = ("real", "fake")
+LIFTS = ("state", "all")
+PRECISIONS = ("full", *THRESHOLDS)
+
+
+@dataclass(frozen=True)
+class Option:
+    """`flag` is `--the-name` unless it is given, and None for no flag. `toml` has the types that
+    pyproject.toml may hold, if not those of the `form`; with none, there is no such key. `unset` is
+    what a default of None stands for."""
+
+    group: Group
+    form: Form
+    help: str
+    validate: values.Validate = lambda name, value: value
+    flag: str | None = ""
+    metavar: str | None = None
+    toml: tuple[type, ...] | None = None
+    unset: Any = None
+
+
+def option(default: Any, *args: Any, **kwargs: Any) -> Any:
+    return field(default=default, metadata={"option": Option(*args, **kwargs)})
+
+
+@dataclass(frozen=True)
+class Job:
+    """Takes what `verify` takes, and raises UsageError for a bad value. `api.options` checks the
+    rest: how the options go together, and what needs torch or a runtime."""
+
+    # fmt: off
+    exporter: str | Callable[..., object] = option(
+        "dynamo", "export", "word", "such as dynamo (default) or torchscript; or MODULE:FUNCTION")
+    modes: tuple[str, ...] = option(
+        ("real",), "export", "words", "real (default) or fake", values.some_of(MODES), "--mode")
+    opset: int | None = option(None, "export", "whole", "default: the exporter's")
+    lift: str | None = option(
+        None, "export", "word", "state: changed buffers become ports; all: weights too",
+        values.one_of(LIFTS))
+    export_options: Mapping[str, Any] = option(
+        None, "export", "pairs", "more arguments for the exporter", values.table, None, unset={})
+    graph_pass: Callable[[Any], Any] | None = option(
+        None, "export", "text", "judge each export after this function has changed its ModelProto",
+        values.such_that(callable, "a function of a ModelProto"), "--pass", "MODULE:FUNCTION")
+    weights: bool = option(
+        True, "export", "switch", "check a fake export without any weights",
+        flag="--no-weights", toml=())
+
+    onnx: Path | None = option(
+        None, "a finished file", "path", "judge this file instead of exporting",
+        values.path, metavar="FILE")
+    bind: Mapping[str, str] = option(
+        None, "a finished file", "pairs", "say which input or output of the model a port is",
+        values.port_names, metavar="PORT=NAME", unset={})
+    precision: str | None = option(
+        None, "a finished file", "word", "full, half or quantized (default: as its weights are)",
+        values.one_of(PRECISIONS))
+    thresholds: Mapping[str, float] = option(
+        None, "a finished file", "figures", "for a half or quantized file: cosine, snr or top_k",
+        values.thresholds, "--threshold", "NAME=LEAST", unset={})
+
+    examples: int | None = option(
+        None, "generated inputs", "whole", "how many (default: by the model's size)",
+        values.whole(0), metavar="N")
+    seconds: float | None = option(
+        None, "generated inputs", "number", "generate inputs for this long",
+        values.number(lambda n: 0 < n < math.inf, "a finite, positive number"))
+    seed: int = option(0, "generated inputs", "whole", "default: 0", values.whole(0, 2**63 - 1))
+
+    checks: tuple[CheckName, ...] = option(
+        None, "verdict", "words", "run only these checks",
+        values.some_of(get_args(CheckName)), None, unset=get_args(CheckName))
+    rtol: Bound = option(
+        None, "verdict", "number", "a fixed relative tolerance in place of the measured one",
+        values.tolerance, toml=(int, float, dict))
+    atol: Bound = option(
+        None, "verdict", "number", "a fixed absolute tolerance in place of the measured one",
+        values.tolerance, toml=(int, float, dict))
+    strict: bool = option(False, "verdict", "switch", "warnings count as errors")
+    known_faults: tuple[Path, ...] = option(
+        None, "verdict", "path", "a TOML file of faults that do not fail",
+        values.paths, metavar="FILE", toml=(), unset=())
+
+    providers: tuple[Provider, ...] = option(
+        None, "runtime", "texts", "NAME[:key=value,...], which must then work",
+        values.providers, "--provider", unset=DEFAULT_PROVIDERS)
+    runtime_python: Path | None = option(
+        None, "runtime", "path", "run onnxruntime with this Python", values.path, metavar="PATH")
+    timeout: float = option(
+        300.0, "runtime", "number", "seconds for one load or run (default: 300)",
+        values.number(lambda n: n > 0, "a positive number of seconds"))
+
+    diagnose: float = option(
+        True, "diagnosis", "number", "time for finding what is to blame; 0 for none (default: 180)",
+        values.diagnosis_seconds, metavar="SECONDS", toml=(bool, int, float))
+    bundles: Path | None = option(
+        None, "diagnosis", "path", "where each failure's repro bundle goes (default: parity-out)",
+        values.path, metavar="DIR")
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        for name, declared in OPTIONS.items():
+            is_unset = (value := getattr(self, name)) is None and getattr(Job, name) is None
+            plain = declared.unset if is_unset else declared.validate(name, value)
+            object.__setattr__(self, name, plain)
+
+    @property
+    def steers_an_export(self) -> bool:
+        chosen = self.exporter, self.modes, self.opset, self.lift, self.export_options
+        return chosen != (Job.exporter, Job.modes, None, None, {})
+
+
+OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Job)}

@@ -1,0 +1,131 @@
+"""A file that is loaded in a worker, and what all runtimes that use one share."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.core.arrays import Array, numpy_dtype
+from harness.core.errors import FaultError, UnsupportedError
+from harness.core.findings import Code, Finding
+from harness.core.wording import short_name
+from harness.runtime.process import Worker
+from harness.runtime.refusals import refusal
+from harness.runtime.session import Meanwhile, Outputs
+from harness.runtime.worker import Message, RawTensor, to_raw
+
+_ON_THE_CPU = "CPUExecutionProvider"
+
+
+@dataclass(frozen=True)
+class InWorker:
+    worker: Worker
+
+    @property
+    def python(self) -> str:
+        return self.worker.python
+
+    def versions(self) -> dict[str, str]:
+        if self.python == sys.executable:
+            return {}
+        greeting = self.worker.greeting
+        return {"onnxruntime": greeting["onnxruntime"], "runtime-numpy": greeting["numpy"]}
+
+    def log(self) -> str:
+        return self.worker.log() if self.worker.pid else ""
+
+    @contextmanager
+    def apart(self) -> Iterator[Any]:
+        worker = Worker(self.python)
+        try:
+            yield replace(self, worker=worker)
+        finally:
+            worker.stop()
+
+    @contextmanager
+    def session(
+        self, path: Path, request: dict[str, Any], timeout: float, while_loading: Meanwhile
+    ) -> Iterator["RemoteSession"]:
+        """`request` tells the worker how to load the file. Its `provider` must then be in use."""
+        with self.worker.lock:
+            try:
+                yield RemoteSession(self.worker, path, request, timeout, while_loading)
+            finally:
+                if self.worker.pid is not None:
+                    with suppress(FaultError):
+                        self.worker.request({"do": "close"}, [], timeout, "closing the file")
+
+
+class RemoteSession:
+    def __init__(
+        self,
+        worker: Worker,
+        path: Path,
+        request: dict[str, Any],
+        timeout: float,
+        meanwhile: Meanwhile,
+    ) -> None:
+        self._worker, self._path, self._request, self._timeout = worker, path, request, timeout
+        self._provider, self._has_failed = request["provider"], False
+        self._load(meanwhile)
+
+    def run(self, feeds: Mapping[str, Array]) -> Outputs:
+        # The previous input may have ended the worker, or left a provider refusing all others.
+        if self._worker.pid is None or (self._has_failed and self._provider != _ON_THE_CPU):
+            self._load()
+        self._has_failed = True
+        tensors = [to_raw(array) for array in feeds.values()]
+        reply, raws = self._ask(
+            {"do": "run", "names": list(feeds)}, tensors, "run-error", "running"
+        )
+        self._has_failed = False
+        arrays = map(_from_raw, raws)
+        return [
+            next(arrays) if length is None else [next(arrays) for _ in range(length)]
+            for length in reply["lengths"]
+        ]
+
+    def provider_share(self) -> float | None:
+        if self._provider == _ON_THE_CPU:
+            return 1.0
+        if self._worker.pid is None:
+            return None
+        nodes = self._ask({"do": "nodes"}, [], "provider", "counting the nodes of")[0]["nodes"]
+        total = sum(nodes.values())
+        return nodes.get(self._provider, 0) / total if total else None
+
+    def _load(self, meanwhile: Meanwhile = None) -> None:
+        self._worker.start()
+        self._worker.clear_log()
+        request = self._request | {"path": str(self._path.absolute())}
+        given = self._ask(request, [], "load-error", "loading", meanwhile)[0]["providers"]
+        if self._provider not in given:
+            text = f"onnxruntime could not start {self._provider}, and offered {', '.join(given)}"
+            raise FaultError(
+                Finding("provider", short_name(self._provider), text + self._worker.log_tail())
+            )
+
+    def _ask(
+        self,
+        request: dict[str, Any],
+        tensors: list[RawTensor],
+        code: Code,
+        doing: str,
+        meanwhile: Meanwhile = None,
+    ) -> Message:
+        reply, results = self._worker.request(
+            request, tensors, self._timeout, f"{doing} the file", meanwhile
+        )
+        if "unsupported" in reply:
+            raise UnsupportedError(reply["unsupported"])
+        if "error" in reply:
+            raise FaultError(refusal(code, doing, reply["error"], self._path))
+        return reply, results
+
+
+def _from_raw(raw: RawTensor) -> Array:
+    return np.frombuffer(raw.data, numpy_dtype(raw.dtype)).reshape(raw.shape)
