@@ -1,4 +1,4 @@
-"""Verify pretrained models with `onnx-parity verify hf:ID`, and print the table of docs/hub.md.
+"""Verify pretrained models with `onnx-parity verify hf:ID`, and print the table of docs/results.md.
 
 usage: python benchmarks/hub_models.py [ID ...] [--reports DIR] [FLAG OF verify ...]
 

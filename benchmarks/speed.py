@@ -1,4 +1,4 @@
-"""The figures of docs/speed.md, each a ratio within one run. Needs the `bench` extra.
+"""The figures of docs/results.md, each a ratio within one run. Needs the `bench` extra.
 
 The baseline is `torch.onnx.export`, one onnxruntime run and one comparison.
 """

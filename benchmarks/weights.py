@@ -1,4 +1,4 @@
-"""The figures of docs/weights.md. Needs the `hub` extra, 12 GB of memory and 8 GB of disk.
+"""The figures of docs/results.md. Needs the `hub` extra, 12 GB of memory and 8 GB of disk.
 
     python benchmarks/weights.py [ties] [names] [checkpoints] [llama] [large]
 

@@ -103,7 +103,7 @@ def test_processes_take_turns_on_the_gpu(tmp_path):
     holder = """
 import sys
 from harness.core.providers import Provider
-from harness.runtime.ort import _turn_on_the_device
+from harness.runtime.remote import _turn_on_the_device
 with _turn_on_the_device(Provider("cuda")):
     print("holding", flush=True)
     sys.stdin.read()

@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from harness.artifact import graphs
 from harness.artifact.checkpoints.reading import read_checkpoint
-from harness.artifact.file import Artifact, Record, data_files, path_of, save_graph
+from harness.artifact.file import Artifact, Record, data_files, path_of
 from harness.artifact.storage.reading import load_graph
-from harness.artifact.storage.writing import SIZE_THRESHOLD, parse_storage
+from harness.artifact.storage.writing import SIZE_THRESHOLD, parse_storage, save_graph
 from harness.artifact.weights.attach import needs_of
 from harness.core.errors import UsageError
 from harness.core.files import PathLike, as_path, check_writable, staged

@@ -12,10 +12,10 @@ from harness.api import pipeline
 from harness.api.options import check_case, job_for
 from harness.api.verify import verify
 from harness.artifact.bind import bind
-from harness.artifact.file import Artifact, Record, data_files, path_of, save_graph
+from harness.artifact.file import Artifact, Record, data_files, path_of
 from harness.artifact.repair.steps import Repairs, repair_graph
 from harness.artifact.storage.reading import load_graph
-from harness.artifact.storage.writing import SIZE_THRESHOLD, Storage, parse_storage
+from harness.artifact.storage.writing import SIZE_THRESHOLD, Storage, parse_storage, save_graph
 from harness.core.errors import FaultError, UsageError
 from harness.core.files import PathLike, as_path, staged
 from harness.core.findings import Finding

@@ -14,7 +14,7 @@ from harness.api.pipeline import Supplies
 from harness.api.verify import verify
 from harness.core.arrays import digest
 from harness.core.job import Job
-from harness.exporters.producers import Export, Exported
+from harness.exporters.producers import Export, Exported, Producer
 from harness.model import tree
 from harness.model.behaviour import Behaviour
 from harness.model.case import Case
@@ -70,7 +70,7 @@ class SharedWork:
         return reference
 
 
-class _Shared:
+class _Shared(Producer):
     """An export that the first test to need it makes, and the others find in `folder`."""
 
     def __init__(self, export: Export, folder: Path, identity: Callable[[], str]) -> None:

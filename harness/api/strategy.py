@@ -17,8 +17,9 @@ Inputs = tuple[tuple[Any, ...], dict[str, Any]]
 def input_strategy(case: Case, extreme: bool = False) -> st.SearchStrategy[Inputs]:
     """A Hypothesis strategy of `(args, kwargs)` that the eager model accepts.
 
-    With `extreme`, there are also NaN, infinity, empty tensors and magnitudes far from the
-    example's. The tensors are new each time, so a test may change them.
+    Args:
+        case: Its example, axes and domains say what to draw. The tensors are new each time.
+        extreme: Also NaN, infinity, empty tensors and magnitudes far from the example's.
     """
     check_case(case)
     reference = Reference(case, seed=0)

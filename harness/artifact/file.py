@@ -7,9 +7,8 @@ from pathlib import Path
 import onnx_ir as ir
 
 from harness.artifact.storage.tensors import stored_tensors
-from harness.artifact.storage.writing import SIZE_THRESHOLD, Storage, parse_storage, write
 from harness.core.errors import UsageError
-from harness.core.files import as_path
+from harness.core.files import as_path, check_format
 from harness.core.schema import Key, Schema
 
 RECORD_KEY = "onnx_parity"
@@ -18,7 +17,13 @@ RECORD_FORMAT = 1
 
 @dataclass(frozen=True)
 class Artifact:
-    """An ONNX file with its schema. `notes` say what was adapted on the way to it."""
+    """An ONNX file that `export` or `attach_weights` wrote.
+
+    Attributes:
+        path: Where it is.
+        schema: Its `inputs` and `outputs`, with what each stands for, and the `dropped` changes.
+        notes: What was adapted on the way to it.
+    """
 
     path: Path
     schema: Schema
@@ -55,11 +60,7 @@ class Record:
             return cls()
         try:
             data = json.loads(model.metadata_props[RECORD_KEY])
-            if data["format"] > RECORD_FORMAT:
-                raise UsageError(
-                    f"The file's {RECORD_KEY!r} metadata has format {data['format']}, and this "
-                    f"release reads up to {RECORD_FORMAT}. Upgrade onnx-parity."
-                )
+            check_format(f"The file's {RECORD_KEY!r} metadata", data["format"], RECORD_FORMAT)
             inputs, outputs = (
                 {name: Key(*key) for name, key in data[side].items()}
                 for side in ("inputs", "outputs")
@@ -81,10 +82,3 @@ def path_of(onnx: object) -> Path:
 def data_files(model: ir.Model) -> set[Path]:
     """The files beside a loaded model that hold its external data."""
     return {Path(t.path) for _, t in stored_tensors(model) if isinstance(t, ir.ExternalTensor)}
-
-
-def save_graph(model: ir.Model, path: Path, external_data: bool | Storage | None = None) -> None:
-    """One file, with the weights beside it if asked for or too large."""
-    if not isinstance(external_data, Storage):
-        external_data = parse_storage(external_data, SIZE_THRESHOLD)
-    write(model, path, external_data)

@@ -31,11 +31,7 @@ def check_feedback(
 
 
 def _check(
-    outcome: Outcome,
-    reference: Reference,
-    schema: Schema,
-    run: FileRun,
-    measure: Measure,
+    outcome: Outcome, reference: Reference, schema: Schema, run: FileRun, measure: Measure
 ) -> bool:
     """False if the first call is wrong, which the `outputs` check reports."""
     found, _ = differences(run, measure)

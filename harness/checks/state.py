@@ -61,11 +61,7 @@ def _check_calls(
 
 
 def _drifts(
-    outcome: Outcome,
-    reference: Reference,
-    schema: Schema,
-    run: FileRun,
-    measure: Measure,
+    outcome: Outcome, reference: Reference, schema: Schema, run: FileRun, measure: Measure
 ) -> Iterator[tuple[Evidence, Finding]]:
     """The first call on which each value is wrong. An output wrong on call 1 is not our matter."""
     wrong: set[Key] = set()

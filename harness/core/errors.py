@@ -11,7 +11,7 @@ _MAX_SUMMARY = 600
 
 
 class UsageError(Exception):
-    """The caller gave something that cannot be used. It says nothing about any export."""
+    """The caller gave something that cannot be used, as its text says. No export is at fault."""
 
 
 class FaultError(Exception):
@@ -26,7 +26,11 @@ class FaultError(Exception):
 
 
 class ExportError(FaultError):
-    """`export` has no file to return. `.finding` is what `verify` would report."""
+    """`export` or `attach_weights` has no file to return.
+
+    Attributes:
+        finding: What `verify` would report.
+    """
 
 
 class UnsupportedError(UsageError):

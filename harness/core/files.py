@@ -19,6 +19,8 @@ PathLike = str | os.PathLike[str]
 
 _INPUT_SUFFIXES = (".py", ".toml", ".pt2", ".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".data")
 
+LFS_POINTER = b"version https://git-lfs"
+
 MOST_JSON_BYTES = 256 * 2**20
 MOST_TOML_BYTES = 2**20
 MOST_NESTING = 32
@@ -45,6 +47,21 @@ def read_text(path: Path, most_bytes: int = MOST_JSON_BYTES) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text (at byte {error.start}).") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except RecursionError:
+        raise UsageError(f"{path} is not JSON within the limit of {MOST_NESTING} levels.") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not JSON, or was cut short: {error}.") from None
+
+
+def check_format(what: object, version: int, newest: int) -> None:
+    if version > newest:
+        limit = f"this release reads up to {newest}"
+        raise UsageError(f"{what} has format {version}, and {limit}. Upgrade onnx-parity.")
 
 
 def read_toml(path: Path) -> Mapping[str, Any]:
@@ -170,3 +187,11 @@ def _move_together(names: list[str], new: Path, home: Path, old: Path) -> None:
             elif not (new / name).exists():
                 (home / name).unlink()
         raise
+
+
+def start_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(64)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None

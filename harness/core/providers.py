@@ -10,7 +10,7 @@ from harness.core.wording import short_name
 _DEFAULT_OPTIONS = {
     # TF32 keeps 10 bits of a float32 product, which would drown the faults that we look for.
     # The arena would otherwise take far more of a shared GPU than the model needs.
-    "cuda": {"use_tf32": "0", "arena_extend_strategy": "kSameAsRequested"},
+    "cuda": {"use_tf32": "0", "arena_extend_strategy": "kSameAsRequested"}
 }
 
 

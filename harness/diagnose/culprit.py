@@ -14,6 +14,7 @@ import onnx_ir as ir
 import torch
 
 from harness.artifact.graphs import FX_NOTE, unwrapped
+from harness.artifact.scopes import scope_of
 from harness.core.findings import Point
 from harness.core.measure.tolerance import Expected
 
@@ -84,20 +85,6 @@ def origin_of(node: ir.Node, modules: Collection[str]) -> Origin:
             return _from_notes(near.metadata_props)
         waiting.extend((*near.predecessors(), *near.successors()))
     return Origin(module=scope_of(node, modules))
-
-
-def scope_of(node: ir.Node, modules: Collection[str]) -> str | None:
-    """TorchScript calls a node in `blocks.0.norm` `/blocks/blocks.0/norm/Div`."""
-    if not (node.name or "").startswith("/"):
-        return None
-    path: list[str] = []
-    for part in str(node.name).split("/")[1:-1]:
-        if path and part.startswith(f"{path[-1]}."):
-            path.pop()
-        path.append(part)
-        if unwrapped(".".join(path)) not in modules:
-            path[-1] = re.sub(r"_\d+$", "", part)  # a second call of one module
-    return unwrapped(".".join(path))
 
 
 def named_in(message: str, nodes: Iterable[ir.Node]) -> ir.Node | None:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from harness.artifact.file import Artifact, save_graph
+from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
+from harness.artifact.storage.writing import save_graph
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.exporters.dispatch import exporter_at_work

@@ -12,11 +12,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from harness.artifact.scopes import scope_of
 from harness.core.arrays import same_bits
 from harness.core.findings import Point
 from harness.core.measure.compare import compare
 from harness.core.measure.tolerance import Expected, with_noise
-from harness.diagnose.culprit import Culprit, Frame, Origin, origin_at, scope_of, users_frame
+from harness.diagnose.culprit import Culprit, Frame, Origin, origin_at, users_frame
 from harness.diagnose.values import Graph, Sketch, ancestors
 from harness.model import compat, tree
 from harness.model.inputs.call import Call

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from harness.artifact.file import save_graph
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.tensors import stored_tensors
-from harness.artifact.storage.writing import LAYOUTS, Storage
+from harness.artifact.storage.writing import LAYOUTS, Storage, save_graph
 from harness.core.arrays import Array, is_float
 from harness.diagnose.workbench import Workbench
 from harness.runtime.session import UNOPTIMISED, Backend, Tuning

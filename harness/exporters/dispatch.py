@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from harness.artifact import graphs
-from harness.artifact.file import Record, save_graph
+from harness.artifact.file import Record
 from harness.artifact.storage.reading import load_graph
+from harness.artifact.storage.writing import save_graph
 from harness.artifact.weights.attach import detach_fakes, own_weights
 from harness.core.errors import ExportError, UnsupportedError, UsageError, summarise
 from harness.core.findings import Finding, Stage

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from harness.core.wording import name_of
 from harness.exporters.dynamo import dynamic_shapes
 from harness.exporters.exporter import Draft, Exporter, Settings
 from harness.exporters.internals import features
@@ -22,7 +23,7 @@ def exporter_of(function: ExportFunction) -> Exporter:
             raise FileNotFoundError("the exporter function wrote no file to its path argument")
         return Draft(None)
 
-    name = str(getattr(function, "__name__", "function")).strip("<>")
+    name = name_of(function) if hasattr(function, "__name__") else "function"
     return Exporter(name, export, is_configurable=False)
 
 

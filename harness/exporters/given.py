@@ -4,7 +4,6 @@ import copy
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,27 +17,24 @@ from harness.artifact.storage.reading import load_graph
 from harness.core.errors import FaultError
 from harness.core.progress import step
 from harness.core.schema import Schema
-from harness.exporters.producers import Exported, adopt
+from harness.exporters.producers import Exported, Producer, adopt
 from harness.model.behaviour import Behaviour, observe
 from harness.model.case import Case
 from harness.model.loading import Model, load
 
 
-@dataclass(frozen=True)
-class Given:
+class Given(Producer):
     """`names` maps the file's ports to the model's. One that lacks its weights is not run."""
 
-    given: Path
-    names: Mapping[str, str]
-    is_run: bool = True
-    name = "file"
-    settings = None
+    def __init__(self, path: Path, names: Mapping[str, str], is_run: bool) -> None:
+        self.name, self.settings, self.given = "file", None, path
+        self._path, self._names, self._is_run = path, names, is_run
 
     def fit(self, case: Case) -> Case:
         """A case that says nothing of dynamic axes gets those that the file declares."""
-        if not self.is_run or case.dynamic_shapes is not None or case.dynamic_axes is not None:
+        if not self._is_run or case.dynamic_shapes is not None or case.dynamic_axes is not None:
             return case
-        graph = load_graph(self.given)
+        graph = load_graph(self._path)
         shapes = (value.shape or () for value in graphs.fed_inputs(graph))
         if all(isinstance(size, int) for shape in shapes for size in shape):
             return case
@@ -47,7 +43,7 @@ class Given:
             return case  # it refuses any size that it was not captured for
         fitted, behaviour = copy.copy(case), observe(model)
         fitted.model = model.module  # a factory need not run again
-        hints = parse_mapping(self.names, graph, model, behaviour)
+        hints = parse_mapping(self._names, graph, model, behaviour)
         with suppress(FaultError):  # the export check reports it
             schema = bind(graph, model, behaviour, Record.read_from(graph), False, hints)
             fitted.dynamic_axes = _declared_axes(schema, model.call.tensors())
@@ -55,8 +51,8 @@ class Given:
 
     def produce(self, model: Model, behaviour: Behaviour, mode: str, path: Path) -> Exported:
         step("reading the file")
-        file = _without_links(self.given, path.parent)
-        hints = parse_mapping(self.names, load_graph(file), model, behaviour)
+        file = _without_links(self._path, path.parent)
+        hints = parse_mapping(self._names, load_graph(file), model, behaviour)
         return adopt(model, behaviour, file, hints=hints)
 
 

@@ -1,16 +1,16 @@
 """Judging a tool's graph pass: the export goes through it, and is then judged like any file."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
-from harness.artifact.file import save_graph
 from harness.artifact.mapping import Hints
 from harness.artifact.storage.reading import load_graph
+from harness.artifact.storage.writing import save_graph
 from harness.core.errors import summarise
 from harness.core.findings import Finding
 from harness.core.progress import step
@@ -25,19 +25,11 @@ from harness.model.loading import Model
 GraphPass = Callable[[Any], Any]
 
 
-@dataclass(frozen=True)
-class AfterPass:
-    producer: Producer
-    graph_pass: GraphPass
-    settings = None
-
-    @property
-    def name(self) -> str:
-        return f"{self.producer.name}+{name_of(self.graph_pass)}"
-
-    @property
-    def given(self) -> Path | None:
-        return self.producer.given
+class AfterPass(Producer):
+    def __init__(self, producer: Producer, graph_pass: GraphPass) -> None:
+        self.producer, self.graph_pass = producer, graph_pass
+        self.name = f"{producer.name}+{name_of(graph_pass)}"
+        self.settings, self.given = None, producer.given
 
     def fit(self, case: Case) -> Case:
         return self.producer.fit(case)

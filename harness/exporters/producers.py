@@ -27,6 +27,8 @@ from harness.model.behaviour import Behaviour
 from harness.model.case import Case
 from harness.model.loading import Model
 
+Finish = Callable[[Draft, Model], None]
+
 
 @dataclass(frozen=True)
 class Exported:
@@ -46,17 +48,12 @@ class Exported:
 
 
 class Producer(Protocol):
-    @property
-    def name(self) -> str:
-        """For reports: "dynamo", "file" or "dynamo+my_pass"."""
+    """`name` is for reports: "dynamo", "file" or "dynamo+my_pass". `settings` are None if no
+    exporter can make the file again. `given` is the finished file that it starts from, if any."""
 
-    @property
-    def settings(self) -> Settings | None:
-        """None if no exporter can make the file again."""
-
-    @property
-    def given(self) -> Path | None:
-        """The finished file that it starts from, if any."""
+    name: str
+    settings: Settings | None
+    given: Path | None
 
     def fit(self, case: Case) -> Case:
         """Comes before any work on the case. Raises UnsupportedError with the reason for a skip."""
@@ -65,28 +62,28 @@ class Producer(Protocol):
         """It may write to `path`, and beside it: that folder is new."""
 
 
-@dataclass(frozen=True)
-class Export:
+class Export(Producer):
     """The fake export of a real model gets that model's weights. A model that is fake itself has
     none, so its graph keeps them as inputs, unless `finish` sees to them."""
 
-    settings: Settings
-    finish: Callable[[Draft, Model], None] = lambda draft, model: None
-    validates: bool = True
-    keeps_details: bool = False
-    given = None
-
-    @property
-    def name(self) -> str:
-        return self.settings.exporter.name
+    def __init__(
+        self,
+        settings: Settings,
+        finish: Finish | None = None,
+        validates: bool = True,
+        keeps_details: bool = False,
+    ) -> None:
+        self.name, self.settings, self.given = settings.exporter.name, settings, None
+        self._settings, self._finish = settings, finish
+        self._validates, self._keeps_details = validates, keeps_details
 
     def fit(self, case: Case) -> Case:
-        dispatch.check_present(self.settings.exporter)
+        dispatch.check_present(self._settings.exporter)
         return case
 
     def produce(self, model: Model, behaviour: Behaviour, mode: str, path: Path) -> Exported:
         step("exporting")
-        settings = self.settings
+        settings = self._settings
         try:
             dispatch.check_supported(model, settings, mode)
             if mode == "real":
@@ -95,21 +92,21 @@ class Export:
                 fake, notes = (model, []) if model.is_fake else fake_twin(model)
                 draft = export_without_weights(fake, behaviour, settings, path)
                 draft.notes += [*model.notes, *notes]
-                if model.is_fake:
-                    self.finish(draft, model)
-                elif unattached := attach_own_weights(draft, model):
+                if self._finish:
+                    self._finish(draft, model)
+                if not model.is_fake and (unattached := attach_own_weights(draft, model)):
                     return Exported(findings=tuple(unattached))
                 dispatch.save(draft, settings, path)
         except UnsupportedError as reason:
             return Exported(skipped=str(reason))
         except FaultError as fault:
-            error = fault.__cause__ if self.keeps_details else None
+            error = fault.__cause__ if self._keeps_details else None
             return Exported(findings=(fault.finding,), error=error)
-        program = draft.program if self.keeps_details else None
+        program = draft.program if self._keeps_details else None
         draft.graph = draft.program = None
         garbage.collect()
         ports = Record(draft.inputs, draft.outputs) if settings.exporter.is_configurable else None
-        exported = adopt(model, behaviour, path, ports, None, settings.opset, self.validates)
+        exported = adopt(model, behaviour, path, ports, None, settings.opset, self._validates)
         return replace(exported, notes=tuple(dict.fromkeys(draft.notes)), program=program)
 
 

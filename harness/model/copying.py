@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from operator import is_
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from harness.model.slots import is_dense, slots, tensor_slots
 from harness.model.tensors import quick_copy
 
 Convert = Callable[[torch.Tensor], torch.Tensor]
+Stamp = list[tuple[dict[str, Any], list[Any], list[int]]]
 
 
 class Copier:
@@ -99,3 +101,24 @@ def faking_copier(mode: Any) -> Copier:
             return torch.empty(storage.shape, dtype=storage.dtype, device=device)
 
     return Copier(to_fake)
+
+
+def stamp_of(root: nn.Module) -> Stamp:
+    """What each module holds, and how often each tensor of it has been written to."""
+    tables = (t for m in root.modules() for t in (m._parameters, m._buffers, vars(m)))
+    return [
+        (table, [*table.values()], _versions(table)) for table in tables if isinstance(table, dict)
+    ]
+
+
+def _versions(table: dict[str, Any]) -> list[int]:
+    return [value._version for value in table.values() if isinstance(value, torch.Tensor)]
+
+
+def is_unchanged(stamp: Stamp) -> bool:
+    return all(
+        len(table) == len(held)
+        and all(map(is_, table.values(), held))
+        and _versions(table) == versions
+        for table, held, versions in stamp
+    )

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from harness.core.arrays import Array
 from harness.core.errors import UsageError, summarise, unknown
-from harness.core.measure.tolerance import Expected, with_noise
+from harness.core.measure.tolerance import Expected
 from harness.core.schema import Key
 from harness.model import tree
 from harness.model.copying import Copier
@@ -17,7 +17,7 @@ from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.tensors import as_tensor
 from harness.reference.runs import Runner
-from harness.reference.trials import Reference, Trial
+from harness.reference.trials import GIVEN, Reference, Trial
 
 Tensors = dict[str, torch.Tensor]
 
@@ -80,7 +80,7 @@ def is_choice(tensor: torch.Tensor) -> bool:
 def rollouts(reference: Reference) -> Iterator[Rollout]:
     """One from the example and one from each sample."""
     wiring, runner = Wiring(reference), reference.runner()
-    labels = ["the given inputs", *(f"sample {n + 1}" for n in range(len(reference.samples)))]
+    labels = [GIVEN, *(f"sample {n + 1}" for n in range(len(reference.samples)))]
     for call, label in zip([reference.model.call, *reference.samples], labels, strict=True):
         yield _calibrated(_roll(reference, runner, wiring, call, label), reference, runner, wiring)
 
@@ -132,15 +132,7 @@ def _calibrated(trial: Rollout, reference: Reference, runner: Runner, wiring: Wi
             needed = calls if reference.is_stateful else calls[-1:]
             wide.append(runner.run_watched(needed, nullcontext(), True)[len(needed) - 1].values)
 
-    def measured(number: int, key: Key, known: Expected) -> Expected:
-        found = with_noise(known.value, wide[number].get(key) if number < len(wide) else None, [])
-        return replace(known, noise=found.noise, calibrated=found.calibrated)
-
-    steps = [
-        {key: measured(number, key, known) for key, known in step.items()}
-        for number, step in enumerate(trial.steps)
-    ]
-    return replace(trial, steps=steps, is_calibrated=True)
+    return trial.with_noise_from(wide)
 
 
 def _under(path: str, names: Any, what: str) -> list[str]:

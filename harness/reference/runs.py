@@ -12,12 +12,11 @@ from harness.core.arrays import Array
 from harness.core.schema import Key
 from harness.model import compat, tree
 from harness.model.behaviour import Behaviour, watched
-from harness.model.copying import Copier
+from harness.model.copying import Copier, Stamp, is_unchanged, stamp_of
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 from harness.model.slots import is_dense
-from harness.model.stamps import Stamp, is_unchanged, stamp_of
 from harness.model.tensors import snapshot
 from harness.reference.hooks import NanWatch, WorkLimit
 from harness.reference.rounding import WIDER, Perturber, Widener, nudge, random_signs, widen

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from harness.reference.ignored import Ignored
 from harness.reference.randomness import agree, run_repeatably
 from harness.reference.runs import Runner, Step
 
+T = TypeVar("T", bound="Trial")
 GIVEN = "the given inputs"
 _STEP = 10  # times the allowance that rounding gets
 _MOST_PAIRS = 8
@@ -47,6 +49,24 @@ class Trial:
     @property
     def call(self) -> Call:
         return self.calls[0]
+
+    def with_noise_from(self: T, *runs: Sequence[Mapping[Key, Array]]) -> T:
+        """The first run is the wider one, and any others are nudged. Each may have ended early."""
+
+        def measured(number: int, key: Key, known: Expected) -> Expected:
+            wide, *nudged = (run[number].get(key) if number < len(run) else None for run in runs)
+            found = with_noise(known.value, wide, [run for run in nudged if run is not None])
+            return replace(
+                found,
+                is_number=known.is_number,
+                ignored=known.ignored,
+                usual_scale=known.usual_scale,
+            )
+
+        steps = [
+            {k: measured(n, k, e) for k, e in step.items()} for n, step in enumerate(self.steps)
+        ]
+        return replace(self, steps=steps, is_calibrated=True)
 
 
 class Reference:
@@ -136,19 +156,7 @@ class Reference:
 
     def calibrate(self, trial: Trial, runner: Runner) -> Trial:
         runs = [_nearest_wide_run(trial, runner), *runner.run_nudged(trial.calls, self.seed)]
-
-        def measured(number: int, key: Key, known: Expected) -> Expected:
-            wide, *nudged = (r[number].values.get(key) if number < len(r) else None for r in runs)
-            found = with_noise(known.value, wide, [run for run in nudged if run is not None])
-            return replace(
-                known, noise=found.noise, calibrated=found.calibrated, is_ragged=found.is_ragged
-            )
-
-        steps = [
-            {key: measured(number, key, known) for key, known in step.items()}
-            for number, step in enumerate(trial.steps)
-        ]
-        return replace(trial, steps=steps, is_calibrated=True)
+        return trial.with_noise_from(*([step.values for step in run] for run in runs))
 
     def reconsider(
         self, trial: Trial, actuals: Sequence[Mapping[Key, Array]], runner: Runner

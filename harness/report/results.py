@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from harness.core.errors import UsageError
-from harness.core.files import MOST_NESTING, PathLike, as_path, from_json, read_text, staged
+from harness.core.files import PathLike, as_path, check_format, from_json, read_json, staged
 from harness.core.findings import CheckName, Finding
 from harness.core.measure.scores import Similarity
 
@@ -39,14 +39,20 @@ class WeightAccount:
 
 @dataclass(frozen=True)
 class Result:
-    """One check of one file. `provider` is None for the checks that do not run the file.
+    """One check of one file.
 
-    `reason` says why the check was skipped or is known to fail, or qualifies what it compared.
-    `margin` is the largest share of its allowance that any compared element used, and
-    `provider_share` is the share of the graph's nodes that ran on the provider. `examples` and
-    `discarded` count generated inputs, and `excused` the elements that agree only because
-    PyTorch's own runs disagree. `precision` is set if the file was judged as half or quantized, by
-    the figures in `similarity`.
+    Attributes:
+        case, exporter, mode, lift, opset: Which file it is.
+        provider, provider_options: Where it ran. None for a check that runs no file.
+        check, status: The check, and "passed", "failed", "known" or "skipped".
+        reason: Why it was skipped or is known to fail, or a note on what it compared.
+        findings: Errors first.
+        provider_share: The share of the graph's nodes that ran on the provider.
+        margin: The largest share of its allowance that any compared element used.
+        weights: For `ties`, what became of each weight.
+        examples, discarded: The generated inputs that were compared, and that the model refused.
+        excused: The elements that agree only because PyTorch's own runs disagree.
+        precision, similarity: For a half or quantized file, which it is, and its figures.
     """
 
     case: str
@@ -106,7 +112,12 @@ class Result:
 
 @dataclass(frozen=True)
 class Report:
-    """The results of a run, with the versions and the seed that gave them."""
+    """What `verify` found.
+
+    Attributes:
+        results: One for each check, mode and provider, whether it ran or not.
+        environment: The versions and the seed that gave them.
+    """
 
     results: tuple[Result, ...]
     environment: dict[str, Any] = field(default_factory=dict)
@@ -144,22 +155,11 @@ class Report:
     def load(cls, path: PathLike) -> "Report":
         """Read a JSON report of this release or an earlier one."""
         file = as_path(path, "The report's path")
-        try:
-            data = json.loads(read_text(file))
-        except RecursionError:
-            raise UsageError(
-                f"{file} is not JSON within the limit of {MOST_NESTING} levels."
-            ) from None
-        except ValueError as error:
-            raise UsageError(f"{file} is not JSON, or was cut short: {error}.") from None
+        data = read_json(file)
         version = data.get("format") if isinstance(data, dict) else None
         if type(version) is not int or version < 1:
             raise UsageError(f'{file} is not an onnx-parity report: it has no "format" number.')
-        if version > REPORT_FORMAT:
-            raise UsageError(
-                f"{file} has format {version}, and this release reads up to {REPORT_FORMAT}. "
-                "Upgrade onnx-parity."
-            )
+        check_format(file, version, REPORT_FORMAT)
         try:
             return from_json(cls, data, "report")
         except ValueError as error:

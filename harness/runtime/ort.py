@@ -1,26 +1,22 @@
 """onnxruntime, on the provider that was asked for and no other."""
 
 import functools
-import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import onnx
-from filelock import FileLock
 
 from harness.core.errors import FaultError, unknown
 from harness.core.providers import CPU, Provider
 from harness.core.threads import thread_budget
 from harness.core.wording import short_name
+from harness.runtime.process import Worker
 from harness.runtime.remote import InWorker
-from harness.runtime.session import AS_SHIPPED, Abilities, Meanwhile, Session, Tuning
+from harness.runtime.session import Abilities, Tuning
 
-_GPU_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml")
 _PROBE_SECONDS = 120
 _PROBE_GRAPH = """
 <ir_version: 8, opset_import: ["" : 17]>
@@ -38,36 +34,18 @@ class OnnxRuntime(InWorker):
         return str(names[provider.name])
 
     def why_unavailable(self, provider: Provider) -> str | None:
-        return _probe(self, provider)
+        return _probe(self.worker, provider)
 
-    @contextmanager
-    def open(
-        self,
-        path: Path,
-        provider: Provider,
-        timeout: float,
-        tuning: Tuning = AS_SHIPPED,
-        while_loading: Meanwhile = None,
-    ) -> Iterator[Session]:
-        request = {
-            "do": "open",
-            "provider": self.name_of(provider),
-            "options": provider.all_options,
-            "threads": thread_budget() or 0,  # 0 leaves the choice to onnxruntime
-            **asdict(tuning),
-        }
-        with (
-            self.worker.lock,
-            _turn_on_the_device(provider),
-            self.session(path, request, timeout, while_loading) as session,
-        ):
-            yield session
+    def request_for(self, provider: Provider, tuning: Tuning) -> dict[str, Any]:
+        threads = thread_budget() or 0  # 0 leaves the choice to onnxruntime
+        place = {"provider": self.name_of(provider), "options": provider.all_options}
+        return {"do": "open", "threads": threads, **place, **asdict(tuning)}
 
 
 @functools.cache
-def _probe(runtime: OnnxRuntime, provider: Provider) -> str | None:
+def _probe(worker: Worker, provider: Provider) -> str | None:
     """None if the provider really runs a graph. Being listed proves nothing."""
-    name = runtime.name_of(provider)
+    name = (runtime := OnnxRuntime(worker)).name_of(provider)
     if name not in runtime.worker.greeting["providers"]:
         return f"this build of onnxruntime has no {name}"
     if provider == CPU:
@@ -81,12 +59,3 @@ def _probe(runtime: OnnxRuntime, provider: Provider) -> str | None:
         except FaultError as fault:
             return f"{name} does not work here: {fault}"
     return None
-
-
-def _turn_on_the_device(provider: Provider) -> AbstractContextManager[object]:
-    """One session at a time on a GPU, across this user's processes: none runs out of memory
-    because of another, and the wait does not count against its timeout."""
-    if provider.name not in _GPU_PROVIDERS:
-        return nullcontext()
-    user = os.getuid() if hasattr(os, "getuid") else ""
-    return FileLock(Path(tempfile.gettempdir(), f"onnx-parity-gpu-{user}.lock"))

@@ -1,33 +1,39 @@
 """A file that is loaded in a worker, and what all runtimes that use one share."""
 
+import os
 import sys
+import tempfile
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from harness.core.arrays import Array, numpy_dtype
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.findings import Code, Finding
+from harness.core.providers import Provider
 from harness.core.wording import short_name
 from harness.runtime.process import Worker
 from harness.runtime.refusals import refusal
-from harness.runtime.session import Meanwhile, Outputs
+from harness.runtime.session import AS_SHIPPED, Meanwhile, Outputs, Runtime, Session, Tuning
 from harness.runtime.worker import Message, RawTensor, to_raw
+
+_GPU_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml")
 
 _ON_THE_CPU = "CPUExecutionProvider"
 
 
-@dataclass(frozen=True)
-class InWorker:
-    worker: Worker
+class InWorker(Runtime):
+    def __init__(self, worker: Worker) -> None:
+        self.worker, self.python = worker, worker.python
 
-    @property
-    def python(self) -> str:
-        return self.worker.python
+    @abstractmethod
+    def request_for(self, provider: Provider, tuning: Tuning) -> dict[str, Any]:
+        """Tells the worker how to load a file. Its `provider` must then be in use."""
 
     def versions(self) -> dict[str, str]:
         if self.python == sys.executable:
@@ -39,19 +45,24 @@ class InWorker:
         return self.worker.log() if self.worker.pid else ""
 
     @contextmanager
-    def apart(self) -> Iterator[Any]:
+    def apart(self) -> Iterator[Runtime]:
         worker = Worker(self.python)
         try:
-            yield replace(self, worker=worker)
+            yield type(self)(worker)
         finally:
             worker.stop()
 
     @contextmanager
-    def session(
-        self, path: Path, request: dict[str, Any], timeout: float, while_loading: Meanwhile
-    ) -> Iterator["RemoteSession"]:
-        """`request` tells the worker how to load the file. Its `provider` must then be in use."""
-        with self.worker.lock:
+    def open(
+        self,
+        path: Path,
+        provider: Provider,
+        timeout: float,
+        tuning: Tuning = AS_SHIPPED,
+        while_loading: Meanwhile = None,
+    ) -> Iterator[Session]:
+        request = self.request_for(provider, tuning)
+        with self.worker.lock, _turn_on_the_device(provider):
             try:
                 yield RemoteSession(self.worker, path, request, timeout, while_loading)
             finally:
@@ -129,3 +140,12 @@ class RemoteSession:
 
 def _from_raw(raw: RawTensor) -> Array:
     return np.frombuffer(raw.data, numpy_dtype(raw.dtype)).reshape(raw.shape)
+
+
+def _turn_on_the_device(provider: Provider) -> AbstractContextManager[object]:
+    """One session at a time on a GPU, across this user's processes: none runs out of memory
+    because of another, and the wait does not count against its timeout."""
+    if provider.name not in _GPU_PROVIDERS:
+        return nullcontext()
+    user = os.getuid() if hasattr(os, "getuid") else ""
+    return FileLock(Path(tempfile.gettempdir(), f"onnx-parity-gpu-{user}.lock"))

@@ -48,8 +48,7 @@ class Session(Runs, Protocol):
 class Runtime(Protocol):
     abilities: ClassVar[Abilities]
 
-    @property
-    def python(self) -> str: ...
+    python: str
 
     def versions(self) -> dict[str, str]:
         """What a report must say in place of this process's own versions."""

@@ -30,8 +30,12 @@ def hf_case(
 ) -> Case | dict[str, Case]:
     """The case of a transformers model on the Hugging Face Hub, or in a folder.
 
-    An encoder-decoder model gives a dict of its two parts, or the one that `part` names. With
-    `onnx`, the case is made to judge that file or folder: it has a cache only if the file does.
+    Args:
+        model: Its id, or the folder.
+        task: Such as "text-generation". By default, its architecture decides.
+        part: "encoder_model" or "decoder_model". Without it, such a model gives a dict of both.
+        onnx: The file or folder that the case is to judge. It has a cache only if the file does.
+        trust_remote_code: Let the model's own code run.
 
     Raises:
         UsageError: If the model cannot be loaded, or needs its own code and that is not trusted.

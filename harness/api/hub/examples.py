@@ -11,10 +11,7 @@ import torch
 from harness.api.hub.source import Source
 from harness.core.errors import UsageError
 
-_SENTENCES = [
-    "The ferry leaves at dawn, unless it rains.",
-    "Seventeen is a prime number.",
-]
+_SENTENCES = ["The ferry leaves at dawn, unless it rains.", "Seventeen is a prime number."]
 _QUESTIONS = ["When does the ferry leave?", "What is seventeen?"]
 _USUAL_SIDE = 224
 

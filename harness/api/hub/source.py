@@ -1,7 +1,6 @@
 """A model on the Hugging Face Hub or in a folder: its task, its weights and its preprocessors."""
 
 import importlib.util
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 
 from harness.core.errors import UsageError, one_line, unknown
-from harness.core.files import read_text
+from harness.core.files import read_json
 from harness.core.progress import LOG
 from harness.exporters.quiet import quiet
 from harness.model.isolation import isolated
@@ -84,7 +83,7 @@ class Source:
             file = transformers.utils.cached_file(
                 self.place, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
             )
-            return json.loads(read_text(Path(file))) if file else {}
+            return read_json(Path(file)) if file else {}
 
     def _task(self) -> str:
         config = self.load("AutoConfig", "configuration")

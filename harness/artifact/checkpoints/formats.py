@@ -15,6 +15,7 @@ from harness.artifact.checkpoints.source import Saved, Source, flatten, saved
 from harness.artifact.storage.tensors import PIECE_BYTES, read_range
 from harness.core.arrays import numpy_dtype
 from harness.core.errors import UsageError, one_line, summarise
+from harness.core.files import LFS_POINTER, start_of
 
 _DTYPES = {
     "BOOL": "bool",
@@ -30,12 +31,7 @@ _MAPPED_BYTES = 4 * PIECE_BYTES
 
 def read_file(path: Path) -> Source:
     """The content decides the format, since a download cache keeps files without a suffix."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(32)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    if start.startswith(b"version https://git-lfs"):
+    if (start := start_of(path)).startswith(LFS_POINTER):
         raise UsageError(f"{path} is a Git LFS pointer, not the weights. Run git lfs pull.")
     if start[8:9] == b"{" and not start.startswith(b"PK\3\4"):
         return Source(path.name, _read_safetensors(path), [path])

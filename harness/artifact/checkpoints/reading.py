@@ -1,6 +1,5 @@
 """From what the user calls a checkpoint to its sources, in the order in which they apply."""
 
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +9,7 @@ import torch
 from harness.artifact.checkpoints.formats import read_file
 from harness.artifact.checkpoints.source import Saved, Source, in_memory
 from harness.core.errors import UsageError
-from harness.core.files import as_path, read_text
+from harness.core.files import as_path, read_json
 
 # What a folder is searched for, in this order. The usual names pass over optimizer.pt and such.
 _IN_A_FOLDER = (
@@ -61,10 +60,7 @@ def _find_in(folder: Path) -> Path:
 
 
 def _read_index(path: Path) -> Source:
-    try:
-        index = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not JSON, or was cut short: {error}.") from None
+    index = read_json(path)
     places = index.get("weight_map") if isinstance(index, dict) else None
     if not isinstance(places, dict) or not all(isinstance(v, str) for v in places.values()):
         raise UsageError(

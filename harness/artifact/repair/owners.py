@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from harness.artifact.graphs import unwrapped
-from harness.artifact.repair.scopes import is_read_by, modules_of
+from harness.artifact.scopes import is_read_by, modules_of
 from harness.artifact.storage.tensors import read, stored_tensors
 from harness.artifact.weights.account import scan
 from harness.artifact.weights.entries import Entry

@@ -10,7 +10,7 @@ from harness.artifact import graphs
 from harness.artifact.file import Record
 from harness.artifact.repair.owners import Claim, Holder, assign, find_holders
 from harness.artifact.repair.rewiring import Rewiring
-from harness.artifact.repair.scopes import is_read_by, modules_of
+from harness.artifact.scopes import is_read_by, modules_of
 from harness.artifact.storage.tensors import read
 from harness.artifact.weights.account import altered_elements
 from harness.artifact.weights.entries import Entry, entries_of

@@ -8,11 +8,11 @@ import onnx_ir as ir
 from harness.artifact.storage.framing import read_model
 from harness.artifact.storage.tensors import stored_tensors
 from harness.core.errors import UsageError, one_line
+from harness.core.files import LFS_POINTER, start_of
 
 MOST_BYTES = 2**31 - 1
-_LFS = b"version https://git-lfs"
 _NOT_MODELS = {
-    _LFS: "it is a Git LFS pointer, not the data. Run `git lfs pull`",
+    LFS_POINTER: "it is a Git LFS pointer, not the data. Run `git lfs pull`",
     b"<!doctype": "it is a web page. Download the raw file",
     b"<html": "it is a web page. Download the raw file",
     b"pk\x03\x04": "it is a zip archive, such as a PyTorch checkpoint",
@@ -33,7 +33,7 @@ def load_graph(path: Path, as_linked: bool = False) -> ir.Model:
     except Exception as error:
         why = (
             "it is cut short or damaged"
-            if _start_of(path)[:1] == b"\x08"
+            if start_of(path)[:1] == b"\x08"
             else "it is some other kind of file"
         )
         raise UsageError(
@@ -66,7 +66,7 @@ def _follow_links(model: ir.Model) -> None:
 
 
 def _check_contents(path: Path) -> None:
-    start, size = _start_of(path), path.stat().st_size
+    start, size = start_of(path), path.stat().st_size
     why = next((why for mark, why in _NOT_MODELS.items() if start.lower().startswith(mark)), None)
     if not size:
         why = "it is empty"
@@ -74,14 +74,6 @@ def _check_contents(path: Path) -> None:
         why = "it is larger than 2 GiB, the limit of the format. Larger weights go beside the file"
     if why:
         raise UsageError(f"Cannot read {path} as an ONNX model: {why}.")
-
-
-def _start_of(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(64)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _check_external(tensor: ir.ExternalTensor, path: Path) -> None:
@@ -95,7 +87,7 @@ def _check_external(tensor: ir.ExternalTensor, path: Path) -> None:
         raise UsageError(f"{where}, which leads out of its folder. Copy it beside the file.")
     if data.stat().st_nlink > 1:
         raise UsageError(f"{where}, which is a hard link: onnx refuses those. Make it a copy.")
-    if data.stat().st_size < 1024 and _start_of(data).startswith(_LFS):
-        raise UsageError(f"{where}, and {_NOT_MODELS[_LFS]}.")
+    if data.stat().st_size < 1024 and start_of(data).startswith(LFS_POINTER):
+        raise UsageError(f"{where}, and {_NOT_MODELS[LFS_POINTER]}.")
     if data.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
         raise UsageError(f"{where}, which is cut short: it ends before {tensor.name} does.")

@@ -50,7 +50,7 @@ def parse_storage(external_data: Any, size_threshold: Any) -> Storage:
     return Storage(external_data, size_threshold)
 
 
-def write(model: ir.Model, path: Path, storage: Storage) -> None:
+def save_graph(model: ir.Model, path: Path, storage: Storage = Storage()) -> None:
     """The model is left as it was, and may still read from the files that it came from."""
     tensors = {v: t for v, t in stored_tensors(model) if not isinstance(t, Borrowed)}
     total = sum(tensor.nbytes for tensor in tensors.values())

@@ -16,7 +16,7 @@ import numpy as np
 
 from harness.core.arrays import Array
 from harness.core.errors import UsageError
-from harness.core.files import read_text
+from harness.core.files import check_format, read_text
 from harness.report.bundle import script
 
 # The options that decide an export and its verdict. A bundle can set no others, such as paths.
@@ -85,11 +85,7 @@ def read(folder: Path) -> dict[str, Any]:
         raise UsageError(f"{folder} is not a repro bundle: it has no bundle.json.{hint}")
     try:
         about = json.loads(read_text(path))
-        if about["format"] > script.FORMAT:
-            raise UsageError(
-                f"{path} has format {about['format']}, and this release reads up to "
-                f"{script.FORMAT}. Upgrade onnx-parity."
-            )
+        check_format(path, about["format"], script.FORMAT)
         provider = about["provider"], about["provider_options"]
         job = about.get("job") or about["export"] | {"providers": [provider]}  # an older bundle
         return {

@@ -1,6 +1,7 @@
 """Which PyTorch module made a node, as far as its exporter noted it."""
 
 import re
+from collections.abc import Collection
 
 import onnx_ir as ir
 
@@ -27,3 +28,17 @@ def modules_of(node: ir.Node) -> set[str]:
     else:
         return set()
     return set(map(unwrapped, paths))
+
+
+def scope_of(node: ir.Node, modules: Collection[str]) -> str | None:
+    """TorchScript calls a node in `blocks.0.norm` `/blocks/blocks.0/norm/Div`."""
+    if not (node.name or "").startswith("/"):
+        return None
+    path: list[str] = []
+    for part in str(node.name).split("/")[1:-1]:
+        if path and part.startswith(f"{path[-1]}."):
+            path.pop()
+        path.append(part)
+        if unwrapped(".".join(path)) not in modules:
+            path[-1] = re.sub(r"_\d+$", "", part)  # a second call of one module
+    return unwrapped(".".join(path))

@@ -1,0 +1,44 @@
+"""A finding's message is its headline and rows, whichever of them it was made from."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness import Case, Finding, Report, UsageError
+from tests.support import check, result, running_total
+
+ENTRY = '[[fault]]\ncase = "Net"\ncode = "state"\ncause = "{}"\nreason = "Known."'
+
+
+def test_rows_make_the_message():
+    finding = Finding("value", "y", "y differs").with_rows(worst="[0]", none=None, input="a\nb")
+    assert finding.message == "y differs\n  worst   [0]\n  input   a\n          b"
+    assert Finding("value", "y", finding.message).rows == (("worst", "[0]"), ("input", "a\nb"))
+    assert replace(finding, message="other").rows == ()
+
+
+@settings(max_examples=200, derandomize=True, database=None)
+@given(st.lists(st.sampled_from(["a", " ", "\n", "\n  next    ", "\n  x "])).map("".join))
+def test_any_message_keeps_its_words(message):
+    assert Finding("value", "y", message).with_rows(z="1").message == f"{message}\n  z       1"
+
+
+def test_the_cause_is_stored_and_matched(tmp_path):
+    case, file = Case(running_total(), torch.ones(4)), tmp_path / "known.toml"
+    statuses = []
+    for cause in ("Dropped_State", "wrong-state"):
+        file.write_text(ENTRY.format(cause))
+        report = check(case, known_faults=file, diagnose=False)
+        statuses.append(result(report, "state").status)
+    assert statuses == ["known", "failed"]
+
+    report.save(tmp_path / "report.json")
+    (loaded,) = Report.load(tmp_path / "report.json").findings
+    assert (loaded.cause, loaded.rows) == ("dropped-state", report.findings[0].rows)
+
+    file.write_text(ENTRY.format("droped-state"))
+    with pytest.raises(UsageError, match="Did you mean 'dropped-state'"):
+        check(case, known_faults=file)
