@@ -16,6 +16,7 @@ from harness.model.case import Case
 from harness.model.inputs.call import Call
 from harness.model.tensors import as_tensor
 from harness.reference.trials import Reference
+from harness.report.results import lacks_evidence
 
 
 def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: object) -> str | None:
@@ -24,7 +25,12 @@ def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: obj
         raise UsageError("The bundle's file was made elsewhere. Make it again, and pass --onnx.")
     if lost := about["lost_options"]:
         LOG.info("exporting without what a bundle cannot hold: %s", ", ".join(map(str, lost)))
-    own = {"checks": ["export", "outputs", "state"], "diagnose": False, "runtime_python": python}
+    own: dict[str, Any] = {
+        "checks": ["export", "outputs", "state"],
+        "examples": 0,
+        "diagnose": False,
+    }
+    own["runtime_python"] = python
     supplies = Supplies(partial(_on_the_bundle, folder, about))
     report = pipeline.run(case, job_for(about["job"] | own), supplies)
     for finding in report.findings:
@@ -35,7 +41,7 @@ def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: obj
         if is_error or (finding.cause, finding.subject) == ("dropped-state", about["subject"]):
             return finding.headline
     runs = [result for result in report.results if result.provider]
-    if all(result.status == "skipped" for result in runs):
+    if all(result.status == "skipped" and not lacks_evidence(result) for result in runs):
         raise UsageError(f"Cannot replay {case.name}: {runs[0].reason}.")
     return None
 

@@ -1,5 +1,6 @@
 """Working out which PyTorch value each graph input and output stands for."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import combinations, islice
 from typing import Any
@@ -192,8 +193,10 @@ def _bind_outputs(
     met = {fields[name] for name in open_names & fields.keys()}
     # A name or two may be the exporter's own by chance, if position explains the file too.
     is_named = open_names <= fields.keys() or len(met) == len(behaviour.outputs)
-    if not in_model_order and (is_named or not _fit_in_order(values, behaviour.outputs, behaviour)):
-        by_name |= {name: Key("user", fields[name]) for name in open_names & fields.keys()}
+    is_named = is_named or not _fit_in_order(values, behaviour.outputs, behaviour)
+    for name in open_names & fields.keys() if not in_model_order else ():
+        if is_named or not _may_be_made_up(name, names):
+            by_name[name] = Key("user", fields[name])
     for name, source in zip(model.case.output_names or (), behaviour.outputs, strict=False):
         by_name[name] = Key("user", source)
     settled = {name: key for name, key in hints.outputs.items() if name in names}
@@ -220,6 +223,14 @@ def _bind_outputs(
                 waiting = [other for other in waiting if other.rpartition(".")[0] != source]
             keys[position] = Key("user", source)
     return [key or UNMATCHED for key in keys]
+
+
+def _may_be_made_up(name: str, names: Sequence[str]) -> bool:
+    """Exporters call an output after its operator, and some tools count outputs from 1."""
+    stem = re.sub(r"[_.]\d+$", "", name)
+    if stem == "output":
+        return name != stem and not {"output_0", "output.0"} & {*names}
+    return stem == "getitem" or hasattr(torch.ops.aten, stem)
 
 
 def _fit_in_order(values: Sequence[ir.Value], sources: Sequence[str], behaviour: Behaviour) -> bool:

@@ -1,15 +1,20 @@
 """How a file differs from its model on one input, and on all that a search tried."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Evidence
+from harness.core.arrays import Array
 from harness.core.findings import Code
 from harness.core.measure.compare import Comparison
 from harness.core.measure.criteria import Measure
-from harness.core.measure.tolerance import is_plainly_right
+from harness.core.measure.tolerance import Expected, has_content, is_plainly_right
 from harness.core.schema import Key
+from harness.model.inputs.axes import Axis
+from harness.model.inputs.resize import Sizes
+from harness.model.inputs.samples import sizes_in
+from harness.reference.trace import Side, Trace
 
 _GROSS = 3  # times the allowance; a stretched example is not quite real data
 
@@ -33,23 +38,33 @@ class Failure:
     extreme: str | None
     unshrunk: "Failure | None" = None
     is_by_size: bool = False
+    is_steered: bool = False
 
     @property
     def evidence(self) -> Evidence:
-        is_gross = self.is_by_size and self.difference.comparison.excess > _GROSS
+        comparison = self.difference.comparison
+        is_gross = (
+            comparison.is_gross
+            or self.is_steered
+            or (self.is_by_size and comparison.excess > _GROSS)
+        )
         unshrunk = self.unshrunk.evidence if self.unshrunk else None
         return Evidence(
             self.run,
             self.difference.key,
             self.difference.call,
-            is_gross_by_size=is_gross,
+            is_gross=is_gross,
             unshrunk=unshrunk,
         )
 
 
 @dataclass
 class SearchResult:
-    """`compared` and `discarded` count all inputs; the `plausible` counts leave out extremes."""
+    """`compared` and `discarded` count all inputs; the `plausible` counts leave out extremes.
+
+    `reached` and `sizes` are those of the compared inputs, and `refused` the sides at which the
+    model raises. An `informative` value was compared in earnest, and a `nonzero` one not only at 0.
+    """
 
     failures: list[Failure] = field(default_factory=list)
     compared: int = 0
@@ -57,8 +72,25 @@ class SearchResult:
     plausible_compared: int = 0
     plausible_discarded: int = 0
     excused: int = 0
+    reached: Trace = field(default_factory=Trace)
+    refused: set[Side] = field(default_factory=set)
+    sizes: list[Sizes] = field(default_factory=list)
+    informative: set[Key] = field(default_factory=set)
+    nonzero: set[Key] = field(default_factory=set)
+    out_of_reach: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     skipped: str | None = None
+
+    def note(self, run: FileRun, measure: Measure, axes: Sequence[Axis]) -> None:
+        """What a compared input adds to the coverage and the evidence."""
+        if run.steps:
+            self.reached.add(run.trial.trace or Trace())
+            self.sizes.append(sizes_in(axes, run.trial.call))
+        for step, actuals in zip(run.trial.steps, run.steps, strict=False):
+            for key in step.keys() & actuals.keys() - self.nonzero:
+                if has_content(step[key]) and _says_much(measure, key, step[key], actuals[key]):
+                    self.informative.add(key)
+                    self.nonzero.update([key] * has_content(step[key], but_zeros=True))
 
 
 def differences(
@@ -87,3 +119,11 @@ def differences(
     if run.failure and not found:
         found[None] = Difference(run.failure.code, None, len(run.steps) + 1)
     return list(found.values()), excused
+
+
+def _says_much(measure: Measure, key: Key, expected: Expected, actual: Array) -> bool:
+    """Agreement that needed none of PyTorch's noise counts, however noisy the value is."""
+    if measure.of(key).uses_noise and is_plainly_right(expected, actual):
+        return True
+    comparison = measure.compare(key, expected, actual)
+    return not (comparison.weakness and comparison.excused)

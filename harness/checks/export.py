@@ -1,6 +1,7 @@
 """The `export` check: there is a valid file, and each of its inputs can be fed."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome
@@ -15,7 +16,18 @@ def check_export(seen: Observed, measure: Measure) -> Outcome:
     outcome = Outcome([*exported.findings], exported.skipped, [*exported.notes])
     if exported.artifact and seen.model.is_fake:
         outcome.findings += _check_ports(seen.schema, seen.behaviour)
+    # What the checker says of a file from elsewhere is no proof against it, if the file runs.
+    is_given = seen.setup.producer.given and not exported.before and not seen.model.is_fake
+    if is_given and exported.artifact and any(map(_is_refusal, outcome.findings)) and seen.loads:
+        note = "onnxruntime loads it even so, and other runtimes may not"
+        outcome.rewrite(
+            lambda f: replace(f, severity="warning").with_rows(note=note) if _is_refusal(f) else f
+        )
     return outcome
+
+
+def _is_refusal(finding: Finding) -> bool:
+    return finding.code == "invalid-model"
 
 
 def _check_ports(schema: Schema, behaviour: Behaviour) -> Iterator[Finding]:

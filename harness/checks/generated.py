@@ -1,7 +1,9 @@
 """The `generated` check: the file also agrees on inputs that the example does not show."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from harness.checks.coverage import coverage_of, frozen_branches
 from harness.checks.differences import Failure, SearchResult
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome, subject_of, title
@@ -11,6 +13,7 @@ from harness.core.findings import Finding
 from harness.core.measure.criteria import Measure
 from harness.core.providers import CPU
 from harness.core.schema import Schema
+from harness.core.wording import listed
 from harness.model.inputs.literal import spell
 from harness.reference.trials import Reference
 
@@ -23,8 +26,11 @@ def check_generated(seen: Observed, measure: Measure) -> Outcome:
     searched = seen.search
     outcome = _outcome(seen.reference, seen.schema, searched)
     if measure.similar and measure.similar.is_quantized:
-        by_size = {f for f, evidence in outcome.evidence.items() if evidence.is_gross_by_size}
-        outcome.rewrite(lambda finding: finding if finding in by_size else unpromised(finding))
+        gross = {finding for finding, evidence in outcome.evidence.items() if evidence.is_gross}
+        outcome.rewrite(lambda finding: finding if finding in gross else unpromised(finding))
+    if not searched.skipped:
+        outcome.coverage = coverage_of(seen)
+        outcome.findings += frozen_branches(seen)
     is_elsewhere = seen.provider is not None and seen.provider.name != CPU.name
     if is_elsewhere and not all(failure.extreme for failure in searched.failures):
         return compare_with_cpu(outcome, _outcome(seen.reference, seen.schema, seen.search_on_cpu))
@@ -36,8 +42,9 @@ def _outcome(reference: Reference, schema: Schema, searched: SearchResult) -> Ou
     if searched.skipped:
         return outcome
     outcome.examples, outcome.discarded = searched.compared, searched.discarded
-    for failure in searched.failures:
-        finding = _finding(reference, schema, failure)
+    for failure, others in _grouped(searched.failures):
+        also = listed(subject_of(f.difference.key, reference) for f in others if f.difference.key)
+        finding = _finding(reference, schema, failure).with_rows(also=also)
         outcome.findings.append(finding)
         outcome.evidence[finding] = failure.evidence
 
@@ -54,6 +61,15 @@ def _outcome(reference: Reference, schema: Schema, searched: SearchResult) -> Ou
         outcome.add(Finding("value", "inputs", mostly, "warning").with_rows(next=_ADVICE))
     outcome.notes += searched.notes
     return outcome
+
+
+def _grouped(failures: Sequence[Failure]) -> Iterator[tuple[Failure, list[Failure]]]:
+    """One kind of extreme input is one warning, however many outputs show it."""
+    groups: dict[object, list[Failure]] = {}
+    for number, failure in enumerate(failures):
+        kind = (failure.difference.code, failure.extreme) if failure.extreme else number
+        groups.setdefault(kind, []).append(failure)
+    return ((first, others) for first, *others in groups.values())
 
 
 def _finding(reference: Reference, schema: Schema, failure: Failure) -> Finding:
@@ -80,3 +96,9 @@ def _finding(reference: Reference, schema: Schema, failure: Failure) -> Finding:
         input="\n".join(lines) + f"  ({run.trial.label})",
         extreme=failure.extreme and f"{failure.extreme}, so this is a warning",
     )
+
+
+def errors_of_the_search(seen: Observed) -> Outcome:
+    found = _outcome(seen.reference, seen.schema, seen.explored)
+    is_promised = not (seen.setup.measure.similar and seen.setup.measure.similar.is_quantized)
+    return Outcome(found.errors if is_promised else [], evidence=found.evidence)

@@ -27,7 +27,7 @@ def check_modes(seen: Observed, measure: Measure) -> Outcome:
             )
         for expected, ours, theirs in zip(real.trial.steps, real.steps, fake.steps, strict=False):
             for key in [key for key in expected if key in ours and key in theirs]:
-                baseline = replace(expected[key], value=ours[key], is_number=False)
+                baseline = replace(expected[key], value=ours[key], is_number=False, by_parts=False)
                 if (
                     ours[key].shape != baseline.noise.shape
                     or ours[key].dtype != expected[key].value.dtype

@@ -1,6 +1,7 @@
 """What the checks look at. Each piece of work is done once, when a rule first asks for it."""
 
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,8 +12,11 @@ import onnx_ir as ir
 from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.weights.account import WeightMap, map_inputs, map_weights
+from harness.artifact.weights.nearly import Alteration
+from harness.checks.alterations import unexplained
 from harness.checks.differences import Failure, SearchResult, differences
 from harness.checks.file_runs import FileRun, rows_alone, run_file, without_omitted
+from harness.checks.inner_values import InnerValue, hiding_outputs, inner_values
 from harness.checks.search import search
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.job import MODES, Job
@@ -25,7 +29,7 @@ from harness.model.behaviour import Behaviour
 from harness.model.loading import Model
 from harness.reference.feedback import Rollout, rollouts
 from harness.reference.trials import Reference, Trial
-from harness.runtime.session import Meanwhile, Runtime, Session
+from harness.runtime.session import Backend, Meanwhile, Runtime, Session
 
 
 @dataclass(frozen=True)
@@ -123,8 +127,6 @@ class Observed:
 
     @cached_property
     def weights(self) -> WeightMap:
-        if similar := self.setup.measure.similar:
-            raise UnsupportedError(f"{similar.precision} weights cannot be matched by value")
         mapped = map_inputs if self.model.is_fake else map_weights
         return mapped(self.graph, self.schema, self.model.weights, self.behaviour)
 
@@ -151,6 +153,52 @@ class Observed:
         if self.job.examples == 0:
             raise UnsupportedError("no generated inputs: examples=0")
         return self._work.search or SearchResult(skipped="the file does not load")
+
+    @cached_property
+    def explored(self) -> SearchResult:
+        """What all compared inputs reached, whether or not there was a search."""
+        searched = self._work.search
+        if searched is None or searched.skipped:
+            searched = self._on_given(self.runs)
+        for run in self.rollouts:
+            searched.note(run, self.setup.measure, self.model.axes)
+        return searched
+
+    @cached_property
+    def inner(self) -> list[InnerValue]:
+        """The values behind those outputs that hide them, on the first input that ran."""
+        assert self.provider is not None
+        hiding = (
+            hiding_outputs(self.runs[0], self.schema) if self.setup.measure.is_elementwise else []
+        )
+        if not hiding:
+            return []
+        backend = Backend(self.setup.runtime, self.provider)
+        with (
+            tempfile.TemporaryDirectory(dir=self.setup.folder) as folder,
+            suppress(FaultError, UnsupportedError),
+        ):
+            return inner_values(
+                self.reference,
+                self.graph,
+                hiding,
+                self.runs[0],
+                backend,
+                self.job.timeout,
+                Path(folder),
+            )
+        return []
+
+    @cached_property
+    def altered(self) -> list[Alteration]:
+        """The stored tensors that are nearly a weight, where no folding explains the difference."""
+        return unexplained(self.weights, self.reference, self.setup.measure)
+
+    @cached_property
+    def loads(self) -> bool:
+        with suppress(FaultError), self.on_cpu._open():
+            return True
+        return False
 
     @cached_property
     def search_on_cpu(self) -> SearchResult:
@@ -180,7 +228,9 @@ class Observed:
                 work.rollouts.extend(self._run(session, trial) for trial in self.setup.rollouts)
                 if not measure.is_elementwise and "outputs" in job.checks:
                     work.rows.extend(rows_alone(reference, schema, session, runs))
-                if not searches or work.share == 0:
+                # Where the given inputs prove nothing, even the `outputs` check needs others.
+                is_needed = job.examples != 0 and not self._on_given(runs).nonzero
+                if not (searches or is_needed) or work.share == 0:
                     return work
                 step("trying generated inputs")
                 parts = self.setup.producer.name, job.opset, job.lift, self.mode, self.provider
@@ -189,6 +239,12 @@ class Observed:
                 return replace(work, search=searched)
         except FaultError as fault:
             return _SessionWork([FileRun(trial, failure=fault.finding) for trial in trials])
+
+    def _on_given(self, runs: Sequence[FileRun]) -> SearchResult:
+        result = SearchResult()
+        for run in runs:
+            result.note(run, self.setup.measure, self.model.axes)
+        return result
 
     def _open(self, meanwhile: Meanwhile = None) -> AbstractContextManager[Session]:
         assert self.provider is not None
@@ -200,8 +256,10 @@ class Observed:
         run = run_file(session, self.schema, self.model, trial)
         if not trial.is_calibrated and self._needs_noise(run):
             run = replace(run, trial=without_omitted(reference.calibrated(trial), self.schema))
-        measured = [{k: v for k, v in s.items() if measure.of(k).uses_noise} for s in run.steps]
-        return replace(run, trial=reference.reconsider(run.trial, measured, reference.runner()))
+        free = [{k: v for k, v in s.items() if k not in measure.fixed} for s in run.steps]
+        return replace(
+            run, trial=reference.reconsider(run.trial, free, reference.runner(), measure)
+        )
 
     def _needs_noise(self, run: FileRun) -> bool:
         """Not if the file is right without it, and is compared with nothing but the model."""

@@ -9,6 +9,7 @@ from harness.core.measure.compare import Comparison
 from harness.core.measure.scores import Similarity
 from harness.core.schema import Key, Schema
 from harness.reference.trials import Reference, Trial
+from harness.report.coverage import Coverage
 from harness.report.results import WeightAccount
 
 
@@ -20,7 +21,7 @@ class Evidence:
     key: Key | None = None
     call: int = 1
     is_dropped: bool = False
-    is_gross_by_size: bool = False
+    is_gross: bool = False
     unshrunk: "Evidence | None" = None
 
 
@@ -38,6 +39,7 @@ class Outcome:
     discarded: int | None = None
     excused: int | None = None
     similarity: dict[str, Similarity] = field(default_factory=dict)
+    coverage: Coverage | None = None
     evidence: dict[Finding, Evidence] = field(default_factory=dict)
 
     @property

@@ -4,7 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from harness.checks import advice
+from harness.checks.coverage import coverage_of, why_no_evidence
 from harness.checks.file_runs import FileRun
+from harness.checks.generated import errors_of_the_search
+from harness.checks.inner import check_inner
 from harness.checks.observed import Observed
 from harness.checks.outcome import Evidence, Outcome, describe_input, on_input, subject_of, title
 from harness.checks.precision import state_the_measure
@@ -45,6 +48,20 @@ def check_outputs(seen: Observed, measure: Measure) -> Outcome:
     if measure.similar:
         state_the_measure(outcome, measure.similar)
         outcome.join(check_rows(seen, measure, measure.similar))
+    if not outcome.errors and runs[0].steps:
+        for finding in check_inner(seen):
+            outcome.add(finding)
+    if runs[0].steps and "generated" not in seen.job.checks:  # a search that was made for evidence
+        outcome.join(errors_of_the_search(seen))
+    if runs[0].steps and not outcome.errors and (why := why_no_evidence(seen)):
+        outcome.skipped, remedy = why, "give Case(samples=...) an input with real results"
+        outcome.findings.append(
+            Finding("value", "model", why, "warning", cause="no-evidence").with_rows(next=remedy)
+        )
+    if runs[0].steps and (
+        "generated" not in seen.job.checks or seen.job.examples == 0 or seen.search.skipped
+    ):
+        outcome.coverage = coverage_of(seen)
     return outcome
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome, describe_input, subject_of, title
 from harness.core.arrays import is_float
@@ -25,7 +27,10 @@ def check_rows(seen: Observed, measure: Measure, similar: Similar) -> Outcome:
             if not is_comparable or not _is_independent(batch.trial, key, row, expected):
                 continue
             count += 1
-            own = replace(expected, value=alone.steps[0][key])
+            # Two runs of the file: only its overall figures count, so any one part has room.
+            value = alone.steps[0][key]
+            room = np.full(value.shape, np.inf if is_float(value.dtype) else 0)
+            own = replace(expected, value=value, slack=room)
             found = measure.compare(key, own, batch.steps[0][key][row : row + 1])
             if (figures := found.similarity) is None:
                 continue
@@ -52,5 +57,5 @@ def _is_independent(batch: Trial, key: Key, row: int, alone: Expected) -> bool:
     together = batch.steps[0][key]
     if not together.value.ndim or alone.value.shape != (1, *together.value.shape[1:]):
         return False
-    allowing = replace(alone, noise=together.noise[row : row + 1], calibrated=False)
+    allowing = replace(alone, noise=together.noise[row : row + 1], calibrated=False, by_parts=False)
     return compare(allowing, together.value[row : row + 1]).code is None

@@ -1,9 +1,10 @@
 """The search for an input on which a file and its model differ."""
 
-import time
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from harness.checks.budget import Candidate, affordable, candidates, steering_runs
 from harness.checks.differences import Difference, Failure, SearchResult, differences
 from harness.checks.file_runs import FileRun, run_file
 from harness.core.job import Job
@@ -13,22 +14,23 @@ from harness.core.wording import listed
 from harness.model.behaviour import CALLS
 from harness.model.inputs.samples import sizes_in
 from harness.reference.generate.memory import Memory
-from harness.reference.generate.profile import TINY
-from harness.reference.generate.shrink import Calls, fingerprint, shrink
-from harness.reference.generate.space import Plan, Space
+from harness.reference.generate.profile import HUGE, TINY
+from harness.reference.generate.shrink import Calls, shrink
+from harness.reference.generate.space import Space
+from harness.reference.generate.steering import Steering
+from harness.reference.trace import Side, Trace
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Session
 
-_DRAWN = 48  # inputs beyond the sweep, by default
-_FEWEST = 12
-_HUGE, _FEWEST_IF_HUGE = 3 * 10**8, 4  # elements that a call writes
-_BUDGET = 2 * 10**9  # in elements read; about what a CPU core reads in a few seconds
-_OPERATOR_COST, _OUTPUT_COST = 10**5, 100
 _SHRINK_TRIES, _WARNING_TRIES = 80, 10
-_MOST_REPEATS = 200  # in a row, after which there is no new input to find
 _NO_NUMBER = "PyTorch itself computes NaN from it"
 _OVERFLOW = "PyTorch's own result is infinite, or nearly"
 _CLEARLY = 10  # times the allowance; a fault that barely shows makes a poor repro
+# Times the allowance, from which a difference counts at a size or a value that is unusual but that
+# the case or the model's code provides for.
+_GROSS, _GROSS_AT_A_BRANCH = 1000, 10
+_ORDINARY_CONSTANTS = 1e-2, 1e4  # others guard a formula against its own limits
+_DRIFT = "a size at which rounding adds up"
 _SIZES, _VALUES = "sizes", "values"
 
 
@@ -66,9 +68,15 @@ def search(
 
     calls = CALLS if reference.is_stateful and not is_state_wrong else 1
     searcher = _Search(
-        reference, schema, session, measure, left_out, Space(reference, calls, pinned)
+        reference, schema, session, measure, left_out, Space(reference, calls, pinned), given
     )
     searched = searcher.run(job, variant)
+    reported = {d.key for done in given for d in differences(done, measure)[0] if d.code == "shape"}
+    searched.failures = [
+        f
+        for f in searched.failures
+        if f.difference.code != "shape" or f.difference.key not in reported
+    ]
     if left_out:
         searched.notes.append(
             f"left out, as already wrong: {listed(sorted(k.source for k in left_out))}"
@@ -104,19 +112,21 @@ class _Search:
         measure: Measure,
         left_out: set[Key],
         space: Space,
+        given: Sequence[FileRun],
     ) -> None:
         self._reference, self._schema, self._session = reference, schema, session
         self._measure, self._left_out, self._space = measure, left_out, space
         self._runner = reference.runner()
-        self._explored = SearchResult()
+        self._result = SearchResult()
         self._failures: dict[tuple[object, ...], Failure] = {}
-        work = reference.behaviour.work
-        outputs = sum(expected.value.size for expected in reference.trials[0].steps[0].values())
-        cost = work.elements_read + _OPERATOR_COST * work.operators + _OUTPUT_COST * outputs
-        self._affordable = max(_FEWEST, _BUDGET // max(cost * len(reference.trials[0].calls), 1))
+        self._affordable = affordable(reference)
+        self._plausibly_reached, self._steered_to = Trace(), set[Side]()
+        for done in given:
+            self._result.note(done, measure, reference.model.axes)
+        self._plausibly_reached.add(self._result.reached)
 
     def run(self, job: Job, variant: str | None) -> SearchResult:
-        searched, memory = self._explored, Memory(self._space, variant)
+        searched, memory = self._result, Memory(self._space, variant)
         for entry in memory.entries():
             verdict = self._confirm(entry.calls, entry.label)
             if verdict is None or not verdict.found or verdict.extreme:
@@ -126,8 +136,12 @@ class _Search:
                 failure = Failure(verdict.run, difference, None)
                 self._failures.setdefault((difference.code, difference.key, entry.cause), failure)
 
-        for plan, calls in self._inputs(job):
-            self._try(plan, calls, memory)
+        steering = Steering(
+            self._reference, self._space, self._plausibly_reached, steering_runs(self._reference)
+        )
+        for candidate in candidates(self._reference, self._space, steering, job):
+            self._steered_to = {*candidate.sides}
+            self._try(candidate, memory)
             if any(failure.difference.code == "timeout" for failure in self._failures.values()):
                 searched.notes.append("the search ended at the timeout")
                 break
@@ -138,48 +152,36 @@ class _Search:
             for identity, failure in sorted(self._failures.items(), key=lambda item: str(item[0]))
             if not failure.extreme or identity[:2] not in errors
         ]
-        if far := self._space.sizes.out_of_reach:
+        searched.refused, searched.out_of_reach = steering.refused, self._space.sizes.out_of_reach
+        if far := searched.out_of_reach:
             searched.notes.append(f"the model acts otherwise at {listed(far)}, too large to try")
         return searched
 
-    def _inputs(self, job: Job) -> Iterator[tuple[Plan, Calls]]:
-        """New inputs, until `examples` or `seconds` run out, or else as the model's size allows."""
-        left: float = job.examples or float("inf")
-        if job.examples is None and job.seconds is None:
-            left = min(len(self._space.sweep) * 4 // 3 + _DRAWN, self._affordable)
-            if self._reference.behaviour.work.elements_written > _HUGE:
-                left = _FEWEST_IF_HUGE
-        deadline = time.monotonic() + (job.seconds or float("inf"))
-        seen, repeats = {fingerprint([self._space.model.call])}, 0
-        for plan in self._space.plans():
-            calls = [self._space.render(recipe) for recipe in plan]
-            is_new = (mark := fingerprint(calls)) not in seen
-            repeats = 0 if is_new else repeats + 1
-            if is_new:
-                seen.add(mark)
-                yield plan, calls
-                left -= 1
-            is_late = time.monotonic() > deadline and len(seen) > 1
-            if left <= 0 or repeats > _MOST_REPEATS or is_late:
-                return
-
-    def _try(self, plan: Plan, calls: Calls, memory: Memory) -> None:
-        searched, verdict = self._explored, self._judge(calls)
-        if verdict is None:
-            searched.discarded += 1
-            searched.plausible_discarded += self._space.why_extreme(calls) is None
-            self._space.note_refusal(plan)
+    def _try(self, candidate: Candidate, memory: Memory) -> None:
+        calls, searched = candidate.calls, self._result
+        if (verdict := self._judge(calls)) is None:
+            if candidate.plan:
+                searched.discarded += 1
+                searched.plausible_discarded += self._space.why_extreme(calls) is None
+                self._space.note_refusal(candidate.plan)
             return
         searched.compared += 1
-        searched.plausible_compared += not verdict.extreme or not self._space.why_extreme(calls)
+        if not verdict.extreme or not self._space.why_extreme(calls):
+            searched.plausible_compared += 1
+            self._plausibly_reached.add(verdict.run.trial.trace or Trace())
         if self._news(verdict):
             verdict = self._confirm(calls) or replace(verdict, found=[])
             for identity, difference in self._news(verdict).items():
-                failure = self._failures[identity] = self._shrunk(verdict, difference)
+                failure = self._shrunk(verdict, difference)
+                is_frozen = any(site.kind in ("branch", "number") for site, _ in candidate.sides)
+                self._failures[identity] = replace(
+                    failure, is_steered=is_frozen and _excess(difference) > 2
+                )
                 if not failure.extreme:
                     trial = failure.run.trial
                     memory.keep(trial.calls, trial.label, str(identity[-1]))
         searched.excused += verdict.excused
+        searched.note(verdict.run, self._measure, self._space.model.axes)
 
     def _news(self, verdict: _Verdict) -> dict[tuple[object, ...], Difference]:
         """A fault is its symptom, its output and what brings it out. Each is reported once."""
@@ -238,7 +240,7 @@ class _Search:
         trial = reference.attempt(calls, self._runner, label or f"generated, seed {reference.seed}")
         if trial is None:
             return None
-        extreme = self._space.why_extreme(trial.calls) or self._why_undefined(trial)
+        extreme = self._why_extreme(trial)
         trial = trial if extreme == TINY else reference.at_usual_scale(trial)
         done = run_file(self._session, self._schema, reference.model, trial)
         verdict = self._verdict(done, done.trial, extreme)
@@ -253,11 +255,11 @@ class _Search:
         verdict = self._judge(calls, label)
         if verdict is None or not any(difference.key for difference in verdict.found):
             return verdict
-        done, extreme = verdict.run, None if verdict.extreme == _OVERFLOW else verdict.extreme
+        done, extreme = verdict.run, self._why_extreme(verdict.run.trial)
         actuals = [
             {k: v for k, v in step.items() if k not in self._left_out} for step in done.steps
         ]
-        trial = reference.reconsider(done.trial, actuals, self._runner)
+        trial = reference.reconsider(done.trial, actuals, self._runner, self._measure)
         if not extreme and self._hides_nan(trial):
             extreme = _NO_NUMBER
         return self._verdict(done, trial, extreme)
@@ -265,9 +267,28 @@ class _Search:
     def _verdict(self, done: FileRun, trial: Trial, extreme: str | None) -> _Verdict:
         done = replace(done, trial=trial)
         found, excused = differences(done, self._measure, self._left_out)
+        excess = max(map(_excess, found), default=0)
+        if extreme in (HUGE, TINY) and excess >= self._least_excess(trial):
+            extreme = self._why_undefined(trial)
+        elif (
+            not extreme and found and excess < _GROSS and self._space.sizes.is_distant(trial.sizes)
+        ):
+            extreme = _DRIFT if self._measure.is_elementwise else None
         if found and all(difference.comparison.overflows for difference in found):
             extreme = extreme or _OVERFLOW
         return _Verdict(done, found, excused, extreme)
+
+    def _least_excess(self, trial: Trial) -> float:
+        """A value that the model's own code tests for is plausible, whatever its magnitude."""
+        sites = [site for site, _ in self._steered_to & (trial.trace or Trace()).sides]
+        low, high = _ORDINARY_CONSTANTS
+        if any(site.kind in ("branch", "number") for site in sites):
+            return _GROSS_AT_A_BRANCH if self._measure.is_elementwise else 1
+        is_tested = any(low <= abs(site.constant or 0) <= high for site in sites)
+        return _GROSS if is_tested else math.nan
+
+    def _why_extreme(self, trial: Trial) -> str | None:
+        return self._space.why_extreme(trial.calls) or self._why_undefined(trial)
 
     def _why_undefined(self, trial: Trial) -> str | None:
         values = ((key, expected.value) for step in trial.steps for key, expected in step.items())

@@ -40,7 +40,8 @@ def outcomes_of(setup: Setup) -> dict[Task, Outcome]:
     for task in list(judge.applied):
         if name := CHECKS[task.check].leaves_to:
             other = replace(task, check=name)
-            if other not in outcomes and (outcome := judge.outcome(other)).errors:
+            outcome = Outcome() if other in outcomes else judge.outcome(other)
+            if any(f.severity == "error" or f.cause == "no-evidence" for f in outcome.findings):
                 outcomes[other] = outcome
     # Whichever checks were selected, a failed export must not pass for a skip.
     exports = (Task(mode, None, "export") for mode in setup.exports)
@@ -124,6 +125,7 @@ class Filing:
             discarded=outcome.discarded,
             excused=outcome.excused,
             precision=self.precision,
+            coverage=outcome.coverage,
             similarity=tuple(outcome.similarity.values()),
         )
         return mark_known(result, self.known_faults)

@@ -1,10 +1,11 @@
 """The `names` and `ties` checks: the file's initializers against the model's weights."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from harness.artifact.file import Record
 from harness.artifact.weights.account import WeightMap
 from harness.artifact.weights.entries import Entry
+from harness.artifact.weights.nearly import Alteration
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding, Severity
@@ -15,14 +16,23 @@ _NO_WEIGHTS = "the model has no weights"
 
 
 def check_names(seen: Observed, measure: Measure) -> Outcome:
-    """A weight's name must not hold another weight, and should hold its own."""
+    """A stored weight must be whole. A weight's name must not hold another, and should hold it."""
     if not (weights := seen.weights).entries:
         return Outcome(skipped=_NO_WEIGHTS)
-    return Outcome([*_misnamed(weights), *_lost_names(weights)])
+    altered = seen.altered if weights.alterations else []
+    findings = list(map(_altered, altered))
+    if measure.similar:
+        return Outcome(
+            findings, notes=[f"{measure.similar.precision} weights were matched by value alone"]
+        )
+    misnamed = _misnamed(weights, {alteration.stored_as for alteration in altered})
+    return Outcome([*findings, *misnamed, *_lost_names(weights)])
 
 
 def check_ties(seen: Observed, measure: Measure) -> Outcome:
     """Each weight must be stored once, however many names or readers it has."""
+    if measure.similar and seen.file:
+        return Outcome(skipped=f"{measure.similar.precision} weights cannot be matched by value")
     if not (weights := seen.weights).entries:
         return Outcome(skipped=_NO_WEIGHTS)
     findings = [finding for entry in weights.entries for finding in _duplicates(entry)]
@@ -40,17 +50,21 @@ def _recorded_ties(weights: WeightMap, record: Record) -> Iterator[Finding]:
             yield Finding("tie", name, text)
 
 
-def _misnamed(weights: WeightMap) -> Iterator[Finding]:
+def _altered(alteration: Alteration) -> Finding:
+    weight, name = alteration.weight, alteration.stored_as
+    is_named = name in weight.names
+    what = f"initializer {name} is {'that weight' if is_named else weight.name}"
+    text = f"{what} with {alteration.changed:,} of {weight.tensor.numel():,} elements changed"
+    factors = listed(dict.fromkeys(f"{factor:.3g}" for factor in alteration.factors))
+    finding = Finding("value", name if is_named else weight.name, text, cause="altered-weight")
+    return finding.with_rows(rows=alteration.where, factor=factors)
+
+
+def _misnamed(weights: WeightMap, altered: Collection[str]) -> Iterator[Finding]:
     for name, holder in weights.misnamed.items():
         if holder is not None:
             yield Finding("name", name, f"initializer {name} holds the value of {holder.names[0]}")
-        elif name in weights.altered:
-            changed, total = weights.altered[name]
-            text = (
-                f"initializer {name} is that weight with {changed:,} of {total:,} elements changed"
-            )
-            yield Finding("value", name, text)
-        else:
+        elif name not in altered:
             text = (
                 f"initializer {name} does not hold that weight's value. If the exporter folded "
                 "it, loading the model's weights into this file by name will break it"

@@ -14,7 +14,7 @@ from harness.core.project import as_word
 from harness.report.known import KnownFault, stale_faults
 from harness.report.render.html import save_html
 from harness.report.render.text import summary, warnings_of
-from harness.report.results import Report
+from harness.report.results import Report, lacks_evidence
 
 
 def add_target(parser: argparse.ArgumentParser, nargs: Any = None) -> None:
@@ -65,10 +65,12 @@ def find_one(target: str, needed_by: str, **hub: Any) -> Any:
 
 
 def print_verdict(name: str, report: Report) -> None:
-    if any(result.status == "failed" for result in report.results):
+    if report.ok:
+        say(f"{name}: ok ({str(report).splitlines()[0]})")  # the summary has the coverage
+    elif any(result.status == "failed" or lacks_evidence(result) for result in report.results):
         say(str(report))
     else:
-        say(f"{name}: ok ({report})" if report.ok else f"{name}: {report}")
+        say(f"{name}: {report}")
 
 
 def conclude(

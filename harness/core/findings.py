@@ -31,6 +31,10 @@ Cause = Literal[
     "no-node-ran",
     "no-kernel",
     "too-new",
+    "altered-weight",
+    "inner-value",
+    "frozen-branch",
+    "no-evidence",
 ]
 CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
 

@@ -1,6 +1,11 @@
 """How messages and reports spell things."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+LIBRARY = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 
 
 def listed(names: Iterable[str], most: int = 4) -> str:
@@ -30,3 +35,11 @@ def claim(name: str, taken: set[str]) -> str:
 
 def name_of(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def short_path(path: str) -> str:
+    if LIBRARY.search(path):
+        return LIBRARY.split(path)[-1]
+    with suppress(ValueError, OSError):
+        return str(Path(path).relative_to(Path.cwd()))
+    return path

@@ -5,7 +5,6 @@ import os
 import re
 from collections import deque
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -17,8 +16,8 @@ from harness.artifact.graphs import FX_NOTE, unwrapped
 from harness.artifact.scopes import scope_of
 from harness.core.findings import Point
 from harness.core.measure.tolerance import Expected
+from harness.core.wording import LIBRARY, short_path
 
-LIBRARY = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 _NOT_THE_USERS = (
     f"{Path(torch.__file__).parent}{os.sep}",
@@ -118,11 +117,3 @@ def describe_node(culprit: Culprit) -> str:
 def describe_source(origin: Origin) -> str:
     place = origin.source and f"{short_path(origin.source)} in {origin.function}"
     return ", ".join(filter(None, (place, origin.module and f"module {origin.module}")))
-
-
-def short_path(path: str) -> str:
-    if LIBRARY.search(path):
-        return LIBRARY.split(path)[-1]
-    with suppress(ValueError, OSError):
-        return str(Path(path).relative_to(Path.cwd()))
-    return path

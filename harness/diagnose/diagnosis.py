@@ -13,6 +13,7 @@ from harness.core.errors import summarise
 from harness.core.findings import Code, Diagnosis, Finding, Point
 from harness.core.progress import step
 from harness.core.providers import Provider
+from harness.core.wording import short_path
 from harness.diagnose import passes, remedies, stage
 from harness.diagnose.bundling import Material, write_bundle
 from harness.diagnose.culprit import (
@@ -22,7 +23,6 @@ from harness.diagnose.culprit import (
     describe_source,
     named_in,
     origin_of,
-    short_path,
 )
 from harness.diagnose.error_map import error_map
 from harness.diagnose.failed_export import origins_of_failed_export
@@ -82,7 +82,7 @@ def _deserves_diagnosis(finding: Finding, seen: Evidence | None, behaviour: Beha
     """A run that passes must not wait for another export, unless the model is tiny."""
     if finding.known or finding.code in ("provider", "mode-mismatch", "timeout"):
         return False
-    if finding.subject == "pass" or finding.cause == "too-new":
+    if finding.subject == "pass" or finding.cause in ("too-new", "inner-value", "altered-weight"):
         return False  # the cause is known
     is_tiny = behaviour.work.operators <= _TINY_MODEL and not behaviour.work.is_heavy
     return finding.severity == "error" or (seen is not None and is_tiny)

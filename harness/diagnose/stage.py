@@ -37,6 +37,8 @@ def stage_of(symptom: Symptom) -> Blame:
     bench, file = symptom.bench, symptom.file
     if symptom.evidence.is_dropped:
         return _stage_of_dropped(symptom)
+    if symptom.finding.cause == "axis-fixed":  # onnx.reference reads no declared shape
+        return _stage_of_fixed_axis(symptom)
     if symptom.backend != bench.cpu and symptom.is_in(symptom.run(backend=bench.cpu)) is False:
         return Blame("runtime", "the CPU provider is right", (file, bench.cpu))
     is_valid = bench.is_valid(file)
@@ -173,3 +175,11 @@ def _stage_of_dropped(symptom: Symptom) -> Blame:
     if found[0].keeps(key):
         return Blame("translate", "the captured program has the change, and the graph does not")
     return Blame("capture", "the captured program does not have the change")
+
+
+def _stage_of_fixed_axis(symptom: Symptom) -> Blame:
+    bench = symptom.bench
+    is_capture_wrong, how = _captured(symptom) if bench.captures else (None, "")
+    if is_capture_wrong:
+        return Blame("capture", how)
+    return stage_of_flaw(bench, symptom.finding, "outputs", symptom.backend.provider)

@@ -153,4 +153,5 @@ def save(draft: Draft, settings: Settings, path: Path) -> None:
 
 def _autograd(behaviour: Behaviour, settings: Settings) -> AbstractContextManager[Any]:
     """Gradients stay on, as in a plain script, unless they would flow into the model's state."""
-    return settings.exporter.without_gradients() if behaviour.written else nullcontext()
+    is_off = behaviour.written and not behaviour.takes_gradients
+    return settings.exporter.without_gradients() if is_off else nullcontext()

@@ -37,6 +37,7 @@ class Work:
     table_rows: dict[str, int] = field(default_factory=dict)
     follows_values: bool = False
     uses_float64: bool = False
+    quantizes: bool = False
 
     @property
     def is_heavy(self) -> bool:
@@ -44,6 +45,7 @@ class Work:
 
     def note(self, operator: Any, arguments: list[Any], result: Any) -> None:
         self.operators += 1
+        self.quantizes |= compat.rounds_to_steps(operator, result)
         self.follows_values |= compat.follows_values(operator)
         self.scalars.update(a for a in arguments if type(a) in (int, float) and math.isfinite(a))
         if not getattr(operator, "is_view", False):
@@ -75,10 +77,11 @@ class Behaviour:
     changed: set[Key] = field(default_factory=set)
     growing: dict[Key, dict[int, list[int]]] = field(default_factory=dict)
     python_state: list[str] = field(default_factory=list)
+    takes_gradients: bool = False
     work: Work = field(default_factory=Work)
 
 
-class _Spy(compat.OperatorHook):
+class Spy(compat.OperatorHook):
     def __init__(self) -> None:
         super().__init__()
         self.read: set[int] = set()
@@ -98,14 +101,19 @@ class _Spy(compat.OperatorHook):
 
 def observe(model: Model) -> Behaviour:
     """Raises UsageError if the model refuses its inputs, or the case's port names do not fit."""
-    with isolated():
+    refusals = []
+    # Some operators refuse to run under a dispatch mode; values still show what changed. And a
+    # model may take a gradient in `forward`.
+    for with_spy, gradients in ((True, False), (False, False), (True, True), (False, True)):
         try:
-            behaviour = _observe(model, with_spy=True)
-        except UsageError:
-            # Some operators refuse to run under a dispatch mode. Values still show what changed.
-            behaviour = _observe(model, with_spy=False)
-    _check_port_names(model, behaviour)
-    return behaviour
+            with isolated():
+                behaviour = _observe(model, with_spy, gradients)
+        except UsageError as refusal:
+            refusals.append(refusal)
+        else:
+            _check_port_names(model, behaviour)
+            return behaviour
+    raise refusals[1]
 
 
 def named_results(model: Model, behaviour: Behaviour) -> dict[str, Key]:
@@ -123,17 +131,17 @@ def watched(module: torch.nn.Module, call: Call) -> dict[Key, torch.Tensor]:
     }
 
 
-def _observe(model: Model, with_spy: bool) -> Behaviour:
+def _observe(model: Model, with_spy: bool, gradients: bool) -> Behaviour:
     subject = model.fake(data_dependent_shapes=True) if model.is_fake else model.copy()
     module, call = subject.module, subject.call
     initial = watched(model.module, model.call)
     python_values = _python_values(module)
-    behaviour, written = Behaviour(), set()
+    behaviour, written = Behaviour(takes_gradients=gradients), set()
 
     for number in range(CALLS):
-        before, spy, used = watched(module, call), _Spy(), call.with_leaves({})
+        before, spy, used = watched(module, call), Spy(), call.with_leaves({})
         try:
-            with compat.plain_eager(), spy if with_spy else nullcontext():
+            with compat.plain_eager(gradients), spy if with_spy else nullcontext():
                 result = module(*used.args, **used.kwargs)
         except Exception as error:
             if number:

@@ -40,7 +40,8 @@ def parity(request: pytest.FixtureRequest) -> Callable[..., Report]:
                 raise error.with_traceback(None) from error.__cause__
             raise
         recorded.extend(report.results)
-        if not any(result.status == "failed" for result in report.results):
+        has_failed = any(result.status == "failed" for result in report.results)
+        if not has_failed and all(finding.cause != "no-evidence" for finding in report.findings):
             _skip_unless_run(report)
         report.assert_ok()
         return report

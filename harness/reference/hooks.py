@@ -1,13 +1,22 @@
 """Watching the eager model while it runs on inputs that its author never tried."""
 
+from collections import deque
+from collections.abc import Collection
+from itertools import count
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
+from harness.core.arrays import Array
+from harness.core.schema import Key
 from harness.model import compat, tree
+from harness.model.slots import is_dense
+from harness.model.tensors import snapshot
 from harness.reference.rounding import is_elementwise
 
 _LARGEST_SIZE = 2**20
+_MOST_TAPPED = 12
 _SPARE_OPERATORS = 20_000
 
 
@@ -44,3 +53,37 @@ def _is_huge(value: object) -> bool:
     if not isinstance(value, torch.Tensor) or value.dtype not in (torch.int32, torch.int64):
         return False
     return bool((value.abs() > _LARGEST_SIZE).any())
+
+
+class Tap(TorchFunctionMode):
+    """Keeps the last few float results of each wanted shape, as `inner.N` for the Nth function."""
+
+    def __init__(self, shapes: Collection[tuple[int, ...]]) -> None:
+        super().__init__()
+        self._shapes = shapes
+
+    def __enter__(self) -> "Tap":
+        self._kept = {
+            shape: deque[tuple[Key, Array]](maxlen=_MOST_TAPPED) for shape in self._shapes
+        }
+        self._numbers = count()
+        self.origins: dict[Key, str] = {}
+        return super().__enter__()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for tensor in result if isinstance(result, tuple) else (result,):
+            if (
+                is_dense(tensor)
+                and tensor.is_floating_point()
+                and tuple(tensor.shape) in self._kept
+            ):
+                key = Key("user", f"inner.{next(self._numbers)}")
+                with compat.without_hooks():
+                    self._kept[tuple(tensor.shape)].append((key, snapshot(tensor)))
+                self.origins[key] = getattr(func, "__name__", "").strip("_")
+        return result
+
+    @property
+    def values(self) -> dict[Key, Array]:
+        return {key: array for kept in self._kept.values() for key, array in kept}

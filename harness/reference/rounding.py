@@ -14,6 +14,7 @@ from harness.reference.unspecified import Chooser
 Convert = Callable[[torch.Tensor, torch.dtype], torch.Tensor]
 
 NUDGE_ULPS = 2
+_FFT_ULPS = 8
 WIDER = {
     torch.float16: torch.float64,
     torch.bfloat16: torch.float64,
@@ -88,25 +89,34 @@ class Perturber(compat.OperatorHook):
     def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if (chosen := self._chooser.choose(operator, args, kwargs)) is not None:
             return chosen
-        targets = compat.written_arguments(operator, args, kwargs)
-        is_repeatable = all(getattr(target, "dtype", None) in WIDER for target in targets)
-        exact = None
-        if is_repeatable and not getattr(operator, "is_view", True):
-            with suppress(Exception):
-                exact = run_wider(operator, args, kwargs, self._exact_scalars)
-        result = operator(*args, **kwargs)
-        for narrow, wide in zip(_as_tuple(result), _as_tuple(exact), strict=False):
-            if getattr(narrow, "dtype", None) in WIDER and torch.is_tensor(wide):
-                self._perturb(narrow, wide)
+        result, rounded = with_exact_results(operator, args, kwargs, self._exact_scalars)
+        for narrow, exact in rounded:
+            signs = self._direction * random_signs(narrow, self._generator)
+            if "fft" in str(operator) and narrow.numel():
+                # A fast transform is accurate to a share of its peak, not of each element.
+                step = _FFT_ULPS * torch.finfo(narrow.dtype).eps * narrow.abs().max()
+                narrow.add_(step * signs * (1 + 1j if narrow.is_complex() else 1))
+            elif (was_rounded := (narrow != exact) & exact.isfinite()).any():
+                narrow.copy_(nudge(narrow, signs * was_rounded))
         return result
 
-    def _perturb(self, result: torch.Tensor, exact: torch.Tensor) -> None:
-        if exact.shape != result.shape or exact.dtype == result.dtype:
-            return
-        was_rounded = (result != exact) & exact.isfinite()
-        if was_rounded.any():
-            signs = self._direction * random_signs(result, self._generator)
-            result.copy_(nudge(result, signs * was_rounded))
+
+def with_exact_results(
+    operator: Any, args: Any, kwargs: dict[str, Any], exact_scalars: bool
+) -> tuple[Any, list[tuple[torch.Tensor, torch.Tensor]]]:
+    """An operator's result, and each of its float tensors beside the same in a wider dtype."""
+    targets, exact = compat.written_arguments(operator, args, kwargs), None
+    is_repeatable = all(getattr(target, "dtype", None) in WIDER for target in targets)
+    if is_repeatable and not getattr(operator, "is_view", True):
+        with suppress(Exception):
+            exact = run_wider(operator, args, kwargs, exact_scalars)
+    result = operator(*args, **kwargs)
+    return result, [
+        (narrow, wide)
+        for narrow, wide in zip(_as_tuple(result), _as_tuple(exact), strict=False)
+        if getattr(narrow, "dtype", None) in WIDER and torch.is_tensor(wide)
+        if wide.shape == narrow.shape and wide.dtype != narrow.dtype
+    ]
 
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:

@@ -1,6 +1,6 @@
 """Runs of the eager model: as it is, in float64, with its inputs nudged, and perturbed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,17 +11,21 @@ from torch import nn
 from harness.core.arrays import Array
 from harness.core.schema import Key
 from harness.model import compat, tree
-from harness.model.behaviour import Behaviour, watched
+from harness.model.behaviour import Behaviour, Spy, Work, watched
 from harness.model.copying import Copier, Stamp, is_unchanged, stamp_of
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.loading import Model
-from harness.model.slots import is_dense
+from harness.model.slots import is_dense, swapped, tensor_slots
 from harness.model.tensors import snapshot
-from harness.reference.hooks import NanWatch, WorkLimit
+from harness.reference.hooks import NanWatch, Tap, WorkLimit
+from harness.reference.rough import Roughener, Stepper
 from harness.reference.rounding import WIDER, Perturber, Widener, nudge, random_signs, widen
+from harness.reference.trace import Tracer
 
 Hook = AbstractContextManager[Any]
+
+_ROUGH_RUNS = 6
 
 
 @dataclass(frozen=True)
@@ -37,19 +41,34 @@ class Runner:
     """Each run gets its own copy of the inputs. With `reuse`, a copy of the model serves until a
     run has changed it.
 
-    A run is a list of calls. It ends early if the model refuses a call after the first.
+    A `tap` adds inner values to the results. A run is a list of calls, and ends early if the model
+    refuses one after the first.
     """
 
-    def __init__(self, model: Model, behaviour: Behaviour, reuse: bool = False) -> None:
-        self._model, self._behaviour, self._reuse = model, behaviour, reuse
+    def __init__(
+        self, model: Model, behaviour: Behaviour, reuse: bool = False, tap: Tap | None = None
+    ) -> None:
+        self._model, self._behaviour, self._reuse, self._tap = model, behaviour, reuse, tap
         self._kept: dict[bool, tuple[nn.Module, Stamp]] = {}
+        self._slots: dict[int, dict[str, torch.Tensor]] = {}  # of the kept copy, by its id
 
     def release(self) -> None:
         self._kept.clear()
+        self._slots.clear()
 
     def run(self, calls: Sequence[Call], seed: int = 0) -> list[Step]:
         """A refusal of the first call is raised."""
         return self._play(calls, nullcontext(), seed)
+
+    def run_traced(
+        self, calls: Sequence[Call], tracer: Tracer, gradients: bool = False
+    ) -> list[Step]:
+        """With `gradients`, the inputs are used as they are, so that a gradient can reach them."""
+        return self._play(calls, tracer, gradients=gradients)
+
+    def run_with(self, calls: Sequence[Call], weights: Mapping[str, torch.Tensor]) -> list[Step]:
+        """With other values in these slots."""
+        return self._play(calls, nullcontext(), weights=weights)
 
     def run_watched(self, calls: Sequence[Call], watch: Hook, wide: bool = False) -> list[Step]:
         widener = Widener(self._behaviour.work.uses_float64) if wide else nullcontext()
@@ -81,6 +100,17 @@ class Runner:
         exact_scalars = self._behaviour.work.uses_float64
         return self._both_ways(calls, seed, lambda way: Perturber(seed, way, number, exact_scalars))
 
+    def run_rough(self, calls: Sequence[Call], seed: int, precision: str) -> list[list[Step]]:
+        runs, exact_scalars = [], self._behaviour.work.uses_float64
+        for number in range(_ROUGH_RUNS):
+            with suppress(Exception):
+                hook = Roughener((seed + number) % 2**63, precision, exact_scalars)
+                runs.append(self._play(calls, hook))
+        return runs
+
+    def run_stepped(self, calls: Sequence[Call], seed: int) -> list[list[Step]]:
+        return self._both_ways(calls, seed, lambda way: Stepper(seed, way))
+
     def makes_nan(self, calls: Sequence[Call]) -> bool:
         """Whether any value on the way is NaN, even one that no output shows."""
         watch = NanWatch()
@@ -88,10 +118,20 @@ class Runner:
             self._play(calls, watch)
         return watch.seen
 
+    def _fixed_and_varying(
+        self, module: nn.Module, call: Call
+    ) -> tuple[dict[str, torch.Tensor], list[torch.Tensor]]:
+        slots = self._slots.get(id(module)) or tensor_slots(module)
+        self._slots = {id(module): slots} if self._reuse else {}
+        fixed = {w.name: slots[w.name] for w in self._model.weights if w.name in slots}
+        state = slots.keys() & {key.source for key in self._behaviour.written}
+        return fixed, [*call.tensors().values(), *(slots[name] for name in state)]
+
     def _module(self, copier: Copier, is_wide: bool) -> nn.Module:
         kept, stamp = self._kept.pop(is_wide, (None, []))
         if kept is None or not is_unchanged(stamp):
             del kept, stamp  # before the next copy is made
+            self._slots.clear()
             kept = copier.module(self._model.module)
             stamp = stamp_of(kept) if self._reuse else []
         if self._reuse:
@@ -115,20 +155,30 @@ class Runner:
         seed: int = 0,
         wide: bool = False,
         has_wide_weights: bool = False,
+        gradients: bool = False,
+        weights: Mapping[str, torch.Tensor] | None = None,
     ) -> list[Step]:
         written, work = self._behaviour.written, self._behaviour.work
         is_limited = work.follows_values and calls[0] is not self._model.call
         steps: list[Step] = []
         carried: dict[str, torch.Tensor] = {}
-        with isolated(seed), compat.plain_eager():
+        with isolated(seed), compat.plain_eager(gradients or self._behaviour.takes_gradients):
             copier = Copier(lambda s: s.to(widen(s.dtype), copy=True)) if wide else Copier()
             module = self._module(
                 copier if has_wide_weights == wide else Copier(), has_wide_weights
             )
             for call in calls:
                 used, random_state = copier.call(call).with_leaves(carried), torch.get_rng_state()
+                used = call if gradients else used
+                if isinstance(hook, Tracer):
+                    hook.start(*self._fixed_and_varying(module, used), bool(self._model.axes))
                 try:
-                    with WorkLimit(work.operators) if is_limited else nullcontext(), hook:
+                    with (
+                        WorkLimit(work.operators) if is_limited else nullcontext(),
+                        swapped(module, weights) if weights else nullcontext(),
+                        hook,
+                        self._tap or nullcontext(),
+                    ):
                         result = module(*used.args, **used.kwargs)
                 except Exception:
                     if steps:
@@ -140,6 +190,7 @@ class Runner:
                 changed = {key: tensors[key] for key in written if key in tensors}
                 numbers = frozenset(k for k, v in outputs.items() if not torch.is_tensor(v))
                 arrays = {key: snapshot(value) for key, value in (changed | outputs).items()}
+                arrays |= self._tap.values if self._tap else {}
                 steps.append(Step(arrays, numbers, not random_state.equal(torch.get_rng_state())))
                 carried = {key.source: v for key, v in changed.items() if key.role != "state"}
         return steps
@@ -180,3 +231,8 @@ def _nudged(calls: Sequence[Call], seed: int, direction: int) -> list[Call]:
         return moved.get(id(leaf), leaf)
 
     return [call.map(move) for call in calls]
+
+
+def work_of(runner: Runner, call: Call) -> Work:
+    runner.run_watched([call], spy := Spy())
+    return spy.work

@@ -1,6 +1,7 @@
 """The inputs to try, each with what PyTorch gives for it and how noisy that is."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
@@ -10,13 +11,8 @@ import numpy as np
 from harness.core.arrays import Array
 from harness.core.errors import UsageError, summarise
 from harness.core.measure.compare import compare
-from harness.core.measure.tolerance import (
-    Expected,
-    is_plainly_right,
-    scale_of,
-    with_noise,
-    with_spread,
-)
+from harness.core.measure.criteria import Measure
+from harness.core.measure.tolerance import Expected, is_plainly_right, scale_of, with_noise
 from harness.core.schema import Key
 from harness.model.behaviour import CALLS, observe
 from harness.model.case import Case
@@ -24,15 +20,17 @@ from harness.model.inputs.call import Call
 from harness.model.inputs.resize import Sizes, other_sizes, resize
 from harness.model.inputs.samples import changed_sizes, sample_calls
 from harness.model.loading import load
+from harness.reference.excuses import excuse
 from harness.reference.guards import size_boundaries
+from harness.reference.hooks import Tap
 from harness.reference.ignored import Ignored
 from harness.reference.randomness import agree, run_repeatably
 from harness.reference.runs import Runner, Step
+from harness.reference.trace import Trace, Tracer, rows_of
 
 T = TypeVar("T", bound="Trial")
 GIVEN = "the given inputs"
 _STEP = 10  # times the allowance that rounding gets
-_MOST_PAIRS = 8
 
 
 @dataclass(frozen=True)
@@ -45,6 +43,7 @@ class Trial:
     label: str = GIVEN
     sizes: Sizes = field(default_factory=dict)
     is_calibrated: bool = field(default=False, kw_only=True)
+    trace: Trace | None = field(default=None, kw_only=True)
 
     @property
     def call(self) -> Call:
@@ -56,12 +55,8 @@ class Trial:
         def measured(number: int, key: Key, known: Expected) -> Expected:
             wide, *nudged = (run[number].get(key) if number < len(run) else None for run in runs)
             found = with_noise(known.value, wide, [run for run in nudged if run is not None])
-            return replace(
-                found,
-                is_number=known.is_number,
-                ignored=known.ignored,
-                usual_scale=known.usual_scale,
-            )
+            measures = {name: getattr(found, name) for name in ("noise", "calibrated", "is_ragged")}
+            return replace(known, **measures)
 
         steps = [
             {k: measured(n, k, e) for k, e in step.items()} for n, step in enumerate(self.steps)
@@ -86,9 +81,12 @@ class Reference:
             case, self.behaviour.outputs, self.model.call, self._given[0].values
         )
         self._runner = self.runner()
+        self.trace = self._trace_the_example()
         self.samples = sample_calls(case, self.model.call, self.model.axes)
         self._real = [
-            self._trial([self.model.call] * self._calls, self._given[: self._calls], GIVEN),
+            self._trial(
+                [self.model.call] * self._calls, self._given[: self._calls], GIVEN, self.trace
+            ),
             *(self._run_sample(call, f"sample {n}") for n, call in enumerate(self.samples, 1)),
         ]
         self._runner.release()
@@ -133,17 +131,16 @@ class Reference:
         """The values that hold a NaN even on the given inputs."""
         return {key for key, e in self._real[0].steps[0].items() if (e.value != e.value).any()}
 
-    def runner(self) -> Runner:
+    def runner(self, tap: Tap | None = None) -> Runner:
         """For many runs. A model with no state is copied only once for them."""
-        return Runner(self.model, self.behaviour, reuse=not self.is_stateful)
+        return Runner(self.model, self.behaviour, not self.is_stateful, tap)
 
     def attempt(self, calls: Sequence[Call], runner: Runner, label: str) -> Trial | None:
         """A trial that allows for no noise yet, or None if the eager model refuses the input."""
         try:
-            steps = runner.run(calls)
+            return self._run(calls, runner, label)
         except Exception:
             return None
-        return self._trial(calls, steps, label)
 
     def at_usual_scale(self, trial: Trial) -> Trial:
         """For an input that is made up, whose results may happen to be near zero."""
@@ -159,33 +156,35 @@ class Reference:
         return trial.with_noise_from(*([step.values for step in run] for run in runs))
 
     def reconsider(
-        self, trial: Trial, actuals: Sequence[Mapping[Key, Array]], runner: Runner
+        self, trial: Trial, actuals: Sequence[Mapping[Key, Array]], runner: Runner, measure: Measure
     ) -> Trial:
-        """Before `actuals` are blamed, ask whether PyTorch can give other results too.
-
-        Perturbed runs are added in pairs for as long as they explain more elements.
-        """
-        steps = [dict(step) for step in trial.steps]
-
-        def unexplained() -> int:
-            pairs = zip(steps, actuals, strict=False)
-            values = ((s[key], a[key]) for s, a in pairs for key in s.keys() & a.keys())
-            return sum(compare(*pair).wrong for pair in values if not is_plainly_right(*pair))
-
-        patience = 1 if self.behaviour.work.is_heavy else 3
-        left, idle = unexplained(), 0
-        for pair in range(_MOST_PAIRS):
-            if not left or idle == patience:
-                break
-            for run in runner.run_perturbed(trial.calls, self.seed, pair):
-                for step, perturbed, actual in zip(steps, run, actuals, strict=False):
-                    for key in step.keys() & perturbed.values.keys() & actual.keys():
-                        step[key] = with_spread(step[key], perturbed.values[key])
-            before, left = left, unexplained()
-            idle = idle + 1 if left > before * 0.9 else 0
+        """Before `actuals` are blamed, ask whether PyTorch can give other results too."""
+        steps = excuse(
+            trial.calls, trial.steps, actuals, measure, runner, self.behaviour, self.seed
+        )
         return replace(trial, steps=steps)
 
-    def _trial(self, calls: Sequence[Call], steps: Sequence[Step], label: str) -> Trial:
+    def _run(self, calls: Sequence[Call], runner: Runner, label: str) -> Trial:
+        if not self._can_reach_more:
+            return self._trial(calls, runner.run(calls), label, self.trace)
+        steps = runner.run_traced(calls, tracer := Tracer())
+        return self._trial(calls, steps, label, tracer.trace)
+
+    def _trace_the_example(self) -> Trace:
+        """A weight that is read where the tracer cannot see, as in a script, counts as a whole."""
+        tracer, self._can_reach_more = Tracer(), False
+        with suppress(Exception):
+            self._runner.run_traced([self.model.call] * self._calls, tracer)
+            is_partial = not all(rows.all() for rows in tracer.trace.rows.values())
+            self._can_reach_more = bool(tracer.trace.sides) or is_partial
+        for weight in self.model.weights:
+            if Key("state", weight.name) in self.behaviour.read:
+                tracer.trace.rows.setdefault(weight.name, np.ones(rows_of(weight.tensor)[0], bool))
+        return tracer.trace
+
+    def _trial(
+        self, calls: Sequence[Call], steps: Sequence[Step], label: str, trace: Trace
+    ) -> Trial:
         def expected(call: Call, step: Step) -> dict[Key, Expected]:
             ignored = self._ignored.positions(call, step.values)
             return {
@@ -193,24 +192,24 @@ class Reference:
                     with_noise(value, None, [], key in step.numbers),
                     calibrated=True,
                     ignored=ignored.get(key),
+                    by_parts=True,
+                    is_widened=self.trace.widens and value.dtype == np.float64,
                 )
                 for key, value in step.values.items()
             }
 
         calls = tuple(calls[: len(steps)])
         sizes = changed_sizes(self.model.axes, self.model.call, calls[0])
-        return Trial(calls, list(map(expected, calls, steps)), label, sizes)
+        return Trial(calls, list(map(expected, calls, steps)), label, sizes, trace=trace)
 
     def _run_sample(self, call: Call, label: str) -> Trial:
-        calls = [call] * self._calls
         try:
-            steps = self._runner.run(calls)
+            return self._run([call] * self._calls, self._runner, label)
         except Exception as error:
             raise UsageError(
                 f"{self.model.case.name}: the eager model refuses {label} ({call.describe()}): "
                 f"{summarise(error)}"
             ) from error
-        return self._trial(calls, steps, label)
 
     def _at_second_size(self, symbol: str) -> list[Trial]:
         for sizes in other_sizes(symbol, self.model.axes, self.model.call):

@@ -12,6 +12,7 @@ from harness.core.errors import UsageError
 from harness.core.files import PathLike, as_path, check_format, from_json, read_json, staged
 from harness.core.findings import CheckName, Finding
 from harness.core.measure.scores import Similarity
+from harness.report.coverage import Coverage
 
 REPORT_FORMAT = 1
 
@@ -53,6 +54,7 @@ class Result:
         examples, discarded: The generated inputs that were compared, and that the model refused.
         excused: The elements that agree only because PyTorch's own runs disagree.
         precision, similarity: For a half or quantized file, which it is, and its figures.
+        coverage: What the inputs reached: on `generated`, or else on `outputs`.
     """
 
     case: str
@@ -74,6 +76,7 @@ class Result:
     excused: int | None = None
     precision: str | None = None
     similarity: tuple[Similarity, ...] = ()
+    coverage: Coverage | None = None
 
     @property
     def label(self) -> str:
@@ -124,9 +127,10 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """No error but known ones, and at least one check ran."""
+        """No error but known ones, at least one check ran, and no file went without evidence."""
         statuses = {result.status for result in self.results}
-        return "failed" not in statuses and bool(statuses - {"skipped"})
+        has_run = bool(statuses - {"skipped"})
+        return "failed" not in statuses and has_run and not any(map(lacks_evidence, self.results))
 
     @property
     def findings(self) -> list[Finding]:
@@ -168,15 +172,40 @@ class Report:
     def __str__(self) -> str:
         if failed := [result for result in self.results if result.status == "failed"]:
             return "\n".join(result.describe() for result in failed)
+        if unproven := [result for result in self.results if lacks_evidence(result)]:
+            return "\n".join(f"{result.label}: not passed: {result.reason}" for result in unproven)
         if not self.ok:
             exports = [result for result in self.results if result.check == "export"]
             reasons = dict.fromkeys(str(result.reason) for result in exports or self.results)
             return f"No check ran: {'; '.join(reasons) or 'none was selected'}"
         counts = Counter(result.status for result in self.results)
-        return ", ".join(f"{count} {status}" for status, count in counts.items())
+        verdict = ", ".join(f"{count} {status}" for status, count in counts.items())
+        return "\n".join([verdict, *coverage_lines(self.results)])
 
     def __repr__(self) -> str:
-        return f"<Report: {self}>"
+        return f"<Report: {str(self).splitlines()[0] if self.ok else self}>"
+
+
+def lacks_evidence(result: Result) -> bool:
+    return any(finding.cause == "no-evidence" and not finding.known for finding in result.findings)
+
+
+def covered(results: Iterable[Result]) -> dict[str, Coverage]:
+    """By file and provider. Where separate tests made both, the search has seen more."""
+    ordered = sorted(results, key=lambda result: result.check == "generated")
+    return {result.label: result.coverage for result in ordered if result.coverage}
+
+
+def coverage_lines(results: Iterable[Result]) -> list[str]:
+    """A line for each file, or among many for the first few that left something out."""
+    found = covered(results)
+    if len(found) == 1:
+        return [f"coverage: {coverage}" for coverage in found.values()]
+    gaps = {label: coverage for label, coverage in found.items() if coverage.unreached}
+    shown = list((found if len(found) <= _SHOWN_PER_RESULT else gaps).items())[:_SHOWN_PER_RESULT]
+    lines = [f"coverage of {label}: {coverage}" for label, coverage in shown]
+    total = f"coverage: all was reached in {len(found) - len(gaps)} of {len(found)} files"
+    return lines + [total] * (len(shown) < len(found))
 
 
 @functools.cache  # it searches the whole path, and what is imported stays as it is

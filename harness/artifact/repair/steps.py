@@ -12,13 +12,13 @@ from harness.artifact.repair.owners import Claim, Holder, assign, find_holders
 from harness.artifact.repair.rewiring import Rewiring
 from harness.artifact.scopes import is_read_by, modules_of
 from harness.artifact.storage.tensors import read
-from harness.artifact.weights.account import altered_elements
 from harness.artifact.weights.entries import Entry, entries_of
 from harness.core.arrays import Array, is_float
 from harness.core.findings import Finding
 from harness.core.schema import Key, Schema
 from harness.model.behaviour import Behaviour
 from harness.model.loading import Model
+from harness.model.slots import Weight
 from harness.model.tensors import view_as_array
 
 _SAMPLE = 4096
@@ -114,7 +114,7 @@ def _has_folded_name(holder: Holder, model: Model, behaviour: Behaviour) -> bool
     if holder.is_distinctive:
         return False  # it is another weight, and will get that one's name
     is_state = Key("state", weight.name) in behaviour.written
-    return is_state or not altered_elements(weight, holder.tensor)
+    return is_state or not _altered_elements(weight, holder.tensor)
 
 
 def _dropped_biases(
@@ -189,3 +189,13 @@ def _is_multiple(weight: Array, stored: Array) -> bool:
 def _not_tied(entry: Entry, why: str) -> Finding:
     text = f"{', '.join(entry.names)} cannot be re-tied: {why}"
     return Finding("tie", entry.names[0], text, "warning")
+
+
+def _altered_elements(weight: Weight, tensor: ir.TensorProtocol) -> int:
+    """0 if the tensor looks folded, since folding rescales every element but the zeros."""
+    ours, theirs = view_as_array(weight.tensor), read(tensor)
+    if ours.shape != theirs.shape or ours.dtype != theirs.dtype:
+        return 0
+    same = ours == theirs
+    untouched = np.count_nonzero(same & (ours != 0))
+    return int(np.count_nonzero(~same)) if untouched * 4 > np.count_nonzero(ours != 0) else 0

@@ -1,40 +1,48 @@
 """Matching the tensors that a file stores to the model's weights: by value, then by name."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import numpy as np
 import onnx_ir as ir
 
-from harness.artifact.storage.tensors import read, stored_tensors
+from harness.artifact.storage.tensors import stored_tensors
 from harness.artifact.weights.entries import Copy, Entry, entries_of
 from harness.artifact.weights.index import Equals, ValueIndex
+from harness.artifact.weights.nearly import Alteration, Neighbours
 from harness.core.progress import progress
-from harness.core.schema import Key, Schema
+from harness.core.schema import Schema
 from harness.model.behaviour import Behaviour
 from harness.model.slots import Weight
-from harness.model.tensors import view_as_array
 
 
 @dataclass(frozen=True)
 class WeightMap:
-    """`misnamed` has each initializer that bears a weight's name without its value, with the
-    other weight whose value it holds, if there is one. `altered` has those that hold their
-    weight but for some elements, with the number of those and of all."""
+    """What a file has made of the model's weights.
+
+    Attributes:
+        misnamed: Each initializer that bears a weight's name without its value, with the other
+            weight whose value it holds, if there is one.
+        alterations: The stored tensors that are nearly a weight.
+        rounded: The weights that are stored with fewer digits, and otherwise whole.
+    """
 
     entries: list[Entry]
-    misnamed: dict[str, Entry | None]
-    altered: dict[str, tuple[int, int]]
+    misnamed: dict[str, Entry | None] = field(default_factory=dict)
+    alterations: list[Alteration] = field(default_factory=list)
+    rounded: set[Entry] = field(default_factory=set)
+
+    @property
+    def matched(self) -> set[str]:
+        """The names of those that it holds or is fed, with the right value."""
+        held = (e for e in self.entries if e.copies or e.lifted_as or e.twin or e in self.rounded)
+        wrong = {alteration.weight.name for alteration in self.alterations}
+        return {name for entry in held for name in entry.names} - wrong
 
 
 def map_weights(
     graph: ir.Model, schema: Schema, weights: list[Weight], behaviour: Behaviour
 ) -> WeightMap:
     entries = entries_of(weights, behaviour.read)
-    constant = {
-        n: w for w in weights if Key("state", w.name) not in behaviour.written for n in w.names
-    }
-    altered: dict[str, tuple[int, int]] = {}
     by_name = {name: entry for entry in entries for name in entry.names}
     _note_inputs(entries, schema)
 
@@ -42,6 +50,7 @@ def map_weights(
     misnamed: dict[str, Entry | None] = {}
     anonymous: list[tuple[Equals, str]] = []
     seen: dict[Equals, None] = {}
+    loose: list[tuple[ir.Value, ir.TensorProtocol]] = []
     for value, tensor in scan(graph):
         name, equals = str(value.name), index.find(tensor)
         seen[equals] = None
@@ -53,13 +62,8 @@ def map_weights(
             anonymous.append((equals, name))
         if owner is not None and not (own and own.exact):
             misnamed[name] = None if own else next(iter(equals.exact), None)
-            if (
-                not equals.entries
-                and name in constant
-                and (count := altered_elements(constant[name], tensor))
-            ):
-                altered[name] = count, tensor.size
-
+        if not equals.entries:
+            loose.append((value, tensor))
     for equals, name in anonymous:
         equals.give(name)
     for equals in seen:
@@ -67,7 +71,11 @@ def map_weights(
         for entry in equals.entries:
             if not entry.copies:
                 entry.twin = entry.twin or stored
-    return WeightMap(entries, misnamed, altered)
+    written = {key.source for key in behaviour.written if key.role == "state"}
+    neighbours = Neighbours([entry for entry in entries if written.isdisjoint(entry.names)])
+    near = list(filter(None, (neighbours.compare(*stored) for stored in loose)))
+    alterations = [alteration for _, alteration in near if alteration]
+    return WeightMap(entries, misnamed, alterations, {entry for entry, how in near if not how})
 
 
 def map_inputs(
@@ -79,7 +87,7 @@ def map_inputs(
     for entry in entries:
         stored = [name for name in entry.names if name in graph.graph.initializers]
         entry.copies += [Copy(name, exact=True, transposed=False) for name in stored]
-    return WeightMap(entries, {}, {})
+    return WeightMap(entries)
 
 
 def scan(graph: ir.Model) -> Iterator[tuple[ir.Value, ir.TensorProtocol]]:
@@ -96,13 +104,3 @@ def _note_inputs(entries: list[Entry], schema: Schema) -> None:
     for port in schema.inputs:
         if port.role != "user" and port.source in by_name:
             by_name[port.source].lifted_as.append(port.name)
-
-
-def altered_elements(weight: Weight, tensor: ir.TensorProtocol) -> int:
-    """0 if the tensor looks folded, since folding rescales every element but the zeros."""
-    ours, theirs = view_as_array(weight.tensor), read(tensor)
-    if ours.shape != theirs.shape or ours.dtype != theirs.dtype:
-        return 0
-    same = ours == theirs
-    untouched = np.count_nonzero(same & (ours != 0))
-    return int(np.count_nonzero(~same)) if untouched * 4 > np.count_nonzero(ours != 0) else 0

@@ -14,6 +14,7 @@ from harness.core.measure.tolerance import (
     allowances,
     distance_between,
     shares_of,
+    small_parts,
     why_weak,
 )
 
@@ -31,6 +32,8 @@ class Comparison:
     `headline` continues a sentence about the output. `excused` counts the elements that agree
     only because PyTorch's own runs disagree. `overflows` says that PyTorch's value is infinite,
     or nearly, at every wrong element. `excess` is `margin` with infinite shares included.
+    If it `wants_slack`, rough runs may yet excuse the difference. One that `is_gross` has nothing
+    to do with rounding, in any precision.
     """
 
     code: Code | None = None
@@ -43,6 +46,8 @@ class Comparison:
     overflows: bool = False
     excess: float = 0.0
     similarity: Similarity | None = None
+    wants_slack: bool = False
+    is_gross: bool = False
 
 
 def compare(
@@ -84,6 +89,7 @@ def compare(
         wrong=wrong,
         overflows=overflows,
         excess=float(share.max()),
+        wants_slack=fixed is None and expected.slack is None and any(small_parts(expected)),
     )
 
 

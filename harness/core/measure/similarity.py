@@ -6,6 +6,7 @@ import numpy as np
 
 from harness.core.arrays import Array, is_float
 from harness.core.measure.compare import Comparison, Sides, compare_form, in_dtype_of
+from harness.core.measure.local import common_error, wrong_part
 from harness.core.measure.scores import Similarity, Thresholds, describe
 from harness.core.measure.tolerance import (
     LEAST_SCALE,
@@ -43,18 +44,33 @@ def compare_as_a_whole(
             index = tuple(int(i) for i in np.argwhere(np.atleast_1d(odd))[0][: value.ndim])
             worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
             headline = f"is NaN or infinite on one side only, in {odd.sum():,} elements"
-            return Comparison("value", headline, worst, wrong=int(odd.sum()), excess=np.inf)
+            return Comparison(
+                "value", headline, worst, wrong=int(odd.sum()), excess=np.inf, is_gross=True
+            )
         found = of_floats(ours, theirs, counts, expected.usual_scale * LEAST_SCALE)
+        with np.errstate(all="ignore"):
+            both = np.where(counts, ours, 0), np.where(counts, theirs, 0), counts, expected.slack
+            local = wrong_part(*both, least.snr) or common_error(*both) if counts.any() else None
     else:
-        found = of_whole_numbers(value, actual, counts)
+        # A label that the rough runs change as well is a near tie.
+        sure = counts if expected.slack is None else counts & (expected.slack == 0)
+        found, local = of_whole_numbers(value, actual, sure), None
     margin = 10 ** ((least.snr - found.snr) / 20) if found.snr is not None else 0.0
     margin = max(margin, (1 - (1 if found.top_k is None else found.top_k)) / (1.0001 - least.top_k))
-    if found.meets(least):
+    is_similar = found.meets(least)
+    if is_similar and not local:
         weakness = None if counts.any() else why_weak(expected, None)
         return Comparison(margin=margin, excess=margin, weakness=weakness, similarity=found)
     headline = f"has {found}; the least allowed is {describe(**vars(least))}"
-    excess = max(margin, 1.01)
-    return Comparison("value", headline, "", margin, wrong=1, excess=excess, similarity=found)
+    return Comparison(
+        "value",
+        f"{local}, although it has {found}" if is_similar else headline,
+        margin=margin,
+        wrong=1,
+        excess=max(margin, 1.01),
+        similarity=found,
+        wants_slack=expected.slack is None and (is_similar or not is_float(value.dtype)),
+    )
 
 
 def of_whole_numbers(expected: Array, actual: Array, counts: Array) -> Similarity:

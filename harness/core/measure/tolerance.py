@@ -3,7 +3,7 @@
 docs/reference/tolerance.md gives the rule and the reasons for its constants.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,12 +12,15 @@ import ml_dtypes
 import numpy as np
 
 from harness.core.arrays import Array, is_float, is_half, same_bits
+from harness.core.measure.parts import ENOUGH_ELEMENTS, Axes, partitions
 
 NOISE_FACTOR = 16
 SPREAD_FACTOR = 2
 PERCENTILE = 75
 MASK_MAGNITUDE = 9e3  # -10000 is the mildest mask value in common use
 _MASK_GAP = 100
+# What a part is allowed, in units of `relative` times its largest element.
+_PART_FACTOR, _HALF_PART_FACTOR, _FEW_ELEMENTS_FACTOR = 32, 8, 16
 LEAST_SCALE = 1 / 8  # of the scale on the given inputs
 
 
@@ -33,9 +36,15 @@ class Tolerance:
 class Expected:
     """An eager result, and how far PyTorch's other runs were from it at each element.
 
-    `calibrated` says that one of those runs was in a wider dtype. A Python number has no dtype
-    that the file must match. `spread` is the same distance for the perturbed runs, and `is_ragged`
-    says that some run had another shape. `usual_scale` is this output's scale on the given inputs.
+    Attributes:
+        calibrated: One of those runs was in a wider dtype.
+        is_number: It is a Python number, which has no dtype that the file must match.
+        spread: The same distance for the perturbed runs.
+        is_ragged: Some run had another shape.
+        usual_scale: This output's scale on the given inputs.
+        by_parts: Each part is also held to its own size.
+        slack: The usual distance of the rough runs, which excuses such a part and nothing else.
+        is_widened: It is float64 only by a `dtype=` argument, and has the digits of float32.
     """
 
     value: Array
@@ -46,6 +55,9 @@ class Expected:
     is_ragged: bool = False
     ignored: Array | None = None
     usual_scale: float = 0.0
+    by_parts: bool = False
+    slack: Array | None = None
+    is_widened: bool = False
 
     @cached_property
     def percentiles(self) -> tuple[float, float]:
@@ -98,11 +110,41 @@ def with_spread(expected: Expected, run: Array) -> Expected:
     return replace(expected, spread=np.asarray(np.maximum(earlier, distance)))
 
 
+def with_slack(expected: Expected, runs: Sequence[Array]) -> Expected:
+    """Take in the rough runs. For whole numbers, the slack is the share of them that differ."""
+    value, squares = expected.value, np.zeros(expected.value.shape)
+    for run in (run for run in runs if run.shape == value.shape):
+        distance = distance_between(value, run) if is_float(value.dtype) else value != run
+        squares += np.nan_to_num(distance, nan=0.0, posinf=0.0).clip(0, 1e150) ** 2 / len(runs)
+    return replace(expected, slack=np.sqrt(squares))
+
+
 def relative_allowance(dtype: np.dtype[Any], calibrated: bool) -> float:
     if dtype == np.float64:
         return 1e-9  # below what a trip through float32 loses, above what float64 kernels do
     factor = (4 if calibrated else 16) if is_half(dtype) else (64 if calibrated else 1024)
     return factor * float(ml_dtypes.finfo(dtype).eps)
+
+
+def relative_of(expected: Expected) -> float:
+    dtype = np.dtype(np.float32) if expected.is_widened else expected.value.dtype
+    return relative_allowance(dtype, expected.calibrated or expected.is_widened)
+
+
+def small_parts(expected: Expected) -> Iterator[tuple[Axes, Array]]:
+    """The partitions in which a part is far smaller than the whole, with each part's allowance."""
+    value, scale = expected.value, scale_of(expected) if expected.by_parts else 0
+    if not scale:
+        return
+    size = np.abs(value if value.dtype.kind == "f" else value.astype(np.float32))
+    # Where the whole result is unusually small, its parts get as much more as it does.
+    unit = relative_of(expected) * max(1, expected.usual_scale * LEAST_SCALE / scale)
+    for axes, count in partitions(value.shape):
+        factor = _HALF_PART_FACTOR if is_half(value.dtype) else _PART_FACTOR
+        factor *= 1 if count >= ENOUGH_ELEMENTS else _FEW_ELEMENTS_FACTOR
+        largest = np.fmax.reduce(size, axes, keepdims=True).astype(np.float64)
+        if (is_small := (largest > 0) & (largest < scale / factor)).any():
+            yield axes, np.where(is_small, largest, np.inf) * (factor * unit)
 
 
 def scale_of(expected: Expected) -> float:
@@ -125,6 +167,8 @@ def is_plainly_right(expected: Expected, actual: Array) -> bool:
     with np.errstate(all="ignore"):
         bound = np.abs(value) * relative
         bound += relative * (expected.usual_scale * LEAST_SCALE or scale_of(expected))
+        for _, of_part in small_parts(expected):
+            bound = np.minimum(bound, 0.99 * of_part)
         right = (np.abs(value - actual) < bound) | (value == actual)
     return bool((right if expected.ignored is None else right | expected.ignored).all())
 
@@ -139,13 +183,18 @@ def allowances(expected: Expected, fixed: Tolerance | None) -> tuple[Array, Arra
         plain = allowed = np.asarray(fixed.atol + fixed.rtol * magnitude(value))
     else:
         scale, floor = expected.percentiles
-        relative = relative_allowance(value.dtype, expected.calibrated)
+        relative = relative_of(expected)
         # Kernels approximate to a few ulp of a usual result, even where the result is near zero.
         scale = max(scale, expected.usual_scale * LEAST_SCALE)
         plain = allowed = np.asarray(relative * magnitude(value) + relative * scale)
         if expected.noise.any():
             with np.errstate(over="ignore"):
                 allowed = np.asarray(plain + NOISE_FACTOR * np.maximum(expected.noise, floor))
+        for axes, of_part in small_parts(expected):
+            noise = expected.noise if expected.slack is None else expected.noise + expected.slack
+            with np.errstate(over="ignore"):
+                of_part = of_part + NOISE_FACTOR * noise.max(axes, keepdims=True)
+            allowed = np.minimum(allowed, of_part)
     if expected.spread is not None:
         with np.errstate(over="ignore"):
             allowed = np.asarray(np.maximum(allowed, SPREAD_FACTOR * expected.spread))
@@ -217,3 +266,11 @@ def _percentile(values: Array) -> float:
     values.partition(below)
     low = float(values[below])
     return low + (float(values[below + 1 :].min()) - low) * part / 100 if part else low
+
+
+def has_content(expected: Expected, but_zeros: bool = False) -> bool:
+    """Whether any element that is compared is a finite number."""
+    value = expected.value
+    counts = np.isfinite(value) if is_float(value.dtype) else np.ones(value.shape, bool)
+    counts = counts & (value != 0) if but_zeros else counts
+    return bool((counts if expected.ignored is None else counts & ~expected.ignored).any())

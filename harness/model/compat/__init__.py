@@ -7,9 +7,11 @@ from harness.model.compat.eager import (
     is_script_module,
     plain_eager,
     pytree_children,
+    rounds_to_steps,
     script_arguments,
     storage_id,
     without_gradients,
+    without_hooks,
     written_arguments,
 )
 from harness.model.compat.fakes import (

@@ -8,7 +8,7 @@ from unittest import mock
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 Rebuild = Callable[[list[Any]], Any]
 
@@ -84,9 +84,9 @@ def without_gradients() -> Iterator[None]:
 
 
 @contextmanager
-def plain_eager() -> Iterator[None]:
+def plain_eager(gradients: bool = False) -> Iterator[None]:
     """Run the model as written, even if it or `torch.cond` asks for the compiler."""
-    with without_gradients(), _uncompiled():
+    with torch.set_grad_enabled(gradients), _unfused_attention(), _uncompiled():
         yield
 
 
@@ -106,3 +106,15 @@ def _uncompiled() -> AbstractContextManager[Any]:
     if hasattr(torch.compiler, "set_stance"):
         return torch.compiler.set_stance("force_eager")
     return mock.patch.object(torch, "compile", lambda function, **options: function)
+
+
+def rounds_to_steps(operator: Any, result: Any) -> bool:
+    """Whether it has computed a new quantized tensor."""
+    is_quantized = isinstance(result, torch.Tensor) and result.is_quantized
+    is_computed = is_quantized and "quantize" in str(operator)
+    return is_computed and result.qscheme() == torch.per_tensor_affine
+
+
+def without_hooks() -> AbstractContextManager[Any]:
+    """For our own work in the middle of a run, which no OperatorHook should change."""
+    return _disable_current_modes()

@@ -18,6 +18,7 @@ from harness.reference.trials import Reference
 
 Kind = Literal["float", "integer", "mask", "fixed", "drawn"]
 
+HUGE = "magnitudes far above the example's"
 TINY = "magnitudes far below the example's"
 _HIDING = -MASK_MAGNITUDE  # an additive mask hides a position with this or less
 
@@ -90,7 +91,7 @@ class Profile:
             return "NaN or infinity"
         largest = np.abs(array).max()
         if largest > self.reach:
-            return "magnitudes far above the example's"
+            return HUGE
         return TINY if self.kind == "float" and 0 < largest < self.magnitude / 256 else None
 
     def flips_sign(self, tensor: torch.Tensor) -> bool:

@@ -2,12 +2,18 @@
 
 import math
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
-from harness.model.inputs.resize import Sizes
+import numpy as np
+
+from harness.model.inputs.resize import Sizes, resize
 from harness.model.inputs.samples import allows, sizes_in
+from harness.reference.runs import work_of
 from harness.reference.trials import Reference
 
 _AFFORDABLE = 2 * 10**8  # elements written by a call whose cost grows with the square of a size
+_OPERATOR_COST = 2000
+UNBOUNDED = 2**31  # and above: what torch writes for no bound
 _MODERATE = 40
 _BOUNDARY_GROWTH = 8  # a known boundary is worth this much more than a guess
 
@@ -16,7 +22,7 @@ class SizeChoices:
     """`ranked` has the sizes of each axis with their ranks; a lower one is tried earlier."""
 
     def __init__(self, reference: Reference, pinned: Collection[str]) -> None:
-        self._axes = reference.model.axes
+        self._reference, self._axes = reference, reference.model.axes
         self.usual = sizes_in(self._axes, reference.model.call)
         work = reference.behaviour.work
         elements = sum(tensor.numel() for tensor in reference.model.call.tensors().values())
@@ -28,6 +34,64 @@ class SizeChoices:
         free = [name for name in self.usual if name not in pinned]
         boundaries = reference.boundaries if free else {}
         self.ranked = {name: self._choices(name, boundaries.get(name, [])) for name in free}
+        # Sizes that matter and are beyond those: each is tried once, with the other axes small.
+        self.distant: list[Sizes] = []
+        for name in free:
+            bounds = {a.high for a in self._axes if a.symbol == name and a.high < UNBOUNDED}
+            for size in sorted({*boundaries.get(name, []), *bounds, *self._table_ends(name)}):
+                if (
+                    size in self.ranked[name]
+                    or size == self.usual[name]
+                    or not self.moved(name, size)
+                ):
+                    continue
+                if sizes := self.far(name, size):
+                    self.distant.append(sizes)
+                elif size in boundaries.get(name, []):
+                    self.out_of_reach.append(f"{name}={size}")
+
+    def far(self, name: str, size: int) -> Sizes | None:
+        """This axis at `size` and the others small, if a call is then affordable."""
+        sizes = self.usual
+        for other in self.ranked.keys() - self._groups.get(name, {name: 0}).keys():
+            smaller = self.moved(other, min(sizes[other], 2), sizes)
+            sizes = smaller if smaller and all(smaller.values()) else sizes
+        if (moved := self.moved(name, size, sizes)) is None or size <= self.usual[name]:
+            return moved
+        if self._reference.behaviour.work.is_heavy:
+            return moved if size <= self.usual[name] * self._growth else None
+        return moved if self._cost(name, size, sizes) <= _AFFORDABLE / 4 else None
+
+    def is_distant(self, sizes: Sizes) -> bool:
+        reach = self._growth * _BOUNDARY_GROWTH
+        return any(size > max(self.usual[name], 2) * reach for name, size in sizes.items())
+
+    def _cost(self, name: str, size: int, sizes: Sizes) -> float:
+        """In elements written, from a parabola through the cost at three modest sizes."""
+        model, costs = self._reference.model, {}
+        for probe in (min(self.usual[name] + step, size) for step in (0, 32, 64)):
+            if moved := self.moved(name, probe, sizes):
+                with suppress(Exception):
+                    work = work_of(
+                        self._reference.runner(), resize(model.call, self._axes, moved, 0)
+                    )
+                    costs[probe] = work.elements_written + _OPERATOR_COST * work.operators
+        if len(costs) < 3:
+            return min(
+                (cost * (size / max(at, 1)) ** 2 for at, cost in costs.items()), default=math.inf
+            )
+        return float(np.polyval(np.polyfit([*costs], [*costs.values()], 2).clip(0), size))
+
+    def _table_ends(self, name: str) -> set[int]:
+        """The length of each table of which a longer input reads further rows, as of positions."""
+        reference = self._reference
+        longer = next((t.trace for t in reference.resized if name in t.sizes and t.trace), None)
+        return {
+            len(rows)
+            for weight, rows in (longer.rows if longer else {}).items()
+            if (fewer := reference.trace.rows.get(weight)) is not None
+            if self.usual[name] <= fewer.sum() < rows.sum() == np.argmin(rows)
+        }
 
     def moved(self, name: str, size: int, sizes: Sizes | None = None) -> Sizes | None:
         """`sizes` with this axis at `size`, and those tied to it moved as far."""
@@ -54,8 +118,6 @@ class SizeChoices:
         for index, size in enumerate(boundaries):
             if size <= most * _BOUNDARY_GROWTH:
                 choices[size] = index / 2
-            elif self.moved(name, size):
-                self.out_of_reach.append(f"{name}={size}")
         for rank, size in self._guesses(name, int(most)):
             if size <= most:
                 choices.setdefault(size, rank)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from harness.report.results import Report, Result
+from harness.report.results import Report, Result, lacks_evidence
 
 
 class Column(NamedTuple):
@@ -26,6 +26,7 @@ class Cell:
         statuses = {result.status for result in self.results}
         runs = [result for result in self.results if result.provider] or self.results
         has_run = any(result.status != "skipped" for result in runs)
+        has_run &= not any(map(lacks_evidence, runs))
         gravest = (status for status in ("failed", "known") if status in statuses)
         return next(gravest, "passed" if has_run else "skipped")
 

@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from importlib import resources
 from itertools import groupby
 from pathlib import Path
@@ -14,7 +15,7 @@ from harness.report.render import figures
 from harness.report.render.grid import Cell, Column, Rows, arrange, columns_of, idle_columns
 from harness.report.render.markdown import columns as by_version
 from harness.report.render.markup import Markup, table, tag
-from harness.report.results import Report, Result
+from harness.report.results import Report, Result, covered, lacks_evidence
 
 _GRAVITY = {"failed": 0, "known": 1, "passed": 2, "skipped": 3}
 _Anchors = Mapping[tuple[str, Result], str]
@@ -54,6 +55,7 @@ def page(reports: Mapping[str, Report]) -> str:
         tag("header", tag("h1", headline), _counts(reports), id="verdict", class_=verdict),
         _grid(arrange(reports), anchors),
         _findings(reports, anchors),
+        _coverage(reports),
         _skipped(reports),
         tag("h2", "Versions"),
         _versions(reports),
@@ -68,6 +70,11 @@ def _verdict(reports: Mapping[str, Report]) -> tuple[str, str]:
     noun = "case" if len(cases) == 1 else "cases"
     if failed:
         return "failed", f"Failed: errors in {len(failed)} of {len(cases)} {noun}"
+    if unproven := {result.case for result in results if lacks_evidence(result)}:
+        return (
+            "skipped",
+            f"Not passed: nothing was compared in {len(unproven)} of {len(cases)} {noun}",
+        )
     if not all(report.ok for report in reports.values()):
         return "skipped", "Not passed: no check ran" + " in one report" * (len(reports) > 1)
     ran = {result.case for result in results if result.status != "skipped"}
@@ -227,6 +234,21 @@ def _weights(result: Result) -> Markup:
         class_="weights",
         open="" if result.status == "failed" else None,
     )
+
+
+def _coverage(reports: Mapping[str, Report]) -> Iterator[Markup]:
+    rows = [
+        (
+            f"{label}, {version}" if len(reports) > 1 else label,
+            str(replace(c, unreached=())),
+            "; ".join(c.unreached),
+        )
+        for version, report in reports.items()
+        for label, c in covered(report.results).items()
+    ]
+    if rows:
+        yield tag("h2", "Coverage")
+        yield tag("div", table(("file", "reached", "not reached"), rows), class_="scroll")
 
 
 def _skipped(reports: Mapping[str, Report]) -> Iterator[Markup]:

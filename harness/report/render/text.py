@@ -7,7 +7,7 @@ from typing import get_args
 from harness.core.findings import CheckName
 from harness.core.wording import listed
 from harness.report.known import KnownFault
-from harness.report.results import Result, Status
+from harness.report.results import Result, Status, coverage_lines
 
 _SHOWN_NAMES = 3
 
@@ -32,6 +32,7 @@ def summary(results: Sequence[Result], stale: Sequence[KnownFault] = ()) -> Iter
     )
     yield from _provider_shares(results)
     yield from _generated(results)
+    yield from coverage_lines(results)
     warnings = Counter(f.code for r in results for f in r.findings if f.severity == "warning")
     if warnings:
         yield f"warnings: {', '.join(f'{count} {code}' for code, count in warnings.items())}"

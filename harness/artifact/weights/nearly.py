@@ -1,0 +1,204 @@
+"""Stored tensors that are nearly one of the model's weights, and how each differs from it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import onnx_ir as ir
+
+from harness.artifact.weights.decoding import Decoded, decode, decoded_size, is_table
+from harness.artifact.weights.entries import Entry
+from harness.core.arrays import Array, is_float, is_half
+from harness.core.measure.tolerance import MASK_MAGNITUDE, is_same
+from harness.core.wording import listed
+from harness.model.slots import Weight
+from harness.model.tensors import view_as_array
+
+_SAMPLE = 1024
+_INTACT = 0.25  # of the elements; folding rescales all of them
+_FEWEST_VALUES = 4  # among those; constants of ones and zeros agree by chance
+_NEAR = 0.1  # of the weight's spread
+_MOST_SHARED = 0.4  # of a quantized row may be off by more than a step
+
+
+@dataclass(frozen=True, eq=False)
+class Alteration:
+    """Some `rows` hold other values, the rows are `scaled` by `factors`, or all is `noisy`.
+
+    `values` are the stored ones in the weight's own layout, and `where` says which are off.
+    """
+
+    weight: Weight
+    stored_as: str
+    kind: Literal["rows", "scaled", "noisy"]
+    changed: int
+    where: str
+    is_table: bool
+    values: Callable[[], Array]
+    factors: tuple[float, ...] = ()
+
+
+class Neighbours:
+    """Finds the weight that a stored tensor is nearest to, by a sample of its elements."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._by_name = {name: entry for entry in entries for name in entry.names}
+        self._by_size: dict[int, list[tuple[Entry, bool]]] = defaultdict(list)
+        self._samples: dict[int, Array] = {}
+        for entry in entries:
+            tensor = entry.members[0].tensor
+            if not tensor.is_complex():
+                self._by_size[tensor.numel()] += [
+                    (entry, f) for f in (False, True)[: 1 + (tensor.dim() > 1)]
+                ]
+
+    def compare(
+        self, value: ir.Value, tensor: ir.TensorProtocol
+    ) -> tuple[Entry, Alteration | None] | None:
+        """The weight that it stands for, with None if it is that weight but for rounding."""
+        size, namesake = decoded_size(value, tensor), self._by_name.get(str(value.name))
+        if size not in self._by_size or not (size >= _FEWEST_VALUES or namesake):
+            return None
+        if (decoded := decode(value, tensor)) is None or not (
+            is_float(decoded.values.dtype) or namesake
+        ):
+            return None
+        forms = self._by_size[size]
+        if size not in self._samples:
+            self._samples[size] = np.stack([_sample(_form(*form)) for form in forms])
+        bonus = [2 * (entry is namesake) + 0.01 * (not entry.copies) for entry, _ in forms]
+        entry, is_flipped = forms[
+            np.argmax(np.abs(self._samples[size] @ _sample(decoded.values)) + bonus)
+        ]
+        weight, shape = entry.members[0], _form(entry, is_flipped).shape
+
+        values, absolute = (
+            _arranged(a, shape, is_flipped) for a in (decoded.values, decoded.absolute)
+        )
+        decoded = decoded._replace(values=values, absolute=absolute)
+        with np.errstate(all="ignore"):
+            found = _difference(view_as_array(weight.tensor), decoded, entry is namesake)
+        if found is None:
+            return None
+        kind, off, factors = found
+        if not (changed := int(off.sum())):
+            return entry, None
+        return entry, Alteration(
+            weight,
+            str(value.name),
+            kind,
+            changed,
+            _where(off),
+            is_table(value),
+            partial(_values, value, tensor, shape, is_flipped),
+            factors,
+        )
+
+
+def _values(
+    value: ir.Value, tensor: ir.TensorProtocol, shape: tuple[int, ...], is_flipped: bool
+) -> Array:
+    decoded = decode(value, tensor)
+    assert decoded is not None
+    return _arranged(decoded.values, shape, is_flipped)
+
+
+def _arranged(array: Any, shape: tuple[int, ...], is_flipped: bool) -> Any:
+    if np.size(array) != math.prod(shape):
+        return array
+    return _flipped(np.reshape(array, shape)) if is_flipped else np.reshape(array, shape)
+
+
+def _difference(
+    ours: Array, stored: Decoded, is_named: bool
+) -> tuple[Any, Array, tuple[float, ...]] | None:
+    """The kind, the elements that are off, and any factors. None if the two are unrelated."""
+    ours, theirs = (
+        np.atleast_1d(ours.astype(np.float32, copy=False) if is_half(ours.dtype) else ours),
+        np.atleast_1d(stored.values),
+    )
+    off = _off(ours, theirs, stored)
+    if not off.any():
+        return "rows", off, ()
+    intact = ours[~off & (ours != 0)] if off.mean() < 1 - _INTACT / 2 else ours[:0]
+    is_mostly_intact = intact.size > _INTACT * np.count_nonzero(ours)
+    is_mostly_intact &= is_named or len(np.unique(intact.ravel()[:_SAMPLE])) >= _FEWEST_VALUES
+    if not is_float(ours.dtype):
+        return ("rows", off, ()) if is_mostly_intact else None
+    # A folded norm or scale multiplies whole rows or columns.
+    for axis in (None, *range(min(ours.ndim, 2) if ours.ndim > 1 else 0)):
+        axes = tuple(other for other in range(ours.ndim) if other != axis)
+        if math.prod(ours.shape[other] for other in axes) < _FEWEST_VALUES:
+            continue
+        factors = np.nan_to_num(
+            (ours * theirs).sum(axes, keepdims=True) / (ours * ours).sum(axes, keepdims=True), nan=1
+        )
+        misfit = _off(ours * factors, theirs, stored._replace(relative=4 * stored.relative))
+        if not misfit.any():
+            return "scaled", off, tuple(factors[off.any(axes, keepdims=True)].tolist())
+        if not is_mostly_intact and (rows := misfit.any(axes, keepdims=True)).mean() < _INTACT:
+            return "rows", misfit & rows, ()
+    if is_mostly_intact:
+        return "rows", off, ()
+    is_near = (
+        not stored.is_quantized
+        and (ours - theirs).std() < _NEAR * ours.std()
+        and abs((ours - theirs).mean()) < _NEAR * ours.std()
+    )
+    return ("noisy", off, ()) if is_near and ours.size >= 4 * _FEWEST_VALUES else None
+
+
+def _off(ours: Array, theirs: Array, stored: Decoded) -> Array:
+    if not is_float(theirs.dtype):
+        return ours != theirs
+    off = ~(np.abs(ours - theirs) <= stored.relative * np.abs(ours) + stored.absolute)
+    off &= ~is_same(ours, theirs)
+    if stored.relative > 1e-4:  # a converter cuts off huge values, such as a mask's fill
+        off &= (np.abs(theirs) < MASK_MAGNITUDE) | (np.sign(ours) != np.sign(theirs))
+    if not stored.is_quantized or off.mean() > 1 - _INTACT:
+        return off
+    # Quantizers clip outliers and carry errors on, so only a whole row or column tells.
+    wrong = np.zeros(off.shape, bool)
+    for axis in range(min(off.ndim, 2) if off.ndim > 1 else 0):
+        share = off.mean(tuple(other for other in range(off.ndim) if other != axis), keepdims=True)
+        if off.size // off.shape[axis] >= 2 * _FEWEST_VALUES:
+            wrong |= off & (share > max(_MOST_SHARED, 4 * np.median(share)))
+    return wrong
+
+
+def _where(off: Array) -> str:
+    """Along the axis on which the fewest are touched."""
+    touched = [
+        off.any(tuple(other for other in range(off.ndim) if other != axis))
+        for axis in range(off.ndim)
+    ]
+    axis = min(range(off.ndim), key=lambda axis: touched[axis].mean())
+    edges = np.flatnonzero(np.diff(touched[axis], prepend=False, append=False)).reshape(-1, 2)
+    spans = (f"{first} to {stop - 1}" if stop > first + 1 else str(first) for first, stop in edges)
+    return f"{listed(spans, 8)} of {off.shape[axis]:,} on axis {axis}"
+
+
+def _form(entry: Entry, is_flipped: bool) -> Array:
+    array = view_as_array(entry.members[0].tensor)
+    return _flipped(array) if is_flipped else array
+
+
+def _flipped(array: Array) -> Array:
+    return np.swapaxes(array, *((1, 2) if array.ndim == 3 else (0, 1)))
+
+
+def _sample(array: Array) -> Array:
+    """Of length 1. By rank, so that rows which are rescaled or wrong do not decide."""
+    places = (
+        np.random.default_rng(0).integers(array.size, size=_SAMPLE)
+        if array.size > _SAMPLE
+        else slice(None)
+    )
+    ranks = np.argsort(np.argsort(array.flat[places].astype(np.float64), kind="stable")).astype(
+        np.float32
+    )
+    return (ranks - ranks.mean()) / max(float(ranks.std()) * math.sqrt(ranks.size), 1e-9)

@@ -1,0 +1,105 @@
+"""Telling a damaged weight from one that an optimizer has rightly rewritten."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from harness.artifact.weights.account import WeightMap
+from harness.artifact.weights.nearly import Alteration
+from harness.core.measure.criteria import Measure, Measured
+from harness.model.tensors import as_tensor, view_as_array
+from harness.reference.trials import Reference
+
+_NEIGHBOURS = 8  # weights to either side, in the order of the model
+_MOST_RUNS = 6
+
+
+def unexplained(weights: WeightMap, reference: Reference, measure: Measure) -> list[Alteration]:
+    """A rewritten weight is made up for elsewhere in the file. So where a change would show in the
+    outputs, they decide; the rest are the ones that no input vouches for."""
+    near = {alteration.weight for alteration in weights.alterations}
+    gone = {
+        place: entry.members[0].tensor
+        for place, entry in enumerate(weights.entries)
+        if entry.is_used and not (entry.copies or entry.lifted_as or entry in weights.rounded)
+        if entry.members[0] not in near
+    }
+    places = {entry.members[0]: place for place, entry in enumerate(weights.entries)}
+    found, runs = [], 0
+    for alteration in weights.alterations:
+        weight, place = alteration.weight, places[alteration.weight]
+        beside = [gone[p] for p in range(place - _NEIGHBOURS, place + _NEIGHBOURS + 1) if p in gone]
+        if weight.name in reference.trace.transformed or _may_be_folded(
+            alteration, beside, reference, measure
+        ):
+            continue
+        is_plain = alteration.kind == "rows" and (
+            weight.tensor.dim() > 1 or alteration.stored_as in weight.names
+        )
+        if (
+            is_plain
+            or (alteration.is_table and alteration.kind == "scaled")
+            or ((runs := runs + 1) <= _MOST_RUNS and not _shows(alteration, reference, measure))
+        ):
+            found.append(alteration)
+    return found
+
+
+def _may_be_folded(
+    alteration: Alteration, gone: Sequence[torch.Tensor], reference: Reference, measure: Measure
+) -> bool:
+    """`gone` are the weights around it that the file does not have in any form."""
+    tensor, factors = alteration.weight.tensor, np.array(alteration.factors)
+    if alteration.kind == "noisy" and measure.similar and measure.similar.is_quantized:
+        return True  # quantizers correct biases, and weights by their own rounding
+    if alteration.kind == "scaled":
+        constants = np.array([c for c in reference.behaviour.work.scalars if c] or [1.0])
+        powers = np.sign(constants) * np.abs(constants) ** np.array([[1], [-1], [0.5], [-0.5]])
+        is_constant = np.isclose(factors[:, None], powers.ravel(), rtol=2e-3).any(1)
+        # Equalising two layers gives every channel a positive factor of its own.
+        is_equalised = (
+            (factors > 0).all()
+            and len(np.unique(factors.round(3))) > 3
+            and alteration.changed * 2 > tensor.numel()
+        )
+        is_whole = alteration.changed * 2 > tensor.numel() or not alteration.is_table
+        if (is_constant.all() and is_whole) or is_equalised:
+            return True
+    if alteration.is_table and alteration.changed * 2 <= tensor.numel():
+        return False
+    fitting = [
+        other for other in gone if other.numel() == 1 or ({*other.shape} - {1}) & {*tensor.shape}
+    ]
+    if fitting and (
+        alteration.kind == "scaled"
+        or tensor.dim() < 2
+        or any(t.squeeze().dim() > 1 for t in fitting)
+    ):
+        return True
+    return alteration.kind == "rows" and _is_rearranged(alteration)
+
+
+def _is_rearranged(alteration: Alteration) -> bool:
+    """As the gates of a recurrent layer are."""
+    both = view_as_array(alteration.weight.tensor), alteration.values()
+    ours, theirs = (np.sort(side.astype(np.float32), axis=None) for side in both)
+    return (
+        bool(np.abs(ours - theirs).max() <= 0.01 * np.abs(ours).max())
+        and alteration.changed * 4 > ours.size
+    )
+
+
+def _shows(alteration: Alteration, reference: Reference, measure: Measure) -> bool:
+    """Whether the model, given the stored values, has other results on its example."""
+    weight, trial = alteration.weight, reference.trials[0]
+    values = dict.fromkeys(weight.slots, as_tensor(alteration.values(), weight.tensor))
+    try:
+        (step,) = reference.runner().run_with(trial.calls[:1], values)
+    except Exception:
+        return True
+    criterion = measure.similar or Measured()
+    return any(
+        key in step.values and criterion.compare(expected, step.values[key]).excess > 2
+        for key, expected in trial.steps[0].items()
+    )

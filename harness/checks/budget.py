@@ -1,0 +1,79 @@
+"""How many inputs a search may try, and in which order they come."""
+
+import math
+import time
+from collections.abc import Iterator, Set
+from itertools import chain, islice
+from typing import NamedTuple
+
+from harness.core.job import Job
+from harness.reference.generate.shrink import Calls, fingerprint
+from harness.reference.generate.space import Plan, Space
+from harness.reference.generate.steering import Steering
+from harness.reference.trace import Side
+from harness.reference.trials import Reference
+
+_DRAWN = 48  # inputs beyond the sweep, by default
+_FEWEST = 12
+_HUGE, _FEWEST_IF_HUGE = 3 * 10**8, 4  # elements that a call writes
+_BUDGET = 2 * 10**9  # in elements read; about what a CPU core reads in a few seconds
+_OPERATOR_COST, _OUTPUT_COST = 10**5, 100
+_MOST_REPEATS = 200  # in a row, after which there is no new input to find
+_MOST_STEERED, _MOST_STEERING_RUNS = 100, 600
+
+
+class Candidate(NamedTuple):
+    """An input comes from a `plan`, or was steered to take these `sides`."""
+
+    calls: Calls
+    plan: Plan | None = None
+    sides: Set[Side] = frozenset()
+
+
+def affordable(reference: Reference) -> int:
+    work, trial = reference.behaviour.work, reference.trials[0]
+    outputs = sum(expected.value.size for expected in trial.steps[0].values())
+    cost = work.elements_read + _OPERATOR_COST * work.operators + _OUTPUT_COST * outputs
+    return max(_FEWEST, _BUDGET // max(cost * len(trial.calls), 1))
+
+
+def steering_runs(reference: Reference) -> int:
+    """Eager runs alone, which cost less than a comparison."""
+    factor = 0.5 if reference.behaviour.work.is_heavy else 4
+    return min(int(affordable(reference) * factor), _MOST_STEERING_RUNS)
+
+
+def candidates(
+    reference: Reference, space: Space, steering: Steering, job: Job
+) -> Iterator[Candidate]:
+    """New inputs: from the plans, then steered to what those missed, then from the plans again.
+
+    The steered ones are on top of the default budget, and at most a quarter of `examples`.
+    """
+    usual = min(len(space.sweep) * 4 // 3 + _DRAWN, affordable(reference))
+    if reference.behaviour.work.elements_written > _HUGE:
+        usual = _FEWEST_IF_HUGE
+    first, total = usual, job.examples or math.inf
+    if job.examples:
+        first = min(usual, job.examples - job.examples // 4)
+    deadline, seen = time.monotonic() + (job.seconds or math.inf), {fingerprint([space.model.call])}
+
+    def new(some: Iterator[Candidate]) -> Iterator[Candidate]:
+        repeats = 0
+        while len(seen) <= total and repeats <= _MOST_REPEATS:
+            # At least one input, however short the time.
+            if (time.monotonic() > deadline and len(seen) > 1) or not (one := next(some, None)):
+                return
+            repeats = repeats + 1 if (mark := fingerprint(one.calls)) in seen else 0
+            if not repeats:
+                seen.add(mark)
+                yield one
+
+    planned = (Candidate([space.render(recipe) for recipe in plan], plan) for plan in space.plans())
+    distant = (Candidate([space.at(sizes)]) for sizes in space.sizes.distant)
+    steered = (Candidate([call], sides=sides) for call, sides in steering.inputs())
+    yield from islice(new(planned), first)
+    most = max(usual // 8, 2) if reference.behaviour.work.is_heavy else _MOST_STEERED
+    yield from islice(new(chain(distant, steered)), most)
+    if job.examples or job.seconds:
+        yield from new(planned)

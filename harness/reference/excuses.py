@@ -1,0 +1,88 @@
+"""Further runs of PyTorch, made only where a file differs, that may explain the difference."""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+from harness.core.arrays import Array
+from harness.core.measure.compare import Comparison
+from harness.core.measure.criteria import Measure
+from harness.core.measure.tolerance import (
+    Expected,
+    distance_between,
+    is_plainly_right,
+    with_slack,
+    with_spread,
+)
+from harness.core.schema import Key
+from harness.model.behaviour import Behaviour
+from harness.model.inputs.call import Call
+from harness.reference.runs import Runner, Step
+
+Steps = list[dict[Key, Expected]]
+
+_MOST_PAIRS = 8
+_FEW_STEPS = 0.5  # of what it does to move every element by a step
+
+
+def excuse(
+    calls: Sequence[Call],
+    known: Steps,
+    actuals: Sequence[Mapping[Key, Array]],
+    measure: Measure,
+    runner: Runner,
+    behaviour: Behaviour,
+    seed: int,
+) -> Steps:
+    """`known`, with what those runs show. Perturbed runs are added while they explain more."""
+    steps = [dict(step) for step in known]
+    places = [
+        (n, key)
+        for n, step in enumerate(steps[: len(actuals)])
+        for key in step
+        if key in actuals[n]
+    ]
+
+    def differences() -> dict[tuple[int, Key], Comparison]:
+        pairs = (((n, key), steps[n][key], actuals[n][key]) for n, key in places)
+        doubtful = (p for p in pairs if not is_plainly_right(*p[1:]))
+        found = {place: measure.compare(place[1], ours, theirs) for place, ours, theirs in doubtful}
+        return {place: comparison for place, comparison in found.items() if comparison.wrong}
+
+    def results(runs: list[list[Step]], n: int, key: Key) -> list[Array]:
+        return [run[n].values[key] for run in runs if n < len(run) and key in run[n].values]
+
+    left = differences()
+    if wanting := [place for place, comparison in left.items() if comparison.wants_slack]:
+        runs = runner.run_rough(
+            calls, seed, measure.similar.precision if measure.similar else "full"
+        )
+        for n, key in wanting:
+            steps[n][key] = with_slack(steps[n][key], results(runs, n, key))
+        left = differences()
+    places = [(n, key) for n, key in left if measure.similar is not measure.of(key)]
+    if places and behaviour.work.quantizes:
+        runs = runner.run_stepped(calls, seed)
+        for n, key in places:
+            moved = functools.reduce(with_spread, results(runs, n, key), steps[n][key])
+            if _is_mostly_equal(moved, actuals[n][key]):
+                steps[n][key] = moved
+    patience, idle = 1 if behaviour.work.is_heavy else 3, 0
+    wrong = sum(comparison.wrong for comparison in differences().values())
+    for pair in range(_MOST_PAIRS):
+        if not wrong or idle == patience:
+            break
+        runs = runner.run_perturbed(calls, seed, pair)
+        for n, key in places:
+            steps[n][key] = functools.reduce(with_spread, results(runs, n, key), steps[n][key])
+        before, wrong = wrong, sum(comparison.wrong for comparison in differences().values())
+        idle = idle + 1 if wrong > before * 0.9 else 0
+    return steps
+
+
+def _is_mostly_equal(expected: Expected, actual: Array) -> bool:
+    """A few ties fall the other way. A wrong zero point moves every element."""
+    if expected.spread is None or actual.shape != expected.value.shape:
+        return False
+    return bool(
+        distance_between(expected.value, actual).mean() < _FEW_STEPS * expected.spread.mean()
+    )

@@ -1,0 +1,59 @@
+"""What a verdict rests on, as plain data."""
+
+import math
+from dataclasses import dataclass
+
+from harness.core.wording import listed
+
+
+@dataclass(frozen=True)
+class AxisCoverage:
+    """The least and greatest size that was compared, and the greatest that the case declares."""
+
+    name: str
+    least: int
+    greatest: int
+    bound: int | None = None
+
+    def __str__(self) -> str:
+        sizes = f"{self.least} to {self.greatest}" if self.least < self.greatest else self.least
+        return f"{self.name} {sizes}" + (f" of up to {self.bound}" if self.bound else "")
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Shares are of the elements of the model's weights, and None if there are none.
+
+    Attributes:
+        weights: The share that the compared inputs exercised.
+        matched: The share that the file holds by value. None without the `names` check.
+        branches, branches_taken: The model's Python branches on tensors or sizes that were met,
+            and those of them of which both sides were compared.
+        axes: The sizes of each dynamic axis.
+        unreached: What stayed out of reach, in words.
+    """
+
+    weights: float | None = None
+    matched: float | None = None
+    branches: int = 0
+    branches_taken: int = 0
+    axes: tuple[AxisCoverage, ...] = ()
+    unreached: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        weights = "no weights" if self.weights is None else f"{_share(self.weights)} of weights run"
+        parts = (
+            weights
+            + ("" if self.matched is None else f", {_share(self.matched)} matched by value"),
+            f"{self.branches_taken} of {self.branches} branches both ways"
+            if self.branches
+            else "no branches",
+            ", ".join(map(str, self.axes)),
+            self.unreached and f"not reached: {listed(self.unreached)}",
+        )
+        return "; ".join(part for part in parts if part)
+
+
+def _share(share: float) -> str:
+    """Rounded down, so that only all is 100%."""
+    return f"{math.floor(share * 1000) / 10:g}%"
