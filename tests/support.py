@@ -89,3 +89,24 @@ def written(folder: Path, text: str) -> Path:
     header = '<ir_version: 9, opset_import: ["" : 18]>\n'
     onnx.save(onnx.parser.parse_model(header + text), path)
     return path
+
+
+def converted(path: Path, precision: str) -> Path:
+    """By onnxruntime's own tools: to "half", to "int8", or only "optimised"."""
+    target = path.with_name(f"{precision}.onnx")
+    if precision == "half":
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        onnx.save(convert_float_to_float16(onnx.load(path), keep_io_types=True), target)
+    elif precision == "int8":
+        from onnxruntime.quantization import quantize_dynamic
+
+        quantize_dynamic(path, target, reduce_range=True)  # eight bits saturate without VNNI
+    else:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = str(target)
+        onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return target

@@ -154,4 +154,48 @@ def test_an_output_that_is_wholly_excused_is_a_warning(tmp_path):
         return lambda self, x: compare(x, 0.35).float()
 
     report = judged(above(torch.gt), above(torch.ge), torch.full((6,), 0.35), tmp_path, examples=0)
-    assert [finding.severity for finding in report.findings] == ["warning"]
+    assert [(f.severity, f.cause) for f in report.findings] == [
+        ("warning", None),
+        ("warning", "no-evidence"),
+    ]
+    assert not report.ok
+
+
+@pytest.mark.parametrize("function", [torch.softmax, torch.log_softmax])
+def test_a_result_that_is_float64_by_its_dtype_argument_has_the_digits_of_float32(function):
+    model = module(lambda self, x: function(x, 0, dtype=torch.float64))
+    verify(Case(model, torch.randn(5) * 5), providers=["cpu"]).assert_ok()
+
+
+def test_a_fourier_transform_is_accurate_to_a_share_of_its_peak(tmp_path):
+    case = Case(module(lambda self, x: torch.fft.irfftn(x)), torch.randn(31) * 5)
+    verify(case, providers=["cpu"]).assert_ok()
+    wrong = impostor(case, lambda self, x: torch.fft.irfftn(x) * 1.001, tmp_path, exporter="dynamo")
+    assert not verify(case, onnx=wrong, providers=["cpu"], examples=0).ok
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_quantized_model_may_round_a_few_ties_the_other_way(tmp_path):
+    stubs = torch.ao.quantization
+    layers = torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU(), torch.nn.Conv2d(8, 4, 3)
+    net = torch.nn.Sequential(stubs.QuantStub(), *layers, stubs.DeQuantStub())
+    net.qconfig = stubs.get_default_qat_qconfig(torch.backends.quantized.engine)
+    (net := stubs.prepare_qat(net))(torch.rand(8, 3, 16, 16))
+    case = Case(stubs.convert(net.eval()), torch.rand(1, 3, 16, 16))
+    verify(case, exporter="torchscript", providers=["cpu"]).assert_ok()
+    step = float(case.model[3].scale)
+    wrong = impostor(case, module(lambda self, x: self.net(x) + step, net=case.model), tmp_path)
+    assert not verify(case, onnx=wrong, providers=["cpu"], examples=0).ok
+
+
+def test_a_model_may_take_a_gradient(tmp_path):
+    def forces(sign):
+        def forward(self, x):
+            x = x.requires_grad_()
+            return sign * torch.autograd.grad((x * x * x).sum(), x, create_graph=True)[0]
+
+        return forward
+
+    case = Case(module(forces(-1)), torch.randn(4, 3))
+    assert verify(case, onnx=impostor(case, lambda self, x: -3 * x * x, tmp_path)).ok
+    assert not verify(case, onnx=impostor(case, lambda self, x: 3 * x * x, tmp_path)).ok

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from harness import Case, UsageError, export, repair
-from tests.support import check, codes, errors, module, result, written
+from tests.support import check, codes, converted, errors, impostor, module, result, written
 
 X, Y = torch.randn(2, 3), torch.randn(2, 3)
 MINUS = Case(module(lambda self, a, b: a - b), (X, Y))
@@ -139,3 +139,29 @@ def test_files_in_a_cache_of_symlinks(tmp_path):
     (snapshot / "m.onnx.data").write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(UsageError, match=r"m\.onnx\.data, and it is a Git LFS pointer"):
         check(case, onnx=snapshot / "m.onnx")
+
+
+@pytest.mark.parametrize(("tool", "opset"), [("half", 17), ("optimised", 14)])
+def test_a_file_that_only_the_checker_refuses_is_judged(tmp_path, tool, opset):
+    def net(gain):
+        torch.manual_seed(1)
+        body = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.LayerNorm(16))
+        return module(lambda self, x: self.body(x) * gain, body=body)
+
+    case = Case(net(2), torch.randn(2, 3, 8))
+    report = check(case, onnx=converted(impostor(case, net(2), tmp_path, opset=opset), tool))
+    assert report.ok
+    assert [f.severity for f in report.findings if f.code == "invalid-model"] == ["warning"]
+    wrong = converted(impostor(case, net(3), tmp_path, opset=opset), tool)
+    assert errors(check(case, onnx=wrong)) == [("value", "output")]
+
+
+def test_swapped_names_are_not_forgiven_for_a_foreign_one_beside_them(tmp_path):
+    model = module(lambda self, x: {"start": x + 1, "end": x * 2, "hidden": -x})
+    ports = "float[3] end, float[3] start, float[3] other"
+    nodes = "one = Constant<value_float=1.0>() end = Add(x, one) start = Add(x, x) other = Neg(x)"
+    path = written(tmp_path, f"g (float[3] x) => ({ports}) {{ {nodes} }}")
+    assert sorted(errors(check(Case(model, torch.randn(3)), onnx=path))) == [
+        ("value", "end"),
+        ("value", "start"),
+    ]

@@ -329,3 +329,14 @@ def test_a_size_guard_behind_another_is_found(tmp_path):
     report = search(case, impostor(case, fine, tmp_path), diagnose=False)
     assert errors(report) == [("value", "output")]
     assert "93" in report.findings[0].message
+
+
+def test_a_wrong_shape_is_reported_once(tmp_path):
+    case = Case(
+        module(lambda self, x, n: x[:, : n.max()]),
+        (torch.randn(2, 6), torch.tensor([6, 3])),
+        dynamic_shapes=({1: "length"}, None),
+    )
+    wrong = impostor(case, lambda self, x, n: x + 0 * n.max(), tmp_path)
+    report = verify(case, onnx=wrong, providers=["cpu"])
+    assert [f.code for f in report.findings if f.severity == "error"] == ["shape"]

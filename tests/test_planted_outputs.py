@@ -229,8 +229,14 @@ def test_an_opset_that_the_exporter_did_not_deliver(tmp_path):
 
 
 def test_names_that_the_file_contradicts_are_warnings(tmp_path):
-    graph = "g (float[3] q) => (float[3] b, float[3] c) { b = Neg(q) c = Add(q, q) }"
-    model, path = module(lambda self, x: {"a": -x, "b": x * 2}), written(tmp_path, graph)
+    graph = "g (float[3] q) => (float[3] neg, float[3] c) { neg = Neg(q) c = Add(q, q) }"
+    model, path = module(lambda self, x: {"a": -x, "neg": x * 2}), written(tmp_path, graph)
     report = check(Case(model, torch.randn(3), input_names=["pixels"]), onnx=path)
     assert report.ok
-    assert [(f.code, f.subject) for f in report.findings] == [("name", "pixels"), ("name", "b")]
+    assert [(f.code, f.subject) for f in report.findings] == [("name", "pixels"), ("name", "neg")]
+
+
+def test_a_name_that_no_exporter_would_make_up_binds_its_output(tmp_path):
+    graph = "g (float[3] q) => (float[3] b, float[3] c) { b = Neg(q) c = Add(q, q) }"
+    model, path = module(lambda self, x: {"a": -x, "b": x * 2}), written(tmp_path, graph)
+    assert ("value", "b") in errors(check(Case(model, torch.randn(3)), onnx=path))

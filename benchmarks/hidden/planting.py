@@ -188,4 +188,4 @@ def int4(graph, args):
 
 
 # The default of `assert_close` would fail every right file of these.
-TOLERANCES = {half: 1e-2, half_ports: 1e-2, int8: 0.1, per_channel: 0.1, static: 0.1, int4: 0.1}
+TOLERANCES = {half: 1e-2, half_ports: 1e-2} | dict.fromkeys((int8, per_channel, static, int4), 0.1)

@@ -29,6 +29,10 @@ class Sentiment(Encoder):
         return self.body(input_ids, attention_mask=attention_mask).logits.argmax(-1)
 
 
+def padding(inputs):
+    return inputs["attention_mask"] == 0
+
+
 def class_and_confidence(result):
     confidence, index = result.logits.softmax(-1).max(-1)
     return torch.stack([index.float(), confidence], -1)
@@ -67,6 +71,7 @@ def wrong_epsilon(graph, args):
 def files():
     text = "input_ids", "attention_mask", "token_type_ids"
     net, args, options = load("sentence-transformers/all-MiniLM-L6-v2", Encoder, text, (0, 1))
+    options["ignore"] = padding
 
     def twins(kind, name, *steps, **more):
         return pair(kind, name, net, args, *steps, **options, **more)
@@ -83,8 +88,8 @@ def files():
     axes = {0: torch.export.Dim("batch", max=64), 1: torch.export.Dim("length", max=512)}
     fault = appended(part(1, 511, zeros_like), 3)
     yield from twins(p.BOUND, "minilm_token_512_zeroed", fault, dynamic_shapes=(axes,) * 3)
-    fault, ignore = appended(torch.neg, 3), lambda inputs: inputs["attention_mask"] >= 0
-    yield File(p.NOTHING, "minilm_all_ignored", net, args, fault, ignore=ignore, **options)
+    options["ignore"] = lambda inputs: inputs["attention_mask"] >= 0
+    yield File(p.NOTHING, "minilm_all_ignored", net, args, appended(torch.neg, 3), **options)
 
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     net, args, options = load(name, Sentiment, text[:2], (0, 1))

@@ -119,7 +119,12 @@ def nothing(add):
     # This mask marks the tokens in place of the padding.
     lone("ignore_inverted", tokens(50, 4), ids, ignore=lambda inputs: inputs["input"] >= 0)
     lone("ignore_whole_rows", mlp(8, 3), x, ignore=lambda i: torch.ones(len(i["input"])).bool())
-    lone("nan_in_the_domain", Then(nn.Identity(), torch.log), -x.abs(), domains={"x": (-9, -0.1)})
+    lone(
+        "nan_in_the_domain",
+        Then(nn.Identity(), torch.log),
+        -0.1 - x.abs(),
+        domains={"x": (-9, -0.1)},
+    )
     net = Then(nn.Identity(), lambda y: y[y > 200])
     lone("no_peak_in_the_domain", net, x.clamp(-3, 3), domains={"x": (-3, 3)})
     net = Then(mlp(8, 3), lambda y: y[:, 16:])
@@ -139,7 +144,7 @@ def bounds(add):
     ramp("positions_as_int16", (1, 12, 2), 1, 40000, lambda i: i.short().long().abs())
     ramp("positions_overflow_half", (2, 12, 2), 1, 70000, lambda i: i + (i.half().isinf() * -i))
     ramp("cache_wraps", (1, 7, 2), 1, 262144, lambda i: i % 250000)
-    ramp("last_position_clamped", (2, 9, 2), 1, 16384, lambda i: i.clamp(max=16382) // 1)
+    ramp("last_position_wraps", (2, 9, 2), 1, 16384, lambda i: i % 16383)
     ramp("large_batch_wraps", (4, 2), 0, 6000, lambda i: i % 5000)
     ramp("wide_image_clamped", (1, 3, 10, 2), 2, 7680, lambda i: i.clamp(max=4095))
 

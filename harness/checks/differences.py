@@ -122,8 +122,8 @@ def differences(
 
 
 def _says_much(measure: Measure, key: Key, expected: Expected, actual: Array) -> bool:
-    """Agreement that needed none of PyTorch's noise counts, however noisy the value is."""
+    """Only agreement counts. If it needed none of PyTorch's noise, that may be of any size."""
     if measure.of(key).uses_noise and is_plainly_right(expected, actual):
         return True
     comparison = measure.compare(key, expected, actual)
-    return not (comparison.weakness and comparison.excused)
+    return not comparison.code and not (comparison.weakness and comparison.excused)

@@ -6,20 +6,15 @@ from harness.checks.observed import Observed
 from harness.checks.outcome import describe_input, subject_of, title
 from harness.core.findings import Finding
 
-_CLEARLY = 10  # times the allowance; an inner value was never promised to the last bit
-
 
 def check_inner(seen: Observed) -> Iterator[Finding]:
-    """For each output, the earliest value that is wrong. One with a fixed tolerance is let be."""
-    for inner in reversed(seen.inner):
-        key, comparison = inner.output.key, inner.comparison
-        if comparison.excess > _CLEARLY and key not in seen.setup.measure.fixed:
-            name = title(key, seen.schema)
+    """An output with a fixed tolerance is let be."""
+    for port, node, function, comparison in seen.inner:
+        if port.key not in seen.setup.measure.fixed:
+            name, subject = title(port.key, seen.schema), subject_of(port.key, seen.reference)
             text = f"{name} agrees here, but a value behind it {comparison.headline}"
-            yield Finding(
-                "value", subject_of(key, seen.reference), text, cause="inner-value"
-            ).with_rows(
+            yield Finding("value", subject, text, cause="inner-value").with_rows(
                 worst=comparison.worst,
-                value=f"{inner.node}, where PyTorch runs {inner.function}",
+                value=f"{node}, where PyTorch runs {function}",
                 input=describe_input(seen.runs[0].trial),
             )

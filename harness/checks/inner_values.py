@@ -1,7 +1,8 @@
 """Fetching, from both sides, the values behind an output that hides them."""
 
 import functools
-from collections.abc import Collection, Iterable, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,26 +18,16 @@ from harness.core.measure.criteria import Measure
 from harness.core.measure.tolerance import Expected, is_plainly_right
 from harness.core.schema import Key, Port, Schema
 from harness.reference.hooks import Tap
+from harness.reference.runs import Runner
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Backend
 
 _WHOLE_SHARE = 0.75
-_DEEPEST = 12  # nodes back from the output
-_MOST_VALUES = 16
+_MOST_VALUES = 32  # behind one output
 # Their operands are another matter than their results.
-_MIXING = (
-    "MatMul",
-    "Gemm",
-    "Conv",
-    "ConvTranspose",
-    "Einsum",
-    "LSTM",
-    "GRU",
-    "RNN",
-    "Constant",
-    "Shape",
-)
+_MIXING = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "LSTM", "GRU", "RNN", "Shape"}
 _NEAR = 0.3  # of a value's own spread
+_CLEARLY = 10  # times the allowance; an inner value was never promised to the last bit
 
 
 class InnerValue(NamedTuple):
@@ -49,24 +40,12 @@ class InnerValue(NamedTuple):
 
 
 def hiding_outputs(run: FileRun, schema: Schema) -> list[Port]:
-    """Labels, flags, counts, and floats that are rounded or saturated."""
-
-    def hides(value: Array) -> bool:
-        if not is_float(value.dtype) or not value.size:
-            return True
-        with np.errstate(invalid="ignore"):
-            wide = value.reshape(-1)[:: value.size // 4096 + 1].astype(np.float64)
-            return bool(np.mean(np.abs(wide - wide.round()) < 1e-4) >= _WHOLE_SHARE)
-
     first = run.trial.steps[0]
-    return [
-        p
-        for p in schema.outputs
-        if p.role == "user" and p.key in first and hides(first[p.key].value)
-    ]
+    ports = (port for port in schema.outputs if port.role == "user" and port.key in first)
+    return [port for port in ports if _hides(first[port.key].value)]
 
 
-def inner_values(
+def wrong_inner_values(
     reference: Reference,
     graph: ir.Model,
     outputs: Sequence[Port],
@@ -75,61 +54,118 @@ def inner_values(
     timeout: float,
     folder: Path,
 ) -> list[InnerValue]:
-    behind = {v: port for port in outputs for v in _behind(graph, port.name)}
-    if not behind:
+    """At most one for each output: the nearest to it."""
+    ends = {
+        port: value for port in outputs for value in graph.graph.outputs if value.name == port.name
+    }
+    behind = dict.fromkeys(value for end in ends.values() for value in _behind(end, ()))
+    exposed = [value for value in behind if not value.is_graph_output()]
+    if not exposed:
         return []
-    count = len(graph.graph.outputs)
-    graph.graph.outputs.extend(behind)
+    graph.graph.outputs.extend(exposed)
     save_graph(graph, path := folder / "exposed.onnx")
     with backend.runtime.open(path, backend.provider, timeout) as session:
-        results = zip(behind, session.run(run.feeds[0])[count:], strict=True)
+        results = dict(zip(graph.graph.outputs, session.run(run.feeds[0]), strict=True))
     actuals = {
-        v: a for v, a in results if not isinstance(a, list) and is_float(a.dtype) and a.size > 1
+        value: array
+        for value in behind
+        if not isinstance(array := results[value], list) and is_float(array.dtype) and array.size
     }
     runner = reference.runner(tap := Tap({array.shape for array in actuals.values()}))
     trial = reference.attempt(run.trial.calls[:1], runner, run.trial.label) if actuals else None
     if trial is None:
         return []
-    origins, found = tap.origins, []
+    origins = tap.origins
     trial = _ignoring_alike(trial, origins, run.trial.steps[0].values())
-    for value, actual in actuals.items():
-        alike = {
-            k: e
-            for k, e in trial.steps[0].items()
-            if k in origins and (e.value.shape, e.value.dtype) == (actual.shape, actual.dtype)
-        }
-        if any(is_plainly_right(expected, actual) for expected in alike.values()):
-            continue
-        near = {key: d for key, e in alike.items() if (d := _distance(e, actual)) is not None}
-        if near and min(near.values()) < _NEAR:
-            key = min(near, key=near.__getitem__)
-            trial = trial if trial.is_calibrated else reference.calibrate(trial, runner)
-            expected = reference.reconsider(trial, [{key: actual}], runner, Measure()).steps[0][key]
+    matcher = _Matcher(reference, runner, trial, actuals)
+    found = []
+    for port, end in ends.items():
+        for value, key, comparison in matcher.wrong_behind(end):
             node = value.producer()
             assert node is not None
             found.append(
-                InnerValue(
-                    behind[value],
-                    f'{node.op_type} "{node.name}"',
-                    origins[key],
-                    compare(expected, actual),
-                )
+                InnerValue(port, f'{node.op_type} "{node.name}"', origins[key], comparison)
             )
+            break
     return found
 
 
-def _behind(graph: ir.Model, output: str) -> list[ir.Value]:
-    """Nearest first."""
-    level = [value for value in graph.graph.outputs if value.name == output]
-    found: dict[ir.Value, None] = {}
-    for _ in range(_DEEPEST):
-        nodes = (
-            node for value in level if (node := value.producer()) and node.op_type not in _MIXING
+class _Matcher:
+    """Pairs values of the graph with the model's by what they hold, since they share no names."""
+
+    def __init__(
+        self, reference: Reference, runner: Runner, trial: Trial, actuals: Mapping[ir.Value, Array]
+    ) -> None:
+        self._reference, self._runner, self._trial, self._actuals = (
+            reference,
+            runner,
+            trial,
+            actuals,
         )
-        level = [v for node in nodes for v in node.inputs if v and v.producer() and v not in found]
-        level = [value for value in level if ir.convenience.get_const_tensor(value) is None]
-        found |= dict.fromkeys(level)
-    return [value for value in found if not value.is_graph_output()][:_MOST_VALUES]
+        self._equals = {
+            value: {k for k, e in self._alike(actual).items() if is_plainly_right(e, actual)}
+            for value, actual in actuals.items()
+        }
+
+    def wrong_behind(self, output: ir.Value) -> Iterator[tuple[ir.Value, Key, Comparison]]:
+        """A right value that hides nothing vouches for all before it. Those are often the halves
+        of one function, such as a product before its bias, which the model never holds."""
+        vouching: set[ir.Value] = set()
+        held = set[Key]().union(*self._equals.values())
+        for value in _behind(output, vouching):
+            if (actual := self._actuals.get(value)) is None:
+                continue
+            is_right = bool(self._equals[value])
+            if not is_right and (key := self._nearest(actual)) and key not in held:
+                comparison = self._compare(key, actual)
+                if not (is_right := comparison.excess <= _CLEARLY):
+                    yield value, key, comparison
+            if is_right and not _hides(actual):
+                vouching.add(value)
+
+    def _alike(self, actual: Array) -> dict[Key, Expected]:
+        step, form = self._trial.steps[0], (actual.shape, actual.dtype)
+        return {key: e for key, e in step.items() if (e.value.shape, e.value.dtype) == form}
+
+    def _nearest(self, actual: Array) -> Key | None:
+        distances = {key: _distance(e, actual) for key, e in self._alike(actual).items()}
+        key = min(distances, key=distances.__getitem__, default=None)
+        is_near = key is not None and distances[key] < _NEAR
+        return (
+            key if is_near and key and not _is_rescaled(self._trial.steps[0][key], actual) else None
+        )
+
+    def _compare(self, key: Key, actual: Array) -> Comparison:
+        if not self._trial.is_calibrated:
+            self._trial = self._reference.calibrate(self._trial, self._runner)
+        trial = self._reference.reconsider(self._trial, [{key: actual}], self._runner, Measure())
+        return compare(trial.steps[0][key], actual)
+
+
+def _hides(value: Array) -> bool:
+    """Labels, flags, counts, and floats that are rounded or saturated."""
+    if not is_float(value.dtype) or not value.size:
+        return True
+    with np.errstate(invalid="ignore"):
+        wide = value.reshape(-1)[:: value.size // 4096 + 1].astype(np.float64)
+        return bool(np.mean(np.abs(wide - wide.round()) < 1e-4) >= _WHOLE_SHARE)
+
+
+def _behind(output: ir.Value, stops: Collection[ir.Value]) -> Iterator[ir.Value]:
+    """Nearest first, and not beyond the `stops`, which the caller may add to on the way."""
+    queue, seen = deque([output]), {output}
+    while queue:
+        node = (last := queue.popleft()).producer()
+        if node is None or last in stops or node.op_type in _MIXING:
+            continue
+        for value in node.inputs:
+            is_computed = (
+                value and value.producer() and ir.convenience.get_const_tensor(value) is None
+            )
+            if value and is_computed and value not in seen and len(seen) <= _MOST_VALUES:
+                seen.add(value)
+                queue.append(value)
+                yield value
 
 
 def _ignoring_alike(trial: Trial, inner: Collection[Key], outputs: Iterable[Expected]) -> Trial:
@@ -149,18 +185,26 @@ def _ignoring_alike(trial: Trial, inner: Collection[Key], outputs: Iterable[Expe
     return replace(trial, steps=[step])
 
 
-def _distance(expected: Expected, actual: Array) -> float | None:
-    """None if they differ by a gain and an offset in each row, which a label would not notice:
-    a tool may well leave out a temperature or a softmax's normalisation."""
+def _distance(expected: Expected, actual: Array) -> float:
+    """As a share of the expected values' spread, or of the size of a lone one."""
+    ours, theirs, counts = _compared(expected, actual)
+    if not counts.any() or not (spread := ours[counts].std() or np.abs(ours).max()):
+        return np.inf
+    return float(np.sqrt(np.mean((ours - theirs)[counts] ** 2)) / spread)
+
+
+def _is_rescaled(expected: Expected, actual: Array) -> bool:
+    """By a gain, and an offset in each row. A label would not notice, so a tool may well leave out
+    a temperature or a softmax's normalisation."""
+    ours, theirs, _ = _compared(expected, actual)
+    left, right = (side - side.mean(-1, keepdims=True) for side in (ours, theirs))
+    gain = (left * right).sum() / max((left * left).sum(), 1e-300)
+    has_enough = left.size - left.size // left.shape[-1] > 1  # or any values would fit
+    return has_enough and np.abs(right - gain * left).max() < 1e-5 * np.abs(theirs).max()
+
+
+def _compared(expected: Expected, actual: Array) -> tuple[Array, Array, Array]:
     assert expected.ignored is not None
     ours, theirs = (np.atleast_2d(side.astype(np.float64)) for side in (expected.value, actual))
     counts = np.atleast_2d(~expected.ignored) & np.isfinite(ours) & np.isfinite(theirs)
-    if counts.sum() < 2 or not (spread := ours[counts].std()):
-        return None
-    ours, theirs = np.where(counts, ours, 0), np.where(counts, theirs, 0)
-    if ours.shape[-1] > 2:
-        left, right = (side - side.mean(-1, keepdims=True) for side in (ours, theirs))
-        gain = (left * right).sum() / max((left * left).sum(), 1e-300)
-        if np.abs(right - gain * left).max() < 1e-5 * np.abs(theirs).max():
-            return None
-    return float(np.sqrt(np.mean((ours - theirs)[counts] ** 2)) / spread)
+    return np.where(counts, ours, 0), np.where(counts, theirs, 0), counts

@@ -16,7 +16,7 @@ from harness.artifact.weights.nearly import Alteration
 from harness.checks.alterations import unexplained
 from harness.checks.differences import Failure, SearchResult, differences
 from harness.checks.file_runs import FileRun, rows_alone, run_file, without_omitted
-from harness.checks.inner_values import InnerValue, hiding_outputs, inner_values
+from harness.checks.inner_values import InnerValue, hiding_outputs, wrong_inner_values
 from harness.checks.search import search
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.job import MODES, Job
@@ -166,7 +166,7 @@ class Observed:
 
     @cached_property
     def inner(self) -> list[InnerValue]:
-        """The values behind those outputs that hide them, on the first input that ran."""
+        """The wrong values behind those outputs that hide them, on the given inputs."""
         assert self.provider is not None
         hiding = (
             hiding_outputs(self.runs[0], self.schema) if self.setup.measure.is_elementwise else []
@@ -178,7 +178,7 @@ class Observed:
             tempfile.TemporaryDirectory(dir=self.setup.folder) as folder,
             suppress(FaultError, UnsupportedError),
         ):
-            return inner_values(
+            return wrong_inner_values(
                 self.reference,
                 self.graph,
                 hiding,

@@ -23,6 +23,7 @@ from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Session
 
 _SHRINK_TRIES, _WARNING_TRIES = 80, 10
+_SHRUNK_ELEMENTS = 5 * 10**7  # in all the tries together
 _NO_NUMBER = "PyTorch itself computes NaN from it"
 _OVERFLOW = "PyTorch's own result is infinite, or nearly"
 _CLEARLY = 10  # times the allowance; a fault that barely shows makes a poor repro
@@ -217,6 +218,7 @@ class _Search:
         tries = min(
             _WARNING_TRIES if verdict.extreme else _SHRINK_TRIES,
             self._affordable // (4 if verdict.extreme else 1),
+            max(_SHRUNK_ELEMENTS // max(verdict.run.trial.call.numel(), 1), _WARNING_TRIES),
         )
         if difference.code in ("crash", "timeout"):
             tries = 0 if verdict.extreme or difference.code == "timeout" else _WARNING_TRIES

@@ -2,8 +2,11 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from harness.core.arrays import Array
+import numpy as np
+
+from harness.core.arrays import Array, is_float
 from harness.core.measure.compare import Comparison
 from harness.core.measure.criteria import Measure
 from harness.core.measure.tolerance import (
@@ -21,7 +24,7 @@ from harness.reference.runs import Runner, Step
 Steps = list[dict[Key, Expected]]
 
 _MOST_PAIRS = 8
-_FEW_STEPS = 0.5  # of what it does to move every element by a step
+_FEW_STEPS = 0.25  # of what it does to move every element by a step
 
 
 def excuse(
@@ -64,8 +67,7 @@ def excuse(
         runs = runner.run_stepped(calls, seed)
         for n, key in places:
             moved = functools.reduce(with_spread, results(runs, n, key), steps[n][key])
-            if _is_mostly_equal(moved, actuals[n][key]):
-                steps[n][key] = moved
+            steps[n][key] = _with_ties(moved, actuals[n][key]) or steps[n][key]
     patience, idle = 1 if behaviour.work.is_heavy else 3, 0
     wrong = sum(comparison.wrong for comparison in differences().values())
     for pair in range(_MOST_PAIRS):
@@ -79,10 +81,12 @@ def excuse(
     return steps
 
 
-def _is_mostly_equal(expected: Expected, actual: Array) -> bool:
-    """A few ties fall the other way. A wrong zero point moves every element."""
-    if expected.spread is None or actual.shape != expected.value.shape:
-        return False
-    return bool(
-        distance_between(expected.value, actual).mean() < _FEW_STEPS * expected.spread.mean()
-    )
+def _with_ties(moved: Expected, actual: Array) -> Expected | None:
+    """A few ties may fall the other way. None if most elements moved, as by a wrong zero point."""
+    spread = moved.spread
+    if spread is None or not spread.any() or actual.shape != moved.value.shape:
+        return None
+    if is_float(moved.value.dtype):  # steps of opposite sign cancel at some elements
+        spread = np.maximum(spread, np.median(spread[spread > 0]))
+    is_few = distance_between(moved.value, actual).mean() < _FEW_STEPS * spread.mean()
+    return replace(moved, spread=spread) if is_few else None

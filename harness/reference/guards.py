@@ -33,7 +33,7 @@ def size_boundaries(model: Model, looks_beyond: bool) -> dict[str, list[int]]:
         return {}
     # torch takes sizes 0 and 1 as fixed, and would record nothing about them.
     starts = [{name: max(size, 2) for name, size in sizes_in(model.axes, model.call).items()}]
-    elements = sum(tensor.numel() for tensor in model.call.tensors().values())
+    elements = model.call.numel()
     silenced = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

@@ -14,7 +14,7 @@ from harness.reference.unspecified import Chooser
 Convert = Callable[[torch.Tensor, torch.dtype], torch.Tensor]
 
 NUDGE_ULPS = 2
-_FFT_ULPS = 8
+_FFT_ULPS, _MOST_CHIRP_ULPS = 8, 512
 WIDER = {
     torch.float16: torch.float64,
     torch.bfloat16: torch.float64,
@@ -92,13 +92,20 @@ class Perturber(compat.OperatorHook):
         result, rounded = with_exact_results(operator, args, kwargs, self._exact_scalars)
         for narrow, exact in rounded:
             signs = self._direction * random_signs(narrow, self._generator)
-            if "fft" in str(operator) and narrow.numel():
-                # A fast transform is accurate to a share of its peak, not of each element.
-                step = _FFT_ULPS * torch.finfo(narrow.dtype).eps * narrow.abs().max()
+            if "._fft_" in str(operator) and narrow.numel():
+                ulps = _fft_ulps(args[0], narrow, args[1])
+                step = ulps * torch.finfo(narrow.dtype).eps * narrow.abs().max()
                 narrow.add_(step * signs * (1 + 1j if narrow.is_complex() else 1))
             elif (was_rounded := (narrow != exact) & exact.isfinite()).any():
                 narrow.copy_(nudge(narrow, signs * was_rounded))
         return result
+
+
+def _fft_ulps(signal: torch.Tensor, result: torch.Tensor, axes: list[int]) -> int:
+    """A fast transform is accurate to a share of its peak, not of each element. Where a length is
+    no power of two, Bluestein's method takes the sine of angles that grow with it."""
+    lengths = (max(signal.size(axis), result.size(axis)) for axis in axes)
+    return _FFT_ULPS + min(sum(n for n in lengths if n.bit_count() > 1), _MOST_CHIRP_ULPS)
 
 
 def with_exact_results(

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ _TO_PYTHON = {"bool", "item", "int", "float", "tolist", "equal", "allclose", "is
 _CHOICES = {"argmax", "argmin", "topk", "max", "min"}
 _LOOKUPS = {"embedding", "embedding_bag", "getitem", "index_select", "gather", "cat"}
 _CASTS = {"to", "double", "type", "as_tensor", "tensor"}
+_SIZE_READERS = {"get", "size", "len", "numel"}  # `get` is any property, such as `shape`
 _MOST_CHOICES = 256
 _MOST_CONSTANTS = 8
 _NOT_THE_MODELS = tuple(
@@ -67,12 +68,14 @@ Side = tuple[Site, int]
 class Trace:
     """`rows` marks, by weight, those that were computed with. `transformed` names the weights that
     the model computes from before any input is involved, so that an exporter may fold them.
-    `widens` says that a function was asked for float64 results of narrower operands."""
+    `widens` says that a function was asked for float64 results of narrower operands. `lengths` are
+    the numbers in code that reads the size of a tensor, which it may compare that with."""
 
     rows: dict[str, Array] = field(default_factory=dict)
     sides: set[Side] = field(default_factory=set)
     transformed: set[str] = field(default_factory=set)
     widens: bool = False
+    lengths: set[float] = field(default_factory=set)
 
     def add(self, other: "Trace") -> None:
         self.rows |= {name: rows | self.rows.get(name, False) for name, rows in other.rows.items()}
@@ -91,6 +94,7 @@ class Tracer(TorchFunctionMode):
         super().__init__()
         self.trace, self._keeps_gaps = Trace(), keeps_gaps
         self.gaps: dict[Site, Tensor] = {}
+        self._size_readers: set[CodeType] = set()
 
     def start(
         self, weights: Mapping[str, Tensor], inputs: Iterable[Tensor], is_dynamic: bool
@@ -105,7 +109,10 @@ class Tracer(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "").strip("_")
-        if name == "get":  # a property, such as `shape`
+        if name in _SIZE_READERS:
+            if self._is_dynamic and (code := sys._getframe(1).f_code) not in self._size_readers:
+                self._size_readers.add(code)
+                self.trace.lengths.update(_constants(sys._getframe(1)))
             return func(*args, **kwargs)
         given = _tensors([*args, *kwargs.values()])
         storages = list(map(compat.storage_id, given))

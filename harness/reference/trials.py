@@ -185,6 +185,9 @@ class Reference:
     def _trial(
         self, calls: Sequence[Call], steps: Sequence[Step], label: str, trace: Trace
     ) -> Trial:
+        def is_widened(value: Array) -> bool:
+            return self.trace.widens and value.dtype == np.float64
+
         def expected(call: Call, step: Step) -> dict[Key, Expected]:
             ignored = self._ignored.positions(call, step.values)
             return {
@@ -192,8 +195,8 @@ class Reference:
                     with_noise(value, None, [], key in step.numbers),
                     calibrated=True,
                     ignored=ignored.get(key),
-                    by_parts=True,
-                    is_widened=self.trace.widens and value.dtype == np.float64,
+                    by_parts=not is_widened(value),
+                    is_widened=is_widened(value),
                 )
                 for key, value in step.values.items()
             }

@@ -21,6 +21,7 @@ _QUANTIZED = {
     "MatMulIntegerToFloat": (1, 3, 5, -1),
 }
 _FLOAT32_ROUNDING = 1e-5  # with room for a folded norm that does next to nothing
+_FLUSHED = 1e-30  # a product on the way to so small a value may have lost its digits
 _PASSING_ON = ("Cast", "DequantizeLinear", "Identity")
 
 
@@ -38,16 +39,15 @@ def decode(value: ir.Value, tensor: ir.TensorProtocol) -> Decoded | None:
         return None
     if tensor.dtype.itemsize <= 1 or tensor.dtype == ir.DataType.INT32:
         for node, position in value.uses():
-            with suppress(
-                ValueError, IndexError, TypeError
-            ):  # scales of a layout that is new to us
+            # The scales may have a layout that is new to us.
+            with suppress(ValueError, IndexError, TypeError):
                 if decoded := _dequantized(node, position, read(tensor)):
                     return decoded
     stored = read(tensor)
     if not is_float(stored.dtype):
         return Decoded(stored)
     if stored.itemsize > 2:
-        return Decoded(stored, _FLOAT32_ROUNDING)
+        return Decoded(stored, _FLOAT32_ROUNDING, _FLUSHED)
     limits = ml_dtypes.finfo(stored.dtype)
     # Converters round the smallest values up, so that none becomes zero.
     return Decoded(
@@ -80,12 +80,9 @@ def _dequantized(node: ir.Node, position: int, stored: Array) -> Decoded | None:
         )
     if node.op_type == "MatMulNBits" and position == 1:
         return _unpacked(node, stored)
-    if node.op_type in ("MatMulInteger", "ConvInteger") and position == 1:
-        scale, zero, axis = (
-            _later_scale(node),
-            _constant(node, 3),
-            -1 if "Mat" in node.op_type else 0,
-        )
+    if node.op_type in ("MatMulInteger", "ConvInteger") and position < 2:
+        scale, zero = _later_scale(node, position), _constant(node, position + 2)
+        axis = -1 if node.op_type == "MatMulInteger" else 0
     elif node.op_type in _QUANTIZED and position == _QUANTIZED[node.op_type][0]:
         _, scale_at, zero_at, given = _QUANTIZED[node.op_type]
         own = (
@@ -139,14 +136,13 @@ def _in_steps(steps: Array, scale: Array) -> Decoded:
     return Decoded(steps * scale, 1e-3, 0.6 * np.broadcast_to(np.abs(scale), steps.shape), True)
 
 
-def _later_scale(node: ir.Node) -> Array | None:
+def _later_scale(node: ir.Node, position: int) -> Array | None:
     """An integer product is cast, and multiplied by the product of its two scales."""
     for _ in range(3):
         node = next(iter(node.successors()), node)
         for scales in (n for n in node.predecessors() if node.op_type == n.op_type == "Mul"):
-            return next(
-                (found for i in (1, 0) if (found := _constant(scales, i)) is not None), None
-            )
+            own = _constant(scales, position)
+            return _constant(scales, 1 - position) if own is None else own
     return None
 
 

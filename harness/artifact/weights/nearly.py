@@ -134,9 +134,7 @@ def _difference(
         axes = tuple(other for other in range(ours.ndim) if other != axis)
         if math.prod(ours.shape[other] for other in axes) < _FEWEST_VALUES:
             continue
-        factors = np.nan_to_num(
-            (ours * theirs).sum(axes, keepdims=True) / (ours * ours).sum(axes, keepdims=True), nan=1
-        )
+        factors = _factors(ours, theirs, axes)
         misfit = _off(ours * factors, theirs, stored._replace(relative=4 * stored.relative))
         if not misfit.any():
             return "scaled", off, tuple(factors[off.any(axes, keepdims=True)].tolist())
@@ -150,6 +148,13 @@ def _difference(
         and abs((ours - theirs).mean()) < _NEAR * ours.std()
     )
     return ("noisy", off, ()) if is_near and ours.size >= 4 * _FEWEST_VALUES else None
+
+
+def _factors(ours: Array, theirs: Array, axes: tuple[int, ...]) -> Array:
+    """By least squares. The squares of a dead channel would vanish in float32."""
+    units = ours / np.abs(ours).max(axes, keepdims=True)
+    factors = (units * theirs).sum(axes, keepdims=True) / (units * ours).sum(axes, keepdims=True)
+    return np.nan_to_num(factors, nan=1)
 
 
 def _off(ours: Array, theirs: Array, stored: Decoded) -> Array:

@@ -31,6 +31,9 @@ class Call:
     def tensors(self) -> dict[str, torch.Tensor]:
         return {name: v for name, v in self.leaves().items() if isinstance(v, torch.Tensor)}
 
+    def numel(self) -> int:
+        return sum(tensor.numel() for tensor in self.tensors().values())
+
     def map(self, function: Callable[[str, Any], Any]) -> "Call":
         """A call with new containers, and `function(name, leaf)` in place of each leaf."""
         mapped = {

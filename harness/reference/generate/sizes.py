@@ -12,9 +12,10 @@ from harness.reference.runs import work_of
 from harness.reference.trials import Reference
 
 _AFFORDABLE = 2 * 10**8  # elements written by a call whose cost grows with the square of a size
-_OPERATOR_COST = 2000
+_OPERATOR_COST, _INPUT_COST = 2000, 4
 UNBOUNDED = 2**31  # and above: what torch writes for no bound
 _MODERATE = 40
+_LONGEST, _MOST_CONSTANTS = 2**20, 3
 _BOUNDARY_GROWTH = 8  # a known boundary is worth this much more than a guess
 
 
@@ -25,7 +26,7 @@ class SizeChoices:
         self._reference, self._axes = reference, reference.model.axes
         self.usual = sizes_in(self._axes, reference.model.call)
         work = reference.behaviour.work
-        elements = sum(tensor.numel() for tensor in reference.model.call.tensors().values())
+        elements = reference.model.call.numel()
         self._growth = max(2.5, math.sqrt(_AFFORDABLE / max(work.elements_written, elements, 1)))
         # The second sizes show which axes the model ties together, and in what steps they move.
         self._groups = {name: t.sizes for t in reference.resized[::-1] for name in t.sizes}
@@ -38,7 +39,8 @@ class SizeChoices:
         self.distant: list[Sizes] = []
         for name in free:
             bounds = {a.high for a in self._axes if a.symbol == name and a.high < UNBOUNDED}
-            for size in sorted({*boundaries.get(name, []), *bounds, *self._table_ends(name)}):
+            hints = *bounds, *self._table_ends(name), *self._past_constants(name)
+            for size in sorted({*boundaries.get(name, []), *hints}):
                 if (
                     size in self.ranked[name]
                     or size == self.usual[name]
@@ -72,15 +74,25 @@ class SizeChoices:
         for probe in (min(self.usual[name] + step, size) for step in (0, 32, 64)):
             if moved := self.moved(name, probe, sizes):
                 with suppress(Exception):
-                    work = work_of(
-                        self._reference.runner(), resize(model.call, self._axes, moved, 0)
-                    )
+                    call = resize(model.call, self._axes, moved, 0)
+                    work = work_of(self._reference.runner(), call)
                     costs[probe] = work.elements_written + _OPERATOR_COST * work.operators
+                    costs[probe] += _INPUT_COST * call.numel()
         if len(costs) < 3:
             return min(
                 (cost * (size / max(at, 1)) ** 2 for at, cost in costs.items()), default=math.inf
             )
         return float(np.polyval(np.polyfit([*costs], [*costs.values()], 2).clip(0), size))
+
+    def _past_constants(self, name: str) -> list[int]:
+        """For a branch that leaves no size guard, as in a model that needs real tensors."""
+        reference, longest = self._reference, max(self.ranked[name], default=0)
+        guarded = reference.boundaries.get(name, [])
+        lengths = (
+            int(n) for n in reference.trace.lengths if longest <= n <= _LONGEST and n % 1 == 0
+        )
+        unknown = sorted(n + 1 for n in lengths if n not in guarded)
+        return [] if reference.behaviour.work.is_heavy else unknown[:_MOST_CONSTANTS]
 
     def _table_ends(self, name: str) -> set[int]:
         """The length of each table of which a longer input reads further rows, as of positions."""
