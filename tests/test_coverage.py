@@ -174,7 +174,8 @@ def test_every_report_says_what_it_covers(tmp_path, monkeypatch, capsys, own_imp
         "not reached: spare.weight, spare.bias"
     )
     assert f"coverage: {line}" in capsys.readouterr().out
-    assert line in (tmp_path / "r.html").read_text()
+    page = (tmp_path / "r.html").read_text()
+    assert f"<td>{line.partition('; not')[0]}</td><td>spare.weight; spare.bias</td>" in page
     (stored,) = (
         r["coverage"]
         for r in json.loads((tmp_path / "r.json").read_text())["results"]
@@ -188,9 +189,10 @@ def test_every_report_says_what_it_covers(tmp_path, monkeypatch, capsys, own_imp
 
 
 def chaos(self, x):
-    for _ in range(60):
-        x = (9 * x + 1).sin()
-    return x
+    x = x.sigmoid() * 0.9 + 0.03
+    for _ in range(80):
+        x = 3.99 * x * (1 - x)
+    return x - 0.5
 
 
 @pytest.mark.parametrize(

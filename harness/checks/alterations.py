@@ -54,7 +54,7 @@ def _may_be_folded(
     if alteration.kind == "noisy" and measure.similar and measure.similar.is_quantized:
         return True  # quantizers correct biases, and weights by their own rounding
     if alteration.kind == "scaled":
-        constants = np.array([c for c in reference.behaviour.work.scalars if c] or [1.0])
+        constants = np.array([c for c in reference.behaviour.work.factors if c] or [1.0])
         powers = np.sign(constants) * np.abs(constants) ** np.array([[1], [-1], [0.5], [-0.5]])
         is_constant = np.isclose(factors[:, None], powers.ravel(), rtol=2e-3).any(1)
         # Equalising two layers gives every channel a positive factor of its own.

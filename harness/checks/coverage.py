@@ -105,7 +105,7 @@ def _branches(explored: SearchResult) -> dict[str, bool]:
     for site in sorted({site for site, _ in explored.reached.sides}, key=str):
         if site.kind in ("branch", "number") and site.place not in refusing:
             code = [linecache.getline(site.file, site.line + n) for n in range(_LINES_OF_A_CHECK)]
-            is_branch = site.kind == "branch" or re.search(r"\b(if|elif|while)\b", code[0])
+            is_branch = site.kind == "branch" or re.search(r"\b(if|elif|while)\b| [<>]=? ", code[0])
             is_check = _OWN_CHECK.search(
                 "".join(code) if code[0].rstrip().endswith(":") else code[0]
             )

@@ -25,15 +25,16 @@ CALLS = 3
 class Work:
     """What the first call computes: a measure of cost that is the same on every machine.
 
-    `scalars` are the numbers that its operators were given. `follows_values` says that values
-    decide its control flow or its sizes. `table_rows` has the rows of the embedding table that
-    each input indexes.
+    `scalars` are the numbers that its operators were given, and `factors` those that may scale a
+    value. `follows_values` says that values decide its control flow or its sizes. `table_rows` has
+    the rows of the embedding table that each input indexes.
     """
 
     operators: int = 0
     elements_read: int = 0
     elements_written: int = 0
     scalars: set[float] = field(default_factory=set)
+    factors: set[float] = field(default_factory=set)
     table_rows: dict[str, int] = field(default_factory=dict)
     follows_values: bool = False
     uses_float64: bool = False
@@ -47,7 +48,12 @@ class Work:
         self.operators += 1
         self.quantizes |= compat.rounds_to_steps(operator, result)
         self.follows_values |= compat.follows_values(operator)
-        self.scalars.update(a for a in arguments if type(a) in (int, float) and math.isfinite(a))
+        numbers = [a for a in arguments if type(a) in (int, float) and math.isfinite(a)]
+        self.scalars.update(numbers)
+        name = getattr(operator, "__name__", "").partition(".")[0].rstrip("_")
+        # Elsewhere a whole number is mostly an axis or a size.
+        self.factors.update(n for n in numbers if type(n) is float or name in ("mul", "div"))
+        self.factors.update([-1] * (name in ("neg", "rsub")))
         if not getattr(operator, "is_view", False):
             self.elements_read += self._count(arguments)
             self.elements_written += self._count(result)
