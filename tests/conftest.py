@@ -1,4 +1,5 @@
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -18,3 +19,17 @@ def no_remembered_inputs(tmp_path_factory, monkeypatch):
 def own_import_path(monkeypatch):
     """For a test that names a file of cases, whose folder then goes on the path."""
     monkeypatch.setattr(sys, "path", [*sys.path])
+
+
+@pytest.fixture(autouse=True)
+def no_hidden_bugs(request):
+    """An exception of the harness's own would be a finding, and could pass for a planted one."""
+    if request.node.get_closest_marker("forgiving"):
+        yield
+        return
+
+    def throw(error):
+        raise error
+
+    with mock.patch("harness.api.pipeline.unforeseen", throw):
+        yield

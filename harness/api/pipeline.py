@@ -1,7 +1,8 @@
 """The one way from a case to its report. Other entry points stop early, or bring their parts."""
 
 import tempfile
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,11 +10,14 @@ from harness.checks.attribution import attributed, blamed
 from harness.checks.measures import measure_for
 from harness.checks.observed import Setup
 from harness.checks.outcome import Outcome
-from harness.checks.tasks import Filing, outcomes_of, tasks_of
-from harness.core.errors import UnsupportedError
+from harness.checks.tasks import Filing, note_lost_runs, outcomes_of, tasks_of
+from harness.core.errors import UnsupportedError, UsageError, summarise
+from harness.core.findings import Finding
 from harness.core.job import Job
 from harness.core.measure.criteria import Measure
-from harness.core.progress import step
+from harness.core.progress import announce, step
+from harness.core.stacks import with_stack
+from harness.core.supervision import DiedError, whole_case
 from harness.core.threads import thread_budget
 from harness.diagnose.diagnosis import diagnosed
 from harness.diagnose.workbench import Workbench
@@ -28,7 +32,7 @@ from harness.model.isolation import threads_at_most
 from harness.model.loading import Model, load, load_fake
 from harness.reference.generate.profile import profiles_of
 from harness.reference.trials import Reference
-from harness.report.known import load_known_faults
+from harness.report.known import load_known_faults, misspelt
 from harness.report.results import Report, Result, environment
 from harness.runtime.registry import runtime_for
 
@@ -46,20 +50,37 @@ _AFRESH = Supplies()
 
 def run(case: Case, job: Job, supplies: Supplies = _AFRESH) -> Report:
     filing = filing_for(case.name, job)
-    with (
-        tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder,
-        threads_at_most(thread_budget()),
-    ):
-        try:
+    try:
+        with (
+            whole_case(case.name, job.timeout) as lost_runs,
+            tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder,
+            threads_at_most(thread_budget()),
+        ):
             setup = set_up(case, job, Path(folder), supplies)
-        except UnsupportedError as reason:
-            results = [filing.result(task, Outcome(skipped=str(reason))) for task in tasks_of(job)]
-        else:
             # On small tensors more threads gain nothing, and on a busy machine they wait for
             # each other for far longer than the work takes.
             with threads_at_most(None if setup.behaviour.work.is_heavy else 1):
-                results = _results(setup, filing)
+                results = _results(setup, filing, lost_runs)
+    except UnsupportedError as reason:
+        results = [filing.result(task, Outcome(skipped=str(reason))) for task in tasks_of(job)]
+    except DiedError as died:
+        results = filing.cut_short(died.finding)
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        if job.isolate is False:  # for a debugger
+            raise
+        results = filing.cut_short(unforeseen(error))
+    announce(misspelt(filing.known_faults, {r.case for r in results if r.status == "failed"}))
     return Report(tuple(results), environment(job.seed, runtime_for(job.runtime_python).versions()))
+
+
+def unforeseen(error: BaseException) -> Finding:
+    headline = f"the check could not go on: {summarise(error)}"
+    finding = Finding("crash", "model", headline, cause="harness-error")
+    frames = traceback.extract_tb(error.__traceback__)[::-1]
+    finding = with_stack(finding, ((f.filename, f.lineno or 0, f.name) for f in frames))
+    return finding.with_rows(next="isolate=False raises it, with its traceback")
 
 
 def set_up(case: Case, job: Job, folder: Path, supplies: Supplies = _AFRESH) -> Setup:
@@ -99,10 +120,11 @@ def _producer(job: Job, supplies: Supplies = _AFRESH) -> Producer:
     return AfterPass(first, job.graph_pass) if job.graph_pass else first
 
 
-def _results(setup: Setup, filing: Filing) -> list[Result]:
+def _results(setup: Setup, filing: Filing, lost_runs: Mapping[bytes, Finding]) -> list[Result]:
     similar = setup.measure.similar
     filing = replace(filing, precision=similar.precision if similar else None)
     outcomes = outcomes_of(setup)
+    note_lost_runs(outcomes, [*lost_runs.values()])
     results = {task: filing.result(task, outcome) for task, outcome in outcomes.items()}
     has_failed = any(result.status == "failed" for result in results.values())
     before = _before_the_pass(setup, filing) if has_failed else []

@@ -2,16 +2,19 @@
 
 import hashlib
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from harness.api import pipeline
+from harness.api.isolating import in_the_child, noted
 from harness.api.options import check_case, job_for
 from harness.api.pipeline import Supplies
-from harness.api.verify import verify
+from harness.api.supervisor import wants_a_child
+from harness.api.verify import verify_here
 from harness.core.arrays import digest
 from harness.core.job import Job
 from harness.exporters.producers import Export, Exported, Producer
@@ -39,9 +42,8 @@ class SharedWork:
         self._latest = None
 
     def verify(self, case: Case | Parts, folder: Path | None, options: dict[str, Any]) -> Report:
-        """Without a `folder`, nothing is shared."""
         if isinstance(case, Mapping):
-            return verify(case, **options)
+            return verify_here(case, options)
         check_case(case)
         job = job_for(options, case.fitted_to)
         if folder is None or not _is_shareable(job):
@@ -68,6 +70,28 @@ class SharedWork:
         reference = Reference(case, seed)
         self._latest = made_from, reference, _fingerprint(reference.model)
         return reference
+
+
+_WORK = SharedWork()
+forget = _WORK.forget
+
+
+def verify_shared(
+    case: Case | Parts,
+    folder: Path | None,
+    options: dict[str, Any],
+    isolates: bool,
+    modules: Sequence[str],
+) -> Report:
+    """Without a `folder`, nothing is shared. A child imports the `modules` first."""
+    if not wants_a_child(options, by_default=isolates):
+        return _in_folder(folder, case, options)
+    work = partial(_in_folder, folder)
+    return noted(*in_the_child(work, case, options, modules, folder is not None))
+
+
+def _in_folder(folder: Path | None, case: Case | Parts, options: dict[str, Any]) -> Report:
+    return _WORK.verify(case, folder, options)
 
 
 class _Shared(Producer):

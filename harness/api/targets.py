@@ -38,6 +38,17 @@ def find_subjects(target: str, root: Path, **hub: Any) -> Sequence[Case | Parts]
     return list({id(subject): subject for subject in subjects}.values())
 
 
+def find_one(target: str, needed_by: str, **hub: Any) -> Any:
+    """A case, or a model in parts."""
+    subjects: Sequence[Any] = find_subjects(target, Path.cwd(), **hub)
+    if len(subjects) > 1:
+        raise UsageError(
+            f"{needed_by} needs one case, and {target} has {len(subjects)}. "
+            f"Name one, as in {target}:{subjects[0].name}."
+        )
+    return subjects[0]
+
+
 def with_functions(options: Mapping[str, Any], root: Path) -> dict[str, Any]:
     """With each `module:function` imported."""
     found = dict(options)

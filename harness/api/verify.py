@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from harness.api import pipeline
+from harness.api.isolating import in_the_child, noted
 from harness.api.options import check_case, job_for
+from harness.api.supervisor import wants_a_child
 from harness.artifact.file import Artifact
 from harness.checks.outcome import Outcome
 from harness.checks.parts import Identities, check_repeats, identities
@@ -47,6 +49,8 @@ def verify(
     precision: str | None = None,
     thresholds: Mapping[str, float] | None = None,
     graph_pass: GraphPass | None = None,
+    isolate: bool | None = None,
+    memory: float | None = None,
 ) -> Report:
     """Export `case`, or take the file `onnx`, and compare it with the eager model.
 
@@ -64,7 +68,7 @@ def verify(
         strict: Warnings count as errors.
         checks: Run only these checks.
         rtol, atol: A fixed tolerance in place of the measured one: a number, or a dict by output.
-        timeout: Seconds that onnxruntime gets for one load or one run.
+        timeout: Seconds for one load or run of a file. With `isolate`, for each other step too.
         known_faults: TOML files of upstream faults, which are reported and do not fail.
         runtime_python: Run onnxruntime with this Python, or in this environment.
         diagnose: Seconds for finding what is to blame. True is 180.
@@ -74,6 +78,9 @@ def verify(
         precision: "full", "half" or "quantized". By default, as the file stores its weights.
         thresholds: For lower precision, the least "cosine", "snr" and "top_k".
         graph_pass: Judge each file after this function has changed its ModelProto.
+        isolate: True runs PyTorch and the exporter in a supervised child, so that a crash or a
+            hang is a finding. False lets an unforeseen exception through, for a debugger.
+        memory: The most GiB that the case may use. It implies `isolate`.
 
     Returns:
         A result for each check, mode and provider. A defect of the export is a finding in it.
@@ -82,15 +89,21 @@ def verify(
         UsageError: For a bad argument, or a case that cannot be judged.
     """
     options = {name: value for name, value in locals().items() if name in OPTIONS}
+    if wants_a_child(options, by_default=False):
+        return noted(*in_the_child(verify_here, case, options))
+    return verify_here(case, options)
+
+
+def verify_here(case: Case | Parts, options: dict[str, Any]) -> Report:
     if not isinstance(case, Mapping):
         check_case(case)
         return pipeline.run(case, job_for(options, case.fitted_to))
-    if bind:
+    if options.get("bind"):
         raise UsageError("bind is for one file. Verify each part on its own.")
     parts = parse_parts(case)
     jobs = {
         name: job_for(options | {"onnx": file}, parts[name].fitted_to)
-        for name, file in files_of(parts, onnx).items()
+        for name, file in files_of(parts, options.get("onnx")).items()
     }
     reports = [pipeline.run(part, jobs[name]) for name, part in parts.items()]
     results = [result for report in reports for result in report.results]

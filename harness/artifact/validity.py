@@ -10,12 +10,16 @@ from harness.artifact.file import Record
 from harness.core.errors import one_line
 from harness.core.findings import Finding
 from harness.core.schema import Schema
+from harness.core.supervision import DiedError, supervised
 from harness.core.wording import listed
 
 
 def check_valid(path: Path) -> Iterator[Finding]:
     try:
-        onnx.checker.check_model(path, full_check=True)
+        with supervised("onnx.checker", None, (path.name, path.stat().st_size)):
+            onnx.checker.check_model(path, full_check=True)
+    except DiedError as died:
+        yield died.finding
     except Exception as error:
         yield Finding(
             "invalid-model", "model", f"onnx.checker refuses the file: {one_line(str(error))}"

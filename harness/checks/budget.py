@@ -7,7 +7,8 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from harness.core.job import Job
-from harness.reference.generate.shrink import Calls, fingerprint
+from harness.model.inputs.call import fingerprint
+from harness.reference.generate.shrink import Calls
 from harness.reference.generate.space import Plan, Space
 from harness.reference.generate.steering import Steering
 from harness.reference.trace import Side

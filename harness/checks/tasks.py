@@ -1,6 +1,6 @@
 """Applying the checks that a job asks for, and filing their outcomes as results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -48,6 +48,18 @@ def outcomes_of(setup: Setup) -> dict[Task, Outcome]:
     first = {task: outcomes.get(task) or judge.outcome(task) for task in exports}
     judge.views.clear()  # they refer back to it, and would keep the model until a full collection
     return {task: outcome for task, outcome in first.items() if outcome.findings} | outcomes
+
+
+def note_lost_runs(outcomes: Mapping[Task, Outcome], deaths: Sequence[Finding]) -> None:
+    """To die of an input that was made up is PyTorch's way of refusing it."""
+    if deaths:
+        first = min(outcomes, key=lambda t: (t.check != "generated", bool(outcomes[t].skipped)))
+        note = f"inputs that were discarded because PyTorch crashed or hung: {len(deaths)}"
+        headline = f"{deaths[0].headline} on an input that was made up, so that was discarded"
+        outcomes[first].notes.append(note)
+        outcomes[first].add(
+            replace(deaths[0].reworded(headline), subject="inputs", severity="warning")
+        )
 
 
 class _Judge:
@@ -129,3 +141,12 @@ class Filing:
             similarity=tuple(outcome.similarity.values()),
         )
         return mark_known(result, self.known_faults)
+
+    def cut_short(self, finding: Finding) -> list[Result]:
+        """The results of a case that ended with this error."""
+        first = Task(self.job.modes[0], None, "export")
+        others = (task for task in tasks_of(self.job) if task != first)
+        return [
+            self.result(first, Outcome([finding])),
+            *(self.result(task, Outcome(skipped=finding.headline)) for task in others),
+        ]

@@ -1,6 +1,7 @@
 """The `onnx-parity` command. No module here imports torch before a command needs it."""
 
 import argparse
+import io
 import os
 import re
 import sys
@@ -8,9 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness.cli import making, replaying, reports, verifying
-from harness.cli.codes import ERRORS_FOUND, INTERRUPTED, MISUSE, READER_LEFT
+from harness.cli.codes import ERRORS_FOUND, INTERRUPTED, MISUSE, READER_LEFT, TERMINATED
 from harness.cli.terminal import showing_progress
 from harness.core.errors import ExportError, UsageError, unknown
+from harness.core.interruption import Terminated, ending_in_good_order
 from harness.report.results import installed_version
 
 _EXAMPLES = """\
@@ -26,16 +28,18 @@ exit codes: 0 passed, 1 errors found, 2 misuse
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # for names outside the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = _parse(argv)
-        with showing_progress():
+        with ending_in_good_order(), showing_progress():
             return arguments.run(arguments)
     except (UsageError, ExportError) as error:
         print(f"onnx-parity: {error}", file=sys.stderr)
         return MISUSE if isinstance(error, UsageError) else ERRORS_FOUND
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         print("onnx-parity: interrupted", file=sys.stderr)
-        return INTERRUPTED
+        return TERMINATED if isinstance(interrupt, Terminated) else INTERRUPTED
     except BrokenPipeError:  # as with `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return READER_LEFT

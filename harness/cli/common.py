@@ -8,10 +8,9 @@ from typing import Any
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.flags import options_in
 from harness.cli.terminal import say
-from harness.core.errors import UsageError
 from harness.core.files import check_output
 from harness.core.project import as_word
-from harness.report.known import KnownFault, stale_faults
+from harness.report.known import KnownFault
 from harness.report.render.html import save_html
 from harness.report.render.text import summary, warnings_of
 from harness.report.results import Report, lacks_evidence
@@ -51,19 +50,6 @@ def hub_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name, None) for name in ("task", "trust_remote_code", "onnx")}
 
 
-def find_one(target: str, needed_by: str, **hub: Any) -> Any:
-    """A case, or a model in parts."""
-    from harness.api.targets import find_subjects
-
-    subjects: Sequence[Any] = find_subjects(target, Path.cwd(), **hub)
-    if len(subjects) > 1:
-        raise UsageError(
-            f"{needed_by} needs one case, and {target} has {len(subjects)}. "
-            f"Name one, as in {target}:{subjects[0].name}."
-        )
-    return subjects[0]
-
-
 def print_verdict(name: str, report: Report) -> None:
     if report.ok:
         say(f"{name}: ok ({str(report).splitlines()[0]})")  # the summary has the coverage
@@ -82,5 +68,5 @@ def conclude(
         save_html({arguments.html: report}, arguments.html)
     if arguments.warnings:
         say(*warnings_of(report.results))
-    say("", *summary(report.results, stale_faults(faults, report.results)))
+    say("", *summary(report.results, faults))
     return PASSED if report.ok else ERRORS_FOUND

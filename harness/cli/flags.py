@@ -29,7 +29,9 @@ def add_options(parser: argparse.ArgumentParser, *wanted: str) -> None:
     for name in chosen:
         option, flag = OPTIONS[name], flag_of(name)
         how: dict[str, Any] = {"action": "store_const", "const": not getattr(Job, name)}
-        if option.form != "switch":
+        if option.form == "switch" and getattr(Job, name) is None:
+            how = {"action": argparse.BooleanOptionalAction}
+        elif option.form != "switch":
             how = {"type": _PARSED.get(option.form), "metavar": option.metavar or flag[2:].upper()}
             how["action"] = "append" if option.form in _REPEATED else "store"
         text = option.help + "; repeatable" * (option.form in _REPEATED)

@@ -88,9 +88,9 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    from harness.api.targets import with_functions
+    from harness.api.targets import find_one, with_functions
 
-    subject = common.find_one(arguments.target, "export", **common.hub_options(arguments))
+    subject = find_one(arguments.target, "export", **common.hub_options(arguments))
     options = options_in(arguments) | _given(arguments, "mode", "checkpoint", "prefix")
     made = harness.export(subject, arguments.output, **with_functions(options, Path.cwd()))
     for artifact in made.values() if isinstance(made, dict) else [made]:
@@ -108,8 +108,10 @@ def _attach(arguments: argparse.Namespace) -> int:
 
 
 def _repair(arguments: argparse.Namespace) -> int:
+    from harness.api.targets import find_one
+
     options = common.checking_options(arguments) | _given(arguments)
-    case = common.find_one(arguments.target, "repair", **common.hub_options(arguments))
+    case = find_one(arguments.target, "repair", **common.hub_options(arguments))
     report = harness.repair(
         case, arguments.onnx, arguments.output, names=not arguments.ties_only, **options
     )

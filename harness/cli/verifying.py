@@ -1,7 +1,6 @@
 """`onnx-parity verify`."""
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ from harness.cli.common import (
     add_target,
     checking_options,
     conclude,
-    find_one,
     hub_options,
     print_verdict,
 )
@@ -19,9 +17,9 @@ from harness.cli.flags import add_options
 from harness.cli.terminal import working_on
 from harness.core.errors import UsageError
 from harness.core.progress import step
-from harness.core.project import Project, find_project
+from harness.core.project import find_project
 from harness.report.known import load_known_faults
-from harness.report.results import Report, Result, environment
+from harness.report.results import Report, Result, did_not_run, environment
 
 _EXAMPLES = """\
 examples:
@@ -37,6 +35,8 @@ examples:
 exit codes: 0 passed, 1 errors found or nothing could be checked, 2 misuse
 """
 
+_INTERRUPTED = "the run was interrupted"
+
 
 def add_commands(commands: Any) -> None:
     job = "export a model, or take its ONNX file, and compare it with PyTorch"
@@ -47,46 +47,51 @@ def add_commands(commands: Any) -> None:
 
 
 def _verify(arguments: argparse.Namespace) -> int:
-    from harness.runtime.registry import runtime_for
+    from harness.api.lookup import Lookup
 
     project, given = find_project(Path.cwd()), checking_options(arguments)
     shared = project.options_for(None, given)
     files = [arguments.known_faults] if arguments.known_faults else [*project.known_faults]
-    versions = runtime_for(shared.get("runtime_python")).versions()
+    versions = _versions(shared.get("runtime_python"))
     faults = [fault for file in files for fault in load_known_faults(file, versions)]
     if not (arguments.target or project.cases):
         raise UsageError("Name a TARGET, or list cases under [tool.onnx-parity] in pyproject.toml.")
 
     step("starting")
-    from harness.api.targets import with_functions
-    from harness.api.verify import verify
-
-    given = with_functions(given, Path.cwd()) | {"known_faults": files}
-    subjects = _subjects(arguments, project)
+    given["known_faults"] = files
+    needed_by = "--onnx" if arguments.onnx else None
+    lookup = Lookup(arguments.target, project, given, hub_options(arguments), needed_by)
+    names = lookup.names()
     results: list[Result] = []
-    for number, (name, subject) in enumerate(subjects, 1):
-        working_on(f"[{number}/{len(subjects)}] {name}" if len(subjects) > 1 else name)
-        options = with_functions(project.options_for(name, given), project.root)
-        options.setdefault("bundles", Path("parity-out"))
-        report = verify(subject, **options)
-        results += report.results
-        print_verdict(name, report)
+    stop: BaseException | None = None
+    for number, name in enumerate(names):
+        if isinstance(stop, KeyboardInterrupt):
+            results.append(did_not_run(name, _INTERRUPTED))
+            continue
+        working_on(f"[{number + 1}/{len(names)}] {name}" if len(names) > 1 else name)
+        try:
+            report = lookup.run(number, name, "verify")
+        except KeyboardInterrupt as interrupt:
+            stop = interrupt
+            results.append(did_not_run(name, _INTERRUPTED))
+        except UsageError as refusal:
+            if not results:  # most likely an option, which would stop every case
+                raise
+            stop = stop or refusal
+            results.append(did_not_run(name, str(refusal)))
+        else:
+            results += report.results
+            print_verdict(name, report)
     report = Report(tuple(results), environment(shared.get("seed", 0), versions))
-    return conclude(report, arguments, faults)
+    exit_code = conclude(report, arguments, faults)
+    if stop is not None:
+        raise stop
+    return exit_code
 
 
-def _subjects(arguments: argparse.Namespace, project: Project) -> list[tuple[str, Any]]:
-    from harness.api.targets import find_cases, find_subjects
+def _versions(python: object) -> dict[str, str]:
+    if python is None:
+        return {}
+    from harness.runtime.registry import runtime_for
 
-    target, hub = arguments.target, hub_options(arguments)
-    if target is None:
-        if any(hub.values()):
-            raise UsageError("--onnx, --task and --trust-remote-code need a TARGET.")
-        cases = find_cases(project.cases, project.root)
-        project.check_names([case.name for case in cases])
-        return [(case.name, case) for case in cases]
-    if arguments.onnx:
-        subjects: Sequence[Any] = [find_one(target, "--onnx", **hub)]
-    else:
-        subjects = find_subjects(target, Path.cwd(), **hub)
-    return [(getattr(subject, "name", target), subject) for subject in subjects]
+    return runtime_for(python).versions()

@@ -35,11 +35,14 @@ Cause = Literal[
     "inner-value",
     "frozen-branch",
     "no-evidence",
+    "died",
+    "out-of-memory",
+    "harness-error",
 ]
 CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
 
 Severity = Literal["error", "warning"]
-Stage = Literal["capture", "translate", "optimize", "runtime-opt", "runtime"]
+Stage = Literal["eager", "export", "capture", "translate", "optimize", "runtime-opt", "runtime"]
 Rows = tuple[tuple[str, str], ...]
 
 _ROW_START = re.compile(r"\n  (?=[a-z]+ )")

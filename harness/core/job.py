@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from harness.core import values
+from harness.core.errors import UsageError
 from harness.core.findings import CheckName
 from harness.core.measure.scores import THRESHOLDS
 from harness.core.providers import DEFAULT_PROVIDERS, Provider
 
 Bound = float | Mapping[str, float] | None
-Group = Literal["export", "a finished file", "generated inputs", "verdict", "runtime", "diagnosis"]
+Group = Literal[
+    "export", "a finished file", "generated inputs", "verdict", "runtime", "isolation", "diagnosis"
+]
 # How a value is typed. A word counts in any letter case, and a plural is a flag that repeats.
 Form = Literal[
     "word", "words", "text", "texts", "path", "whole", "number", "switch", "pairs", "figures"
@@ -107,8 +110,15 @@ class Job:
     runtime_python: Path | None = option(
         None, "runtime", "path", "run onnxruntime with this Python", values.path, metavar="PATH")
     timeout: float = option(
-        300.0, "runtime", "number", "seconds for one load or run (default: 300)",
+        300.0, "runtime", "number", "seconds for one export, pass, load or run (default: 300)",
         values.number(lambda n: n > 0, "a positive number of seconds"))
+
+    isolate: bool | None = option(
+        None, "isolation", "switch", "run PyTorch in a supervised child (default: on)",
+        values.such_that(lambda value: isinstance(value, bool), "True or False"))
+    memory: float | None = option(
+        None, "isolation", "number", "the most that a case may use (default: nearly all)",
+        values.number(lambda n: n > 0, "a positive number of GiB"), metavar="GIB")
 
     diagnose: float = option(
         True, "diagnosis", "number", "time for finding what is to blame; 0 for none (default: 180)",
@@ -123,6 +133,8 @@ class Job:
             is_unset = (value := getattr(self, name)) is None and getattr(Job, name) is None
             plain = declared.unset if is_unset else declared.validate(name, value)
             object.__setattr__(self, name, plain)
+        if self.memory is not None and self.isolate is False:
+            raise UsageError("memory limits the supervised child, so it needs isolate.")
 
     @property
     def steers_an_export(self) -> bool:

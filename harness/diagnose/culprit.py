@@ -16,18 +16,16 @@ from harness.artifact.graphs import FX_NOTE, unwrapped
 from harness.artifact.scopes import scope_of
 from harness.core.findings import Point
 from harness.core.measure.tolerance import Expected
+from harness.core.stacks import OUR_FOLDER, Frame, frames_in
 from harness.core.wording import LIBRARY, short_path
 
-_FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 _NOT_THE_USERS = (
     f"{Path(torch.__file__).parent}{os.sep}",
-    f"{Path(__file__).parents[1]}{os.sep}",
+    OUR_FOLDER,
     "<eval",
     "<string>",
 )
 _NEIGHBOURS = 8
-
-Frame = tuple[str, int, str]
 
 
 @dataclass(frozen=True)
@@ -69,8 +67,7 @@ def origin_at(frame: Frame | None, operator: str | None, module: str | None) -> 
 
 
 def origin_in_text(stack: str, operator: str | None = None, module: str | None = None) -> Origin:
-    frames = ((file, int(line), function) for file, line, function in _FRAME.findall(stack))
-    return origin_at(users_frame(frames), operator, module)
+    return origin_at(users_frame(frames_in(stack)), operator, module)
 
 
 def origin_of(node: ir.Node, modules: Collection[str]) -> Origin:

@@ -38,6 +38,8 @@ from harness.runtime.session import Backend
 
 _MOST_DIAGNOSED = 5  # findings of one check, which is as many as are printed
 _TINY_MODEL = 20  # operators
+
+_EXPLAINED = ("too-new", "inner-value", "altered-weight", "died", "out-of-memory")
 _MOST_POINTS = 600
 _LARGEST_SHARE = 1e9  # JSON has no infinity
 
@@ -82,8 +84,8 @@ def _deserves_diagnosis(finding: Finding, seen: Evidence | None, behaviour: Beha
     """A run that passes must not wait for another export, unless the model is tiny."""
     if finding.known or finding.code in ("provider", "mode-mismatch", "timeout"):
         return False
-    if finding.subject == "pass" or finding.cause in ("too-new", "inner-value", "altered-weight"):
-        return False  # the cause is known
+    if finding.subject == "pass" or finding.cause in _EXPLAINED:
+        return False
     is_tiny = behaviour.work.operators <= _TINY_MODEL and not behaviour.work.is_heavy
     return finding.severity == "error" or (seen is not None and is_tiny)
 
@@ -99,7 +101,7 @@ def _diagnose(bench: Workbench, problem: Problem) -> Finding:
             diagnoser.attempt("the pass", diagnoser.find_pass)
             diagnoser.attempt("a remedy", diagnoser.find_remedy)
         if bench.job.bundles:
-            diagnoser.attempt("the bundle", diagnoser.write_bundle)
+            diagnoser.attempt("the bundle", diagnoser.write_bundle, is_timed=False)
     return diagnoser.finding()
 
 
@@ -117,9 +119,12 @@ class _Diagnoser:
         self._has_tried_remedies = False
         self._troubles: dict[str, list[str]] = {}
 
-    def attempt(self, what: str, step: Callable[[], None]) -> None:
+    def attempt(self, what: str, step: Callable[[], None], is_timed: bool = True) -> None:
+        result, finding = self._problem.result, self._problem.finding
+        key = result.label, result.check, finding.identity, what
         try:
-            step()
+            with self._bench.supervised(key, is_timed):
+                step()
         except OutOfTimeError:
             limit = f"its {self._bench.job.diagnose:g} s were up; set diagnose= to more"
             self._troubles.setdefault(limit, []).append(what)

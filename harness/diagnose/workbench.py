@@ -1,8 +1,9 @@
 """Other exports of a case and other ways to run a file, within one time limit."""
 
+import math
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -16,12 +17,15 @@ from harness.checks.tasks import outcomes_of
 from harness.core.errors import FaultError
 from harness.core.findings import CheckName, Finding
 from harness.core.providers import CPU, Provider
+from harness.core.supervision import DiedError, supervised
 from harness.exporters.exporter import Settings
 from harness.exporters.producers import Export, Exported
 from harness.exporters.registry import EXPORTERS
 from harness.reference.trials import Reference, Trial
 from harness.runtime.registry import runtime_for
 from harness.runtime.session import AS_SHIPPED, Backend, Session, Tuning
+
+_OVERTIME = 10  # seconds
 
 
 class OutOfTimeError(Exception):
@@ -48,6 +52,19 @@ class Workbench:
         if left <= 0:
             raise OutOfTimeError
         return left
+
+    @contextmanager
+    def supervised(self, key: object, is_timed: bool) -> Iterator[None]:
+        """The time limit is checked between steps. A supervisor also stops a step that overruns."""
+        left = max(self._deadline - time.monotonic(), 0) + _OVERTIME if is_timed else math.inf
+        try:
+            with supervised("the diagnosis", None, key, seconds=left):
+                yield
+        except DiedError as died:
+            if died.death.kind != "timeout":
+                raise
+            self._deadline = 0
+            raise OutOfTimeError from None
 
     def is_valid(self, file: Artifact) -> bool:
         if file.path not in self._validity:

@@ -1,5 +1,6 @@
 """What an exporter can do, what to export with, and what it gives back."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -74,6 +75,11 @@ class Settings:
     lift: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     storage: Storage = field(default_factory=Storage)
+
+    @property
+    def key(self) -> str:
+        """Equal for equal settings in any process, so objects count without their addresses."""
+        return re.sub(r" at 0x[0-9a-f]+", "", repr(self))
 
     @property
     def layout(self) -> Storage:

@@ -15,6 +15,7 @@ from harness.core.errors import summarise
 from harness.core.findings import Finding
 from harness.core.progress import step
 from harness.core.schema import UNMATCHED, Key, Port
+from harness.core.supervision import DiedError, supervised
 from harness.core.wording import name_of
 from harness.exporters.producers import Exported, Producer, adopt
 from harness.model.behaviour import Behaviour
@@ -43,8 +44,11 @@ class AfterPass(Producer):
         step("applying the pass")
         path = path.with_name(f"{mode}-after-the-pass.onnx")
         try:
-            with isolated():
+            who = f"the pass {name_of(self.graph_pass)}"
+            with supervised(who, "optimize", mode, model.describe_example), isolated():
                 save_graph(_apply(self.graph_pass, before.artifact.path), path)
+        except DiedError as died:
+            return Exported(findings=(replace(died.finding, subject="pass"),), before=before)
         except (Exception, SystemExit) as error:
             text = f"the pass {name_of(self.graph_pass)} failed: {summarise(error)}"
             failure = Finding("export-error", "pass", text, stage="optimize")

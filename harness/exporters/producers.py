@@ -20,9 +20,11 @@ from harness.artifact.validity import (
 from harness.core.errors import FaultError, UnsupportedError, UsageError
 from harness.core.findings import Finding
 from harness.core.progress import step
+from harness.core.supervision import DiedError, supervised
 from harness.exporters import dispatch, garbage
 from harness.exporters.exporter import Draft, Settings
 from harness.exporters.fake import attach_own_weights, export_without_weights, fake_twin
+from harness.exporters.internals import features
 from harness.model.behaviour import Behaviour
 from harness.model.case import Case
 from harness.model.loading import Model
@@ -83,6 +85,16 @@ class Export(Producer):
 
     def produce(self, model: Model, behaviour: Behaviour, mode: str, path: Path) -> Exported:
         step("exporting")
+        try:
+            with supervised(
+                "the exporter", None, (self._settings.key, mode), model.describe_example
+            ):
+                return self._produce(model, behaviour, mode, path)
+        except DiedError as died:
+            stage = features.stage_under_way(died.death.stack)
+            return Exported(findings=(replace(died.finding, stage=stage),))
+
+    def _produce(self, model: Model, behaviour: Behaviour, mode: str, path: Path) -> Exported:
         settings = self._settings
         try:
             dispatch.check_supported(model, settings, mode)

@@ -11,6 +11,7 @@ import torch
 from harness.core.arrays import same_bits
 from harness.core.errors import UsageError, summarise
 from harness.core.schema import Key
+from harness.core.supervision import supervised
 from harness.model import compat, tree
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
@@ -112,7 +113,7 @@ def observe(model: Model) -> Behaviour:
     # model may take a gradient in `forward`.
     for with_spy, gradients in ((True, False), (False, False), (True, True), (False, True)):
         try:
-            with isolated():
+            with supervised("PyTorch", "eager", model.is_fake, model.describe_example), isolated():
                 behaviour = _observe(model, with_spy, gradients)
         except UsageError as refusal:
             refusals.append(refusal)

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from harness.core.errors import UnsupportedError, UsageError, summarise
+from harness.core.supervision import DiedError, supervised
 from harness.core.wording import claim
 from harness.model import compat, tree
 from harness.model.case import MODEL_KINDS, Case
@@ -69,6 +70,9 @@ class Model:
         module, call = copier.module(self.module), copier.call(self.call)
         return replace(self, module=module, call=call, program=program)
 
+    def describe_example(self) -> str:
+        return f"{self.call.describe() or 'none'} (the given inputs)"
+
     def fake(self, data_dependent_shapes: bool = False) -> "Model":
         copier = faking_copier(compat.new_fake_mode(data_dependent_shapes))
         return replace(self.copy(copier), is_fake=True)
@@ -103,8 +107,10 @@ def build(case: Case, where: str = "", seed: int = 0) -> Any:
     if not is_factory(case.model):
         return case.model
     try:
-        with isolated(seed):
+        with supervised("the function that builds the model", "eager", where), isolated(seed):
             return case.model()
+    except DiedError:
+        raise
     except unittest.SkipTest as reason:
         raise UnsupportedError(f"{reason}") from None
     except Exception as error:
@@ -197,8 +203,10 @@ def _load_program(path: Path) -> torch.export.ExportedProgram:
     if not path.is_file():
         raise UsageError(f"Cannot read {path}: no such file.")
     try:
-        with path.open("rb") as file:
+        with supervised("torch.export.load", "eager"), path.open("rb") as file:
             return torch.export.load(file)
+    except DiedError:
+        raise
     except Exception as error:
         raise UsageError(
             f"Cannot read {path} as a .pt2 file from torch.export.save: {summarise(error)}"

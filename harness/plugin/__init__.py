@@ -3,12 +3,15 @@
 A suite that does not use it must not pay for it, so most imports wait until they are needed.
 """
 
+import signal
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import pytest
 
 from harness.core.errors import UsageError
+from harness.core.interruption import ending_in_good_order
 from harness.core.providers import DEFAULT_PROVIDERS
 from harness.plugin.cases import CASE_WORK, CaseWork
 from harness.plugin.fixtures import parity, parity_case, parity_export, parity_provider
@@ -16,6 +19,8 @@ from harness.plugin.results import Results
 from harness.plugin.settings import SETTINGS, RunSettings, importing_libraries
 
 __all__ = ["parity", "parity_case", "parity_export", "parity_provider"]
+
+_SIGNALS = pytest.StashKey[list[int]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -40,6 +45,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--parity-runtime-python", metavar="PATH", help="run onnxruntime with this Python")
     add("--parity-seed", type=int, metavar="N", help="the default seed of `parity`")
+    add(
+        "--parity-no-isolate",
+        action="store_const",
+        const=False,
+        dest="parity_isolate",
+        help="run PyTorch in pytest's own process, for a debugger",
+    )
     add("--parity-fail-stale", action="store_true", help="fail if a known fault no longer fires")
     parser.addini("parity_cases", "modules or files whose cases fill parity_case", "args")
     parser.addini("parity_hub_cases", "more of them, used only with --parity-hub", "args")
@@ -56,6 +68,22 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "cuda: needs onnxruntime's CUDA provider and a GPU")
     config.pluginmanager.register(config.stash[CASE_WORK], "parity-cases")
     config.pluginmanager.register(Results(config, settings), "parity-results")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtestloop(session: pytest.Session) -> Iterator[None]:
+    """After SIGTERM the reports are written as after Ctrl-C, and then the signal has its way."""
+    with ending_in_good_order() as received:
+        yield
+    session.config.stash[_SIGNALS] = received
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_unconfigure(config: pytest.Config) -> Iterator[None]:
+    yield
+    for number in config.stash.get(_SIGNALS, []):
+        sys.stdout.flush()
+        signal.raise_signal(number)
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness.plugin.settings import importing_libraries
+from harness.plugin.settings import SETTINGS, importing_libraries
 
 if TYPE_CHECKING:
     from harness import Case
-    from harness.api.sharing import SharedWork
     from harness.report.results import Report
 
 CASE_WORK = pytest.StashKey["CaseWork"]()
@@ -32,15 +32,19 @@ class CaseWork:
         self._own_folder: Path | None = None
         self._tests: _Tests = {}
         self._numbers: dict[object, int] = {}
-        self._shared: SharedWork | None = None
+        self._forget: Callable[[], None] | None = None
 
     def verify(self, item: pytest.Item, case: Case, options: dict[str, Any]) -> Report:
         with importing_libraries():
-            from harness.api.sharing import SharedWork
+            from harness.api import sharing
 
-        self._shared = self._shared or SharedWork()
+        self._forget = sharing.forget
         is_its_own = case is _case_of(item) and case in self._numbers
-        return self._shared.verify(case, self._folder_of(case) if is_its_own else None, options)
+        folder = self._folder_of(case) if is_its_own else None
+        # A child would see neither the debugger nor the patches.
+        is_local = any(item.config.getoption(flag, False) for flag in ("usepdb", "trace"))
+        isolates = _case_of(item) is not None and not is_local and not _patches(item)
+        return sharing.verify_shared(case, folder, options, isolates, _modules_of(item))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -64,8 +68,8 @@ class CaseWork:
         yield
         case = _case_of(item)
         is_leaving = _case_of(nextitem) is not case
-        if self._shared and is_leaving:
-            self._shared.forget()
+        if self._forget and is_leaving:
+            self._forget()
         if item in (tests := self._tests.get(case, {})):
             marks = self._folder_of(case) / "finished"
             with suppress(OSError):  # another worker has just seen the last mark too
@@ -99,3 +103,17 @@ def _by_case(items: list[pytest.Item]) -> _Tests:
 
 def _case_of(item: pytest.Item | None) -> object:
     return getattr(getattr(item, "callspec", None), "params", {}).get("parity_case")
+
+
+def _patches(item: pytest.Item) -> bool:
+    is_decorated = hasattr(getattr(item, "function", None), "patchings")  # by unittest.mock
+    return is_decorated or bool({"monkeypatch", "mocker"} & {*getattr(item, "fixturenames", ())})
+
+
+def _modules_of(item: pytest.Item) -> list[str]:
+    """Those that may register operators or translations which the case needs."""
+    plugins = item.config.pluginmanager.get_plugins()
+    modules = [p for p in plugins if getattr(p, "__name__", "").endswith("conftest")]
+    modules.append(getattr(item, "module", None))
+    names = [module.__name__ for module in modules if isinstance(module, ModuleType)]
+    return [*names, *item.config.stash[SETTINGS].case_modules]

@@ -13,7 +13,7 @@ import harness
 from harness.core.errors import FaultError, UnsupportedError, UsageError
 from harness.core.providers import Provider
 from harness.plugin.cases import CASE_WORK
-from harness.plugin.results import RECORDED, did_not_run
+from harness.plugin.results import RECORDED
 from harness.plugin.settings import SETTINGS, RunSettings, importing_libraries
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ def parity(request: pytest.FixtureRequest) -> Callable[..., Report]:
                 chosen = settings.options_for(case, options)
                 report = request.config.stash[CASE_WORK].verify(request.node, case, chosen)
         except Exception as error:
+            from harness.report.results import did_not_run
+
             recorded.append(did_not_run(getattr(case, "name", request.node.name), str(error)))
             if isinstance(error, UsageError):  # its text says it all, and our frames say nothing
                 raise error.with_traceback(None) from error.__cause__

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from harness.core.errors import one_line
+from harness.core.interruption import Terminated
 from harness.plugin.settings import RunSettings
 
 if TYPE_CHECKING:
-    from harness.report.known import KnownFault
     from harness.report.results import Result
 
 RECORDED = pytest.StashKey["list[Result]"]()
@@ -24,7 +23,6 @@ class Results:
         self._config, self._settings = config, settings
         self._is_worker = hasattr(config, "workerinput")  # of xdist, which only passes them on
         self._results: dict[Result, None] = {}
-        self._stale: list[KnownFault] = []
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -49,18 +47,25 @@ class Results:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str) -> None:
+        from harness.report.results import did_not_run
+
         self._results[did_not_run(crashitem, "the pytest worker died in this test")] = None
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if excinfo.type in (KeyboardInterrupt, Terminated):  # pytest has subclasses of its own
+            from harness.report.results import did_not_run
+
+            self._results[did_not_run("the remaining tests", "the run was interrupted")] = None
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._is_worker:
             return
         settings = self._settings
-        if settings.faults:
+        if settings.faults and self._config.option.parity_fail_stale and not session.exitstatus:
             from harness.report.known import stale_faults
 
-            self._stale = stale_faults(settings.faults, list(self._results))
-        if self._stale and self._config.option.parity_fail_stale and not session.exitstatus:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            if stale_faults(settings.faults, list(self._results)):
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self._config.option.collectonly or not (settings.report_path or settings.html_path):
             return
         from harness.report.results import Report, environment
@@ -81,17 +86,9 @@ class Results:
         from harness.report.render.text import summary
 
         terminalreporter.section("onnx-parity")
-        for line in summary(list(self._results), self._stale):
+        for line in summary(list(self._results), self._settings.faults):
             terminalreporter.line(line)
         if self._config.getini("parity_hub_cases") and not self._config.option.parity_hub:
             terminalreporter.line("not collected: the pretrained models; add --parity-hub")
         for path in filter(None, (self._settings.report_path, self._settings.html_path)):
             terminalreporter.line(f"report: {path}")
-
-
-def did_not_run(case: str, reason: str) -> Result:
-    from harness.report.results import Result
-
-    return Result(
-        case, "none", "real", None, "export", "failed", f"did not run: {one_line(reason)}"
-    )

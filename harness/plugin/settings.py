@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,12 +44,14 @@ class RunSettings:
             "seed": option.parity_seed,
             "runtime_python": option.parity_runtime_python,
             "bundles": bundles,
+            "isolate": option.parity_isolate,
         }
         self._flags = {name: value for name, value in flags.items() if value is not None}
         self._shared = self._project.options_for(None, self._flags)
         self.seed: int = self._shared.get("seed", 0)
         self.providers: list[Provider] = []
         self.versions: dict[str, str] = {}
+        self.case_modules: list[str] = []
         if self._shared.keys() & {"providers", "runtime_python"}:
             self._start_runtime()
         self._fault_files = [*self._project.known_faults]
@@ -89,7 +92,9 @@ class RunSettings:
         with importing_libraries():
             from harness.api.targets import find_cases
 
+        before = set(sys.modules)
         cases = find_cases(targets, root)
+        self.case_modules = [name for name in sys.modules if name not in before]
         if not config.option.parity_cases and (is_the_projects or not project.cases):
             project.check_names([case.name for case in cases])
         return cases

@@ -10,6 +10,7 @@ from typing import Any
 import sympy
 import torch
 
+from harness.core.supervision import supervised
 from harness.model import compat
 from harness.model.copying import faking_copier
 from harness.model.inputs.resize import Sizes, resize
@@ -38,7 +39,7 @@ def size_boundaries(model: Model, looks_beyond: bool) -> dict[str, list[int]]:
     logging.disable(logging.CRITICAL)
     try:
         for start in islice(starts, _MOST_STARTS if looks_beyond else 1):
-            with suppress(Exception), isolated():
+            with suppress(Exception), supervised("PyTorch", "eager", "size guards"), isolated():
                 for name, size in sorted(set(_boundaries(model, start)), reverse=True):
                     found.setdefault(name, set()).add(size)
                     is_near = elements * size / starts[0][name] <= _MOST_ELEMENTS

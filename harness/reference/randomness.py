@@ -6,6 +6,7 @@ from harness.core.arrays import same_bits
 from harness.core.errors import UsageError, summarise
 from harness.core.measure.compare import compare
 from harness.core.measure.tolerance import with_noise
+from harness.core.supervision import DiedError
 from harness.model.behaviour import CALLS
 from harness.model.loading import Model
 from harness.reference.runs import Runner, Step
@@ -20,6 +21,8 @@ def run_repeatably(model: Model, runner: Runner) -> list[Step]:
         # A few elements can survive dropout several times in a row, so ask more often then.
         seeds = range(1, 1 + (_RANDOM_PROBES if steps[0].drew_random else 1))
         repeats = all(agree(steps[0], runner.run([model.call], seed)[0]) for seed in seeds)
+    except DiedError:
+        raise
     except Exception as error:
         raise UsageError(
             f"{model.case.name}: the eager model's results cannot be read: {summarise(error)}"

@@ -10,10 +10,12 @@ from torch import nn
 
 from harness.core.arrays import Array
 from harness.core.schema import Key
+from harness.core.supervision import eager_run
 from harness.model import compat, tree
 from harness.model.behaviour import Behaviour, Spy, Work, watched
 from harness.model.copying import Copier, Stamp, is_unchanged, stamp_of
-from harness.model.inputs.call import Call
+from harness.model.inputs.call import Call, fingerprint
+from harness.model.inputs.literal import spell
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 from harness.model.slots import is_dense, swapped, tensor_slots
@@ -148,7 +150,23 @@ class Runner:
                 runs.append(self._play(_nudged(calls, seed, direction), hook(direction)))
         return runs
 
-    def _play(
+    def _play(self, calls: Sequence[Call], hook: Hook, seed: int = 0, **how: Any) -> list[Step]:
+        def key() -> object:
+            return fingerprint(calls), type(hook).__name__, sorted(k for k in how if how[k])
+
+        def describe() -> str:
+            if calls[0] is self._model.call:
+                return self._model.describe_example()
+            return "\n".join(spell(calls, self._model.call))
+
+        def rehearse() -> None:
+            torch.set_num_threads(1)  # a fork has lost the threads of the pool
+            self._play_here(calls, hook, seed, **how)
+
+        with eager_run(key, describe, rehearse):
+            return self._play_here(calls, hook, seed, **how)
+
+    def _play_here(
         self,
         calls: Sequence[Call],
         hook: Hook,

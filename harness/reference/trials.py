@@ -14,6 +14,7 @@ from harness.core.measure.compare import compare
 from harness.core.measure.criteria import Measure
 from harness.core.measure.tolerance import Expected, is_plainly_right, scale_of, with_noise
 from harness.core.schema import Key
+from harness.core.supervision import DiedError
 from harness.model.behaviour import CALLS, observe
 from harness.model.case import Case
 from harness.model.inputs.call import Call
@@ -208,6 +209,8 @@ class Reference:
     def _run_sample(self, call: Call, label: str) -> Trial:
         try:
             return self._run([call] * self._calls, self._runner, label)
+        except DiedError:
+            raise
         except Exception as error:
             raise UsageError(
                 f"{self.model.case.name}: the eager model refuses {label} ({call.describe()}): "

@@ -1,6 +1,7 @@
 """Known faults: upstream defects that are reported, but do not fail the run."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import difflib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -13,6 +14,8 @@ from harness.core.wording import short_name
 from harness.report.results import Result, installed_version
 
 KNOWN_FORMAT = 1
+
+_NEARLY = 0.75
 _PACKAGES = ("torch", "onnx", "onnxscript", "onnxruntime")
 _REQUIRED = ("case", "code", "reason")
 # Result fields that an entry can narrow, with their values where the set is closed.
@@ -101,6 +104,18 @@ def mark_known(result: Result, faults: Sequence[KnownFault]) -> Result:
         return replace(finding, known=next(reasons, None))
 
     return result.with_findings(map(mark, result.findings))
+
+
+def misspelt(faults: Sequence[KnownFault], cases: Collection[str]) -> Iterator[str]:
+    """A run may leave cases out, so only a name that is nearly one of its own is suspect."""
+    for fault in (fault for fault in faults if fault.case not in cases):
+        beside = {other.case for other in faults if other.origin == fault.origin}
+        names = {name.lower(): name for name in cases if name not in beside}
+        for near in difflib.get_close_matches(fault.case.lower(), names, 1, _NEARLY):
+            yield (
+                f"known fault: {fault.origin} is for {fault.case!r}, and no such case ran. "
+                f"Did you mean {names[near]!r}?"
+            )
 
 
 def stale_faults(faults: Iterable[KnownFault], results: Sequence[Result]) -> list[KnownFault]:

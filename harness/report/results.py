@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from harness.core.errors import UsageError
+from harness.core.errors import UsageError, one_line
 from harness.core.files import PathLike, as_path, check_format, from_json, read_json, staged
 from harness.core.findings import CheckName, Finding
 from harness.core.measure.scores import Similarity
@@ -184,6 +184,11 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<Report: {str(self).splitlines()[0] if self.ok else self}>"
+
+
+def did_not_run(case: str, reason: str) -> Result:
+    why = f"did not run: {one_line(reason)}"
+    return Result(case, "none", "real", None, "export", "failed", why)
 
 
 def lacks_evidence(result: Result) -> bool:

@@ -16,6 +16,7 @@ from typing import IO, Any
 from harness.core.errors import FaultError, UsageError, one_line
 from harness.core.files import as_path
 from harness.core.findings import Finding
+from harness.core.supervision import how_it_ended
 from harness.core.watchdog import Watchdog
 from harness.runtime import worker
 
@@ -128,10 +129,8 @@ class Worker:
             watchdog.allow()
 
     def _last_words(self, process: "subprocess.Popen[bytes]", doing: str) -> str:
-        code = process.wait()
-        names = {-member.value: member.name for member in signal.Signals}
-        how = f"was killed by {names[code]}" if code in names else f"exited with code {code}"
-        return f"{how} while {doing}{self.log_tail()}"
+        hint = ", as when memory runs out" if process.wait() == -signal.SIGKILL else ""
+        return f"{how_it_ended(process.wait())} while {doing}{hint}{self.log_tail()}"
 
     def log_tail(self) -> str:
         assert self._log is not None
@@ -169,7 +168,7 @@ def _find_python(given: object) -> str:
 
 
 @atexit.register
-def _stop_workers() -> None:
+def stop_workers() -> None:
     for (owner, _), running in _workers.items():
         if owner == os.getpid():
             running.stop()

@@ -26,6 +26,8 @@ _GPU_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml"
 
 _ON_THE_CPU = "CPUExecutionProvider"
 
+_LOCKS = tempfile.gettempdir()  # read early: a supervised child gets a folder of its own
+
 
 class InWorker(Runtime):
     def __init__(self, worker: Worker) -> None:
@@ -148,4 +150,4 @@ def _turn_on_the_device(provider: Provider) -> AbstractContextManager[object]:
     if provider.name not in _GPU_PROVIDERS:
         return nullcontext()
     user = os.getuid() if hasattr(os, "getuid") else ""
-    return FileLock(Path(tempfile.gettempdir(), f"onnx-parity-gpu-{user}.lock"))
+    return FileLock(Path(_LOCKS, f"onnx-parity-gpu-{user}.lock"))

@@ -3,9 +3,10 @@
 import gc
 import importlib.util
 import inspect
+import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,21 @@ from unittest import mock
 import onnx_ir as ir
 import torch
 
+from harness.core.findings import Stage
+from harness.core.stacks import Frame
 from harness.model.compat.fakes import FAKE_TENSOR, is_fake
+
+_STAGE_MARKS: tuple[tuple[Stage, re.Pattern[str]], ...] = (
+    (
+        "capture",
+        re.compile(r"/_capture_strategies\.py|/torch/(export|_dynamo)/.*:export$|/jit/_trace"),
+    ),
+    ("optimize", re.compile(r"/onnxscript/(optimizer|rewriter)/|/_onnx_program\.py:optimize$")),
+    (
+        "translate",
+        re.compile(r":(_?exported_program_to_\w+|_prepare_exported\w+|_optimize_graph)$"),
+    ),
+)
 
 
 def export_parameters() -> dict[str, Any]:
@@ -123,3 +138,11 @@ def forget_earlier_exports() -> None:
 def failed_stage(error: BaseException) -> Any:
     """The stage that the dynamo exporter's own exception type names."""
     return {"TorchExportError": "capture", "ConversionError": "translate"}.get(type(error).__name__)
+
+
+def stage_under_way(stack: Sequence[Frame]) -> Stage:
+    """From the stack of an export that died. The outermost frame of a stage decides, since each
+    calls on the others' code."""
+    places = (f"{Path(file).as_posix()}:{function}" for file, _, function in reversed(stack))
+    found = (stage for place in places for stage, mark in _STAGE_MARKS if mark.search(place))
+    return next(found, "export")

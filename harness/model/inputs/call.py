@@ -1,12 +1,15 @@
 """The arguments of one call of a model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from harness.core.arrays import digest
 from harness.model import tree
+from harness.model.slots import is_dense
+from harness.model.tensors import view_as_array
 
 
 @dataclass(frozen=True)
@@ -54,3 +57,8 @@ def _describe(leaf: object) -> str:
     if isinstance(leaf, torch.Tensor):
         return f"{str(leaf.dtype).removeprefix('torch.')}{list(leaf.shape)}"
     return repr(leaf) if leaf is None or tree.is_data(leaf) else type(leaf).__name__
+
+
+def fingerprint(calls: Sequence[Call]) -> tuple[object, ...]:
+    arrays = (view_as_array(t) for call in calls for t in call.tensors().values() if is_dense(t))
+    return tuple((array.shape, digest(array)) for array in arrays)

@@ -15,10 +15,9 @@ import numpy as np
 
 from harness.core.errors import UsageError
 from harness.core.files import staged
-from harness.model.inputs.call import Call
+from harness.model.inputs.call import Call, fingerprint
 from harness.model.tensors import as_tensor
 from harness.reference.generate.profile import as_numbers
-from harness.reference.generate.shrink import fingerprint
 from harness.reference.generate.space import Space
 
 _FORMAT = 1

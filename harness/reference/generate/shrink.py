@@ -5,23 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from harness.core.arrays import Array, digest
-from harness.model.inputs.call import Call
+from harness.core.arrays import Array
+from harness.model.inputs.call import Call, fingerprint
 from harness.model.inputs.resize import Sizes
 from harness.model.inputs.samples import sizes_in
-from harness.model.slots import is_dense
-from harness.model.tensors import view_as_array
 from harness.reference.generate.profile import Profile, as_numbers
 from harness.reference.generate.space import Space
 
 Calls = Sequence[Call]
 
 _PRINTABLE = 64  # elements; a larger tensor is not simplified part by part
-
-
-def fingerprint(calls: Calls) -> tuple[object, ...]:
-    arrays = (view_as_array(t) for call in calls for t in call.tensors().values() if is_dense(t))
-    return tuple((array.shape, digest(array)) for array in arrays)
 
 
 def shrink(calls: Calls, space: Space, fails: Callable[[Calls], bool], tries: int) -> list[Calls]:

@@ -8,6 +8,8 @@ from harness.core.findings import Finding
 from harness.report.results import Result
 
 _OWNERS = {
+    "eager": "PyTorch",
+    "export": "whoever wrote the exporter",
     "capture": "PyTorch (`torch.export` or `torch.jit.trace`)",
     "translate": "PyTorch's ONNX exporter, or onnxscript for an operator of the dynamo exporter",
     "optimize": "onnxscript's optimizer, or PyTorch for the TorchScript exporter",

@@ -6,13 +6,13 @@ from typing import get_args
 
 from harness.core.findings import CheckName
 from harness.core.wording import listed
-from harness.report.known import KnownFault
+from harness.report.known import KnownFault, misspelt, stale_faults
 from harness.report.results import Result, Status, coverage_lines
 
 _SHOWN_NAMES = 3
 
 
-def summary(results: Sequence[Result], stale: Sequence[KnownFault] = ()) -> Iterator[str]:
+def summary(results: Sequence[Result], faults: Sequence[KnownFault] = ()) -> Iterator[str]:
     """Counts by check, then what failed, what is known and what was skipped, and why."""
     counts = Counter((result.check, result.status) for result in results)
     statuses = get_args(Status)
@@ -36,7 +36,8 @@ def summary(results: Sequence[Result], stale: Sequence[KnownFault] = ()) -> Iter
     warnings = Counter(f.code for r in results for f in r.findings if f.severity == "warning")
     if warnings:
         yield f"warnings: {', '.join(f'{count} {code}' for code, count in warnings.items())}"
-    for fault in stale:
+    yield from misspelt(faults, {result.case for result in results})
+    for fault in stale_faults(faults, results):
         yield f"stale known fault: {fault.origin} ({fault.case}, {fault.code}) no longer fires"
 
 

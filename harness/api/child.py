@@ -1,0 +1,86 @@
+"""The supervised child: it does the work that its parent sends, one piece at a time."""
+
+import faulthandler
+import logging
+import os
+import resource
+import signal
+import sys
+import tempfile
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from harness.api.supervisor import ChildError, Request
+from harness.core.errors import UsageError
+from harness.core.progress import LOG
+from harness.core.supervision import Marker, Watch, watched_by
+from harness.runtime import remote  # noqa: F401 it notes the shared temporary folder
+from harness.runtime.process import stop_workers
+
+
+def main() -> None:
+    channel, folder = Connection(int(sys.argv[1])), Path(sys.argv[2])
+    os.set_inheritable(channel.fileno(), False)
+    _prepare_to_die(folder / "stack")
+    with (folder / "marker").open("r+b") as file:
+        marker = Marker(file.fileno())
+    (folder / "scratch").mkdir(exist_ok=True)
+    tempfile.tempdir = str(folder / "scratch")  # which the parent clears after a death
+    LOG.addHandler(_ToParent(channel))
+    LOG.setLevel(logging.DEBUG)
+    LOG.propagate = False
+    import_path: tuple[str, ...] = ()
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        while True:
+            request: Request = channel.recv()
+            os.chdir(request.folder)
+            _take_environment(dict(request.environment))
+            if request.import_path != import_path:  # or the folders of its targets stay on it
+                sys.path[:] = import_path = request.import_path
+            with watched_by(Watch(marker, request.deaths)):
+                answer = _answer(request)
+            with suppress(OSError, ValueError, AttributeError):
+                sys.stdout.flush()
+            channel.send(answer)
+    stop_workers()
+    os._exit(0)  # taking torch down in good order would cost a second
+
+
+def _answer(request: Request) -> tuple[str, Any]:
+    try:
+        return "done", request.work()
+    except KeyboardInterrupt:
+        raise
+    except UsageError as error:
+        return "raised", UsageError(str(error))
+    except BaseException:
+        return "raised", ChildError(traceback.format_exc())
+
+
+def _prepare_to_die(stack: Path) -> None:
+    descriptor = os.open(stack, os.O_WRONLY)
+    faulthandler.enable(descriptor, all_threads=False)
+    faulthandler.register(signal.SIGUSR1, descriptor, all_threads=False, chain=True)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    with suppress(OSError):  # if Linux runs out of memory first, it should end this process
+        Path("/proc/self/oom_score_adj").write_text("500")
+
+
+def _take_environment(environment: dict[str, str]) -> None:
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)
+
+
+class _ToParent(logging.Handler):
+    def __init__(self, channel: Connection) -> None:
+        super().__init__()
+        self._channel, self._owner = channel, os.getpid()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if os.getpid() == self._owner:
+            self._channel.send(("log", (record.levelno, "%s", record.getMessage())))
