@@ -103,6 +103,7 @@ def small():
         "baseline": baseline,
         "verify, given inputs only": partial(ours, examples=0),
         "verify, with generated inputs": ours,
+        "the same, in a supervised child": partial(ours, isolate=True),
         "assert_onnx_program": with_torchs_own,
         "onnx-diagnostic": with_onnx_diagnostic,
     }

@@ -221,3 +221,13 @@ def test_evidence_from_a_generated_input_is_enough():
     case = Case(module(lambda self, x: x[x > 40]), torch.randn(3, 8))
     assert traced(case).ok
     assert not check(case, exporter="torchscript").ok
+
+
+@pytest.mark.parametrize("theirs", [190, 210])
+def test_a_branch_at_another_threshold_is_an_error(tmp_path, theirs):
+    def forward(self, x):
+        return x / 255 if x.max() > 200 else x * 1
+
+    case = Case(module(forward), torch.rand(2, 4))
+    file = impostor(case, lambda self, x: torch.where(x.max() > theirs, x / 255, x), tmp_path)
+    assert errors(verify(case, onnx=file, diagnose=False)) == [("value", "output")]

@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch import nn
 
-from harness import Case, Report, UsageError, export
+from harness import Case, Report, UsageError, export, verify
 from harness.core.measure.scores import THRESHOLDS
 from harness.core.measure.similarity import of_floats
-from tests.support import check, codes, impostor, module, read, result, write
+from tests.support import check, codes, converted, impostor, module, read, result, write
 from tests.support import planted as plant_in
 
 
@@ -128,3 +128,19 @@ def test_each_figure_catches_what_the_others_miss():
 def test_bad_measures(case, options, match):
     with pytest.raises(UsageError, match=match):
         check(case, **options)
+
+
+@pytest.mark.parametrize("precision", ["int8", "half"])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_near_tie_in_a_threshold_or_a_router_is_no_error(tmp_path, precision, seed):
+    def forward(self, x):
+        weights, picks = self.router(x).softmax(-1).topk(2)
+        results = self.experts(x).unflatten(-1, (8, 32))
+        chosen = results.gather(1, picks[..., None].expand(-1, -1, 32))
+        return (chosen * weights[..., None]).sum(1), self.score(x).sigmoid() > 0.5
+
+    layers = {"router": 8, "experts": 256, "score": 1}
+    model = module(forward, **{name: nn.Linear(32, width) for name, width in layers.items()})
+    case = Case(model, torch.randn(4, 32), dynamic_shapes=({0: "rows"},))
+    file = converted(export(case, tmp_path / "m.onnx", exporter="torchscript").path, precision)
+    verify(case, onnx=file, providers=["cpu"], seed=seed).assert_ok()

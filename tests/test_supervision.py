@@ -111,7 +111,7 @@ def test_an_eager_death_on_generated_inputs_discards_them_and_the_search_goes_on
     case = Case(module(forward), (torch.rand(3),))
     wrong = Case(module(lambda self, x: x * 1), case.args)
     file = export(wrong, tmp_path / "wrong.onnx", exporter="torchscript")
-    report = verify(case, onnx=file, isolate=True, timeout=0.5, examples=40, diagnose=False)
+    report = check(case, onnx=file, isolate=True, timeout=1, examples=40, diagnose=False)
     generated = result(report, "generated")
     assert errors(report) == [("value", "output")]
     assert generated.discarded

@@ -1,9 +1,11 @@
 """`attach_weights`: completing a fake export from a checkpoint."""
 
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
 
+from harness.api.hub.renamed import as_transformers_loads
 from harness.artifact import graphs
 from harness.artifact.checkpoints.reading import read_checkpoint
 from harness.artifact.file import Artifact, Record, data_files, path_of
@@ -69,7 +71,9 @@ def attach_weights(
     if target.resolve() != source.resolve():
         inputs += data_files(graph)
     with staged(target, inputs) as file:
-        notes = attach_checkpoint(graph, sources, storage, prefix, target if zero_copy else None)
+        convert = partial(as_transformers_loads, checkpoint, sources)
+        beside = target if zero_copy else None
+        notes = attach_checkpoint(graph, sources, storage, prefix, beside, convert)
         save_graph(graph, file, storage)
     return Artifact(target, _recorded_schema(graph), announce(notes))
 

@@ -13,6 +13,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import torch._dynamo  # noqa: F401 torch would import it within the first step's time limit
+
 from harness.api.supervisor import ChildError, Request
 from harness.core.errors import UsageError
 from harness.core.progress import LOG

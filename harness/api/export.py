@@ -1,12 +1,13 @@
 """`export`: writing the file that `verify` would judge."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, overload
 
 from harness.api import pipeline
+from harness.api.hub.renamed import as_transformers_loads
 from harness.api.options import check_case, job_for
 from harness.artifact.checkpoints.reading import read_checkpoint
 from harness.artifact.checkpoints.source import Source
@@ -88,7 +89,8 @@ def export(
     starts = {key.partition(".")[0] for source in sources for key in source.tensors}
     # Weights that are filed under the names of the parts must not go to another part.
     is_by_part = isinstance(case, Mapping) and not starts.isdisjoint(case)
-    finish = partial(_supply_weights, settings, sources, prefix, is_by_part)
+    convert = partial(as_transformers_loads, checkpoint, sources)
+    finish = partial(_supply_weights, settings, sources, convert, prefix, is_by_part)
     producer = Export(settings, finish, validates=False, keeps_details=True)
 
     made = {}
@@ -117,6 +119,7 @@ def _write(producer: Export, case: Case, mode: str, path: Path, where: str) -> A
 def _supply_weights(
     settings: Settings,
     sources: Sequence[Source],
+    convert: Callable[[], Sequence[Source]],
     prefix: str | None,
     is_by_part: bool,
     draft: Draft,
@@ -135,6 +138,6 @@ def _supply_weights(
     if prefix is None and is_by_part and model.weights_by_name.keys().isdisjoint(keys):
         prefix = case.name
     try:
-        draft.notes += attach_checkpoint(graph, sources, settings.layout, prefix)
+        draft.notes += attach_checkpoint(graph, sources, settings.layout, prefix, None, convert)
     except UsageError as error:
         raise UsageError(f"{case.name}: {error}") from None

@@ -5,8 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from harness.api import pipeline
 from harness.api.options import job_for
 from harness.api.pipeline import Supplies
@@ -16,6 +14,7 @@ from harness.model.case import Case
 from harness.model.inputs.call import Call
 from harness.model.tensors import as_tensor
 from harness.reference.trials import Reference
+from harness.report.bundle.folder import read_arrays
 from harness.report.results import lacks_evidence
 
 
@@ -67,15 +66,15 @@ def _calls(folder: Path, about: dict[str, Any], example: Call) -> list[Call]:
     if not tensors:
         return [example] * about["calls"]
     try:
-        with np.load(folder / "data.npz", allow_pickle=False) as data:
-            return [
-                example.with_leaves(
-                    {
-                        name: as_tensor(data[f"call{number}_{stored[name]}"], like)
-                        for name, like in tensors.items()
-                    }
-                )
-                for number in range(1, about["calls"] + 1)
-            ]
-    except (OSError, ValueError, KeyError) as error:
+        data = read_arrays(folder, about)
+        return [
+            example.with_leaves(
+                {
+                    name: as_tensor(data[f"call{number}_{stored[name]}"], like)
+                    for name, like in tensors.items()
+                }
+            )
+            for number in range(1, about["calls"] + 1)
+        ]
+    except Exception as error:  # zip, zlib and numpy each have their own
         raise UsageError(f"Cannot read the inputs of {folder}: {summarise(error)}") from None

@@ -36,8 +36,8 @@ def bind(
     (`sum`, `mean`) may equal the model's field names by chance. Raises FaultError if a graph
     input cannot be fed.
     """
-    values = graphs.fed_inputs(graph)
     hints, positional = hints or Hints(), set[ir.Value]()
+    values = _inputs_to_feed(graph, model, hints)
     recorded = (known.inputs or _as_in_program(values, model)) | dict(hints.inputs)
     input_keys = _bind_inputs(values, model, behaviour, recorded, positional)
     inputs = tuple(map(graphs.port, values, input_keys))
@@ -59,6 +59,20 @@ def bind(
         _omitted(outputs, guessed, model, behaviour, hints),
         guessed,
     )
+
+
+def _inputs_to_feed(graph: ir.Model, model: Model, hints: Hints) -> list[ir.Value]:
+    """One with a default is fed if it is the model's input. An optional one is left out if the
+    model gets nothing for it."""
+    given = {*model.input_names, *model.input_names.values()} - model.weights_by_name.keys()
+    given |= {*hints.inputs, *(source.rpartition(".")[0] for source in given)}
+    values = [v for v in graph.graph.inputs if v.name in given or not v.is_initializer()]
+    spare = [v for v in values if isinstance(v.type, ir.OptionalType) and v.name not in given]
+    unset = {*model.parameters, *model.call.leaves()}
+    left_out = [value for value in spare if value.name in unset]
+    surplus = len(values) - len(left_out) - len(model.call.tensors())
+    left_out += [value for value in spare if value not in left_out][::-1][: max(surplus, 0)]
+    return [value for value in values if value not in left_out]
 
 
 def _omitted(
@@ -110,11 +124,27 @@ def _bind_inputs(
                 raise _unbound(
                     name, f"does not have the shape and dtype of the weight {key.source}"
                 )
+    lists = _bind_sequences([v for v in values if isinstance(v.type, ir.SequenceType)], model)
+    keys |= lists
+    bound = set(keys.values())
+    bound |= {
+        Key("user", item) for key in lists.values() for item in model.call.items_of(key.source)
+    }
     rest = [value for value in values if value not in keys]
-    sources = _by_position(rest, model, behaviour, set(keys.values())) if rest else []
+    sources = _by_position(rest, model, behaviour, bound) if rest else []
     keys |= {value: Key("user", source) for value, source in zip(rest, sources, strict=True)}
     positional.update(rest)
     return [keys[value] for value in values]
+
+
+def _bind_sequences(values: Sequence[ir.Value], model: Model) -> dict[ir.Value, Key]:
+    """Each stands for a whole list of tensors: the one of its name, or else the next."""
+    lists = [name.removesuffix(".0") for name in model.call.tensors() if name.endswith(".0")]
+    free = (name for name in lists if all(value.name != name for value in values))
+    sources = {value: value.name if value.name in lists else next(free, None) for value in values}
+    for value in (value for value, source in sources.items() if source is None):
+        raise _unbound(str(value.name), "is a sequence, and the model takes no list for it")
+    return {value: Key("user", str(source)) for value, source in sources.items()}
 
 
 def _as_in_program(values: Sequence[ir.Value], model: Model) -> dict[str, Key]:
@@ -210,6 +240,11 @@ def _bind_outputs(
             keys[position] = key
 
     waiting = [source for source in behaviour.outputs if Key("user", source) not in keys]
+    optional = [
+        n for n, v in enumerate(values) if isinstance(v.type, ir.OptionalType) and not keys[n]
+    ]
+    for position in optional[: max(keys.count(None) - len(waiting), 0)]:
+        keys[position] = UNMATCHED  # where the model returns None
     rest = [value for value, key in zip(values, keys, strict=True) if key is None]
     if not in_model_order and 0 < len(rest) < len(waiting):
         choices = islice(combinations(waiting, len(rest)), _MAX_PAIRINGS)

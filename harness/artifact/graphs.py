@@ -56,11 +56,7 @@ def rename(model: ir.Model, names: Mapping[ir.Value, str]) -> None:
     for value in values:
         if value not in names and value.name in wanted:
             moves[value] = claim(value.name, taken)
-    # An initializer is filed under its name, so two passes let values trade names.
-    for value in moves:
-        value.name = claim("renaming", taken)
-    for value, name in moves.items():
-        value.name = name
+    ir.convenience.rename_values([*moves], [*moves.values()])
 
 
 def names_in(model: ir.Model) -> set[str]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from harness.artifact import graphs
 from harness.core.errors import UsageError, unknown
 from harness.core.schema import Key
 from harness.model.behaviour import Behaviour, named_results
@@ -33,7 +32,7 @@ def parse_mapping(
     users = {name: Key("user", source) for source, name in model.input_names.items()}
     users |= {source: Key("user", source) for source in model.input_names}
     outputs = named_results(model, behaviour)
-    fed = [str(value.name) for value in graphs.fed_inputs(graph)]
+    fed = [str(value.name) for value in graph.graph.inputs]
     returned = [str(value.name) for value in graph.graph.outputs]
     bound: tuple[dict[str, Key], dict[str, Key]] = {}, {}
     for name, source in mapping.items():

@@ -8,10 +8,14 @@ import onnx_ir as ir
 from harness.artifact.graphs import unwrapped
 
 
-def is_read_by(weight: str, modules: set[str], levels: int = 1) -> bool:
-    """Whether one of `modules` is that many levels above the weight. The root is above all."""
+def module_above(weight: str, levels: int) -> str | None:
+    """The root is above all, so it counts only for its own weights."""
     owner = ".".join(weight.split(".")[:-levels])
-    return owner in modules and (levels == 1 or bool(owner))
+    return owner if owner or levels == 1 else None
+
+
+def is_read_by(weight: str, modules: set[str], levels: int = 1) -> bool:
+    return module_above(weight, levels) in modules
 
 
 def modules_of(node: ir.Node) -> set[str]:

@@ -10,7 +10,7 @@ from harness.checks.differences import SearchResult
 from harness.checks.observed import Observed
 from harness.checks.outcome import subject_of
 from harness.core.findings import Finding
-from harness.core.measure.tolerance import why_weak
+from harness.core.measure.tolerance import has_content, why_weak
 from harness.core.schema import Key
 from harness.core.wording import listed, short_path
 from harness.model.slots import Weight
@@ -39,6 +39,11 @@ def coverage_of(seen: Observed) -> Coverage:
         and any(sizes[name] >= size for sizes in explored.sizes)
         for name, size in _size_guards(seen)
     ]
+    first = seen.runs[0].trial.steps[0]
+    # An output that is wrong throughout is not informative either, but it was reached.
+    lacking = [
+        k for k in _without_content(seen) if not has_content(first[k]) or why_weak(first[k], None)
+    ]
     unreached = [
         *(
             f"one side of the branch at {short_path(place)}"
@@ -47,7 +52,7 @@ def coverage_of(seen: Observed) -> Coverage:
         ),
         *(f"the branch at {place}" for place in explored.out_of_reach),
         *(f"the bound {a.name}={a.bound}" for a in axes if a.bound and a.greatest < a.bound),
-        *(f"any content of {subject_of(key, seen.reference)}" for key in _without_content(seen)),
+        *(f"any content of {subject_of(key, seen.reference)}" for key in lacking),
         *_unread(shares, explored.reached, matched or set()),
     ]
     return Coverage(

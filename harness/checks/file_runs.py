@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,7 @@ def run_file(session: Runs, schema: Schema, model: Model, trial: Trial) -> FileR
             done.failure = fault.finding
             break
         values = {}
-        shapes = {port: array.shape for port, array in feeds.items()}
+        shapes = {port: array.shape for port, array in feeds.items() if not port.is_sequence}
         for port, result in zip(schema.outputs, results, strict=True):
             if isinstance(result, list):
                 values |= {
@@ -103,9 +104,12 @@ def _fed_back(done: FileRun, wiring: Wiring, last: Call, planned: Call) -> Call:
     return planned.with_leaves({name: t for name, t in fed.items() if not is_choice(t)})
 
 
-def feed(port: Port, model: Model, call: Call) -> Array:
+def feed(port: Port, model: Model, call: Call) -> Any:
+    """An array, or a list of them for a sequence."""
     if port.role != "user":
         return view_as_array(model.weights_by_name[port.source].tensor)
+    if port.is_sequence:
+        return [view_as_array(tensor) for tensor in call.items_of(port.source).values()]
     leaf = call.leaves()[port.source]
     array = view_as_array(leaf)
     if port.dtype and (isinstance(leaf, int | float) or narrows(array, port)):

@@ -166,7 +166,10 @@ def _left_out(reference: Reference, schema: Schema) -> Iterator[Finding]:
         yield Finding("missing-output", subject_of(key, reference), text, "warning")
     fed = {port.source for port in schema.inputs if port.role == "user"}
     for name in reference.model.call.tensors():
-        if name not in fed and Key("mutated-input", name) in reference.behaviour.read:
+        if (
+            fed.isdisjoint((name, name.rpartition(".")[0]))
+            and Key("mutated-input", name) in reference.behaviour.read
+        ):
             text = f"the file has no input for {name}, which the model reads"
             yield Finding("name", name, text, "warning")
 

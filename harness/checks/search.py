@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from harness.checks.budget import Candidate, affordable, candidates, steering_runs
 from harness.checks.differences import Difference, Failure, SearchResult, differences
 from harness.checks.file_runs import FileRun, run_file
+from harness.checks.near_ties import NEAR_TIE, is_near_tie
 from harness.core.job import Job
 from harness.core.measure.criteria import Measure
 from harness.core.schema import Key, Schema
@@ -278,6 +279,9 @@ class _Search:
             extreme = _DRIFT if self._measure.is_elementwise else None
         if found and all(difference.comparison.overflows for difference in found):
             extreme = extreme or _OVERFLOW
+        similar = self._measure.similar
+        if found and similar and not extreme and is_near_tie(done, found, self._runner, similar):
+            extreme = NEAR_TIE
         return _Verdict(done, found, excused, extreme)
 
     def _least_excess(self, trial: Trial) -> float:

@@ -42,7 +42,7 @@ def read_text(path: Path, most_bytes: int = MOST_JSON_BYTES) -> str:
             raw = b"" if (size := path.stat().st_size) > most_bytes else file.read(most_bytes + 1)
         if max(size, len(raw)) > most_bytes:
             raise UsageError(f"{path} is larger than the limit of {most_bytes // 2**20} MiB.")
-        return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return raw.decode(json.detect_encoding(raw))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:

@@ -1,6 +1,6 @@
 """A fake export: made without weights, and completed from the real model or a checkpoint."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -99,11 +99,21 @@ def attach_checkpoint(
     storage: Storage,
     prefix: str | None = None,
     beside: Path | None = None,
+    convert: Callable[[], Sequence[Source]] = list,
 ) -> list[str]:
-    """Returns what was adapted. With `beside`, the file at that path is to borrow its weights."""
+    """Returns what was adapted. With `beside`, the file at that path is to borrow its weights.
+    If the sources do not fit, `convert` may give others that do."""
     record = Record.read_from(graph)
     prefix = prefix and f"{prefix.removesuffix('.')}."
-    match = match_checkpoint(sources, needs_of(graph, record.pending), record.computed, prefix)
+    needs = needs_of(graph, record.pending)
+    match = match_checkpoint(sources, needs, record.computed, prefix)
+    if match.problems and beside is None:
+        try:
+            if (others := convert()) and others != sources:
+                match = match_checkpoint(others, needs, record.computed, prefix)
+                match.notes.append("took the weights under the names that transformers gives them")
+        except UsageError as error:
+            match.notes.append(str(error))
     if match.problems:
         raise UsageError(_misfits(match, record))
     tensors = as_tensors(match.tensors)

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from harness.artifact import graphs
 from harness.artifact.bind import bind
 from harness.artifact.file import Record, data_files
 from harness.artifact.mapping import parse_mapping
@@ -35,7 +34,7 @@ class Given(Producer):
         if not self._is_run or case.dynamic_shapes is not None or case.dynamic_axes is not None:
             return case
         graph = load_graph(self._path)
-        shapes = (value.shape or () for value in graphs.fed_inputs(graph))
+        shapes = (value.shape or () for value in graph.graph.inputs)
         if all(isinstance(size, int) for shape in shapes for size in shape):
             return case
         model = load(case)

@@ -11,6 +11,7 @@ from harness.core.errors import UsageError
 from harness.model.case import Case
 from harness.model.copying import Copier
 from harness.model.inputs.call import Call
+from harness.model.tensors import why_not_an_array
 
 _TYPO = 0.85  # `attention_mask` and `decoder_attention_mask` are less alike than this
 
@@ -60,3 +61,9 @@ def on_the_models_device(call: Call, module: nn.Module) -> tuple[Call, tuple[str
     (home,) = homes
     moved = Copier(lambda storage: storage.to(home)).call(call)
     return moved, (f"moved the inputs to {home}, where the model is",)
+
+
+def check_inputs(call: Call) -> None:
+    for name, tensor in call.tensors().items():
+        if why := why_not_an_array(tensor):
+            raise UsageError(f"the input {name} is {why}, which a graph cannot take.")

@@ -18,7 +18,7 @@ from harness.core.wording import claim
 from harness.model import compat, tree
 from harness.model.case import MODEL_KINDS, Case
 from harness.model.copying import Copier, faking_copier
-from harness.model.fitting import on_the_models_device, without_spare_keys
+from harness.model.fitting import check_inputs, on_the_models_device, without_spare_keys
 from harness.model.inputs.axes import Axis, parse_axes, parse_named_axes, program_axes
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
@@ -153,6 +153,7 @@ def _assemble(case: Case, model: Any) -> Model:
         if program is not None or not takes_any:
             accepted = parameters if program is None else compat.program_keywords(program)
             case, call, notes = without_spare_keys(case, call, accepted, required)
+        check_inputs(call)
         assembled = _with_axes(Model(case, model, call, (), parameters, program, notes=notes))
     except UsageError as error:
         raise UsageError(f"{case.name}: {error}") from None

@@ -26,6 +26,15 @@ def view_as_array(value: torch.Tensor | bool | int | float) -> Array:
     return tensor.numpy()
 
 
+def why_not_an_array(tensor: torch.Tensor) -> str | None:
+    if tensor.is_nested or tensor.is_quantized:
+        return "a nested tensor" if tensor.is_nested else "a quantized tensor"
+    if tensor.layout != torch.strided:
+        return f"sparse ({tensor.layout}; call to_dense())"
+    name = str(tensor.dtype.to_real() if tensor.is_complex() else tensor.dtype).partition(".")[2]
+    return None if hasattr(ml_dtypes, name) or name in np.sctypeDict else f"of {tensor.dtype}"
+
+
 def snapshot(value: torch.Tensor | bool | int | float) -> Array:
     """A copy that later calls of the model cannot change."""
     return np.array(view_as_array(value), order="C")

@@ -88,12 +88,14 @@ class Trace:
 
 class Tracer(TorchFunctionMode):
     """If it `keeps_gaps`, `gaps` has for each site how far each element is on side 1, or for a
-    choice how far each alternative on the last axis is from being picked."""
+    choice how far each alternative on the last axis is from being picked. `leeways` then has, for
+    each decision on floats, how near it came to going the other way, as a share of their size."""
 
     def __init__(self, keeps_gaps: bool = False) -> None:
         super().__init__()
         self.trace, self._keeps_gaps = Trace(), keeps_gaps
         self.gaps: dict[Site, Tensor] = {}
+        self.leeways: list[Tensor] = []
         self._size_readers: set[CodeType] = set()
 
     def start(
@@ -164,6 +166,8 @@ class Tracer(TorchFunctionMode):
             return
         if not isinstance(holds, Tensor):
             holds = left > right
+        elif self._keeps_gaps and left.is_floating_point():
+            self._note_leeway(left - right, left.detach().double().square().mean().sqrt())
         is_fixed = not isinstance(right, Tensor) or (
             right.numel() == 1 and compat.storage_id(right) not in self._live
         )
@@ -185,6 +189,12 @@ class Tracer(TorchFunctionMode):
                 site = self._site("choice")._replace(sides=scores.shape[-1])
                 sides = picks.unique().tolist()
                 self._note(site, sides, lambda: scores - scores.topk(count).values[..., -1:])
+                if self._keeps_gaps and count < scores.shape[-1]:
+                    last_two = scores.topk(count + 1).values[..., -2:]
+                    self._note_leeway(last_two.diff(), scores.detach().double().std())
+
+    def _note_leeway(self, gaps: Tensor, size: Tensor) -> None:
+        self.leeways.append((gaps.detach().double().abs() / size).flatten())
 
     def _note(self, site: Site, sides: list[int], gap: Callable[..., Tensor]) -> None:
         self.trace.sides.update((site, side) for side in sides)

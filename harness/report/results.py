@@ -180,7 +180,7 @@ class Report:
             return f"No check ran: {'; '.join(reasons) or 'none was selected'}"
         counts = Counter(result.status for result in self.results)
         verdict = ", ".join(f"{count} {status}" for status, count in counts.items())
-        return "\n".join([verdict, *coverage_lines(self.results)])
+        return "\n".join([verdict, *warning_lines(self.results), *coverage_lines(self.results)])
 
     def __repr__(self) -> str:
         return f"<Report: {str(self).splitlines()[0] if self.ok else self}>"
@@ -201,6 +201,11 @@ def covered(results: Iterable[Result]) -> dict[str, Coverage]:
     return {result.label: result.coverage for result in ordered if result.coverage}
 
 
+def warning_lines(results: Iterable[Result]) -> list[str]:
+    codes = Counter(f.code for r in results for f in r.findings if f.severity == "warning")
+    return [f"warnings: {', '.join(f'{n} {code}' for code, n in codes.items())}"] * bool(codes)
+
+
 def coverage_lines(results: Iterable[Result]) -> list[str]:
     """A line for each file, or among many for the first few that left something out."""
     found = covered(results)
@@ -217,13 +222,10 @@ def coverage_lines(results: Iterable[Result]) -> list[str]:
 def installed_version(package: str) -> str | None:
     from importlib import metadata  # slow to import, and the plugin may never need it
 
-    builds = ("", "-gpu", "-openvino", "-directml") if package == "onnxruntime" else ("",)
-    for build in builds:
-        try:
-            return metadata.version(package + build)
-        except metadata.PackageNotFoundError:
-            continue
-    return None
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:  # a build such as onnxruntime-gpu has its own name
+        return next(map(metadata.version, metadata.packages_distributions().get(package, ())), None)
 
 
 def environment(seed: int, runtime: Mapping[str, str]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from harness.runtime.process import Worker
 from harness.runtime.remote import InWorker
 from harness.runtime.session import Abilities, Tuning
 
+_CPU_OPTIONS = "use_arena=0", "use_arena=1"
 _PROBE_SECONDS = 120
 _PROBE_GRAPH = """
 <ir_version: 8, opset_import: ["" : 17]>
@@ -31,6 +32,9 @@ class OnnxRuntime(InWorker):
         names = {short_name(name): name for name in self.worker.greeting["all_providers"]}
         if provider.name not in names:
             raise unknown("provider", provider.name, sorted(names))
+        for option in provider.options if provider.name == CPU.name else ():
+            if "=".join(option) not in _CPU_OPTIONS:  # onnxruntime would ignore it
+                raise unknown("option of the CPU provider", "=".join(option), _CPU_OPTIONS)
         return str(names[provider.name])
 
     def why_unavailable(self, provider: Provider) -> str | None:

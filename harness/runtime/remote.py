@@ -20,7 +20,7 @@ from harness.core.wording import short_name
 from harness.runtime.process import Worker
 from harness.runtime.refusals import refusal
 from harness.runtime.session import AS_SHIPPED, Meanwhile, Outputs, Runtime, Session, Tuning
-from harness.runtime.worker import Message, RawTensor, to_raw
+from harness.runtime.worker import Message, RawTensor, flatten, to_raw, unflatten
 
 _GPU_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml")
 
@@ -91,16 +91,11 @@ class RemoteSession:
         if self._worker.pid is None or (self._has_failed and self._provider != _ON_THE_CPU):
             self._load()
         self._has_failed = True
-        tensors = [to_raw(array) for array in feeds.values()]
-        reply, raws = self._ask(
-            {"do": "run", "names": list(feeds)}, tensors, "run-error", "running"
-        )
+        lengths, arrays = flatten([*feeds.values()])
+        request = {"do": "run", "names": list(feeds), "lengths": lengths}
+        reply, raws = self._ask(request, [*map(to_raw, arrays)], "run-error", "running")
         self._has_failed = False
-        arrays = map(_from_raw, raws)
-        return [
-            next(arrays) if length is None else [next(arrays) for _ in range(length)]
-            for length in reply["lengths"]
-        ]
+        return unflatten(reply["lengths"], [*map(_from_raw, raws)])
 
     def provider_share(self) -> float | None:
         if self._provider == _ON_THE_CPU:

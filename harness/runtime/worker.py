@@ -61,7 +61,25 @@ def receive(stream: IO[bytes]) -> Message:
 
 
 def to_raw(array: Any) -> RawTensor:
+    if not hasattr(array, "dtype") or array.dtype.kind in "OU":  # text, or a map
+        import numpy
+
+        text = numpy.asarray(array).astype(str)
+        return RawTensor(text.dtype.str, list(text.shape), text.tobytes())
     return RawTensor(array.dtype.name, list(array.shape), array.tobytes())
+
+
+def flatten(values: list[Any]) -> tuple[list[Any], list[Any]]:
+    """For each value, None for a tensor or else a sequence's length; and all their tensors."""
+    lengths = [0 if v is None else len(v) if isinstance(v, list) else None for v in values]
+    groups = (v if isinstance(v, list) else [v] for v in values if v is not None)
+    return lengths, [tensor for group in groups for tensor in group]
+
+
+def unflatten(lengths: list[Any], tensors: list[Any]) -> list[Any]:
+    """An optional value that is absent has no tensors, like an empty sequence."""
+    rest = iter(tensors)
+    return [next(rest) if n is None else [next(rest) for _ in range(n)] for n in lengths]
 
 
 class _Reference:
@@ -113,6 +131,7 @@ class Server:
             options.graph_optimization_level = getattr(levels, request["level"])
         if request["verbose"]:
             options.log_severity_level = 1
+        options.enable_cpu_mem_arena = provider_options.get("use_arena") != "0"
         options.intra_op_num_threads = request["threads"]
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if hasattr(self.ort.InferenceSession, "get_provider_graph_assignment_info"):
@@ -162,25 +181,33 @@ class Server:
         return {}, []
 
     def run(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
-        """`lengths` has an entry per output: null for a tensor, or the length of a sequence."""
-        feeds = {name: tensors[index] for index, name in enumerate(request["names"])}
+        feeds = dict(zip(request["names"], unflatten(request["lengths"], tensors)))  # noqa: B905
         ports = (*self.session.get_inputs(), *self.session.get_outputs())
-        if any("bfloat16" in port.type or "float8" in port.type for port in ports):
-            if not hasattr(self.ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
-                return {
-                    "unsupported": "this onnxruntime's Python API has no bfloat16 or float8"
-                }, []
-            values = {name: self._to_ort_value(raw) for name, raw in feeds.items()}
-            outputs = [
-                self._from_ort_value(v) for v in self.session.run_with_ort_values(None, values)
-            ]
-            return {"lengths": [None] * len(outputs)}, outputs
-        results = self.session.run(None, {name: self._to_array(raw) for name, raw in feeds.items()})
-        lengths = [len(result) if isinstance(result, list) else None for result in results]
-        arrays = [
-            a for result in results for a in (result if isinstance(result, list) else [result])
-        ]
-        return {"lengths": lengths}, [to_raw(array) for array in arrays]
+        if not any("bfloat16" in port.type or "float8" in port.type for port in ports):
+            results = self.session.run(None, {name: self._fed(v) for name, v in feeds.items()})
+        elif hasattr(self.ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+            results = self._run_carrying(feeds)
+        else:
+            return {"unsupported": "this onnxruntime's Python API has no bfloat16 or float8"}, []
+        lengths, arrays = flatten(results)
+        return {"lengths": lengths}, [a if isinstance(a, RawTensor) else to_raw(a) for a in arrays]
+
+    def _fed(self, value: Any) -> Any:
+        return [*map(self._to_array, value)] if isinstance(value, list) else self._to_array(value)
+
+    def _run_carrying(self, feeds: dict[str, Any]) -> list[Any]:
+        """One of onnxruntime's calls gives such tensors, and only the other gives sequences."""
+        values = {
+            name: self._fed(v) if isinstance(v, list) else self._to_ort_value(v)
+            for name, v in feeds.items()
+        }
+        ports = self.session.get_outputs()
+        carried = [p.name for p in ports if "bfloat16" in p.type or "float8" in p.type]
+        plain = [port.name for port in ports if port.name not in carried]
+        results = [*self.session.run(plain, values)] if plain else []
+        if carried:
+            results += map(self._from_ort_value, self.session.run_with_ort_values(carried, values))
+        return [results[(plain + carried).index(port.name)] for port in ports]
 
     def _to_ort_value(self, raw: RawTensor) -> Any:
         if raw.dtype not in _CARRIED:

@@ -1,6 +1,7 @@
 """The two file formats of a checkpoint: safetensors, and what `torch.save` writes."""
 
 import json
+import os
 import pickle
 import re
 import warnings
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from packaging.version import Version
 
 from harness.artifact.checkpoints.source import Saved, Source, flatten, saved
 from harness.artifact.storage.tensors import PIECE_BYTES, read_range
@@ -22,11 +24,16 @@ _DTYPES = {
     "BF16": "bfloat16",
     "F8_E4M3": "float8_e4m3fn",
     "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
 _MAPPED_BYTES = 4 * PIECE_BYTES
+_SAFE_FROM = 2, 6
+TRUST_SWITCH = "ONNX_PARITY_TRUST_PICKLES"
 
 
 def read_file(path: Path) -> Source:
@@ -36,9 +43,19 @@ def read_file(path: Path) -> Source:
     if start[8:9] == b"{" and not start.startswith(b"PK\3\4"):
         return Source(path.name, _read_safetensors(path), [path])
     if start.startswith((b"PK\3\4", b"\x80")):
+        _check_unpickling(path)
         return Source(path.name, _Pickled(path, is_zip=start[0] != 0x80).tensors(), [path])
     what = "neither a safetensors file nor one from torch.save" if start else "empty"
     raise UsageError(f"Cannot read {path} as a checkpoint: it is {what}.")
+
+
+def _check_unpickling(path: Path) -> None:
+    if Version(torch.__version__).release < _SAFE_FROM and os.environ.get(TRUST_SWITCH) != "1":
+        raise UsageError(
+            f"{path} is a pickle, and before torch 2.6 a pickle can run code even with "
+            "weights_only=True (CVE-2025-32434). Use safetensors or a newer torch, or set "
+            f"{TRUST_SWITCH}=1 if you trust the file."
+        )
 
 
 def _read_safetensors(path: Path) -> dict[str, Saved | None]:

@@ -6,18 +6,20 @@ that made the reader. Where nothing does, the tensor is left alone.
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import product
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from harness.artifact.graphs import unwrapped
-from harness.artifact.scopes import is_read_by, modules_of
+from harness.artifact.scopes import module_above, modules_of
 from harness.artifact.storage.tensors import read, stored_tensors
 from harness.artifact.weights.account import scan
 from harness.artifact.weights.entries import Entry
 from harness.artifact.weights.index import ValueIndex
 
 Reader = tuple[ir.Node, int]
+_LEVELS = 1, 2  # attention reads the weights of its `out_proj` without calling it
 
 
 @dataclass(eq=False)
@@ -62,20 +64,27 @@ def find_holders(graph: ir.Model, entries: list[Entry]) -> list[Holder]:
 def assign(holders: list[Holder]) -> tuple[dict[Entry, list[Claim]], list[Holder]]:
     """The claims of each weight, and the holders of a weight with readers that nothing decides."""
     holders = [holder for holder in holders if holder.equals]
+    groups: dict[object, _Group] = {}
+    group_of = {}
     for holder in holders:
-        _see_through_identities(holder)
+        key = id(holder.equals), holder.value.is_initializer()
+        group_of[holder] = groups[key] = groups.get(key) or _Group(holder)
+        _see_through_identities(holder, group_of[holder])
     placed = {holder.named for holder in holders} - {None}
-    rivals = Counter(e for holder in holders if not holder.named for e in _likely(holder))
+    rivals = Counter[Entry]()
+    for group, count in Counter(group_of[h] for h in holders if not h.named).items():
+        rivals.update(dict.fromkeys(group.likely, count))
+    for group in groups.values():
+        group.needy = dict.fromkeys(e for e in group.likely if e.is_used and e not in placed)
     claims: dict[Entry, list[Claim]] = defaultdict(list)
     undecided: dict[Holder, None] = {}
-    for holder in holders:
-        needy = [e for e in _likely(holder) if e.is_used and e not in placed]
-        fallback = holder.named or _by_elimination(holder, needy, rivals)
+    for holder, group in group_of.items():
+        fallback = holder.named or _by_elimination(holder, group, rivals)
         readers: list[Reader | None] = [(node, index) for node, index in holder.value.uses()]
         if not readers or (holder.named and holder.value.is_graph_output()):
             readers.append(None)
         for reader in readers:
-            owner = (reader and _by_reader(holder, reader, needy)) or fallback
+            owner = (reader and _by_reader(holder, reader, group)) or fallback
             if owner is not None:
                 claims[owner].append(Claim(holder, reader))
             elif holder.is_distinctive:
@@ -83,36 +92,42 @@ def assign(holders: list[Holder]) -> tuple[dict[Entry, list[Claim]], list[Holder
     return dict(claims), list(undecided)
 
 
-def _likely(holder: Holder) -> list[Entry]:
-    """All ones or a range may equal a weight by chance, so more must speak for it."""
-    if holder.is_distinctive:
-        return holder.equals
-    return holder.exact if holder.value.is_initializer() else []
+class _Group:
+    """The weights that a holder equals. Its equals share this, or the work would be quadratic."""
+
+    def __init__(self, holder: Holder) -> None:
+        equals = holder.equals
+        # All ones or a range may equal a weight by chance, so more must speak for it.
+        exact = holder.exact if holder.value.is_initializer() else []
+        self.likely = equals if holder.is_distinctive else exact
+        self.possible = [entry for entry in equals if entry.is_used] or equals
+        self.needy: dict[Entry, None] = {}
+        self.by_name = {name: entry for entry in equals for name in entry.names}
+        self.by_module: dict[tuple[int, str | None], set[Entry]] = defaultdict(set)
+        for (name, entry), levels in product(self.by_name.items(), _LEVELS):
+            self.by_module[levels, module_above(name, levels)].add(entry)
 
 
-def _by_reader(holder: Holder, reader: Reader, needy: list[Entry]) -> Entry | None:
+def _by_reader(holder: Holder, reader: Reader, group: _Group) -> Entry | None:
     if reader in holder.hints:
         return holder.hints[reader]
     modules = modules_of(reader[0])
-    local: list[Entry] = []
-    for levels in (1, 2):  # attention reads the weights of its `out_proj` without calling it
-        local = local or [
-            e for e in holder.equals if any(is_read_by(name, modules, levels) for name in e.names)
-        ]
-    if len(local) != 1:
+    above = ([group.by_module.get((levels, m), set()) for m in modules] for levels in _LEVELS)
+    local = next((sets for sets in above if any(sets)), [])
+    if any(len(some) > 1 for some in local) or len(owners := set[Entry]().union(*local)) != 1:
         return None
+    (owner,) = owners
     is_free = holder.is_distinctive and not holder.named
     is_plain_number = holder.tensor.size == 1 and _is_whole(holder)
-    return local[0] if is_free or (local[0] in needy and not is_plain_number) else None
+    return owner if is_free or (owner in group.needy and not is_plain_number) else None
 
 
-def _by_elimination(holder: Holder, needy: list[Entry], rivals: Counter[Entry]) -> Entry | None:
-    possible = [entry for entry in holder.equals if entry.is_used] or holder.equals
-    if holder.is_distinctive and len(possible) == 1:
-        return possible[0]
-    if holder.tensor.size == 1 and _is_whole(holder):
+def _by_elimination(holder: Holder, group: _Group, rivals: Counter[Entry]) -> Entry | None:
+    if holder.is_distinctive and len(group.possible) == 1:
+        return group.possible[0]
+    if len(group.needy) != 1 or (holder.tensor.size == 1 and _is_whole(holder)):
         return None
-    return needy[0] if len(needy) == 1 and rivals[needy[0]] == 1 else None
+    return next((entry for entry in group.needy if rivals[entry] == 1), None)
 
 
 def _is_whole(holder: Holder) -> bool:
@@ -120,15 +135,14 @@ def _is_whole(holder: Holder) -> bool:
     return float(read(holder.tensor).item()).is_integer()
 
 
-def _see_through_identities(holder: Holder) -> None:
+def _see_through_identities(holder: Holder, group: _Group) -> None:
     """TorchScript stores equal weights once, and gives each other one an Identity of its name."""
     value = holder.value
     for node in value.consumers():
         result = node.outputs[0]
         if (node.domain, node.op_type) != ("", "Identity") or result.is_graph_output():
             continue
-        name = unwrapped(str(result.name))
-        meant = next((entry for entry in holder.equals if name in entry.names), None)
+        meant = group.by_name.get(unwrapped(str(result.name)))
         if meant is None and not holder.is_distinctive:
             continue
         for reader, index in result.uses():

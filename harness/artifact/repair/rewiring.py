@@ -43,7 +43,9 @@ class Rewiring:
         moved = [holder for holder in holders if holder.value is not home]
         arrangements = {holder: _arrangement(array, read(holder.tensor)) for holder in moved}
         readers = [
-            (c.reader, arrangements[c.holder]) for c in claims if c.reader and c.holder in moved
+            (c.reader, arrangements[c.holder])
+            for c in claims
+            if c.reader and c.holder in arrangements
         ]
         views: dict[tuple[object, Arrangement], ir.Value] = {}
         for (node, index), arrangement in sorted(readers, key=lambda r: self._order[r[0][0]]):
@@ -77,10 +79,10 @@ class Rewiring:
         main = self._graph.graph
         for holder in holders:
             value = holder.value
-            for weight in entry.members if holder.named is entry and entry in holder.exact else ():
+            for weight in entry.members if holder.named is entry else ():
                 if value.name in weight.names and main.initializers.get(str(value.name)) is value:
                     array, stored = view_as_array(weight.tensor), read(holder.tensor)
-                    if len(entry.members) == 1 or _same(array, stored):
+                    if array.shape == stored.shape and _same(array, stored):
                         return value, weight, False
         weight = entry.members[0]
         data = saved(weight.tensor)

@@ -22,6 +22,7 @@ from harness.model.slots import Weight
 from harness.model.tensors import view_as_array
 
 _SAMPLE = 4096
+_MOST_NAMED = 8
 _ROUNDING = 0.01  # relative; bfloat16 stays below it
 
 
@@ -149,7 +150,8 @@ def _lacks_bias(claim: Claim, size: int) -> bool:
 
 
 def _undecided(holder: Holder) -> Iterator[Finding]:
-    names = " and ".join(entry.names[0] for entry in holder.equals)
+    names = " and ".join(entry.names[0] for entry in holder.equals[:_MOST_NAMED])
+    names += f" and {len(holder.equals) - _MOST_NAMED} more" * (len(holder.equals) > _MOST_NAMED)
     why = f"{holder.value.name} equals the untied {names}, and the file does not tell which it is"
     for entry in holder.equals:
         if entry.is_tied:

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from harness.artifact.storage.sparse import densify
 from harness.artifact.storage.tensors import Streamed, read_range, slices
 from harness.core.arrays import bytes_of
 
@@ -36,7 +37,13 @@ def read_model(path: Path) -> ir.Model:
     if path.stat().st_size >= STREAMED_BYTES:
         with suppress(Exception):  # whatever is odd about the file, the library is the judge
             return _read_lazily(path.absolute())
-    return ir.load(path, format="protobuf")
+    return _from_proto(onnx.load(path, "protobuf", load_external_data=False), path)
+
+
+def _from_proto(proto: onnx.ModelProto, path: Path) -> ir.Model:
+    model = ir.from_proto(densify(proto, path.parent))
+    ir.external_data.set_base_dir(model.graph, path.parent)
+    return model
 
 
 def _read_lazily(path: Path) -> ir.Model:
@@ -67,8 +74,7 @@ def _read_lazily(path: Path) -> ir.Model:
 
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         proto = onnx.ModelProto.FromString(slimmed(0, len(data)))
-    model = ir.from_proto(proto)
-    ir.external_data.set_base_dir(model.graph, path.parent)
+    model = _from_proto(proto, path)
     if len(model.graph.initializers) != len(proto.graph.initializer):
         raise ValueError("two initializers have one name")
     for name, raw in left_out.items():

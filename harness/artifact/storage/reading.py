@@ -82,7 +82,8 @@ def _check_external(tensor: ir.ExternalTensor, path: Path) -> None:
         raise UsageError(f"{where}, which is missing.")
     homes = [path.absolute().parent.resolve()]
     if path.is_symlink() and not {"..", "/"} & set(Path(tensor.location).parts):
-        homes.append(path.resolve().parent)  # a cache keeps both files in one store
+        store = path.resolve().parent  # a cache keeps both files in one, perhaps in sections
+        homes.append(store.parent if store.parent.name == "blobs" else store)
     if not any(map(data.resolve().is_relative_to, homes)):
         raise UsageError(f"{where}, which leads out of its folder. Copy it beside the file.")
     if data.stat().st_nlink > 1:

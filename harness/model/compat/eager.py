@@ -51,7 +51,8 @@ def written_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[
 def follows_values(operator: Any) -> bool:
     """Whether it hands a tensor's value to Python, or sizes its result by one."""
     tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-    return bool(tags & set(getattr(operator, "tags", ())))
+    is_loop = isinstance(operator, torch._ops.HigherOrderOperator) and "while" in operator.name()
+    return is_loop or bool(tags & set(getattr(operator, "tags", ())))
 
 
 def storage_id(tensor: torch.Tensor) -> int:

@@ -23,7 +23,12 @@ def new_fake_mode(data_dependent_shapes: bool = False) -> FakeTensorMode:
 
 @contextmanager
 def building_fake(mode: FakeTensorMode) -> Iterator[None]:
-    """`Module.to()` swaps fake parameters in place, which torch then refuses to do to a fake."""
+    """`Module.to()` swaps fake parameters in place, which torch then refuses to do to a fake. And
+    `trunc_normal_` draws until the values are in range, which a fake cannot tell."""
+
+    def draw(tensor: torch.Tensor, *args: object, **kwargs: object) -> torch.Tensor:
+        with torch.no_grad():
+            return tensor.normal_()
 
     def assign(parameter: torch.Tensor, converted: torch.Tensor) -> None:
         parameter.data = converted
@@ -32,6 +37,7 @@ def building_fake(mode: FakeTensorMode) -> Iterator[None]:
         mode,
         no_fake_constants(),
         mock.patch.object(torch.utils, "swap_tensors", assign, create=True),
+        mock.patch.object(torch.nn.init, "_no_grad_trunc_normal_", draw, create=True),
     ):
         yield
 

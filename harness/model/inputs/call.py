@@ -34,6 +34,9 @@ class Call:
     def tensors(self) -> dict[str, torch.Tensor]:
         return {name: v for name, v in self.leaves().items() if isinstance(v, torch.Tensor)}
 
+    def items_of(self, container: str) -> dict[str, torch.Tensor]:
+        return {n: t for n, t in self.tensors().items() if n.rpartition(".")[0] == container}
+
     def numel(self) -> int:
         return sum(tensor.numel() for tensor in self.tensors().values())
 

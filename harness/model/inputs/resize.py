@@ -59,11 +59,11 @@ def resize(call: Call, axes: Sequence[Axis], sizes: Sizes, seed: int) -> Call:
 def _resize_tensor(
     tensor: torch.Tensor, moves: dict[int, int], generator: torch.Generator
 ) -> torch.Tensor:
-    is_continuous = _is_continuous(tensor)
     if tensor.numel() == 0:
         shape = [moves.get(index, size) for index, size in enumerate(tensor.shape)]
         values = torch.rand(shape, generator=generator) * tensor.is_floating_point()
         return values.to(tensor.device, tensor.dtype)
+    is_continuous = _is_continuous(tensor)
     for index, size in moves.items():
         picks = torch.arange(size) * tensor.shape[index] // size
         tensor = tensor.index_select(index, picks.to(tensor.device))

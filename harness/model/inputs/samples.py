@@ -8,6 +8,7 @@ import torch
 
 from harness.core.errors import UsageError, unknown
 from harness.model.case import Case
+from harness.model.fitting import check_inputs
 from harness.model.inputs.axes import Axis
 from harness.model.inputs.call import Call
 from harness.model.inputs.resize import Sizes
@@ -18,6 +19,7 @@ def sample_calls(case: Case, example: Call, axes: Sequence[Axis]) -> list[Call]:
     for number, sample in enumerate(case.samples, 1):
         try:
             calls.append(_as_call(sample, example, case.kwargs.keys()))
+            check_inputs(calls[-1])
             _check_like(calls[-1], example, axes)
         except UsageError as error:
             raise UsageError(f"{case.name}: sample {number}: {error}") from None

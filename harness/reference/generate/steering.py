@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
@@ -48,6 +49,7 @@ class Steering:
                 yield from self._if_new(found)
         for call in self._by_magnitude():
             yield from self._if_new(call)
+        yield from self._at_thresholds()
         yield from ((call, set()) for call in self._by_rows())
 
     def _goals(self) -> list[Side]:
@@ -102,19 +104,39 @@ class Steering:
 
     def _near(self, constant: float) -> Iterator[Call]:
         for name, profile in self._free.items():
-            values = as_numbers(profile.example)
             gap = 2 if profile.kind == "integer" else abs(constant) / 8
             for target in (constant + gap, constant - gap, constant):
-                edge = values.max() if target > values.max() else values.min()
-                lone = values.astype(np.float64)
-                lone.flat[-1] = target
-                for array in (values + (target - edge), lone, np.full(values.shape, target)):
-                    yield self._example.with_leaves({name: profile.conform(np.asarray(array))})
+                yield from self._reaching(name, target)
         sizes = self._space.sizes
         for name in sizes.ranked if constant > 2 else ():
             for size in (int(constant) + 2, int(constant)):
                 if moved := sizes.far(name, size):
                     yield self._space.at(moved)
+
+    def _reaching(self, name: str, target: float) -> Iterator[Call]:
+        profile = self._free[name]
+        values = as_numbers(profile.example)
+        edge = values.max() if target > values.max() else values.min()
+        lone = values.astype(np.float64)
+        lone.flat[-1] = target
+        for array in (values + (target - edge), lone, np.full(values.shape, target)):
+            yield self._example.with_leaves({name: profile.conform(np.asarray(array))})
+
+    def _at_thresholds(self) -> Iterator[tuple[Call, set[Side]]]:
+        """Just to either side of a branch's constant, since the file may have another."""
+        sites = {site for site, _ in self._reached.sides}
+        lines = {site.place for site in sites if site.kind in ("branch", "number")}
+        constants = {site.constant for site in sites if site.place in lines and site.constant}
+        for constant, name in product(sorted(constants), self._free):
+            gap = 1 if self._free[name].kind == "integer" else abs(constant) / 512
+            ways = (self._reaching(name, constant + sign * gap) for sign in (1, -1))
+            for pair in zip(*ways, strict=True):
+                if self._runs <= 0 or abs(constant) > _LARGEST:
+                    break
+                above, below = map(self._run, pair)
+                if above and below and (turned := above.trace.sides ^ below.trace.sides):
+                    yield from ((call, turned) for call in pair)
+                    break
 
     def _by_gradient(self, site: Site, side: int) -> Call | None:
         """Newton's method on the element that is nearest to the wanted side."""

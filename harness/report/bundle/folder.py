@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.core.arrays import Array
+from harness.core.arrays import Array, numpy_dtype
 from harness.core.errors import UsageError
 from harness.core.files import check_format, read_text
 from harness.report.bundle import script
@@ -55,12 +55,11 @@ class Contents:
 
 
 def write(folder: Path, contents: Contents, files: Mapping[str, Path], home: Path) -> None:
-    """A large file that another bundle in `home` has already is linked, not written again."""
-    for array in (*contents.data.values(), *contents.weights.values()):
-        if array.dtype.kind not in "biuf" or array.dtype.name.startswith("float8"):
-            raise TypeError(f"numpy alone cannot hold {array.dtype}")
+    """A large file that another bundle in `home` has already is linked, not written again. onnx
+    refuses external data that is linked, so that is copied."""
+    carried = _as_plain_arrays(contents)
     slots = {"inputs": contents.inputs, "outputs": contents.outputs}
-    about = {"format": script.FORMAT, **contents.about}
+    about = {"format": script.FORMAT, **contents.about, "carried": carried}
     about |= {side: list(map(asdict, found)) for side, found in slots.items()}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "bundle.json").write_text(json.dumps(about, indent=1) + "\n", "utf-8")
@@ -73,7 +72,29 @@ def write(folder: Path, contents: Contents, files: Mapping[str, Path], home: Pat
         _place(draft, folder / "weights.npz", home.glob("*/weights.npz"))
         draft.unlink()
     for name, source in files.items():
-        _place(source, folder / name, (other / name for other in home.iterdir()))
+        _place(source, folder / name, home.glob("*/model.onnx") if name == "model.onnx" else ())
+
+
+def _as_plain_arrays(contents: Contents) -> dict[str, str]:
+    """numpy alone has no bfloat16 or float8, so their bits are stored, with a table of what each
+    pattern means. Returns the dtype of each such array."""
+    carried = {}
+    for arrays in (contents.data, contents.weights):
+        for name, array in list(arrays.items()):
+            if isinstance(array, list):
+                raise TypeError("a bundle cannot hold an input that is a sequence")
+            if array.dtype.name in script.ONNX_TYPES:
+                bits = np.dtype(f"uint{8 * array.itemsize}")
+                arrays[name], carried[name] = array.view(bits), array.dtype.name
+                patterns = np.arange(256**array.itemsize, dtype=bits).view(array.dtype)
+                contents.data[f"values_{array.dtype.name}"] = patterns.astype(np.float32)
+    return carried
+
+
+def read_arrays(folder: Path, about: Mapping[str, Any]) -> dict[str, Array]:
+    with np.load(folder / "data.npz", allow_pickle=False) as data:
+        dtypes = {name: numpy_dtype(dtype) for name, dtype in about["carried"].items()}
+        return {name: array.view(dtypes.get(name, array.dtype)) for name, array in data.items()}
 
 
 def read(folder: Path) -> dict[str, Any]:
@@ -88,7 +109,10 @@ def read(folder: Path) -> dict[str, Any]:
         check_format(path, about["format"], script.FORMAT)
         provider = about["provider"], about["provider_options"]
         job = about.get("job") or about["export"] | {"providers": [provider]}  # an older bundle
+        if about["provider"] == "CPUExecutionProvider" and "job" not in about:
+            job["providers"] = ["cpu"]  # that release took any option for it, and applied none
         return {
+            "carried": dict(about.get("carried", {})),
             **{key: about[key] for key in ("onnx", "case", "inputs", "calls")},
             "job": {"exporter": None} | {key: job[key] for key in JOB_FIELDS if key in job},
             "lost_options": list(about.get("lost_options", ())),

@@ -8,6 +8,7 @@ Exits 1 while the fault is there, 0 once it is gone, and 2 if it cannot tell.
 from __future__ import annotations
 
 import argparse
+import ctypes
 import json
 import subprocess
 import sys
@@ -17,6 +18,15 @@ from typing import Any
 FORMAT = 1
 GONE, THERE, CANNOT_TELL = 0, 1, 2
 _CHILD_SAW_IT = 3  # apart from 1, which Python gives for any exception
+
+# The element types that numpy lacks. A bundle holds their bits.
+ONNX_TYPES = {
+    "bfloat16": 16,
+    "float8_e4m3fn": 17,
+    "float8_e4m3fnuz": 18,
+    "float8_e5m2": 19,
+    "float8_e5m2fnuz": 20,
+}
 
 
 class FaultError(Exception):
@@ -67,6 +77,28 @@ def open_session(about: dict[str, Any], path: Path) -> Any:
     return session
 
 
+def call_once(session: Any, feeds: dict[str, Any], dtypes: dict[str, str]) -> dict[str, Any]:
+    """`dtypes` has the real dtype of each feed that is bits. Such results are bits too."""
+    import numpy as np
+    from onnxruntime import OrtValue
+
+    for name, dtype in dtypes.items():
+        feeds[name] = OrtValue.ortvalue_from_numpy_with_onnx_type(feeds[name], ONNX_TYPES[dtype])
+    ports = session.get_outputs()
+    odd = [port.name for port in ports if "bfloat16" in port.type or "float8" in port.type]
+    plain = [port.name for port in ports if port.name not in odd]
+    results = dict(zip(plain, session.run(plain, feeds))) if plain else {}  # noqa: B905
+    if odd:
+        values = {
+            n: v if n in dtypes else OrtValue.ortvalue_from_numpy(v) for n, v in feeds.items()
+        }
+        for name, value in zip(odd, session.run_with_ort_values(odd, values)):  # noqa: B905
+            bits = np.empty(value.shape(), "uint16" if "bfloat16" in value.data_type() else "uint8")
+            ctypes.memmove(bits.ctypes.data, value.data_ptr(), bits.nbytes)
+            results[name] = bits
+    return results
+
+
 def run(about: dict[str, Any], folder: Path, path: Path) -> None:
     import numpy as np
 
@@ -79,18 +111,30 @@ def run(about: dict[str, Any], folder: Path, path: Path) -> None:
         if port["id"] not in arrays and f"call1_{port['id']}" not in arrays:
             raise LookupError(f"{'data' if port['role'] == 'user' else 'weights'}.npz is missing")
     session = open_session(about, path)
-    inputs = bind(about["inputs"], [port.name for port in session.get_inputs()])
+    needed = [port.name for port in session.get_inputs() if not port.type.startswith("optional")]
+    own = {name for port in about["inputs"] for name in port["names"]}
+    spare = (*session.get_inputs(), *session.get_overridable_initializers())
+    inputs = bind(about["inputs"], needed + [p.name for p in spare if p.name in own - {*needed}])
+    if unknown := [name for name in needed if name not in inputs]:
+        raise LookupError(f"it has nothing for the input {unknown[0]}. Is it the same model?")
+    carried = about.get("carried", {})
     names = [port.name for port in session.get_outputs()]
     outputs = bind(about["outputs"], names)
     values: dict[str, Any] = {}
     for call in range(1, about["calls"] + 1):
-        feeds = {}
+        feeds, dtypes = {}, {}
         for name, port in inputs.items():
-            given = arrays.get(f"call{call}_{port['id']}", arrays.get(port["id"]))
-            feeds[name] = values.get(port["successor"], given)
+            stored = port["id"] if port["id"] in arrays else f"call{call}_{port['id']}"
+            feeds[name] = values.get(port["successor"], arrays[stored])
+            if stored in carried:
+                dtypes[name] = carried[stored]
         try:
-            results = dict(zip(names, session.run(None, feeds)))  # noqa: B905
+            results = call_once(session, feeds, dtypes)
         except Exception as error:
+            if "Invalid rank" in str(error) and path != folder / str(about["onnx"]):
+                raise LookupError(
+                    f"the file takes other inputs. Is it the same model? {error}"
+                ) from None
             raise FaultError(f"on call {call}, onnxruntime fails: {error}") from None
         values = {port["id"]: results[name] for name, port in outputs.items()}
     for port in about["outputs"]:
@@ -101,6 +145,11 @@ def run(about: dict[str, Any], folder: Path, path: Path) -> None:
             actual = values[port["id"]]
             actual = actual[port["item"]] if isinstance(actual, list) else actual
             expected, allowed = (arrays[f"{kind}_{port['id']}"] for kind in ("expected", "allowed"))
+            if dtype := carried.get(f"expected_{port['id']}"):
+                table = arrays[f"values_{dtype}"]
+                if actual.dtype != expected.dtype:
+                    raise FaultError(f"{what} is {actual.dtype}, and PyTorch gives {dtype}")
+                expected, actual = table[expected], table[actual]
             compare(what, expected, allowed, actual, port["any_dtype"])
     if about["finding"]["code"] == "invalid-model":
         check(path)

@@ -7,7 +7,7 @@ from typing import get_args
 from harness.core.findings import CheckName
 from harness.core.wording import listed
 from harness.report.known import KnownFault, misspelt, stale_faults
-from harness.report.results import Result, Status, coverage_lines
+from harness.report.results import Result, Status, coverage_lines, warning_lines
 
 _SHOWN_NAMES = 3
 
@@ -33,9 +33,7 @@ def summary(results: Sequence[Result], faults: Sequence[KnownFault] = ()) -> Ite
     yield from _provider_shares(results)
     yield from _generated(results)
     yield from coverage_lines(results)
-    warnings = Counter(f.code for r in results for f in r.findings if f.severity == "warning")
-    if warnings:
-        yield f"warnings: {', '.join(f'{count} {code}' for code, count in warnings.items())}"
+    yield from warning_lines(results)
     yield from misspelt(faults, {result.case for result in results})
     for fault in stale_faults(faults, results):
         yield f"stale known fault: {fault.origin} ({fault.case}, {fault.code}) no longer fires"

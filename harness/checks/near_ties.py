@@ -1,0 +1,49 @@
+"""In lower precision, a threshold or a choice of experts that is nearly tied may go either way."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from harness.checks.differences import Difference
+from harness.checks.file_runs import FileRun
+from harness.core.arrays import Array, is_float
+from harness.core.measure.criteria import Similar
+from harness.reference.runs import Runner
+from harness.reference.trace import Tracer
+
+NEAR_TIE = "a decision in the model is so near a tie that this precision may turn it"
+_NEAR = {"half": 0.004, "quantized": 0.06}  # of the size of the values that decide
+
+
+def is_near_tie(
+    run: FileRun, found: Sequence[Difference], runner: Runner, similar: Similar
+) -> bool:
+    """Whether there are enough such decisions to explain each place that is wrong."""
+    if any(d.key is None or d.comparison.is_gross or d.code == "dtype" for d in found):
+        return False
+    tracer = Tracer(keeps_gaps=True)
+    with suppress(Exception):
+        runner.run_traced(run.trial.calls, tracer)
+    ties = sum(int((leeway < _NEAR[similar.precision]).sum()) for leeway in tracer.leeways)
+    pairs = (
+        (run.trial.steps[d.call - 1][d.key].value, run.steps[d.call - 1].get(d.key))
+        for d in found
+        if d.key
+    )
+    return bool(ties) and all(
+        theirs is not None and _wrong_places(ours, theirs, similar) <= 2 * ties
+        for ours, theirs in pairs
+    )
+
+
+def _wrong_places(ours: Array, theirs: Array, similar: Similar) -> float:
+    """A place is a whole number, or a line of floats along the last axis."""
+    if ours.shape != theirs.shape:
+        is_ragged = ours.ndim == theirs.ndim
+        return np.abs(np.subtract(ours.shape, theirs.shape)).sum() if is_ragged else np.inf
+    if not is_float(ours.dtype):
+        return int((ours != theirs).sum())
+    ours, theirs = (np.atleast_2d(np.nan_to_num(side.astype(float))) for side in (ours, theirs))
+    error, size = (np.linalg.norm(side, axis=-1) for side in (ours - theirs, ours))
+    return int((error > size * 10 ** (-similar.least.snr / 20)).sum())
