@@ -138,7 +138,7 @@ def test_a_loop_with_a_huge_generated_count_is_discarded(tmp_path):
         z = Loop(count, , x) <body = b (int64 i, bool go, float[2] v) => (bool on, float[2] w) {
             on = Identity(go)
             w = Neg(v) }> }"""
-    report = judged(forward, (X, torch.tensor(3)), tmp_path, text)
+    report = judged(forward, (X, torch.tensor(3)), tmp_path, text, providers=["cpu"])
     assert report.ok
     assert result(report, "generated").discarded
 

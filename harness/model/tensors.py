@@ -54,7 +54,8 @@ def as_tensor(array: Array, like: torch.Tensor | None = None) -> torch.Tensor:
     tensor = torch.from_numpy(np.array(array, np.float32 if is_foreign else None, order="C"))
     if like is None:
         return tensor
-    tensor = torch.view_as_complex(tensor) if like.is_complex() else tensor
+    if like.is_complex():
+        tensor = torch.complex(*tensor.double().unbind(-1))
     return tensor.to(like.device, like.dtype)
 
 

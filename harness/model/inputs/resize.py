@@ -84,6 +84,7 @@ def _is_continuous(tensor: torch.Tensor) -> bool:
 def _blend(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """Move each element part of the way to another: repeats would tie, and the range is kept."""
     flat = tensor.reshape(-1)
+    flat = flat.float() if flat.element_size() == 1 else flat  # float8 has no arithmetic
     partners = flat[torch.randperm(flat.numel(), generator=generator).to(flat.device)]
     share = (torch.rand(flat.shape, generator=generator) / 4).to(flat.device, flat.dtype)
-    return (flat + share * (partners - flat)).reshape(tensor.shape)
+    return (flat + share * (partners - flat)).reshape(tensor.shape).to(tensor.dtype)
