@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from harness.api.attach import attach_weights
     from harness.api.export import export
+    from harness.api.fix import fix
     from harness.api.hub.cases import hf_case
     from harness.api.repair import repair
     from harness.api.strategy import input_strategy
@@ -26,6 +27,7 @@ __all__ = [
     "UsageError",
     "attach_weights",
     "export",
+    "fix",
     "hf_case",
     "input_strategy",
     "repair",
@@ -43,6 +45,7 @@ _HOMES = {
     "UsageError": "core.errors",
     "attach_weights": "api.attach",
     "export": "api.export",
+    "fix": "api.fix",
     "hf_case": "api.hub.cases",
     "input_strategy": "api.strategy",
     "repair": "api.repair",

@@ -1,5 +1,6 @@
 """torch's own samples of its operators, as cases."""
 
+import copy
 import functools
 
 import torch
@@ -49,8 +50,18 @@ def case_of(name, sample):
 
 
 def usual_case(name):
-    """The first sample whose input has several elements, or else the first. None without one."""
+    """The first sample with several elements in its input and some in its result, or the nearest."""
+
+    def has_result(sample):
+        try:
+            with torch.no_grad():
+                args, kwargs = copy.deepcopy(((sample.input, *sample.args), sample.kwargs))
+                results = _pytree.tree_leaves(operators()[name].op(*args, **kwargs))
+        except Exception:
+            return False
+        return any(not torch.is_tensor(result) or result.numel() for result in results)
+
     samples = samples_of(name)
-    full = (s for s in samples if torch.is_tensor(s.input) and s.input.numel() > 1)
-    sample = next(full, samples[0] if samples else None)
+    full = [s for s in samples if torch.is_tensor(s.input) and s.input.numel() > 1]
+    sample = next(filter(has_result, full + samples), samples[0] if samples else None)
     return sample and case_of(name, sample)

@@ -82,7 +82,9 @@ def files():
     yield from twins(p.WEIGHT, "minilm_half_positions_shifted", fault, p.half)
     fault = appended(part(1, 0, zeros_like), 3)
     yield from twins(p.QUANTIZED, "minilm_int8_first_token_zeroed", fault, p.per_channel)
-    yield from twins(p.QUANTIZED, "minilm_int8_scaled", appended(lambda y: y * 1.2, 3), p.int8)
+    yield from twins(
+        p.QUANTIZED, "minilm_int8_scaled", appended(lambda y: y * 1.2, 3), p.per_channel
+    )
     fault = renamed(attention_mask="token_type_ids", token_type_ids="attention_mask")
     yield from twins(p.PORTS, "minilm_inputs_swapped", fault, renamed(input_ids="tokens"))
     axes = {0: torch.export.Dim("batch", max=64), 1: torch.export.Dim("length", max=512)}

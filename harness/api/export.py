@@ -8,7 +8,7 @@ from typing import Any, overload
 
 from harness.api import pipeline
 from harness.api.hub.renamed import as_transformers_loads
-from harness.api.options import check_case, job_for
+from harness.api.options import check_case, job_for, with_ports
 from harness.artifact.checkpoints.reading import read_checkpoint
 from harness.artifact.checkpoints.source import Source
 from harness.artifact.file import Artifact
@@ -49,13 +49,14 @@ def export(
     prefix: str | None = None,
     external_data: bool | str | None = None,
     size_threshold: int = SIZE_THRESHOLD,
+    recipe: PathLike | None = None,
 ) -> Artifact | dict[str, Artifact]:
     """Write the file that `verify` would judge with the same options. Nothing is checked.
 
     Args:
         case: A Case, or a dict of them by name: one model in parts.
         path: The file, or the folder for parts. An earlier file is replaced only on success.
-        exporter, opset, lift, export_options: As for `verify`.
+        exporter, opset, lift, export_options, recipe: As for `verify`.
         mode: "real", or "fake", which never builds the real model.
         checkpoint: For fake mode, the weights, in any form that `attach_weights` takes. Without
             one they stay graph inputs until that is called.
@@ -77,8 +78,9 @@ def export(
         check_output(target, is_onnx=True)
         files = {target: case}
     options = {"exporter": exporter, "opset": opset, "lift": lift, "export_options": export_options}
-    settings = settings_of(job_for(options | {"modes": [mode]}))
-    settings = replace(settings, storage=parse_storage(external_data, size_threshold))
+    job = job_for(options | {"modes": [mode], "recipe": recipe})
+    files = {file: with_ports(part, job.recipe) for file, part in files.items()}
+    settings = replace(settings_of(job), storage=parse_storage(external_data, size_threshold))
     if checkpoint is not None and mode != "fake":
         raise UsageError(
             'A checkpoint needs mode="fake". Real mode exports the model\'s own weights.'

@@ -1,5 +1,6 @@
 """From a caller's options to a Job, with every check that can come before any work."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +14,14 @@ from harness.core import values
 from harness.core.errors import UsageError, unknown
 from harness.core.job import OPTIONS, Job
 from harness.core.providers import DEFAULT_PROVIDERS
+from harness.core.recipe import Recipe
+from harness.exporters.mending import functions_for
 from harness.exporters.registry import exporter_for
 from harness.model.case import Case
 from harness.runtime.registry import runtime_for
 
+EXPORT_OPTIONS = "exporter", "opset", "lift", "export_options"
+_PORTS = "input_names", "output_names", "dynamic_axes"
 _OLDEST_OPSET = 7
 # Arguments of torch.onnx.export that are ours to set, and where the user sets them instead.
 _RESERVED = {
@@ -42,8 +47,11 @@ def job_for(options: Mapping[str, Any], fitted_to: Path | None = None) -> Job:
     """`fitted_to` is the file that the case was made for, and the default of `onnx`."""
     for name in options.keys() - OPTIONS.keys():
         raise unknown("option", name, OPTIONS)
-    given = options.get("onnx")
-    job = Job(**{**options, "onnx": fitted_to if given is None else path_of(given)})
+    given, default = options.get("onnx"), None if options.get("recipe") else fitted_to
+    job = Job(**{**options, "onnx": default if given is None else path_of(given)})
+    if job.recipe and job.onnx:
+        raise UsageError("A recipe steers an export, and onnx= judges a finished file as it is.")
+    job = _as_the_recipe_says(job, job.recipe) if job.recipe else job
     _check_export(job)
     if not isinstance(job.weights, bool):
         raise UsageError("weights must be True or False. A checkpoint goes to export.")
@@ -62,6 +70,38 @@ def job_for(options: Mapping[str, Any], fitted_to: Path | None = None) -> Job:
     for provider in job.providers if job.providers != DEFAULT_PROVIDERS else ():
         runtime.name_of(provider)  # refuses a misspelt one
     return job if job.weights else replace(job, modes=("fake",))
+
+
+def with_ports(case: Case, recipe: Recipe | None) -> Case:
+    """A recipe that began with a finished file keeps that file's names and axes."""
+    if not (recipe and recipe.ports):
+        return case
+    for name in recipe.ports.keys() - set(_PORTS):
+        raise unknown("entry of the recipe's ports", name, _PORTS)
+    checked, fitted = Case(case.model, **recipe.ports), copy.copy(case)
+    vars(fitted).update({name: getattr(checked, name) for name in recipe.ports})
+    return fitted
+
+
+def _as_the_recipe_says(job: Job, recipe: Recipe) -> Job:
+    """Its steps win over the caller's options, and those over the ones that it was made with."""
+    for name in recipe.export.keys() - set(EXPORT_OPTIONS):
+        raise unknown("option of the recipe", name, EXPORT_OPTIONS)
+    plain = Job()
+    unset = {k: v for k, v in recipe.export.items() if getattr(job, k) == getattr(plain, k)}
+    job = replace(job, **unset)
+    for remedy in recipe.steps:
+        if remedy.kind == "exporter":
+            job = replace(job, exporter=remedy.target, export_options={})
+        elif remedy.kind == "lift":
+            job = replace(job, lift=remedy.target)
+        elif remedy.kind == "opset":
+            job = replace(job, opset=int(remedy.target) if remedy.target.isdecimal() else -1)
+        elif remedy.kind == "optimizer":
+            job = replace(job, export_options={**job.export_options, remedy.target: False})
+        elif remedy.kind == "operator":
+            functions_for(remedy.target, remedy.way)  # refuses an unknown way
+    return job
 
 
 def _check_export(job: Job) -> None:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.api.options import with_ports
 from harness.checks.attribution import attributed, blamed
 from harness.checks.measures import measure_for
 from harness.checks.observed import Setup
 from harness.checks.outcome import Outcome
-from harness.checks.tasks import Filing, note_lost_runs, outcomes_of, tasks_of
+from harness.checks.tasks import Filing, Task, note_lost_runs, outcomes_of, tasks_of
 from harness.core.errors import UnsupportedError, UsageError, summarise
 from harness.core.findings import Finding
 from harness.core.job import Job
@@ -36,13 +37,24 @@ from harness.report.known import load_known_faults, misspelt
 from harness.report.results import Report, Result, environment
 from harness.runtime.registry import runtime_for
 
+Outcomes = Mapping[Task, Outcome]
+Results = dict[Task, Result]
+
+
+def with_diagnoses(setup: Setup, outcomes: Outcomes, results: Results) -> Results:
+    if setup.reference and setup.measure.is_elementwise:  # a diagnosis goes by single elements
+        return diagnosed(Workbench(setup, setup.reference), outcomes, results)
+    return results
+
 
 @dataclass(frozen=True)
 class Supplies:
-    """Where the eager side and the exports come from, for a caller who has them already."""
+    """Where the eager side and the exports come from, for a caller who has them already.
+    `conclude` is the last step that sees the files."""
 
     reference: Callable[[Case, int], Reference] = Reference
     producer: Callable[[Export], Producer] = lambda export: export
+    conclude: Callable[[Setup, Outcomes, Results], Results] = with_diagnoses
 
 
 _AFRESH = Supplies()
@@ -60,7 +72,7 @@ def run(case: Case, job: Job, supplies: Supplies = _AFRESH) -> Report:
             # On small tensors more threads gain nothing, and on a busy machine they wait for
             # each other for far longer than the work takes.
             with threads_at_most(None if setup.behaviour.work.is_heavy else 1):
-                results = _results(setup, filing, lost_runs)
+                results = _results(setup, filing, lost_runs, supplies)
     except UnsupportedError as reason:
         results = [filing.result(task, Outcome(skipped=str(reason))) for task in tasks_of(job)]
     except DiedError as died:
@@ -87,7 +99,7 @@ def set_up(case: Case, job: Job, folder: Path, supplies: Supplies = _AFRESH) -> 
     """All that comes before an export. Raises UnsupportedError with the reason for a skip."""
     step("running the model")
     producer, runtime = _producer(job, supplies), runtime_for(job.runtime_python)
-    case = producer.fit(case)
+    case = producer.fit(with_ports(case, job.recipe))
     if not job.weights:
         model, behaviour = prepare(case, producer, "fake")
         return Setup(job, model, behaviour, None, producer, runtime, Measure(), folder)
@@ -120,7 +132,9 @@ def _producer(job: Job, supplies: Supplies = _AFRESH) -> Producer:
     return AfterPass(first, job.graph_pass) if job.graph_pass else first
 
 
-def _results(setup: Setup, filing: Filing, lost_runs: Mapping[bytes, Finding]) -> list[Result]:
+def _results(
+    setup: Setup, filing: Filing, lost_runs: Mapping[bytes, Finding], supplies: Supplies
+) -> list[Result]:
     similar = setup.measure.similar
     filing = replace(filing, precision=similar.precision if similar else None)
     outcomes = outcomes_of(setup)
@@ -130,8 +144,7 @@ def _results(setup: Setup, filing: Filing, lost_runs: Mapping[bytes, Finding]) -
     before = _before_the_pass(setup, filing) if has_failed else []
     if before:
         results = {task: attributed(result, before) for task, result in results.items()}
-    if setup.reference and setup.measure.is_elementwise:  # a diagnosis goes by single elements
-        results = diagnosed(Workbench(setup, setup.reference), outcomes, results)
+    results = supplies.conclude(setup, outcomes, results)
     return [blamed(result) if before else result for result in results.values()]
 
 

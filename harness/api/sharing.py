@@ -47,7 +47,7 @@ class SharedWork:
         check_case(case)
         job = job_for(options, case.fitted_to)
         if folder is None or not _is_shareable(job):
-            return pipeline.run(case, job)
+            return verify_here(case, options)
         supplies = Supplies(self._reference, lambda export: _Shared(export, folder, self._identity))
         return pipeline.run(case, job, supplies)
 
@@ -120,7 +120,7 @@ class _Shared(Producer):
 def _is_shareable(job: Job) -> bool:
     """A function, or an object among the options, has no name that holds across processes."""
     plain = all(isinstance(v, bool | int | str | None) for v in job.export_options.values())
-    return plain and isinstance(job.exporter, str) and job.weights
+    return plain and isinstance(job.exporter, str) and job.weights and not job.recipe
 
 
 def _fingerprint(model: Model) -> str:

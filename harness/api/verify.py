@@ -6,6 +6,7 @@ from typing import Any
 from harness.api import pipeline
 from harness.api.isolating import in_the_child, noted
 from harness.api.options import check_case, job_for
+from harness.api.recipes import run_case
 from harness.api.supervisor import wants_a_child
 from harness.artifact.file import Artifact
 from harness.checks.outcome import Outcome
@@ -51,6 +52,7 @@ def verify(
     graph_pass: GraphPass | None = None,
     isolate: bool | None = None,
     memory: float | None = None,
+    recipe: PathLike | None = None,
 ) -> Report:
     """Export `case`, or take the file `onnx`, and compare it with the eager model.
 
@@ -81,6 +83,7 @@ def verify(
         isolate: True runs PyTorch and the exporter in a supervised child, so that a crash or a
             hang is a finding. False lets an unforeseen exception through, for a debugger.
         memory: The most GiB that the case may use. It implies `isolate`.
+        recipe: Export with the steps that `fix` stored in this file.
 
     Returns:
         A result for each check, mode and provider. A defect of the export is a finding in it.
@@ -97,9 +100,9 @@ def verify(
 def verify_here(case: Case | Parts, options: dict[str, Any]) -> Report:
     if not isinstance(case, Mapping):
         check_case(case)
-        return pipeline.run(case, job_for(options, case.fitted_to))
-    if options.get("bind"):
-        raise UsageError("bind is for one file. Verify each part on its own.")
+        return run_case(case, options)
+    for name in (name for name in ("bind", "recipe") if options.get(name)):
+        raise UsageError(f"{name} is for one file. Verify each part on its own.")
     parts = parse_parts(case)
     jobs = {
         name: job_for(options | {"onnx": file}, parts[name].fitted_to)

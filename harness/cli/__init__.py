@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from harness.cli import making, replaying, reports, verifying
+from harness.cli import fixing, making, replaying, reports, verifying
 from harness.cli.codes import ERRORS_FOUND, INTERRUPTED, MISUSE, READER_LEFT, TERMINATED
 from harness.cli.terminal import showing_progress
 from harness.core.errors import ExportError, UsageError, unknown
@@ -20,6 +20,7 @@ examples:
   onnx-parity verify hf:distilbert/distilgpt2       export a pretrained model and check it
   onnx-parity verify cases.py                       every Case in your file
   onnx-parity verify cases.py:net --onnx net.onnx   a file that you already have
+  onnx-parity fix cases.py:net net.onnx             mend the export, and write a verified file
   onnx-parity export cases.py:net net.onnx          write the file that verify judges
   onnx-parity verify --help                         the flags of one command
 
@@ -70,6 +71,6 @@ def _parser() -> tuple[argparse.ArgumentParser, Any]:
         "--version", action="version", version=str(installed_version("onnx-parity"))
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for group in (verifying, making, replaying, reports):
+    for group in (verifying, fixing, making, replaying, reports):
         group.add_commands(commands)
     return parser, commands

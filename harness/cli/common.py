@@ -59,14 +59,18 @@ def print_verdict(name: str, report: Report) -> None:
         say(f"{name}: {report}")
 
 
-def conclude(
-    report: Report, arguments: argparse.Namespace, faults: Sequence[KnownFault] = ()
-) -> int:
+def save_reports(report: Report, arguments: argparse.Namespace) -> None:
     if arguments.json:
         report.save(arguments.json)
     if arguments.html:
         save_html({arguments.html: report}, arguments.html)
     if arguments.warnings:
         say(*warnings_of(report.results))
+
+
+def conclude(
+    report: Report, arguments: argparse.Namespace, faults: Sequence[KnownFault] = ()
+) -> int:
+    save_reports(report, arguments)
     say("", *summary(report.results, faults))
     return PASSED if report.ok else ERRORS_FOUND

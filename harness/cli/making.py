@@ -27,7 +27,7 @@ def add_commands(commands: Any) -> None:
     )
     common.add_target(export)
     _add_output(export, "the file, or the folder for a model in parts")
-    add_options(export, "exporter", "opset", "lift")
+    add_options(export, "exporter", "opset", "lift", "recipe")
     export.add_argument(
         "--mode", default="real", type=as_word, help="real (default), or fake: no weight is built"
     )

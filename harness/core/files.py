@@ -49,9 +49,9 @@ def read_text(path: Path, most_bytes: int = MOST_JSON_BYTES) -> str:
         raise UsageError(f"{path} is not UTF-8 text (at byte {error.start}).") from None
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, most_bytes: int = MOST_JSON_BYTES) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(read_text(path, most_bytes))
     except RecursionError:
         raise UsageError(f"{path} is not JSON within the limit of {MOST_NESTING} levels.") from None
     except ValueError as error:

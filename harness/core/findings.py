@@ -38,6 +38,7 @@ Cause = Literal[
     "died",
     "out-of-memory",
     "harness-error",
+    "needless-step",
 ]
 CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
 

@@ -11,6 +11,7 @@ from harness.core.errors import UsageError
 from harness.core.findings import CheckName
 from harness.core.measure.scores import THRESHOLDS
 from harness.core.providers import DEFAULT_PROVIDERS, Provider
+from harness.core.recipe import Recipe, parse_recipe
 
 Bound = float | Mapping[str, float] | None
 Group = Literal[
@@ -65,6 +66,9 @@ class Job:
     graph_pass: Callable[[Any], Any] | None = option(
         None, "export", "text", "judge each export after this function has changed its ModelProto",
         values.such_that(callable, "a function of a ModelProto"), "--pass", "MODULE:FUNCTION")
+    recipe: Recipe | None = option(
+        None, "export", "path", "export with the steps that `fix` stored", parse_recipe,
+        metavar="FILE")
     weights: bool = option(
         True, "export", "switch", "check a fake export without any weights",
         flag="--no-weights", toml=())
@@ -139,7 +143,7 @@ class Job:
     @property
     def steers_an_export(self) -> bool:
         chosen = self.exporter, self.modes, self.opset, self.lift, self.export_options
-        return chosen != (Job.exporter, Job.modes, None, None, {})
+        return chosen != (Job.exporter, Job.modes, None, None, {}) or self.recipe is not None
 
 
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Job)}

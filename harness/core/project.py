@@ -31,7 +31,7 @@ _OF_THE_PROJECT: _Keys = {
     "case": ("pairs", (dict,)),
 }
 _KINDS = {str: "text", list: "a list", dict: "a table", bool: "true or false", int: "a number"}
-_OF_EXPORTERS = ("opset", "lift", "export_options")
+_OF_EXPORTERS = ("opset", "lift", "export_options", "recipe")
 
 
 @dataclass(frozen=True)

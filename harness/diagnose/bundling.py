@@ -88,8 +88,12 @@ def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> Non
     options = {k: v for k, v in job.export_options.items() if isinstance(v, int | str | None)}
     exporter = bench.settings.exporter.name if bench.settings else None
     export = {"exporter": exporter, "opset": job.opset, "lift": job.lift, "export_options": options}
-    own = {"modes": [material.result.mode], "providers": [(provider.name, dict(provider.options))]}
+    own: dict[str, Any] = {
+        "modes": [material.result.mode],
+        "providers": [(provider.name, dict(provider.options))],
+    }
     timeout = min(job.timeout, _LONGEST)
+    own |= {"recipe": job.recipe.to_dict()} if job.recipe else {}
     about = {
         "case": material.result.case,
         "finding": {

@@ -19,7 +19,7 @@ from harness.core.measure.tolerance import Expected
 from harness.core.stacks import OUR_FOLDER, Frame, frames_in
 from harness.core.wording import LIBRARY, short_path
 
-_NOT_THE_USERS = (
+NOT_THE_USERS = (
     f"{Path(torch.__file__).parent}{os.sep}",
     OUR_FOLDER,
     "<eval",
@@ -55,9 +55,9 @@ class Culprit:
 def users_frame(frames: Iterable[Frame]) -> Frame | None:
     """The innermost frame of the user's own; or else of a library, or of a bare torch layer."""
     inwards = list(frames)[::-1]
-    outside = [frame for frame in inwards if not frame[0].startswith(_NOT_THE_USERS)]
+    outside = [frame for frame in inwards if not frame[0].startswith(NOT_THE_USERS)]
     own = (frame for frame in outside if not LIBRARY.search(frame[0]))
-    layers = (f for f in inwards if f[0].startswith(_NOT_THE_USERS[0]) and f[2] == "forward")
+    layers = (f for f in inwards if f[0].startswith(NOT_THE_USERS[0]) and f[2] == "forward")
     return next(chain(own, outside, layers), None)
 
 

@@ -1,7 +1,7 @@
 """Adding a stage, a node, a remedy and a bundle to a finding, which no failure here can harm."""
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from harness.artifact.file import Artifact
@@ -15,6 +15,7 @@ from harness.core.progress import step
 from harness.core.providers import Provider
 from harness.core.wording import short_path
 from harness.diagnose import passes, remedies, stage
+from harness.diagnose.branches import branch_between
 from harness.diagnose.bundling import Material, write_bundle
 from harness.diagnose.culprit import (
     Culprit,
@@ -22,11 +23,13 @@ from harness.diagnose.culprit import (
     describe_node,
     describe_source,
     named_in,
+    origin_at,
     origin_of,
 )
 from harness.diagnose.error_map import error_map
 from harness.diagnose.failed_export import origins_of_failed_export
 from harness.diagnose.nodes import NodeSearch
+from harness.diagnose.proposals import Lead, narrow_proposals
 from harness.diagnose.stage import Blame
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import OutOfTimeError, Workbench
@@ -34,12 +37,19 @@ from harness.model.behaviour import Behaviour
 from harness.report.bundle.folder import run_script
 from harness.report.bundle.script import GONE
 from harness.report.results import Result
-from harness.runtime.session import Backend
+from harness.runtime.session import UNOPTIMISED, Backend
 
 _MOST_DIAGNOSED = 5  # findings of one check, which is as many as are printed
 _TINY_MODEL = 20  # operators
 
 _EXPLAINED = ("too-new", "inner-value", "altered-weight", "died", "out-of-memory")
+_FIX = "run `onnx-parity fix`, which has a remedy to try"
+_OR_FIX = "or run `onnx-parity fix`, which looks for the narrowest remedy and verifies it"
+_REWRITE_BRANCH = "no file can follow a Python branch: write it with torch.where or torch.cond"
+_REWRITE_VALUE = (
+    "the export froze something of the example: keep it a tensor, with x.size(0) for len(x) and "
+    "no int() or item(), and give each input a tensor of its own"
+)
 _MOST_POINTS = 600
 _LARGEST_SHARE = 1e9  # JSON has no infinity
 
@@ -59,20 +69,40 @@ class Problem:
 def diagnosed(
     bench: Workbench, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
 ) -> dict[Task, Result]:
+    done = {task: list(result.findings) for task, result in results.items()}
+    for task, place, problem in _problems(bench, outcomes, results):
+        if _deserves_diagnosis(problem.finding, problem.evidence, bench.setup.behaviour):
+            step("finding what is to blame")
+            done[task][place] = _diagnose(bench, problem)
+    return {task: replace(results[task], findings=tuple(found)) for task, found in done.items()}
+
+
+def first_lead(
+    bench: Workbench, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
+) -> Lead | None:
+    """The first new error, diagnosed as far as `fix` needs to choose a remedy."""
+    for _, _, problem in _problems(bench, outcomes, results):
+        if problem.finding.severity == "error" and not problem.finding.known:
+            diagnoser = _Diagnoser(bench, problem)
+            if _deserves_diagnosis(problem.finding, problem.evidence, bench.setup.behaviour):
+                step("finding what is to blame")
+                diagnoser.attempt("the stage", diagnoser.find_stage)
+                diagnoser.attempt("the node", diagnoser.find_node)
+                diagnoser.attempt("the pass", diagnoser.find_pass)
+            return diagnoser.lead()
+    return None
+
+
+def _problems(
+    bench: Workbench, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
+) -> Iterator[tuple[Task, int, Problem]]:
     errors = {error.identity for outcome in outcomes.values() for error in outcome.errors}
-    done = {}
     for task, result in results.items():
         evidence = {_as_found(f): seen for f, seen in outcomes[task].evidence.items()}
-        findings = list(result.findings)
-        for place, finding in enumerate(findings[:_MOST_DIAGNOSED]):
-            seen = evidence.get(_as_found(finding))
-            if _deserves_diagnosis(finding, seen, bench.setup.behaviour):
-                step("finding what is to blame")
-                file = bench.setup.exported(task.mode).artifact
-                problem = Problem(result, finding, seen, file, task.provider, errors)
-                findings[place] = _diagnose(bench, problem)
-        done[task] = replace(result, findings=tuple(findings))
-    return done
+        exported = bench.setup.exports.get(task.mode)
+        for place, finding in enumerate(result.findings[:_MOST_DIAGNOSED]):
+            seen, file = evidence.get(_as_found(finding)), exported.artifact if exported else None
+            yield task, place, Problem(result, finding, seen, file, task.provider, errors)
 
 
 def _as_found(finding: Finding) -> Finding:
@@ -116,7 +146,9 @@ class _Diagnoser:
         self._culprit: Culprit | None = None
         self._search: NodeSearch | None = None
         self._details = Diagnosis()
-        self._has_tried_remedies = False
+        self._has_tried_remedies = self._has_proposal = False
+        self._culprits: list[str] = []
+        self._branch: Origin | None = None
         self._troubles: dict[str, list[str]] = {}
 
     def attempt(self, what: str, step: Callable[[], None], is_timed: bool = True) -> None:
@@ -154,6 +186,9 @@ class _Diagnoser:
             if unshrunk and self._blame and self._blame.stage == "capture":
                 # On zeros, two different programs agree for a while by chance.
                 symptom = replace(symptom, evidence=unshrunk)
+            if self._blame and self._blame.stage == "capture":
+                line = branch_between(self._bench.reference, symptom.trial.calls[-1])
+                self._branch = line and origin_at(line, None, None)
             self._search = NodeSearch(symptom)
             self._culprit = self._search.find(self._blame or Blame(None, ""))
         elif finding.code == "invalid-model" and file:
@@ -169,7 +204,8 @@ class _Diagnoser:
         if self._blame and self._blame.stage == "runtime-opt" and symptom:
             found = passes.runtime_pass(symptom)
         elif self._blame and self._blame.stage == "optimize":
-            found = passes.exporter_pass(self._bench, self._is_right)
+            self._culprits = passes.exporter_passes(self._bench, self._is_right)
+            found = " and ".join(self._culprits) or None
         self._details = replace(self._details, culprit=found)
 
     def find_remedy(self) -> None:
@@ -188,6 +224,10 @@ class _Diagnoser:
                 problem.others,
             )
         self._details, self._has_tried_remedies = replace(self._details, remedy=found), True
+        self._has_proposal = bool(found) or any(narrow_proposals(self._bench, self.lead()))
+
+    def lead(self) -> Lead:
+        return Lead(self.finding(), self._problem.file, self._symptom, tuple(self._culprits))
 
     def write_bundle(self) -> None:
         problem = self._problem
@@ -224,7 +264,8 @@ class _Diagnoser:
             stage=f"{blame.stage or 'undecided'}: {blame.why}{narrowed}" if blame else None,
             node=describe_node(culprit),
             source=describe_source(origin),
-            next=remedy,
+            branch=self._branch and describe_source(self._branch),
+            next="\n".join(filter(None, (remedy, self._further(remedy)))),
             repro=details.bundle
             and f"onnx-parity replay {shlex.quote(short_path(details.bundle))}",
             unknown="\n".join(troubles),
@@ -237,10 +278,19 @@ class _Diagnoser:
             diagnosis=None if details == Diagnosis() else details,
         )
 
+    def _further(self, remedy: str | None) -> str | None:
+        if self._has_proposal and ("next", advice.EVAL) not in self._problem.finding.rows:
+            return _OR_FIX if remedy else _FIX
+        is_frozen = self._blame and self._blame.stage == "capture" and self._symptom
+        if not is_frozen or self._problem.finding.code == "state":
+            return None
+        return _REWRITE_BRANCH if self._branch else _REWRITE_VALUE
+
     def _is_right(self, file: Artifact) -> bool:
         problem = self._problem
         if self._symptom:
-            return self._symptom.is_in(self._symptom.run(file)) is False
+            # As the stage was found: a fusion may have a fault of its own.
+            return self._symptom.is_in(self._symptom.run(file, tuning=UNOPTIMISED)) is False
         if problem.result.check == "export":
             return self._bench.is_valid(file)
         exported = replace(self._bench.unoptimised(), artifact=file)

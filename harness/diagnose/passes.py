@@ -3,15 +3,19 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import save_graph
+from harness.core.recipe import of_kind
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.exporters.dispatch import exporter_at_work
-from harness.exporters.internals.optimizer import optimizer_without
+from harness.exporters.internals.optimizer import RULE, optimizer_without
 from harness.runtime.session import Tuning
+
+T = TypeVar("T")
 
 # onnxruntime's log names the transformers that changed the graph, but not the rules within these.
 _RULES = (
@@ -37,17 +41,20 @@ def runtime_pass(symptom: Symptom) -> str | None:
     return None
 
 
-def exporter_pass(bench: Workbench, is_right: Callable[[Artifact], bool]) -> str | None:
+def exporter_passes(bench: Workbench, is_right: Callable[[Artifact], bool]) -> list[str]:
+    """One part of the optimizer, or the rewrite rules that must all go."""
     optimizer = bench.optimizer
     if optimizer is None or (optimize := optimizer.run) is None:
-        return optimizer.name if optimizer else None
+        return [optimizer.name] if optimizer and optimizer.name else []
     if (plain := bench.unoptimised().artifact) is None:
-        return None
+        return []
+    assert bench.settings is not None
+    off = [remedy.target for remedy in of_kind(bench.settings.remedies, "rule")]
 
-    def optimised(without: str | None) -> tuple[Artifact | None, list[str]]:
+    def optimised(without: list[str]) -> tuple[Artifact | None, list[str]]:
         bench.seconds_left()
         graph, path = load_graph(plain.path), bench.new_path()
-        with optimizer_without(without) as parts:
+        with optimizer_without([*off, *without]) as parts:
             try:
                 with exporter_at_work():
                     optimize(graph)
@@ -56,11 +63,29 @@ def exporter_pass(bench: Workbench, is_right: Callable[[Artifact], bool]) -> str
                 return None, parts
         return replace(plain, path=path), parts
 
-    for part in optimised(None)[1]:
-        file, _ = optimised(part)
-        if file is not None:
-            if is_right(file):
-                return part
-            for written in file.path.parent.iterdir():
-                written.unlink()
-    return None
+    def helps(without: list[str]) -> bool:
+        if (file := optimised(without)[0]) is None:
+            return False
+        has_helped = is_right(file)
+        for written in file.path.parent.iterdir():
+            written.unlink()
+        return has_helped
+
+    parts = optimised([])[1]
+    rules = [part for part in parts if part.startswith(RULE)]
+    if lone := next((rule for rule in rules if helps([rule])), None):
+        return [lone]
+    if len(rules) > 1 and helps(rules):
+        return fewest(rules, helps)
+    return next(([part] for part in parts if part not in rules and helps([part])), [])
+
+
+def fewest(items: list[T], suffice: Callable[[list[T]], bool]) -> list[T]:
+    """All `items` suffice. Drops halves, then quarters and so on, for as long as the rest do."""
+    length = len(items)
+    while length > 1:
+        length, start = (length + 1) // 2, 0
+        while start < len(items):
+            rest = [*items[:start], *items[start + length :]]
+            items, start = (rest, start) if rest and suffice(rest) else (items, start + length)
+    return items

@@ -11,9 +11,11 @@ import torch
 from harness.artifact import graphs
 from harness.artifact.graphs import FX_NOTE
 from harness.core.job import MODES
+from harness.core.recipe import of_kind
 from harness.core.schema import Key
 from harness.exporters.exporter import Draft, Exporter, Optimizer, Settings
 from harness.exporters.internals import features
+from harness.exporters.internals.translations import own_translations
 from harness.exporters.wrapper import Wrapper
 from harness.model import compat, tree
 from harness.model.behaviour import Behaviour
@@ -29,6 +31,9 @@ def export_dynamo(model: Model, behaviour: Behaviour, settings: Settings, path: 
         "dynamo": True,
         "opset_version": settings.opset,
     }
+    if of_kind(settings.remedies, "operator"):
+        theirs = options.get("custom_translation_table") or {}
+        options["custom_translation_table"] = {**own_translations(), **theirs}
     if compat.is_script_module(model.module):
         return _export_script(model, options)
     if settings.lift or not _takes_directly(model, behaviour):
@@ -129,6 +134,7 @@ DYNAMO = Exporter(
     options=features.export_parameters,
     optimizer=Optimizer("optimize", run=features.optimize_like_the_exporter),
     captures="program",
+    decomposes=True,
     recognises=lambda graph: any(FX_NOTE in node.metadata_props for node in graph.graph),
     stand_in="legacy",
     alternative="torchscript",

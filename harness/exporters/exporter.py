@@ -10,6 +10,7 @@ from typing import Any, Literal
 import onnx_ir as ir
 
 from harness.artifact.storage.writing import LAYOUTS, Storage
+from harness.core.recipe import Remedy
 from harness.core.schema import Key
 from harness.model import compat
 from harness.model.behaviour import Behaviour
@@ -43,6 +44,7 @@ class Exporter:
         is_configurable: Whether it takes our settings and keeps the order of the ports.
         without_gradients: How to switch them off for a model with state.
         captures: What a diagnosis can run as its first stage, if anything.
+        decomposes: Whether a remedy can have it write an operator out in others.
         recognises: Whether it wrote this graph, among those that torch wrote.
         stand_in, alternative: The exporter to try if this one is absent, and if it is wrong.
     """
@@ -60,6 +62,7 @@ class Exporter:
     without_gradients: Callable[[], AbstractContextManager[Any]] = compat.without_gradients
     optimizer: Optimizer | None = None
     captures: Literal["program", "trace"] | None = None
+    decomposes: bool = False
     recognises: Callable[[ir.Model], bool] = lambda graph: False
     stand_in: str | None = None
     alternative: str | None = None
@@ -75,6 +78,7 @@ class Settings:
     lift: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     storage: Storage = field(default_factory=Storage)
+    remedies: tuple[Remedy, ...] = ()
 
     @property
     def key(self) -> str:

@@ -25,6 +25,7 @@ from harness.exporters import dispatch, garbage
 from harness.exporters.exporter import Draft, Settings
 from harness.exporters.fake import attach_own_weights, export_without_weights, fake_twin
 from harness.exporters.internals import features
+from harness.exporters.mending import mended
 from harness.model.behaviour import Behaviour
 from harness.model.case import Case
 from harness.model.loading import Model
@@ -98,17 +99,19 @@ class Export(Producer):
         settings = self._settings
         try:
             dispatch.check_supported(model, settings, mode)
-            if mode == "real":
-                draft = dispatch.export_real(model, behaviour, settings, path)
-            else:
-                fake, notes = (model, []) if model.is_fake else fake_twin(model)
-                draft = export_without_weights(fake, behaviour, settings, path)
-                draft.notes += [*model.notes, *notes]
-                if self._finish:
-                    self._finish(draft, model)
-                if not model.is_fake and (unattached := attach_own_weights(draft, model)):
-                    return Exported(findings=tuple(unattached))
-                dispatch.save(draft, settings, path)
+            with mended(path, settings, model, behaviour) as first:
+                if mode == "real":
+                    draft = dispatch.export_real(model, behaviour, settings, first)
+                else:
+                    fake, notes = (model, []) if model.is_fake else fake_twin(model)
+                    draft = export_without_weights(fake, behaviour, settings, first)
+                    draft.notes += [*model.notes, *notes]
+                    if self._finish:
+                        self._finish(draft, model)
+                    if not model.is_fake and (unattached := attach_own_weights(draft, model)):
+                        return Exported(findings=tuple(unattached))
+                    dispatch.save(draft, settings, first)
+            draft.notes += [f"by the recipe: {remedy}" for remedy in settings.remedies]
         except UnsupportedError as reason:
             return Exported(skipped=str(reason))
         except FaultError as fault:

@@ -20,4 +20,6 @@ def exporter_for(given: str | ExportFunction) -> Exporter:
 
 
 def settings_of(job: Job) -> Settings:
-    return Settings(exporter_for(job.exporter), job.opset, job.lift, job.export_options)
+    remedies = job.recipe.steps if job.recipe else ()
+    exporter = exporter_for(job.exporter)
+    return Settings(exporter, job.opset, job.lift, job.export_options, remedies=remedies)

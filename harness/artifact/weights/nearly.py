@@ -162,7 +162,9 @@ def _off(ours: Array, theirs: Array, stored: Decoded) -> Array:
         return ours != theirs
     off = ~(np.abs(ours - theirs) <= stored.relative * np.abs(ours) + stored.absolute)
     off &= ~is_same(ours, theirs)
-    if stored.relative > 1e-4:  # a converter cuts off huge values, such as a mask's fill
+    if stored.relative > 1e-4 and is_float(
+        ours.dtype
+    ):  # a converter cuts off huge values, such as a mask's fill
         off &= (np.abs(theirs) < MASK_MAGNITUDE) | (np.sign(ours) != np.sign(theirs))
     if not stored.is_quantized or off.mean() > 1 - _INTACT:
         return off

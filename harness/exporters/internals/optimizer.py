@@ -1,17 +1,19 @@
 """Watching and switching off the parts of onnxscript's optimizer, which has no option for it."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
 import onnx_ir as ir
 
+RULE = "the rewrite rule"
+
 
 @contextmanager
-def optimizer_without(part: str | None) -> Iterator[list[str]]:
-    """Yields the rules and then the passes that changed the graph, once the block has ended."""
+def optimizer_without(parts: Collection[str]) -> Iterator[list[str]]:
+    """Yields the rules and then the passes that changed the graph or raised, once the block has ended."""
     from onnxscript.rewriter import pattern
 
     fired: list[str] = []
@@ -20,17 +22,25 @@ def optimizer_without(part: str | None) -> Iterator[list[str]]:
 
     def call(self: Any, given: Any, /) -> Any:
         name = type(self).__name__
-        if name == part:
+        if name in parts:
             return ir.passes.PassResult(getattr(given, "model", given), modified=False)
-        result = run_pass(self, given)
+        try:
+            result = run_pass(self, given)
+        except Exception:
+            passes.update({} if isinstance(self, ir.passes.Sequential) else {name: None})
+            raise
         if result.modified and not isinstance(self, ir.passes.Sequential):
             passes[name] = None
         return result
 
     def try_rewrite(self: Any, model: Any, graph: Any, node: Any, **options: Any) -> Any:
-        if part is not None and _name_of(self) == part:
+        if parts and _name_of(self) in parts:
             return None
-        result = try_rule(self, model, graph, node, **options)
+        try:
+            result = try_rule(self, model, graph, node, **options)
+        except Exception:
+            fired.append(_name_of(self))
+            raise
         if result is not None and _name_of(self) not in fired:
             fired.append(_name_of(self))
         return result
@@ -49,7 +59,7 @@ _names: dict[int, str] = {}
 def _name_of(rule: Any) -> str:
     """Some rules have no name, only the variable that holds them or their commuted twin."""
     if rule.name:
-        return f"the rewrite rule {rule.name}"
+        return f"{RULE} {rule.name}"
     replacement = id(rule._replacement_pattern)
     if replacement not in _names:
         modules = [m for name, m in list(sys.modules.items()) if name.startswith("onnxscript.rew")]
@@ -59,5 +69,5 @@ def _name_of(rule: Any) -> str:
             for variable, value in vars(module).items()
             if isinstance(value, type(rule)) and id(value._replacement_pattern) == replacement
         )
-        _names[replacement] = f"the rewrite rule {next(holders, 'with no name')}"
+        _names[replacement] = f"{RULE} {next(holders, 'with no name')}"
     return _names[replacement]

@@ -66,7 +66,7 @@ def _resize_tensor(
     is_continuous = _is_continuous(tensor)
     for index, size in moves.items():
         picks = torch.arange(size) * tensor.shape[index] // size
-        tensor = tensor.index_select(index, picks.to(tensor.device))
+        tensor = tensor[(*[slice(None)] * index, picks.to(tensor.device))].contiguous()
     return _blend(tensor, generator) if is_continuous else tensor
 
 

@@ -109,12 +109,14 @@ def read(folder: Path) -> dict[str, Any]:
         check_format(path, about["format"], script.FORMAT)
         provider = about["provider"], about["provider_options"]
         job = about.get("job") or about["export"] | {"providers": [provider]}  # an older bundle
+        if not isinstance(job.get("recipe", {}), dict):
+            raise TypeError("its recipe is no table")
         if about["provider"] == "CPUExecutionProvider" and "job" not in about:
             job["providers"] = ["cpu"]  # that release took any option for it, and applied none
         return {
             "carried": dict(about.get("carried", {})),
             **{key: about[key] for key in ("onnx", "case", "inputs", "calls")},
-            "job": {"exporter": None} | {key: job[key] for key in JOB_FIELDS if key in job},
+            "job": {"exporter": None} | {k: job[k] for k in (*JOB_FIELDS, "recipe") if k in job},
             "lost_options": list(about.get("lost_options", ())),
             "subject": about["finding"]["subject"],
         }

@@ -1,0 +1,186 @@
+"""`fix`: from a failing model to a verified file."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from harness.api.fixing.attempts import Attempt, Attempts
+from harness.api.fixing.search import Search, describe
+from harness.api.fixing.steps import step_between
+from harness.api.isolating import in_the_child, noted
+from harness.api.options import EXPORT_OPTIONS, check_case, job_for, with_ports
+from harness.api.supervisor import wants_a_child
+from harness.artifact.file import Artifact, data_files
+from harness.artifact.storage.reading import load_graph
+from harness.artifact.storage.writing import LAYOUTS, Storage, save_graph
+from harness.core import values
+from harness.core.errors import UsageError
+from harness.core.files import PathLike, as_path, check_output, staged
+from harness.core.findings import Finding
+from harness.core.job import Job
+from harness.core.progress import step
+from harness.core.recipe import Recipe
+from harness.exporters.registry import EXPORTERS
+from harness.model.case import Case
+from harness.report.fixed import FixResult, Step
+from harness.report.results import Report
+
+_ROUNDS = 3  # of a search and a check on a new seed
+_REFUSED = {
+    "checks": "every check must pass",
+    "weights": "it runs the file",
+    "graph_pass": "apply the pass to the file that it writes, and verify that",
+    "recipe": "it finds its own",
+}
+
+
+def fix(case: Case, output: PathLike, *, search_seconds: float = 1800, **options: Any) -> FixResult:
+    """Write `output`: a file that passes `verify`, with the narrowest remedies that it takes.
+
+    Args:
+        case: The model.
+        output: The file to write. Its recipe goes beside it, as `NAME.recipe.json`.
+        search_seconds: No further remedy is tried after this long.
+        options: Those of `verify`, but for `checks`, `weights`, `graph_pass` and `recipe`. With
+            `onnx`, that file is rewritten if that is enough, and else exported anew.
+
+    Returns:
+        `ok`, `path`, `recipe`, the `steps` and the `report`. Unless the file passes on a seed that
+        the search did not use, nothing is written, and the report says what was tried.
+
+    Raises:
+        UsageError: For a bad argument, or a case that cannot be judged.
+    """
+    if isinstance(case, dict):
+        raise UsageError("fix writes one file. Fix each part on its own.")
+    check_case(case)
+    check_output(target := as_path(output, "output"), is_onnx=True)
+    values.number(lambda n: n > 0, "a positive number")("search_seconds", search_seconds)
+    for name in options.keys() & _REFUSED.keys():
+        raise UsageError(f"fix takes no {name}: {_REFUSED[name]}.")
+    work = partial(_fix_here, target, search_seconds)
+    if not wants_a_child(options, by_default=False):
+        return work(case, options)
+    result, note = in_the_child(work, case, options)
+    return replace(result, report=noted(result.report, note))
+
+
+def _fix_here(target: Path, seconds: float, case: Case, options: dict[str, Any]) -> FixResult:
+    job = job_for(options, case.fitted_to)
+    if len(job.modes) > 1 or not job.diagnose:
+        raise UsageError(
+            "fix writes one file, by a diagnosis: give one mode, and leave diagnose on."
+        )
+    with tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder:
+        attempts = Attempts(case, options | {"bundles": None}, Path(folder))
+        search, given, seed = Search(attempts, seconds), job.onnx, job.seed
+        recipe = Recipe(export={} if given else _asked_for(job))
+        first = attempts.of(recipe, seed, given)
+        for _ in range(_ROUNDS):
+            found = search.run(recipe, seed, given)
+            if found is None and given and (anew := _like_the_file(attempts, first)):
+                recipe, given = anew, None
+                search.tried.append("export anew:")
+                found = search.run(recipe, seed, given)
+            if found is None:
+                break
+            assert found.file is not None
+            steps = _steps(search, found, first if job.onnx and not given else None)
+            path, seed = _as_shipped(found.file, attempts.new_folder() / target.name), _next(seed)
+            step("verifying the file on a new seed")
+            attempts.case = with_ports(case, found.recipe)
+            last = {"seed": seed, "examples": job.examples or None, "diagnose": False}
+            report = attempts.of_finished(path, last | ({} if given else {"bind": None}))
+            if report.ok:
+                stored = None if given else replace(found.recipe, environment=report.environment)
+                return FixResult(report, target, steps, _write(path, stored, target, job.onnx))
+            search.tried.append(f"on seed {seed} it fails: {str(report).splitlines()[0]}")
+            recipe, attempts.options["examples"] = found.recipe, last["examples"]
+    return FixResult(_with_what_was_tried(first, search))
+
+
+def _asked_for(job: Job) -> dict[str, Any]:
+    """A function, or an option that JSON cannot hold, must be given again beside the recipe."""
+    asked = {name: getattr(job, name) for name in EXPORT_OPTIONS}
+    plain = {k: v for k, v in job.export_options.items() if isinstance(v, int | str | None)}
+    return {k: v for k, v in (asked | {"export_options": plain}).items() if v and not callable(v)}
+
+
+def _like_the_file(attempts: Attempts, first: Attempt) -> Recipe | None:
+    """For an export with a given file's ports and opset. One in lower precision has no like."""
+    eager = attempts.reference.latest
+    if eager is None or any(result.precision for result in first.report.results):
+        return None
+    is_new = (first.opset or 18) >= 18 and EXPORTERS["dynamo"].is_present()
+    export = {"exporter": "dynamo" if is_new else "torchscript", "opset": first.opset}
+    if first.file is None:
+        return Recipe(export=export)
+    model, schema = eager.model, first.file.schema
+    export["lift"] = "state" if any(port.role == "state" for port in schema.inputs) else None
+    inputs, outputs = (
+        {port.source: port.name for port in ports if port.role == "user"}
+        for ports in (schema.inputs, schema.outputs)
+    )
+    ports: dict[str, Any] = {
+        "input_names": [inputs.get(s, model.input_names[s]) for s in model.call.tensors()],
+        "output_names": [outputs.get(s, s) for s in eager.behaviour.outputs],
+    }
+    if model.case.dynamic_shapes is None:
+        ports["dynamic_axes"] = {}
+        for axis in model.axes:
+            ports["dynamic_axes"].setdefault(axis.input, {})[str(axis.index)] = axis.symbol
+    return Recipe(export=export, ports=ports)
+
+
+def _steps(search: Search, found: Attempt, replaced: Attempt | None) -> tuple[Step, ...]:
+    recipe = found.recipe
+    steps = [
+        step_between(search.attempt(recipe.without(r)), found, r.fault, r) for r in recipe.steps
+    ]
+    if replaced and replaced.fault:
+        remedy = f'export anew, with exporter="{recipe.export["exporter"]}"'
+        steps.insert(0, step_between(replaced, found, describe(replaced.fault), remedy))
+    return tuple(steps)
+
+
+def _as_shipped(file: Artifact, path: Path) -> Path:
+    """Data beside a file is named after it, so that two files can share a folder."""
+    if data_files(graph := load_graph(file.path)):
+        save_graph(graph, path, Storage(LAYOUTS[0]))
+    else:
+        shutil.copyfile(file.path, path)
+    return path
+
+
+def _next(seed: int) -> int:
+    return (seed + 1) % 2**63
+
+
+def _write(path: Path, recipe: Recipe | None, target: Path, given: Path | None) -> Path | None:
+    is_apart = given and given.resolve() != target.resolve()
+    name = f"{target.stem}.recipe.json"
+    with staged(target, data_files(load_graph(given)) if given and is_apart else ()) as draft:
+        for file in list(path.parent.iterdir()):
+            shutil.move(file, draft.with_name(file.name))
+        if recipe:
+            recipe.save(draft.with_name(name))
+    return target.with_name(name) if recipe else None
+
+
+def _with_what_was_tried(first: Attempt, search: Search) -> Report:
+    tried = "\n".join([*search.tried, *filter(None, [search.why_stopped])]) or "no remedy fits"
+    results = list(first.report.results)
+    fault = first.fault
+    for place, result in enumerate(results if fault else ()):
+        assert fault is not None
+        if same := [f for f in result.findings if f.identity == fault.identity and not f.known]:
+            others = (finding for finding in result.findings if finding is not same[0])
+            results[place] = replace(result, findings=(fault.with_rows(tried=tried), *others))
+            return replace(first.report, results=tuple(results))
+    if first.ok:  # only the new seed found a fault
+        finding = Finding("export-error", "fix", "no file passed on a new seed")
+        results[0] = results[0].with_findings([finding.with_rows(tried=tried)])
+    return replace(first.report, results=tuple(results))

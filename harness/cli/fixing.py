@@ -1,0 +1,54 @@
+"""`onnx-parity fix`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from harness.cli import common
+from harness.cli.codes import ERRORS_FOUND, PASSED
+from harness.cli.flags import add_options, without_none
+from harness.cli.terminal import say, working_on
+from harness.core.job import OPTIONS
+from harness.core.progress import step
+from harness.core.project import Project
+from harness.report.results import coverage_lines, warning_lines
+
+_EXAMPLES = """\
+examples:
+  onnx-parity fix cases.py:detector model.onnx
+  onnx-parity fix cases.py:detector new.onnx --onnx old.onnx     start from a finished file
+  onnx-parity verify cases.py:detector --recipe model.recipe.json   the same steps, with no search
+
+exit codes: 0 a verified file was written, 1 nothing was written, 2 misuse
+"""
+_NOT_FOR_FIX = "checks", "weights", "graph_pass", "recipe", "bundles"
+
+
+def add_commands(commands: Any) -> None:
+    job = "find the remedies that a model needs, and write a verified file"
+    fix = common.add_command(commands, "fix", job, _fix, _EXAMPLES)
+    common.add_target(fix)
+    fix.add_argument("output", metavar="OUTPUT", type=Path, help="written only if it verifies")
+    fix.add_argument(
+        "--search-seconds", type=float, metavar="SECONDS", help="time for remedies (default: 1800)"
+    )
+    add_options(fix, *(name for name in OPTIONS if name not in _NOT_FOR_FIX))
+    common.add_report_flags(fix)
+
+
+def _fix(arguments: argparse.Namespace) -> int:
+    from harness.api.lookup import Lookup
+
+    given = common.checking_options(arguments)
+    given |= without_none({"search_seconds": arguments.search_seconds})
+    project = Project(Path.cwd())  # with no settings: those may name an earlier recipe
+    step("starting")
+    lookup = Lookup(arguments.target, project, given, common.hub_options(arguments), "fix")
+    (name,) = lookup.names()
+    working_on(name)
+    result = lookup.run(0, name, "fix", arguments.output)
+    say(str(result))
+    common.save_reports(result.report, arguments)
+    if result.ok:
+        say(*warning_lines(result.report.results), *coverage_lines(result.report.results))
+    return PASSED if result.ok else ERRORS_FOUND

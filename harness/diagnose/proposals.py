@@ -1,0 +1,123 @@
+"""What `fix` may try for a diagnosed finding, the narrowest first. None of it is verified yet."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from harness.artifact import rewrites
+from harness.artifact.file import Artifact
+from harness.artifact.graphs import FX_NOTE
+from harness.artifact.storage.reading import load_graph
+from harness.artifact.storage.writing import save_graph
+from harness.core.findings import Finding
+from harness.core.recipe import Remedy, of_kind
+from harness.diagnose.passes import fewest
+from harness.diagnose.symptom import Symptom
+from harness.diagnose.workbench import Workbench
+from harness.exporters.exporter import Settings
+from harness.exporters.internals import decomposing
+from harness.exporters.mending import WAYS, functions_for
+from harness.exporters.registry import EXPORTERS
+
+Proposal = tuple[Remedy, ...]
+_FEW_OPERATORS = 8
+_NO_KERNEL = ("load-error", "invalid-model")
+_OPSETS = 13, 16, 17, 18  # those that gave operators what PyTorch needs
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A diagnosed finding. `culprits` are the parts of the exporter's optimizer at fault."""
+
+    finding: Finding
+    file: Artifact | None
+    symptom: Symptom | None
+    culprits: tuple[str, ...] = ()
+
+
+def narrow_proposals(bench: Workbench, lead: Lead) -> Iterator[Proposal]:
+    """They keep the exporter, the opset and, but for lifted state, the ports."""
+    finding, settings = lead.finding, bench.settings
+    if finding.code in ("tie", "name"):
+        yield (Remedy("repair", "ties" if finding.code == "tie" else "ties and names"),)
+    if settings and bench.setup.behaviour.written and not settings.lift:
+        yield (Remedy("lift", "state"),)
+    if finding.stage == "capture" or finding.code in ("tie", "name"):
+        return
+    if finding.stage == "runtime-opt" and lead.symptom and (edges := _fused(bench, lead.symptom)):
+        yield tuple(Remedy("apart", *edge) for edge in edges)
+    if bench.optimizer and bench.optimizer.run and lead.culprits:
+        yield tuple(Remedy("rule", culprit) for culprit in lead.culprits)
+    if finding.code in _NO_KERNEL and finding.node and lead.file:
+        operator, types = rewrites.narrow_types(load_graph(lead.file.path), finding.node)
+        ways = (
+            f"{wide} in place of {narrow}" for narrow in types for wide in rewrites.WIDER[narrow]
+        )
+        yield from ((Remedy("widen", operator, way),) for way in ways)
+    if bench.optimizer and finding.stage == "optimize":
+        yield (Remedy("optimizer", bench.optimizer.switch),)
+    if settings and settings.exporter.decomposes:
+        yield from ((remedy,) for remedy in _other_ways(bench, settings, lead))
+
+
+def broad_proposals(bench: Workbench, lead: Lead) -> Iterator[Proposal]:
+    if (settings := bench.settings) is None:
+        return
+    exporter, asked = settings.exporter, settings.opset
+    if bench.optimizer and lead.finding.stage is None:
+        yield (Remedy("optimizer", bench.optimizer.switch),)
+    other = EXPORTERS.get(exporter.alternative or "")
+    may_switch = other and other.is_present() and not of_kind(settings.remedies, "exporter")
+    switch = [(Remedy("exporter", other.name),)] if other and may_switch else []
+    opsets = exporter.remedy_opsets[:1] if exporter.decomposes else ()
+    if asked:
+        opsets = tuple(sorted(n for n in {*_OPSETS, *exporter.remedy_opsets} if n > asked))
+    if lead.finding.stage == "capture" or of_kind(settings.remedies, "opset"):
+        opsets = ()
+    newer = [(Remedy("opset", str(opset)),) for opset in opsets]
+    yield from switch + newer if asked else newer + switch  # an opset that was asked for matters
+
+
+def _other_ways(bench: Workbench, settings: Settings, lead: Lead) -> Iterator[Remedy]:
+    changed = {remedy.target for remedy in of_kind(settings.remedies, "operator")}
+    suspects, translated = _suspects(bench, lead)
+    for operator in (operator for operator in suspects if operator not in changed):
+        for number, way in enumerate(WAYS):
+            # An operator that is gone from the program was decomposed already.
+            if (operator in translated or not number) and functions_for(operator, way):
+                yield Remedy("operator", operator, way)
+
+
+def _suspects(bench: Workbench, lead: Lead) -> tuple[list[str], set[str]]:
+    """The operators to blame, and those that reach the translation whole."""
+    plain, finding = bench.unoptimised(), lead.finding
+    if plain.program is None:
+        failing = decomposing.operators_at_fault(plain.error)
+        return failing, set(failing[:1])
+    nodes = {n.name: n for n in plain.program.graph.nodes if n.op == "call_function"}
+    graph = load_graph(lead.file.path).graph if lead.file else ()
+    notes = (n.metadata_props.get(FX_NOTE, "") for n in graph if n.name == finding.node)
+    blamed = nodes.get(next(notes, "").partition(" ")[0].removeprefix("%"))
+    named = decomposing.operators_in((finding.diagnosis and finding.diagnosis.operator) or "")
+    # A wrong type or shape shows only in the node that reads it.
+    near = [blamed, *blamed.all_input_nodes] if blamed else []
+    translated = set(decomposing.operators_in(" ".join(str(n.target) for n in nodes.values())))
+    near += nodes.values() if len(translated) <= _FEW_OPERATORS and not blamed else []
+    found = (operator for node in near for operator in decomposing.lineage(node))
+    return list(dict.fromkeys([*named, *found])), translated
+
+
+def _fused(bench: Workbench, symptom: Symptom) -> list[rewrites.Edge]:
+    """The fewest kinds of neighbour that must be kept apart for the fault to go."""
+
+    def helps(edges: list[rewrites.Edge]) -> bool:
+        graph, path = load_graph(symptom.file.path), bench.new_path()
+        for edge in edges:
+            rewrites.keep_apart(graph, edge)
+        save_graph(graph, path)
+        is_gone = symptom.is_in(symptom.run(replace(symptom.file, path=path))) is False
+        for written in path.parent.iterdir():
+            written.unlink()
+        return is_gone
+
+    edges = rewrites.edges_of(load_graph(symptom.file.path))
+    return fewest(edges, helps) if helps(edges) else []
