@@ -50,7 +50,7 @@ def case_of(name, sample):
 
 
 def usual_case(name):
-    """The first sample with several elements in its input and some in its result, or the nearest."""
+    """The first sample with several elements in its input and some in its result, if any."""
 
     def has_result(sample):
         try:

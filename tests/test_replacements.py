@@ -23,6 +23,10 @@ TESTED_BY = {
     "log_sigmoid": "nn.functional.logsigmoid",
     "view": None,
 }
+OF_COMPLEX = {
+    "_conj_physical": torch.ops.aten._conj_physical,
+    "constant_pad_nd": lambda x: torch.constant_pad_nd(x, [1, 2, -1, 0]),
+}
 # A prims operator, or an inner one, shares its function with a name that is tested.
 FUNCTIONS = {function: name for name, function in reversed(TABLE.items())}
 TIES = ("kthvalue", "median.dim", "nanmedian.dim", "mode")  # whose indices may be any of equals
@@ -50,6 +54,11 @@ def calls_of(entry):
         yield lambda: floats.view(torch.int32)
         yield lambda: torch.randint(-(2**31), 2**31 - 1, (999,)).int().view(torch.float32)
         return
+    if short in OF_COMPLEX:
+        yield lambda: OF_COMPLEX[short](torch.randn(3, 4, dtype=torch.complex64))
+        return
+    if short == "max_pool1d":  # torch's samples reach it by another name
+        yield lambda: torch.max_pool1d(torch.randn(2, 3, 9), [3], [2], [1], [2], True)
     stem = short.strip("_").replace("special_", "special.").replace("linalg_", "linalg.")
     names = [n for n in operators() if f".{stem}." in f".{n}." and not n.startswith("masked.")]
     for name in [TESTED_BY[short]] if short in TESTED_BY else names:

@@ -20,6 +20,7 @@ class OneReference:
 
     def __init__(self) -> None:
         self.latest: Reference | None = None
+        self._made_from = ""
 
     def __call__(self, case: Case, seed: int) -> Reference:
         if not (self.latest and self.latest.seed == seed and self._made_from == _identity(case)):
@@ -46,7 +47,11 @@ def run_case(case: Case, options: dict[str, Any]) -> Report:
     findings = []
     for remedy in job.recipe.steps:
         step(f"seeing whether a step is still needed: {remedy}")
-        plain = {"recipe": job.recipe.without(remedy), "checks": None, "diagnose": False}
+        plain: dict[str, Any] = {
+            "recipe": job.recipe.without(remedy),
+            "checks": None,
+            "diagnose": False,
+        }
         plain |= {"bundles": None, "known_faults": None, "examples": job.examples or None}
         if pipeline.run(case, job_for(options | plain), supplies).ok:
             text = f"the export passes without this step of the recipe: {remedy}"

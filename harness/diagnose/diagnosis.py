@@ -264,7 +264,7 @@ class _Diagnoser:
             stage=f"{blame.stage or 'undecided'}: {blame.why}{narrowed}" if blame else None,
             node=describe_node(culprit),
             source=describe_source(origin),
-            branch=self._branch and describe_source(self._branch),
+            branch=describe_source(self._branch) if self._branch else None,
             next="\n".join(filter(None, (remedy, self._further(remedy)))),
             repro=details.bundle
             and f"onnx-parity replay {shlex.quote(short_path(details.bundle))}",

@@ -77,10 +77,10 @@ def rewrite_file(
     remedies: Sequence[Remedy],
     model: Model,
     behaviour: Behaviour,
-    storage: Storage = Storage(),
+    storage: Storage | None = None,
 ) -> None:
     """`target` is in another folder. It keeps its weights beside it if `source` does."""
-    graph = load_graph(source)
+    graph, storage = load_graph(source), storage or Storage()
     if data_files(graph) and not storage.layout:
         storage = replace(storage, layout=LAYOUTS[0])
     for remedy in of_kind(remedies, "repair"):

@@ -78,9 +78,8 @@ class Attempts:
     def of(self, recipe: Recipe, seed: int, given: Path | None = None) -> Attempt:
         key = frozenset(recipe.steps), seed, given
         if key not in self.made:
-            if given is None:
-                options = {"onnx": None, "bind": None, "recipe": recipe}
-            else:
+            options: dict[str, Any] = {"onnx": None, "bind": None, "recipe": recipe}
+            if given is not None:
                 options = {"onnx": self._rewritten(given, recipe)}
             self.made[key] = self._run(Attempt(recipe), self.options | options | {"seed": seed})
         return self.made[key]

@@ -88,7 +88,7 @@ class Search:
 
 def describe(fault: Finding) -> str:
     details = fault.diagnosis
-    blamed = details and (details.culprit or details.operator)
+    blamed = (details.culprit or details.operator) if details else None
     where = fault.stage, blamed, fault.source and short_path(fault.source)
     place = ", ".join(filter(None, where))
     return f"{fault.code}: {fault.headline[:160]}" + (f" ({place})" if place else "")

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
+from operator import getitem
 from typing import Any
 from unittest import mock
 
@@ -59,7 +60,7 @@ def reference_of(overload: Any) -> Function | None:
 
 @contextmanager
 def decomposing(ways: Mapping[Any, Function]) -> Iterator[None]:
-    """A way that calls its own operator, or returns NotImplemented, gets the exporter's usual one."""
+    """A way that calls its own operator, or returns NotImplemented, gets the usual one."""
     try:
         home = import_module("torch.onnx._internal.exporter._decomp")
         usual_table = home.create_onnx_friendly_decomposition_table
@@ -90,6 +91,23 @@ def _once(way: Function, usual: Function | None) -> Function:
         return usual(*args, **kwargs) if result is NotImplemented and usual else result
 
     return run
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    """What it is a view of. While the exporter decomposes, only the graph so far knows that."""
+    from torch.fx.experimental import proxy_tensor
+
+    if (mode := proxy_tensor.get_proxy_mode()) is None:
+        return tensor if tensor._base is None else tensor._base
+    tracer: Any = mode.tracer
+    node = tracer.tensor_tracker[tensor].proxy.node
+    while getattr(node.target, "is_view", False) or node.target is getitem:
+        if node.target is getitem and not getattr(node.args[0].target, "is_view", False):
+            break
+        node = node.args[0]
+    base = node.meta["val"]
+    proxy_tensor.track_tensor_tree(base, tracer.proxy(node), constant=None, tracer=tracer)
+    return base
 
 
 def lineage(node: Any) -> list[str]:

@@ -13,7 +13,7 @@ RULE = "the rewrite rule"
 
 @contextmanager
 def optimizer_without(parts: Collection[str]) -> Iterator[list[str]]:
-    """Yields the rules and then the passes that changed the graph or raised, once the block has ended."""
+    """Yields the rules, and after the block the passes too, that changed the graph or raised."""
     from onnxscript.rewriter import pattern
 
     fired: list[str] = []

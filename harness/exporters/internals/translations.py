@@ -24,7 +24,7 @@ def own_translations() -> dict[Any, Callable[..., Any]]:
         dtype = getattr(like, "dtype", None) if dtype in (None, -1) else dtype
         if dtype != ir.DataType.DOUBLE or not isinstance(number, float):
             return number
-        return op.Constant(value=ir.tensor(np.array(number, np.float64)))
+        return op.Constant(value=ir.to_proto(ir.tensor(np.array(number, np.float64))))
 
     def scalar_tensor(s: Any, dtype: int = 1, **options: Any) -> Any:
         return core.aten_scalar_tensor(exact(s, dtype), dtype)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, where
 
+from harness.exporters.internals.decomposing import base_of
 from harness.exporters.replacements.common import along, entries, is_fixed, places
 
 ENTRIES, replaces = entries()
@@ -42,7 +43,7 @@ def roll(x: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
     return x
 
 
-def _offsets(like: Tensor, size: Sequence[int], stride: Sequence[int], start: int) -> Tensor:
+def _offsets(like: Tensor, size: Sequence[int], stride: Sequence[int], start: Any) -> Tensor:
     offsets = like.new_full([1] * len(size), start, dtype=torch.int64)
     for axis, (count, step) in enumerate(zip(size, stride, strict=True)):
         offsets = offsets + along(count, axis, offsets) * step
@@ -52,9 +53,9 @@ def _offsets(like: Tensor, size: Sequence[int], stride: Sequence[int], start: in
 @replaces("as_strided")
 def as_strided(x: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
     """The offsets count in the storage, so a view needs the tensor that it is a view of."""
-    whole = x if x._base is None else x._base
+    whole = base_of(x)
     start = x.storage_offset() if storage_offset is None else storage_offset
-    order = sorted(range(whole.dim()), key=lambda axis: -whole.stride(axis))
+    order = sorted(range(whole.dim()), key=lambda axis: -whole.stride()[axis])
     if whole.storage_offset() or not whole.permute(order).is_contiguous():
         return NotImplemented
     offsets = _offsets(x, size, stride, start)

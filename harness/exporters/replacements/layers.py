@@ -174,7 +174,7 @@ for _name, _kernel in (("bilinear", _triangle), ("bicubic", _cubic)):
 
 @replaces("einsum")
 def einsum(equation: str, tensors: Sequence[Tensor], *, path: Any = None) -> Tensor:
-    """With each axis spelt out, in lower case, and none that broadcasts: Einsum has narrower rules."""
+    """Einsum has narrower rules: each axis spelt out, in lower case, and none that broadcasts."""
     left, arrow, right = equation.replace(" ", "").replace("...", ".").partition("->")
     terms = left.split(",")
     spare = [tensor.dim() - len(term) + 1 for term, tensor in zip(terms, tensors, strict=True)]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
@@ -66,7 +67,8 @@ def _resize_tensor(
     is_continuous = _is_continuous(tensor)
     for index, size in moves.items():
         picks = torch.arange(size) * tensor.shape[index] // size
-        tensor = tensor[(*[slice(None)] * index, picks.to(tensor.device))].contiguous()
+        place: Any = (*[slice(None)] * index, picks.to(tensor.device))
+        tensor = tensor[place].contiguous()  # index_select lacks some dtypes
     return _blend(tensor, generator) if is_continuous else tensor
 
 
