@@ -1,8 +1,9 @@
 """Faults in pretrained models. These download, so they run only with --parity-hub."""
 
 import pytest
+import torch
 
-from harness import attach_weights, export, repair
+from harness import Case, attach_weights, export, fix, repair
 from tests.support import check, codes, errors, planted, result
 
 
@@ -55,3 +56,29 @@ def test_a_fake_distilgpt2_takes_the_hubs_file(hub, tmp_path):
     bare = export(hub["distilgpt2"], tmp_path / "m.onnx", mode="fake")
     file = hf_hub_download("distilbert/distilgpt2", "model.safetensors")
     assert check(hub["distilgpt2"], onnx=attach_weights(bare, file, bare.path)).ok
+
+
+def test_fix_mends_distilgpt2_padded_on_the_left(hub, tmp_path):
+    whole = hub["distilgpt2"]
+    inputs = {name: tensor.flip(1) for name, tensor in whole.kwargs.items()}
+    case = Case(whole.model, kwargs=inputs, dynamic_shapes=whole.dynamic_shapes)
+    result = fix(case, tmp_path / "m.onnx", providers=["cpu"])
+    assert result.ok, result
+    assert result.steps
+
+
+def test_fix_mends_t5_with_its_default_attention(hub, tmp_path):
+    import transformers
+
+    name = "google-t5/t5-small"
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, use_cache=False).eval()
+    tokenize = transformers.AutoTokenizer.from_pretrained(name)
+    inputs = dict(
+        tokenize(["Say it in German: Good day", "Yes"], padding=True, return_tensors="pt")
+    )
+    shapes = {name: {0: "batch", 1: "length"} for name in inputs}
+    inputs["decoder_input_ids"] = torch.tensor([[0, 1756, 35], [0, 2215, 5]])
+    shapes["decoder_input_ids"] = {0: "batch", 1: "steps"}
+    result = fix(Case(model, kwargs=inputs, dynamic_shapes=shapes), tmp_path / "m.onnx")
+    assert result.ok, result
+    assert result.steps
