@@ -73,9 +73,7 @@ def test_fix_mends_t5_with_its_default_attention(hub, tmp_path):
     name = "google-t5/t5-small"
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, use_cache=False).eval()
     tokenize = transformers.AutoTokenizer.from_pretrained(name)
-    inputs = dict(
-        tokenize(["Say it in German: Good day", "Yes"], padding=True, return_tensors="pt")
-    )
+    inputs = dict(tokenize(["In German: Good day", "Yes"], padding=True, return_tensors="pt"))
     shapes = {name: {0: "batch", 1: "length"} for name in inputs}
     inputs["decoder_input_ids"] = torch.tensor([[0, 1756, 35], [0, 2215, 5]])
     shapes["decoder_input_ids"] = {0: "batch", 1: "steps"}

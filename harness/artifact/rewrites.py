@@ -28,17 +28,16 @@ def edges_of(model: ir.Model) -> list[Edge]:
 
 
 def keep_apart(model: ir.Model, edge: Edge) -> None:
-    """Through a Reshape to the value's own shape, which no fusion matches across and which costs
-    no copy. onnxruntime would remove an Identity."""
+    """Through a Concat or a Max of the value alone, which no fusion matches across. onnxruntime
+    would remove an Identity, or a Reshape to the same shape."""
     names = graphs.names_in(model)
     for _, node, index in [read for read in _reads(model) if read[0] == edge]:
         value = node.inputs[index]
         assert value is not None
         if isinstance(value.type, ir.SequenceType | ir.OptionalType):
             continue
-        shape = _before(node, "Shape", [value], {}, names)
-        zeros = {"allowzero": 1} if model.opset_imports.get("", 0) >= 14 else {}
-        same = _before(node, "Reshape", [value, shape], zeros, names)
+        operator, attributes = ("Concat", {"axis": 0}) if value.shape else ("Max", {})
+        same = _before(node, operator, [value], attributes, names)
         same.type, same.shape = value.type, value.shape
         node.replace_input_with(index, same)
 

@@ -10,38 +10,39 @@ from harness.diagnose.culprit import NOT_THE_USERS
 from harness.model.inputs.call import Call
 from harness.reference.trials import Reference
 
-_MOST_LINES = 10**6
+_MOST_STEPS = 2 * 10**6
 
 
 def branch_between(reference: Reference, call: Call) -> Frame | None:
-    ours, theirs = (_lines(reference, each) for each in (reference.model.call, call))
+    """By instruction, since a conditional expression has both of its sides on one line."""
+    ours, theirs = (_steps(reference, each) for each in (reference.model.call, call))
     parted = (n for n, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1])
-    if (at := next(parted, None)) is None:
-        return None
-    # The last common line may be in a function that the condition calls.
-    return next((line for line in ours[:at][::-1] if line[::2] == ours[at][::2]), None)
+    at = next(parted, 0)
+    return ours[at - 1][0] if at else None
 
 
-def _lines(reference: Reference, call: Call) -> list[Frame]:
-    lines: list[Frame] = []
+def _steps(reference: Reference, call: Call) -> list[tuple[Frame, int]]:
+    steps: list[tuple[Frame, int]] = []
 
     def trace(frame: FrameType, event: str, argument: Any) -> Any:
         code, caller = frame.f_code, frame
-        if code.co_filename.startswith(NOT_THE_USERS) or len(lines) > _MOST_LINES:
+        if code.co_filename.startswith(NOT_THE_USERS) or len(steps) > _MOST_STEPS:
             return None
         while event == "call" and caller.f_code.co_name != "_call_impl":
             if caller.f_back is None:
                 return None  # our own work before and after the call
             caller = caller.f_back
-        if event == "line":
-            lines.append((code.co_filename, frame.f_lineno, code.co_name))
+        frame.f_trace_opcodes = True
+        if event == "opcode":
+            steps.append(((code.co_filename, frame.f_lineno, code.co_name), frame.f_lasti))
         return trace
 
     runner, earlier = reference.runner(), sys.gettrace()
+    sys._getframe().f_trace_opcodes = True  # Python 3.12 sends none unless this comes first
     sys.settrace(trace)
     try:
         with suppress(Exception):
             runner.run_watched([call], nullcontext())
     finally:
         sys.settrace(earlier)
-    return lines
+    return steps
