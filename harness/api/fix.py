@@ -2,31 +2,35 @@
 
 import shutil
 import tempfile
+import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from harness.api.file_cases.wrapping import wrapped
 from harness.api.fixing.attempts import Attempt, Attempts
+from harness.api.fixing.precision import lowered
 from harness.api.fixing.search import Search, describe
-from harness.api.fixing.steps import step_between
+from harness.api.fixing.steps import step_between, with_what_was_tried
 from harness.api.isolating import in_the_child, noted
 from harness.api.options import EXPORT_OPTIONS, check_case, job_for, with_ports
 from harness.api.supervisor import wants_a_child
-from harness.artifact.file import Artifact, data_files
+from harness.artifact.file import data_files
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import LAYOUTS, Storage, save_graph
+from harness.checks.precision import stored_precision
 from harness.core import values
 from harness.core.errors import UsageError
 from harness.core.files import PathLike, as_path, check_output, staged
-from harness.core.findings import Finding
 from harness.core.job import Job
+from harness.core.measure.scores import THRESHOLDS
 from harness.core.progress import step
 from harness.core.recipe import Recipe
 from harness.exporters.registry import EXPORTERS
 from harness.model.case import Case
+from harness.model.opaque import Opaque
 from harness.report.fixed import FixResult, Step
-from harness.report.results import Report
 
 _ROUNDS = 3  # of a search and a check on a new seed
 _REFUSED = {
@@ -45,7 +49,8 @@ def fix(case: Case, output: PathLike, *, search_seconds: float = 1800, **options
         output: The file to write. Its recipe goes beside it, as `NAME.recipe.json`.
         search_seconds: No further remedy is tried after this long.
         options: Those of `verify`, but for `checks`, `weights`, `graph_pass` and `recipe`. With
-            `onnx`, that file is rewritten if that is enough, and else exported anew.
+            `onnx`, that file is rewritten if that is enough, and else exported anew. With
+            `precision`, it is converted, and as few nodes as will do stay in float32.
 
     Returns:
         `ok`, `path`, `recipe`, the `steps` and the `report`. Unless the file passes on a seed that
@@ -74,32 +79,62 @@ def _fix_here(target: Path, seconds: float, case: Case, options: dict[str, Any])
         raise UsageError(
             "fix writes one file, by a diagnosis: give one mode, and leave diagnose on."
         )
+    options, deadline = options | {"bundles": None}, time.monotonic() + seconds
+    is_converted = job.precision in THRESHOLDS
     with tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder:
-        attempts = Attempts(case, options | {"bundles": None}, Path(folder))
-        search, given, seed = Search(attempts, seconds), job.onnx, job.seed
-        recipe = Recipe(export={} if given else _asked_for(job))
-        first = attempts.of(recipe, seed, given)
-        for _ in range(_ROUNDS):
+        plain = options | {"precision": "full"} if is_converted else options
+        attempts = Attempts(wrapped(case, job), plain, Path(folder))
+        if is_converted and job.onnx:
+            _check_float32(job.onnx)
+        result, recipe = _mended(attempts, job, deadline)
+        if result.path and is_converted:
+            steps, attempts.options = (
+                result.steps,
+                options | ({} if recipe is None else {"bind": None}),
+            )
+            result, recipe = lowered(attempts, job, result.path, deadline), None
+            result = replace(result, steps=steps + result.steps if result.ok else ())
+        if result.path is None:
+            return result
+        stored = _write(result.path, recipe, target, [job.onnx, case.fitted_to])
+        return replace(result, path=target, recipe=stored)
+
+
+def _check_float32(path: Path) -> None:
+    if (found := stored_precision(load_graph(path))) != "full":
+        raise UsageError(
+            f"With precision, fix converts a float32 file, and {path} is {found} already."
+        )
+
+
+def _mended(attempts: Attempts, job: Job, deadline: float) -> tuple[FixResult, Recipe | None]:
+    """Its `path` is still among the attempts. A file that was only rewritten has no recipe."""
+    search, given, seed, case = Search(attempts, deadline), job.onnx, job.seed, attempts.case
+    recipe = Recipe(export={} if given else _asked_for(job))
+    first = attempts.of(recipe, seed, given)
+    for _ in range(_ROUNDS):
+        found = search.run(recipe, seed, given)
+        if found is None and given and (anew := _like_the_file(attempts, first)):
+            recipe, given = anew, None
+            search.tried.append("export anew:")
             found = search.run(recipe, seed, given)
-            if found is None and given and (anew := _like_the_file(attempts, first)):
-                recipe, given = anew, None
-                search.tried.append("export anew:")
-                found = search.run(recipe, seed, given)
-            if found is None:
-                break
-            assert found.file is not None
-            steps = _steps(search, found, first if job.onnx and not given else None)
-            path, seed = _as_shipped(found.file, attempts.new_folder() / target.name), _next(seed)
-            step("verifying the file on a new seed")
-            attempts.case = with_ports(case, found.recipe)
-            last = {"seed": seed, "examples": job.examples or None, "diagnose": False}
-            report = attempts.of_finished(path, last | ({} if given else {"bind": None}))
-            if report.ok:
-                stored = None if given else replace(found.recipe, environment=report.environment)
-                return FixResult(report, target, steps, _write(path, stored, target, job.onnx))
-            search.tried.append(f"on seed {seed} it fails: {str(report).splitlines()[0]}")
-            recipe, attempts.options["examples"] = found.recipe, last["examples"]
-    return FixResult(_with_what_was_tried(first, search))
+        if found is None:
+            break
+        assert found.file is not None
+        steps = _steps(search, found, first if job.onnx and not given else None)
+        attempts.case, path = with_ports(case, found.recipe), found.file.path
+        stored = None if given else replace(found.recipe, environment=found.report.environment)
+        if job.precision in THRESHOLDS:  # the converted file is the one to verify
+            return FixResult(found.report, path, steps), stored
+        step("verifying the file on a new seed")
+        last = {"seed": (seed := _next(seed)), "examples": job.examples or None, "diagnose": False}
+        report = attempts.of_finished(path, last | ({} if given else {"bind": None}))
+        if report.ok:
+            return FixResult(report, path, steps), stored
+        search.tried.append(f"on seed {seed} it fails: {str(report).splitlines()[0]}")
+        recipe, attempts.options["examples"] = found.recipe, last["examples"]
+    tried = [*search.tried, *filter(None, [search.why_stopped])]
+    return FixResult(with_what_was_tried(first.report, first.fault, tried)), None
 
 
 def _asked_for(job: Job) -> dict[str, Any]:
@@ -112,7 +147,11 @@ def _asked_for(job: Job) -> dict[str, Any]:
 def _like_the_file(attempts: Attempts, first: Attempt) -> Recipe | None:
     """For an export with a given file's ports and opset. One in lower precision has no like."""
     eager = attempts.reference.latest
-    if eager is None or any(result.precision for result in first.report.results):
+    if (
+        eager is None
+        or isinstance(eager.model.module, Opaque)
+        or any(result.precision for result in first.report.results)
+    ):
         return None
     is_new = (first.opset or 18) >= 18 and EXPORTERS["dynamo"].is_present()
     export = {"exporter": "dynamo" if is_new else "torchscript", "opset": first.opset}
@@ -146,41 +185,23 @@ def _steps(search: Search, found: Attempt, replaced: Attempt | None) -> tuple[St
     return tuple(steps)
 
 
-def _as_shipped(file: Artifact, path: Path) -> Path:
-    """Data beside a file is named after it, so that two files can share a folder."""
-    if data_files(graph := load_graph(file.path)):
-        save_graph(graph, path, Storage(LAYOUTS[0]))
-    else:
-        shutil.copyfile(file.path, path)
-    return path
-
-
 def _next(seed: int) -> int:
     return (seed + 1) % 2**63
 
 
-def _write(path: Path, recipe: Recipe | None, target: Path, given: Path | None) -> Path | None:
-    is_apart = given and given.resolve() != target.resolve()
+def _write(
+    path: Path, recipe: Recipe | None, target: Path, given: list[Path | None]
+) -> Path | None:
+    """Data beside a file is named after it, so that two files can share a folder."""
+    others = {file for file in given if file and file.resolve() != target.resolve()}
     name = f"{target.stem}.recipe.json"
-    with staged(target, data_files(load_graph(given)) if given and is_apart else ()) as draft:
-        for file in list(path.parent.iterdir()):
-            shutil.move(file, draft.with_name(file.name))
+    with staged(
+        target, [data for file in others for data in data_files(load_graph(file))]
+    ) as draft:
+        if data_files(graph := load_graph(path)):
+            save_graph(graph, draft, Storage(LAYOUTS[0]))
+        else:
+            shutil.copyfile(path, draft)
         if recipe:
             recipe.save(draft.with_name(name))
     return target.with_name(name) if recipe else None
-
-
-def _with_what_was_tried(first: Attempt, search: Search) -> Report:
-    tried = "\n".join([*search.tried, *filter(None, [search.why_stopped])]) or "no remedy fits"
-    results = list(first.report.results)
-    fault = first.fault
-    for place, result in enumerate(results if fault else ()):
-        assert fault is not None
-        if same := [f for f in result.findings if f.identity == fault.identity and not f.known]:
-            others = (finding for finding in result.findings if finding is not same[0])
-            results[place] = replace(result, findings=(fault.with_rows(tried=tried), *others))
-            return replace(first.report, results=tuple(results))
-    if first.ok:  # only the new seed found a fault
-        finding = Finding("export-error", "fix", "no file passed on a new seed")
-        results[0] = results[0].with_findings([finding.with_rows(tried=tried)])
-    return replace(first.report, results=tuple(results))

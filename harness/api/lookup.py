@@ -67,7 +67,7 @@ def _subjects(lookup: Lookup, is_in_child: bool) -> list[tuple[str, Any]]:
     target, hub, project = lookup.target, lookup.hub, lookup.project
     if target is None:
         if any(hub.values()):
-            raise UsageError("--onnx, --task and --trust-remote-code need a TARGET.")
+            raise UsageError("--onnx, --inputs, --task and --trust-remote-code need a TARGET.")
         cases = find_cases(project.cases, project.root)
         project.check_names([case.name for case in cases])
         return [(case.name, case) for case in cases]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.api.file_cases.wrapping import against_itself, wrapped
 from harness.api.options import with_ports
 from harness.checks.attribution import attributed, blamed
 from harness.checks.measures import measure_for
@@ -39,10 +40,11 @@ from harness.runtime.registry import runtime_for
 
 Outcomes = Mapping[Task, Outcome]
 Results = dict[Task, Result]
+Conclude = Callable[[Setup, Outcomes, Results], Results]
 
 
 def with_diagnoses(setup: Setup, outcomes: Outcomes, results: Results) -> Results:
-    if setup.reference and setup.measure.is_elementwise:  # a diagnosis goes by single elements
+    if setup.reference:
         return diagnosed(Workbench(setup, setup.reference), outcomes, results)
     return results
 
@@ -54,13 +56,14 @@ class Supplies:
 
     reference: Callable[[Case, int], Reference] = Reference
     producer: Callable[[Export], Producer] = lambda export: export
-    conclude: Callable[[Setup, Outcomes, Results], Results] = with_diagnoses
+    conclude: Conclude = with_diagnoses
 
 
 _AFRESH = Supplies()
 
 
 def run(case: Case, job: Job, supplies: Supplies = _AFRESH) -> Report:
+    job = against_itself(case, job)
     filing = filing_for(case.name, job)
     try:
         with (
@@ -99,7 +102,11 @@ def set_up(case: Case, job: Job, folder: Path, supplies: Supplies = _AFRESH) -> 
     """All that comes before an export. Raises UnsupportedError with the reason for a skip."""
     step("running the model")
     producer, runtime = _producer(job, supplies), runtime_for(job.runtime_python)
-    case = producer.fit(with_ports(case, job.recipe))
+    if job.metric and not case.samples:
+        raise UsageError(
+            f"{case.name}: a metric is taken over Case(samples=...), and there are none."
+        )
+    case = producer.fit(with_ports(wrapped(case, job), job.recipe))
     if not job.weights:
         model, behaviour = prepare(case, producer, "fake")
         return Setup(job, model, behaviour, None, producer, runtime, Measure(), folder)

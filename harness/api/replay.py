@@ -8,6 +8,9 @@ from typing import Any
 from harness.api import pipeline
 from harness.api.options import job_for
 from harness.api.pipeline import Supplies
+from harness.artifact.arithmetic import to_real_half
+from harness.artifact.storage.reading import load_graph
+from harness.artifact.storage.writing import save_graph
 from harness.core.errors import UsageError, summarise
 from harness.core.progress import LOG
 from harness.model.case import Case
@@ -43,6 +46,12 @@ def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: obj
     if all(result.status == "skipped" and not lacks_evidence(result) for result in runs):
         raise UsageError(f"Cannot replay {case.name}: {runs[0].reason}.")
     return None
+
+
+def in_real_half(file: Path, folder: Path) -> Path:
+    to_real_half(graph := load_graph(file))
+    save_graph(graph, rounded := folder / "model.onnx")
+    return rounded
 
 
 def _on_the_bundle(folder: Path, about: dict[str, Any], case: Case, seed: int) -> Reference:

@@ -91,5 +91,6 @@ def serve(
     if (file := exported.artifact) is None:
         raise ExportError(exported.findings[-1])
     runtime = stack.enter_context(setup.runtime.apart())  # the test may verify while this is open
-    session = stack.enter_context(runtime.open(file.path, job.providers[0], job.timeout))
+    path = setup.runnable(file.path, job.providers[0])
+    session = stack.enter_context(runtime.open(path, job.providers[0], job.timeout))
     return file, CallableSession(session, file, setup.model)

@@ -1,4 +1,4 @@
-"""Finding cases from what a user types: a module, a Python file, a .pt2 file or a model's id."""
+"""Finding cases from what a user types: a module, a Python, .pt2 or ONNX file, or a model's id."""
 
 import importlib
 import importlib.machinery
@@ -10,10 +10,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from harness.api.file_cases.examples import read_npz
 from harness.api.hub.cases import hf_case
 from harness.core.errors import UsageError, summarise, unknown
 from harness.core.project import is_function
-from harness.model.case import Case
+from harness.model.case import Case, is_onnx_file
 from harness.model.isolation import isolated
 from harness.model.parts import Parts, parse_parts
 
@@ -28,7 +29,12 @@ def find_cases(targets: Iterable[str], root: Path) -> list[Case]:
 
 def find_subjects(target: str, root: Path, **hub: Any) -> Sequence[Case | Parts]:
     """The cases of a target, or the one model in parts that it names. `hub` goes to `hf_case`."""
-    target = target.strip()
+    target, inputs = target.strip(), hub.pop("inputs", None) or ()
+    if is_onnx_file(target):
+        example, *samples = [*map(read_npz, inputs)] or [{}]
+        return [Case(root / target, kwargs=example, samples=samples)]
+    if inputs:
+        raise UsageError("--inputs is for a TARGET that is an ONNX file. A Case has its own.")
     if target[:3].lower() == "hf:" or _is_model_folder(target, root):
         return [_from_the_hub(target, root, hub)]
     if hub.get("task") or hub.get("trust_remote_code"):
@@ -52,7 +58,7 @@ def find_one(target: str, needed_by: str, **hub: Any) -> Any:
 def with_functions(options: Mapping[str, Any], root: Path) -> dict[str, Any]:
     """With each `module:function` imported."""
     found = dict(options)
-    for option in ("exporter", "graph_pass"):
+    for option in ("exporter", "graph_pass", "metric"):
         if isinstance(target := options.get(option), str) and is_function(target):
             place, _, name = target.rpartition(":")
             module = _import(place, root)
@@ -94,10 +100,6 @@ def check_distinct(cases: Iterable[Case]) -> None:
 def _find(target: str, root: Path) -> Sequence[Case | Parts]:
     if target.lower().endswith(".pt2"):
         return [Case(root / target)]
-    if target.lower().endswith(".onnx"):
-        raise UsageError(
-            f"{target} is not a case. Name the PyTorch case, and pass --onnx {target}."
-        )
     place, colon, name = target.rpartition(":")
     if not colon or target.lower().endswith(".py"):
         place, name = target, ""

@@ -1,6 +1,6 @@
 """`verify`: the entry point."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from harness.api import pipeline
@@ -53,6 +53,9 @@ def verify(
     isolate: bool | None = None,
     memory: float | None = None,
     recipe: PathLike | None = None,
+    metric: Callable[[list[dict[str, Any]]], float] | None = None,
+    max_drop: float | None = None,
+    max_rise: float | None = None,
 ) -> Report:
     """Export `case`, or take the file `onnx`, and compare it with the eager model.
 
@@ -84,6 +87,8 @@ def verify(
             hang is a finding. False lets an unforeseen exception through, for a debugger.
         memory: The most GiB that the case may use. It implies `isolate`.
         recipe: Export with the steps that `fix` stored in this file.
+        metric: A score of the task, from a dict of outputs by name for each of the case's samples.
+        max_drop, max_rise: How far the file's score may be below the model's, or above it.
 
     Returns:
         A result for each check, mode and provider. A defect of the export is a finding in it.
@@ -101,7 +106,7 @@ def verify_here(case: Case | Parts, options: dict[str, Any]) -> Report:
     if not isinstance(case, Mapping):
         check_case(case)
         return run_case(case, options)
-    for name in (name for name in ("bind", "recipe") if options.get(name)):
+    for name in (name for name in ("bind", "recipe", "metric") if options.get(name)):
         raise UsageError(f"{name} is for one file. Verify each part on its own.")
     parts = parse_parts(case)
     jobs = {

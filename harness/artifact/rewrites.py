@@ -1,6 +1,6 @@
 """Rewrites that leave a graph's meaning alone, and change what onnxruntime does with it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import onnx
 import onnx_ir as ir
@@ -52,15 +52,15 @@ def narrow_types(model: ir.Model, node_name: str) -> tuple[str, list[str]]:
     return node.op_type, [name for name in dict.fromkeys(types) if name in WIDER]
 
 
-def widen(model: ir.Model, operator: str, narrow: str, wide: str) -> None:
+def widen(model: ir.Model, operators: Collection[str], narrow: str, wide: str) -> None:
     """Compute each such node in another type, between casts."""
     if wide not in WIDER.get(narrow, ()):
-        raise UsageError(f"The recipe cannot run {operator} on {wide} in place of {narrow}.")
+        raise UsageError(f"The recipe cannot run a node on {wide} in place of {narrow}.")
     old, new = ir.DataType[narrow.upper()], ir.DataType[wide.upper()]
     ShapeInferencePass(check_type=False, strict_mode=False)(model)
     names = graphs.names_in(model)
-    for node in [n for n in _nodes(model) if (n.domain, n.op_type) == ("", operator)]:
-        schema = onnx.defs.get_schema(operator, model.opset_imports[""])
+    for node in [n for n in _nodes(model) if not n.domain and n.op_type in operators]:
+        schema = onnx.defs.get_schema(node.op_type, model.opset_imports[""])
         allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
         changed = set()
         for index, value in enumerate(node.inputs):
@@ -93,6 +93,8 @@ def _before(
 ) -> ir.Value:
     result = ir.Value(name=claim(f"{inputs[0].name}_{operator}", names))
     plain = {name: int(number) for name, number in attributes.items()}
+    if operator == "Cast":
+        result.dtype = ir.DataType(plain["to"])
     node.prepend(ir.node(operator, inputs, plain, outputs=[result], name=f"node_{result.name}"))
     return result
 

@@ -1,5 +1,6 @@
 """What the checks look at. Each piece of work is done once, when a rule first asks for it."""
 
+import hashlib
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -9,8 +10,10 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from harness.artifact.arithmetic import has_half, to_real_half
 from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
+from harness.artifact.storage.writing import save_graph
 from harness.artifact.weights.account import WeightMap, map_inputs, map_weights
 from harness.artifact.weights.nearly import Alteration
 from harness.checks.alterations import unexplained
@@ -22,11 +25,12 @@ from harness.core.errors import FaultError, UnsupportedError
 from harness.core.job import MODES, Job
 from harness.core.measure.criteria import Measure
 from harness.core.progress import step
-from harness.core.providers import CPU, Provider
+from harness.core.providers import CPU, REAL_HALF, Provider
 from harness.core.schema import Schema
 from harness.exporters.producers import Exported, Producer
 from harness.model.behaviour import Behaviour
 from harness.model.loading import Model
+from harness.model.opaque import Opaque
 from harness.reference.feedback import Rollout, rollouts
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Backend, Meanwhile, Runtime, Session
@@ -57,6 +61,18 @@ class Setup:
             path = folder / "model.onnx"
             self.exports[mode] = self.producer.produce(self.model, self.behaviour, mode, path)
         return self.exports[mode]
+
+    def runnable(self, path: Path, provider: Provider) -> Path:
+        """The file itself, or for real half arithmetic the graph that stands for it."""
+        if provider != REAL_HALF:
+            return path
+        stamp = repr((path, path.stat().st_mtime_ns)).encode()
+        rounded = self.folder / hashlib.sha256(stamp).hexdigest()[:16] / "model.onnx"
+        if not rounded.exists():
+            rounded.parent.mkdir(exist_ok=True)
+            to_real_half(graph := load_graph(path))
+            save_graph(graph, rounded)
+        return rounded
 
     @cached_property
     def rollouts(self) -> list[Rollout]:
@@ -94,6 +110,14 @@ class Observed:
     @property
     def on_cpu(self) -> "Observed":
         return self._at(self.mode, CPU)
+
+    @cached_property
+    def in_real_half(self) -> "Observed | None":
+        """If this is a half file on the CPU provider, and that has not been asked for by name."""
+        is_due = self.provider == CPU and REAL_HALF not in self.job.providers
+        if is_due and self.setup.measure.similar and has_half(self.graph):
+            return self._at(self.mode, REAL_HALF)
+        return None
 
     @property
     def other_mode(self) -> "Observed":
@@ -171,7 +195,7 @@ class Observed:
         hiding = (
             hiding_outputs(self.runs[0], self.schema) if self.setup.measure.is_elementwise else []
         )
-        if not hiding:
+        if not hiding or isinstance(self.model.module, Opaque):
             return []
         backend = Backend(self.setup.runtime, self.provider)
         with (
@@ -216,9 +240,8 @@ class Observed:
     def _work(self) -> _SessionWork:
         job, measure, schema, reference = self.job, self.setup.measure, self.schema, self.reference
         step("running the file")
-        searches = (
-            "generated" in job.checks and job.examples != 0 and self.provider in job.providers
-        )
+        is_asked = self.provider in (*job.providers, REAL_HALF)
+        searches = "generated" in job.checks and job.examples != 0 and is_asked
         trials = reference.trials
         try:
             # Loading a file and reading the size guards each keep only one core busy.
@@ -248,7 +271,7 @@ class Observed:
 
     def _open(self, meanwhile: Meanwhile = None) -> AbstractContextManager[Session]:
         assert self.provider is not None
-        path, timeout = self.file.path, self.job.timeout
+        path, timeout = self.setup.runnable(self.file.path, self.provider), self.job.timeout
         return self.setup.runtime.open(path, self.provider, timeout, while_loading=meanwhile)
 
     def _run(self, session: Session, trial: Trial) -> FileRun:

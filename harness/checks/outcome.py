@@ -7,6 +7,7 @@ from harness.checks.file_runs import FileRun
 from harness.core.findings import Finding
 from harness.core.measure.compare import Comparison
 from harness.core.measure.scores import Similarity
+from harness.core.providers import Provider
 from harness.core.schema import Key, Schema
 from harness.reference.trials import Reference, Trial
 from harness.report.coverage import Coverage
@@ -15,7 +16,8 @@ from harness.report.results import WeightAccount
 
 @dataclass(frozen=True)
 class Evidence:
-    """Where a finding was seen. `key` is None if the file failed to run."""
+    """Where a finding was seen. `key` is None if the file failed to run. `provider` is set if it
+    is not that of the result."""
 
     run: FileRun
     key: Key | None = None
@@ -23,6 +25,7 @@ class Evidence:
     is_dropped: bool = False
     is_gross: bool = False
     unshrunk: "Evidence | None" = None
+    provider: Provider | None = None
 
 
 @dataclass
@@ -71,6 +74,13 @@ class Outcome:
         """Each finding keeps its evidence."""
         self.findings = list(map(change, self.findings))
         self.evidence = {change(finding): seen for finding, seen in self.evidence.items()}
+
+    def reword(self, change: Callable[[str], str]) -> None:
+        """All its texts."""
+        self.rewrite(
+            lambda f: f.reworded(change(f.headline), tuple((k, change(t)) for k, t in f.rows))
+        )
+        self.notes, self.skipped = [*map(change, self.notes)], self.skipped and change(self.skipped)
 
     def compared(self, comparison: Comparison, subject: str | None = None) -> None:
         if subject is not None and comparison.similarity is not None:

@@ -8,6 +8,7 @@ from harness.checks.coverage import coverage_of, why_no_evidence
 from harness.checks.file_runs import FileRun
 from harness.checks.generated import errors_of_the_search
 from harness.checks.inner import check_inner
+from harness.checks.metric import check_metric
 from harness.checks.observed import Observed
 from harness.checks.outcome import Evidence, Outcome, describe_input, on_input, subject_of, title
 from harness.checks.precision import state_the_measure
@@ -48,6 +49,8 @@ def check_outputs(seen: Observed, measure: Measure) -> Outcome:
     if measure.similar:
         state_the_measure(outcome, measure.similar)
         outcome.join(check_rows(seen, measure, measure.similar))
+    if seen.job.metric:
+        outcome.join(check_metric(seen))
     if not outcome.errors and runs[0].steps:
         for finding in check_inner(seen):
             outcome.add(finding)

@@ -9,6 +9,7 @@ import onnx_ir as ir
 import torch
 
 from harness.artifact.storage.tensors import stored_tensors
+from harness.checks import advice
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding
 from harness.core.measure.criteria import Similar
@@ -19,8 +20,17 @@ from harness.reference.trials import Reference
 
 _HALF = (torch.float16, torch.bfloat16)
 _READS_QUANTIZED = ("Dequantize", "Integer", "QLinear", "NBits", "Bnb4", "Quantized")
-_ADVICE = "try per-channel scales, or reduce_range: int8 sums saturate on x86 CPUs without VNNI"
 _ALSO = ("QAttention", "QGemm", "QMoE", "QEmbedLayerNormalization")
+
+
+def stored_precision(graph: ir.Model) -> str:
+    return (
+        "quantized"
+        if _reads_quantized_weights(graph)
+        else "half"
+        if _is_mostly_half(graph)
+        else "full"
+    )
 
 
 def precision_of(graph: ir.Model, reference: Reference) -> str:
@@ -50,7 +60,7 @@ def state_the_measure(outcome: Outcome, similar: Similar) -> None:
     outcome.notes.append(f"judged as {similar.precision}: {figures}")
     outcome.notes.append(f"the least allowed is {describe(**vars(similar.least))}")
     if similar.is_quantized:
-        outcome.rewrite(lambda f: f.with_rows(next=_ADVICE) if _is_wrong_value(f) else f)
+        outcome.rewrite(lambda f: f.with_rows(next=advice.PER_CHANNEL) if _is_wrong_value(f) else f)
 
 
 def unpromised(finding: Finding) -> Finding:

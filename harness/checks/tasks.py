@@ -1,5 +1,6 @@
 """Applying the checks that a job asks for, and filing their outcomes as results."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -7,13 +8,17 @@ from itertools import groupby
 from harness.checks.observed import Observed, Setup
 from harness.checks.outcome import Outcome
 from harness.checks.providers import check_share, compare_with_cpu
+from harness.checks.real_half import with_real_half
 from harness.checks.registry import CHECKS
 from harness.core.errors import UnsupportedError
 from harness.core.findings import CheckName, Finding
 from harness.core.job import Job
 from harness.core.providers import CPU, Provider
+from harness.model.opaque import Opaque
 from harness.report.known import KnownFault, mark_known
 from harness.report.results import Result
+
+_EAGER = re.compile("PyTorch|the eager model")
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,10 @@ def outcomes_of(setup: Setup) -> dict[Task, Outcome]:
     exports = (Task(mode, None, "export") for mode in setup.exports)
     first = {task: outcomes.get(task) or judge.outcome(task) for task in exports}
     judge.views.clear()  # they refer back to it, and would keep the model until a full collection
-    return {task: outcome for task, outcome in first.items() if outcome.findings} | outcomes
+    outcomes = {task: outcome for task, outcome in first.items() if outcome.findings} | outcomes
+    for outcome in outcomes.values() if isinstance(setup.model.module, Opaque) else ():
+        outcome.reword(lambda text: _EAGER.sub("the reference", text))
+    return outcomes
 
 
 def note_lost_runs(outcomes: Mapping[Task, Outcome], deaths: Sequence[Finding]) -> None:
@@ -82,6 +90,8 @@ class _Judge:
             outcome = check.rule(seen, measure)
             if unused := check_share(task.provider.name, seen.share):
                 return unused
+            if check.per_mode and (rounded := seen.in_real_half):
+                outcome = with_real_half(outcome, check.rule(rounded, measure))
             if check.asks_the_cpu and task.provider.name != CPU.name:
                 outcome = compare_with_cpu(outcome, check.rule(seen.on_cpu, measure))
         except UnsupportedError as reason:

@@ -18,10 +18,15 @@ from harness.report.results import Report, lacks_evidence
 
 def add_target(parser: argparse.ArgumentParser, nargs: Any = None) -> None:
     add = parser.add_argument
-    kinds = "module[:name], file.py[:name], model.pt2, hf:ID[:part] or a transformers folder"
+    kinds = "module[:name], file.py[:name], model.pt2, model.onnx, hf:ID[:part] or a model's folder"
     add("target", metavar="TARGET", nargs=nargs, help=kinds)
     add("--task", type=as_word, help="for hf: (default: by the model's architecture)")
     add("--trust-remote-code", action="store_true", help="for hf: let the model's own code run")
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    job = "for model.onnx: real inputs, by name; repeat it for more samples"
+    parser.add_argument("--inputs", metavar="FILE.npz", type=Path, action="append", help=job)
 
 
 def add_command(
@@ -47,7 +52,8 @@ def checking_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def hub_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name, None) for name in ("task", "trust_remote_code", "onnx")}
+    names = "task", "trust_remote_code", "onnx", "inputs"
+    return {name: getattr(arguments, name, None) for name in names}
 
 
 def print_verdict(name: str, report: Report) -> None:

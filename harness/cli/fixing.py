@@ -17,6 +17,7 @@ _EXAMPLES = """\
 examples:
   onnx-parity fix cases.py:detector model.onnx
   onnx-parity fix cases.py:detector new.onnx --onnx old.onnx     start from a finished file
+  onnx-parity fix model.onnx half.onnx --precision half          convert, with no GPU
   onnx-parity verify cases.py:detector --recipe model.recipe.json   the same steps, with no search
 
 exit codes: 0 a verified file was written, 1 nothing was written, 2 misuse
@@ -28,6 +29,7 @@ def add_commands(commands: Any) -> None:
     job = "find the remedies that a model needs, and write a verified file"
     fix = common.add_command(commands, "fix", job, _fix, _EXAMPLES)
     common.add_target(fix)
+    common.add_inputs(fix)
     fix.add_argument("output", metavar="OUTPUT", type=Path, help="written only if it verifies")
     fix.add_argument(
         "--search-seconds", type=float, metavar="SECONDS", help="time for remedies (default: 1800)"

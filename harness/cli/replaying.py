@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,13 @@ def _replay(arguments: argparse.Namespace) -> int:
             "whether it still fails."
         )
         return ERRORS_FOUND
-    done = bundle.run_script(arguments.folder, python, arguments.onnx)
+    with tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder:
+        file = arguments.onnx
+        if file and about["is_real_half"]:
+            from harness.api.replay import in_real_half
+
+            file = in_real_half(file, Path(folder))
+        done = bundle.run_script(arguments.folder, python, file)
     sys.stdout.write(done.stdout)
     sys.stderr.write(done.stderr)
     return done.returncode

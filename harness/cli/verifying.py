@@ -6,6 +6,7 @@ from typing import Any
 
 from harness.cli.common import (
     add_command,
+    add_inputs,
     add_report_flags,
     add_target,
     checking_options,
@@ -29,6 +30,7 @@ examples:
   onnx-parity verify models_zoo:running_mean --lift state
   onnx-parity verify hf:google-t5/t5-small           a Hugging Face model, with its KV cache
   onnx-parity verify hf:./saved --onnx int8.onnx     a local folder, against a quantized file
+  onnx-parity verify old.onnx --onnx new.onnx        one file against another
   onnx-parity verify models_zoo --pass tool.py:fuse  the whole zoo through your graph pass
   onnx-parity verify                                 the cases of [tool.onnx-parity]
 
@@ -42,6 +44,7 @@ def add_commands(commands: Any) -> None:
     job = "export a model, or take its ONNX file, and compare it with PyTorch"
     verify = add_command(commands, "verify", job, _verify, _EXAMPLES)
     add_target(verify, nargs="?")
+    add_inputs(verify)
     add_options(verify)
     add_report_flags(verify)
 

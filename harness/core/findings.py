@@ -39,6 +39,7 @@ Cause = Literal[
     "out-of-memory",
     "harness-error",
     "needless-step",
+    "metric",
 ]
 CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
 
@@ -59,6 +60,19 @@ class Point:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """One layer of a half or quantized file. `added` is the signal-to-noise ratio of its own
+    result in dB, and `cost` that of the output if this layer alone has its error. `fault` says
+    how it is broken, if rounding does not explain that."""
+
+    name: str
+    node: str | None
+    added: float
+    cost: float
+    fault: str | None = None
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     """What was learnt about a finding beyond its stage, node and source line.
 
@@ -74,6 +88,7 @@ class Diagnosis:
     trail: tuple[Point, ...] = ()
     shape: tuple[int, ...] = ()
     error_map: tuple[str, ...] = ()
+    layers: tuple[Layer, ...] = ()
 
 
 @dataclass(frozen=True)

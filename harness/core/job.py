@@ -103,6 +103,13 @@ class Job:
     atol: Bound = option(
         None, "verdict", "number", "a fixed absolute tolerance in place of the measured one",
         values.tolerance, toml=(int, float, dict))
+    metric: Callable[[Any], float] | None = option(
+        None, "verdict", "text", "a score of the task, from the outputs on the case's samples",
+        values.such_that(callable, "a function of a list of outputs"), metavar="MODULE:FUNCTION")
+    max_drop: float | None = option(
+        None, "verdict", "number", "how far the metric may fall", values.allowance)
+    max_rise: float | None = option(
+        None, "verdict", "number", "how far it may rise, if lower is better", values.allowance)
     strict: bool = option(False, "verdict", "switch", "warnings count as errors")
     known_faults: tuple[Path, ...] = option(
         None, "verdict", "path", "a TOML file of faults that do not fail",
@@ -137,6 +144,8 @@ class Job:
             is_unset = (value := getattr(self, name)) is None and getattr(Job, name) is None
             plain = declared.unset if is_unset else declared.validate(name, value)
             object.__setattr__(self, name, plain)
+        if (self.metric is None) != (self.max_drop is None and self.max_rise is None):
+            raise UsageError("A metric goes with max_drop, or with max_rise if lower is better.")
         if self.memory is not None and self.isolate is False:
             raise UsageError("memory limits the supervised child, so it needs isolate.")
 

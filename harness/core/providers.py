@@ -35,6 +35,8 @@ class Provider:
 
 
 CPU = Provider("cpu")
+REAL_HALF = Provider("cpu", (("arithmetic", "half"),))
+LOWER_LEVELS = tuple(Provider("cpu", (("level", level),)) for level in ("extended", "basic"))
 DEFAULT_PROVIDERS = (CPU, Provider("cuda", required=False))
 
 

@@ -91,9 +91,12 @@ def thresholds(name: str, value: Any) -> dict[str, float]:
     return dict(value)
 
 
+allowance = number(lambda n: 0 <= n < math.inf, "a finite number from 0 up")
+
+
 def tolerance(name: str, value: Any) -> Any:
     for bound in value.values() if isinstance(value, Mapping) else [value]:
-        number(lambda n: 0 <= n < math.inf, "a finite number from 0 up")(name, bound)
+        allowance(name, bound)
     return dict(value) if isinstance(value, Mapping) else value
 
 

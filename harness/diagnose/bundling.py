@@ -21,11 +21,11 @@ from harness.core.arrays import Array
 from harness.core.errors import FaultError
 from harness.core.findings import Finding
 from harness.core.measure.criteria import Criterion, Measured
-from harness.core.measure.tolerance import Expected
+from harness.core.measure.tolerance import Expected, magnitude, mask_values
 from harness.core.providers import CPU
 from harness.core.schema import Key, Port
 from harness.diagnose.culprit import Culprit
-from harness.diagnose.nodes import NodeSearch
+from harness.diagnose.nodes import NodeSearch, feeds_of
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import ancestors, inputs_of
 from harness.diagnose.workbench import OutOfTimeError, Workbench
@@ -34,7 +34,7 @@ from harness.reference.trials import Trial
 from harness.report.bundle import folder as bundle
 from harness.report.bundle.folder import JOB_FIELDS, Contents, Slot
 from harness.report.bundle.issue import issue_text
-from harness.report.bundle.script import THERE
+from harness.report.bundle.script import THERE, error_rms
 from harness.report.results import Result, environment
 
 _OPTIONAL = ("node", "weights.npz")
@@ -93,6 +93,7 @@ def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> Non
         "providers": [(provider.name, dict(provider.options))],
     }
     timeout = min(job.timeout, _LONGEST)
+    own |= {"precision": job.precision, "thresholds": job.thresholds} if job.precision else {}
     own |= {"recipe": job.recipe.to_dict()} if job.recipe else {}
     about = {
         "case": material.result.case,
@@ -111,11 +112,15 @@ def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> Non
     }
     files = {}
     if file is not None:
-        beside = data_files(load_graph(file.path))
-        files = {str(path.relative_to(file.path.absolute().parent)): path for path in beside}
-        files["model.onnx"] = file.path
+        main = bench.setup.runnable(file.path, provider)
+        beside = data_files(load_graph(main))
+        files = {str(path.relative_to(main.absolute().parent)): path for path in beside}
+        files["model.onnx"] = main
     key = symptom.evidence.key if symptom else None
-    bundle.write(folder, _contents(bench, about, file, trial, key), files, home)
+    contents = _contents(bench, about, file, trial, key)
+    if symptom and key and bench.measure.of(key) is bench.measure.similar:
+        _judge_as_a_whole(contents, symptom, key)
+    bundle.write(folder, contents, files, home)
     has_node = False
     if material.search and material.culprit and finding.stage != "capture":
         with suppress(OutOfTimeError, FaultError, ValueError, KeyError, TypeError):
@@ -164,6 +169,29 @@ def _contents(
     return contents
 
 
+def _judge_as_a_whole(contents: Contents, symptom: Symptom, key: Key) -> None:
+    """The script knows one figure. Its limit is as far below the error as that exceeds its own."""
+    expected, actual, similar = (
+        symptom.trial.steps[-1][key],
+        symptom.actual,
+        symptom.bench.measure.similar,
+    )
+    assert similar is not None
+    value = expected.value
+    spare = mask_values(value, magnitude(value)) | (
+        False if expected.ignored is None else expected.ignored
+    )
+    name = next(name for name in contents.data if name.startswith("allowed_"))
+    contents.data[name] = np.where(spare, np.inf, 0.0)
+    most = error_rms(value, np.zeros_like(value), ~spare) * 10 ** (-similar.least.snr / 20)
+    if actual is not None and actual.shape == value.shape:
+        seen = error_rms(value, actual, ~spare)
+        most = (
+            seen / max(similar.compare(expected, actual).margin, 2) if np.isfinite(seen) else most
+        )
+    contents.about = contents.about | {"most_rms": most if np.isfinite(most) else 0.0}
+
+
 def _expectation(name: str, expected: Expected, criterion: Criterion) -> dict[str, Array]:
     allowed = criterion.allowance(expected)
     if expected.ignored is not None:
@@ -178,7 +206,7 @@ def _cut_out(
     search, culprit, symptom = material.search, material.culprit, material.symptom
     if not (search and culprit and culprit.value and symptom):
         return False
-    graph, feeds = search.graph, search.feeds()
+    graph, feeds = search.graph, feeds_of(symptom)
     result = graph.values[culprit.value]
     nodes = ancestors([result], stop=set(culprit.sound or graph.values))
     if symptom.evidence.key is not None and culprit.expected is None:
@@ -210,9 +238,9 @@ def _cut_out(
 
 def _evaluated(search: NodeSearch, names: list[str], symptom: Symptom) -> dict[str, Array]:
     try:
-        return search.graph.evaluate(names, search.feeds(), symptom.backend)
+        return search.graph.evaluate(names, feeds_of(symptom), symptom.backend)
     except FaultError:
-        return search.graph.evaluate(names, search.feeds(), symptom.bench.specification)
+        return search.graph.evaluate(names, feeds_of(symptom), symptom.bench.specification)
 
 
 def _tiny_model(

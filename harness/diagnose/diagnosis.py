@@ -28,6 +28,7 @@ from harness.diagnose.culprit import (
 )
 from harness.diagnose.error_map import error_map
 from harness.diagnose.failed_export import origins_of_failed_export
+from harness.diagnose.layers.explaining import Explainer, describe_layers
 from harness.diagnose.nodes import NodeSearch
 from harness.diagnose.proposals import Lead, narrow_proposals
 from harness.diagnose.stage import Blame
@@ -45,6 +46,7 @@ _TINY_MODEL = 20  # operators
 _EXPLAINED = ("too-new", "inner-value", "altered-weight", "died", "out-of-memory")
 _FIX = "run `onnx-parity fix`, which has a remedy to try"
 _OR_FIX = "or run `onnx-parity fix`, which looks for the narrowest remedy and verifies it"
+_CONVERT = "run `onnx-parity fix --precision {}`, which keeps in float32 the nodes that need it"
 _REWRITE_BRANCH = "no file can follow a Python branch: write it with torch.where or torch.cond"
 _REWRITE_VALUE = (
     "the export froze something of the example: keep it a tensor, with x.size(0) for len(x) and "
@@ -64,6 +66,12 @@ class Problem:
     file: Artifact | None
     provider: Provider | None
     others: set[tuple[Code, str]]
+
+    def symptom_on(self, bench: Workbench) -> Symptom | None:
+        if not (self.evidence and self.file and self.provider):
+            return None
+        backend = Backend(bench.setup.runtime, self.evidence.provider or self.provider)
+        return Symptom(bench, self.finding, self.evidence, self.file, backend)
 
 
 def diagnosed(
@@ -91,6 +99,13 @@ def first_lead(
                 diagnoser.attempt("the pass", diagnoser.find_pass)
             return diagnoser.lead()
     return None
+
+
+def first_symptom(
+    bench: Workbench, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
+) -> Symptom | None:
+    errors = (p for _, _, p in _problems(bench, outcomes, results) if p.finding.severity == "error")
+    return next(filter(None, (problem.symptom_on(bench) for problem in errors)), None)
 
 
 def _problems(
@@ -123,14 +138,17 @@ def _deserves_diagnosis(finding: Finding, seen: Evidence | None, behaviour: Beha
 def _diagnose(bench: Workbench, problem: Problem) -> Finding:
     """A warning gets only its stage."""
     diagnoser = _Diagnoser(bench, problem)
+    if not bench.measure.is_elementwise and problem.finding.severity != "error":
+        return problem.finding
     if bench.job.diagnose:
         diagnoser.attempt("the stage", diagnoser.find_stage)
     if problem.finding.severity == "error":
         if bench.job.diagnose:
             diagnoser.attempt("the node", diagnoser.find_node)
             diagnoser.attempt("the pass", diagnoser.find_pass)
+            diagnoser.attempt("the layers", diagnoser.find_layers)
             diagnoser.attempt("a remedy", diagnoser.find_remedy)
-        if bench.job.bundles:
+        if bench.job.bundles and problem.finding.cause != "metric":
             diagnoser.attempt("the bundle", diagnoser.write_bundle, is_timed=False)
     return diagnoser.finding()
 
@@ -138,10 +156,7 @@ def _diagnose(bench: Workbench, problem: Problem) -> Finding:
 class _Diagnoser:
     def __init__(self, bench: Workbench, problem: Problem) -> None:
         self._bench, self._problem = bench, problem
-        self._symptom = None
-        if problem.evidence and problem.file and problem.provider:
-            backend = Backend(bench.setup.runtime, problem.provider)
-            self._symptom = Symptom(bench, problem.finding, problem.evidence, problem.file, backend)
+        self._symptom = problem.symptom_on(bench)
         self._blame: Blame | None = None
         self._culprit: Culprit | None = None
         self._search: NodeSearch | None = None
@@ -149,6 +164,9 @@ class _Diagnoser:
         self._has_tried_remedies = self._has_proposal = False
         self._culprits: list[str] = []
         self._branch: Origin | None = None
+        self._breach: str | None = None
+        is_by_layer = problem.evidence and problem.evidence.key and not bench.measure.is_elementwise
+        self._explainer = Explainer(self._symptom) if self._symptom and is_by_layer else None
         self._troubles: dict[str, list[str]] = {}
 
     def attempt(self, what: str, step: Callable[[], None], is_timed: bool = True) -> None:
@@ -166,7 +184,9 @@ class _Diagnoser:
     def find_stage(self) -> None:
         problem, symptom = self._problem, self._symptom
         self._bench.seconds_left()
-        if symptom:
+        if symptom and self._explainer:
+            self._blame = stage.stage_in_lower_precision(symptom)
+        elif symptom:
             key, actual = symptom.evidence.key, symptom.actual
             if key and actual is not None and problem.finding.severity == "error":
                 rows = error_map(symptom.trial.steps[-1][key], actual, self._bench.measure.of(key))
@@ -180,7 +200,9 @@ class _Diagnoser:
 
     def find_node(self) -> None:
         finding, file, symptom = self._problem.finding, self._problem.file, self._symptom
-        if symptom and not symptom.evidence.is_dropped:
+        if self._explainer:
+            self._culprit, self._breach = self._explainer.breach() or (None, None)
+        elif symptom and not symptom.evidence.is_dropped:
             self._bench.seconds_left()
             unshrunk = symptom.evidence.unshrunk
             if unshrunk and self._blame and self._blame.stage == "capture":
@@ -208,8 +230,21 @@ class _Diagnoser:
             found = " and ".join(self._culprits) or None
         self._details = replace(self._details, culprit=found)
 
+    def find_layers(self) -> None:
+        """Behind a value that is out of range, no layer gets inputs to be judged on."""
+        if (
+            self._explainer
+            and not (self._breach or self._blame)
+            and (found := self._explainer.layers())
+        ):
+            self._details = replace(self._details, layers=tuple(layer for layer, _ in found))
+            if found[0][0].fault:
+                self._culprit = Culprit(found[0][1].node, found[0][1].origin)
+
     def find_remedy(self) -> None:
         problem, blamed = self._problem, self._blame.stage if self._blame else None
+        if self._explainer and blamed != "runtime-opt":
+            return
         if blamed == "runtime-opt" and self._symptom:
             found = remedies.runtime_remedy(self._symptom, self._details.culprit)
         else:
@@ -258,12 +293,16 @@ class _Diagnoser:
             remedy = None  # the likelier cause is named already
         elif self._has_tried_remedies:
             finding = finding.without_rows(("next", advice.LIFT), ("next", advice.STALE_STATE))
+        if details.layers:
+            finding = finding.without_rows(("next", advice.PER_CHANNEL))
         narrowed = f"; {details.culprit} is at fault" if details.culprit else ""
         troubles = (f"{' and '.join(steps)}: {why}" for why, steps in self._troubles.items())
         finding = finding.with_rows(
             stage=f"{blame.stage or 'undecided'}: {blame.why}{narrowed}" if blame else None,
             node=describe_node(culprit),
             source=describe_source(origin),
+            range=self._breach,
+            layers=describe_layers(details.layers),
             branch=describe_source(self._branch) if self._branch else None,
             next="\n".join(filter(None, (remedy, self._further(remedy)))),
             repro=details.bundle
@@ -279,6 +318,9 @@ class _Diagnoser:
         )
 
     def _further(self, remedy: str | None) -> str | None:
+        similar = self._bench.measure.similar
+        if similar and (self._breach or self._details.layers):
+            return _CONVERT.format(similar.precision)
         if self._has_proposal and ("next", advice.EVAL) not in self._problem.finding.rows:
             return _OR_FIX if remedy else _FIX
         is_frozen = self._blame and self._blame.stage == "capture" and self._symptom

@@ -21,9 +21,25 @@ from harness.diagnose.stage import Blame
 from harness.diagnose.stepwise import anchors_of, step_through
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import Graph, Sketch, Values
+from harness.model.opaque import Opaque
 from harness.runtime.session import AS_SHIPPED, Backend
 
 _SAME_NAMES = 0.8  # of the values; a graph with fewer is another export, whose names mislead
+
+
+def feeds_of(symptom: Symptom, schema: Schema | None = None) -> dict[str, Array]:
+    """What went in on the failing call, for its graph or for another of the same case."""
+    call = symptom.evidence.call
+    sent = symptom.seen.feeds[call - 1] if len(symptom.seen.feeds) >= call else {}
+    by_key = {p.key: sent[p.name] for p in symptom.file.schema.inputs if p.name in sent}
+    model, inputs = symptom.bench.reference.model, symptom.trial.calls[-1]
+    feeds = {}
+    for port in (schema or symptom.file.schema).inputs:
+        is_sent = (
+            port.key in by_key and str(getattr(by_key[port.key], "dtype", port.dtype)) == port.dtype
+        )
+        feeds[port.name] = by_key[port.key] if is_sent else feed(port, model, inputs)
+    return feeds
 
 
 class NodeSearch:
@@ -50,22 +66,13 @@ class NodeSearch:
         found = None
         if blame.stage == "runtime-opt":
             found = self._among_fusions()
+        elif isinstance(module := self._bench.reference.model.module, Opaque):
+            found = self._beside_the_reference(module)
         elif blame.witness:
             found = self._beside(*blame.witness)
         elif blame.stage != "capture":
             found = self._by_a_new_export()
         return self._placed(found or self._by_tape(blame.stage == "capture"))
-
-    def feeds(self, schema: Schema | None = None) -> dict[str, Array]:
-        """What went in on the failing call, for this graph or for another of the same case."""
-        symptom, call = self._symptom, self._symptom.evidence.call
-        sent = symptom.seen.feeds[call - 1] if len(symptom.seen.feeds) >= call else {}
-        by_key = {p.key: sent[p.name] for p in symptom.file.schema.inputs if p.name in sent}
-        model, inputs = self._bench.reference.model, symptom.trial.calls[-1]
-        return {
-            port.name: by_key[port.key] if port.key in by_key else feed(port, model, inputs)
-            for port in (schema or symptom.file.schema).inputs
-        }
 
     def by_program(self, program: Any, schema: Schema) -> Culprit | None:
         """`schema` is that of the graph which was made from the program."""
@@ -74,13 +81,13 @@ class NodeSearch:
             return None
         wanted = set(anchors.values())
         names = [name for name in self.graph.values if name in wanted]
-        values = Values(self.graph, names, self.feeds(), symptom.backend, self._growth)
+        values = Values(self.graph, names, feeds_of(self._symptom), symptom.backend, self._growth)
 
         def is_wrong(results: list[Array]) -> bool:
             step = {port.key: result for port, result in zip(schema.outputs, results, strict=False)}
             return bool(symptom.is_in(FileRun(symptom.trial, steps=[step] * symptom.evidence.call)))
 
-        inputs = ProgramSession(program).inputs(self.feeds(schema))
+        inputs = ProgramSession(program).inputs(feeds_of(self._symptom, schema))
         steps = step_through(program, inputs, anchors, values, is_wrong)
         found = self._at(steps.first, steps.shares)
         return found and replace(found, expected=steps.expected, sound=wanted - {steps.first})
@@ -105,15 +112,22 @@ class NodeSearch:
         names = [name for name in self.graph.values if name in other.values]
         if len(names) < _SAME_NAMES * len(self.graph.values) and not self._bench.settings:
             return None
-        feeds = self.feeds(file.schema)
+        feeds = feeds_of(self._symptom, file.schema)
         right = Values(other, names, feeds, backend, self._growth).sketches()
         shares = twin.shares_between(right, self._sketches)
         return self._with_right(shares, other, feeds, backend)
 
+    def _beside_the_reference(self, module: Opaque) -> Culprit | None:
+        """By what the values hold, since a tool may rename them, or give a name to another."""
+        other, feeds = Graph(self._bench, module.path), feeds_of(self._symptom, module.schema)
+        right = Values(other, list(other.values), feeds, self._bench.cpu, self._growth).sketches()
+        shares = twin.shares_by_content(right, self._sketches)
+        return self._at(twin.first_astray(self.graph, self._output, shares), shares)
+
     def _among_fusions(self) -> Culprit | None:
         """Exposing a value can undo the fusion that spoils it, so expose as few of the first
         values as it takes to keep the fault."""
-        graph, backend, feeds = self.graph, self._symptom.backend, self.feeds()
+        graph, backend, feeds = self.graph, self._symptom.backend, feeds_of(self._symptom)
         names = list(graph.values)
         if len(graph.slices(names, self._growth)) > 1:
             return None
@@ -152,7 +166,7 @@ class NodeSearch:
     @cached_property
     def _sketches(self) -> dict[str, Sketch]:
         names, backend = list(self.graph.values), self._symptom.backend
-        return Values(self.graph, names, self.feeds(), backend, self._growth).sketches()
+        return Values(self.graph, names, feeds_of(self._symptom), backend, self._growth).sketches()
 
     @cached_property
     def _records(self) -> list[tape.Record]:
@@ -160,7 +174,11 @@ class NodeSearch:
 
     def _by_tape(self, is_another_program: bool = False) -> Culprit | None:
         key = self._symptom.evidence.key
-        if key is None or not self._records:
+        if (
+            key is None
+            or isinstance(self._bench.reference.model.module, Opaque)
+            or not self._records
+        ):
             return None
         result = Sketch(self._symptom.trial.steps[-1][key].value)
         return tape.first_divergence(
@@ -178,6 +196,8 @@ class NodeSearch:
         if found is None or found.node is None or found.origin.source:
             return found
         origin = origin_of(found.node, self._modules)
+        if isinstance(self._bench.reference.model.module, Opaque):
+            return replace(found, origin=origin)
         if origin.operator is not None:
             origin = self._innermost(origin)
         if origin.source is None:

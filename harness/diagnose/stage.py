@@ -8,12 +8,13 @@ import torch
 from harness.artifact.file import Artifact
 from harness.checks.file_runs import run_file
 from harness.core.findings import CheckName, Finding, Stage
-from harness.core.providers import Provider
+from harness.core.providers import CPU, REAL_HALF, Provider
 from harness.core.schema import Schema
 from harness.diagnose.captured import ProgramSession, TraceSession
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.model import compat
+from harness.model.opaque import Opaque
 from harness.runtime.session import UNOPTIMISED, Backend
 
 _NO_OPINION = ("load-error", "crash", "timeout")
@@ -55,6 +56,8 @@ def stage_of(symptom: Symptom) -> Blame:
     if is_file_wrong is False:
         return Blame("runtime", "onnx.reference is right on this file", (file, bench.specification))
 
+    if isinstance(bench.reference.model.module, Opaque):
+        return Blame(None, "the file computes something else than the reference")
     if bench.captures is None:
         if is_file_wrong:
             return Blame(None, "the file itself is wrong, but its export cannot be replayed")
@@ -76,6 +79,24 @@ def stage_of(symptom: Symptom) -> Blame:
     if is_file_wrong is None:
         return Blame(None, "translate or runtime; onnx.reference cannot tell")
     return Blame("translate", f"{how}, and the unoptimised graph is not")
+
+
+def stage_in_lower_precision(symptom: Symptom) -> Blame | None:
+    """Only the runtime can be ruled out. What is left is told by layer."""
+    bench, provider = symptom.bench, symptom.backend.provider
+    if provider == REAL_HALF or symptom.finding.cause == "metric":
+        return None
+    right = [
+        p
+        for p in (CPU, REAL_HALF)
+        if provider.name != CPU.name
+        and symptom.is_in(symptom.run(backend=bench.cpu._replace(provider=p))) is False
+    ]
+    if len(right) == 2:
+        return Blame("runtime", "the CPU provider is right, in real half arithmetic too")
+    if symptom.is_in(symptom.run(tuning=UNOPTIMISED)) is False:
+        return Blame("runtime-opt", "the file is right with onnxruntime's graph optimisations off")
+    return None
 
 
 def stage_of_flaw(

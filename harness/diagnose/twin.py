@@ -1,15 +1,21 @@
 """Finding the node by comparing a graph, value by value, with one that is right."""
 
+import math
 from collections.abc import Mapping
+from itertools import chain
 
+import numpy as np
 import onnx_ir as ir
 
-from harness.core.arrays import same_bits
+from harness.artifact.arithmetic import MOVING
+from harness.core.arrays import Array, is_float, same_bits
 from harness.core.measure.compare import compare
-from harness.core.measure.tolerance import with_noise
+from harness.core.measure.tolerance import MASK_MAGNITUDE, with_noise
 from harness.diagnose.values import Graph, Sketch, ancestors, inputs_of
 
 _NOTABLE = 0.1  # of the allowance; a graph that is only fused otherwise stays below it
+_ASTRAY, _NEARLY = 3e-5, 0.5  # of a value's size
+_LOOKAHEAD = 2
 
 
 def shares_between(right: Mapping[str, Sketch], wrong: Mapping[str, Sketch]) -> dict[str, float]:
@@ -46,6 +52,39 @@ def first_wrong(graph: Graph, output: str, shares: Mapping[str, float]) -> str |
     while name and (notable := [read for read in parents(name) if shares[read] > _NOTABLE]):
         name = max(notable, key=shares.__getitem__)
     return name
+
+
+def shares_by_content(right: Mapping[str, Sketch], wrong: Mapping[str, Sketch]) -> dict[str, float]:
+    """For each float value, its distance from the nearest right one, as a share of `_ASTRAY`."""
+    by_size: dict[int, list[Array]] = {}
+    for sketch in right.values():
+        by_size.setdefault(math.prod(sketch.shape), []).append(_plain(sketch))
+    stacks, shares = {size: np.stack(arrays) for size, arrays in by_size.items()}, {}
+    for name, sketch in wrong.items():
+        if (stack := stacks.get(math.prod(sketch.shape))) is not None and is_float(sketch.dtype):
+            theirs = _plain(sketch)
+            errors, sizes = (np.linalg.norm(part, axis=1) for part in (stack - theirs, stack))
+            shares[name] = float((errors / np.maximum(sizes, 1e-30)).min()) / _ASTRAY
+    return shares
+
+
+def first_astray(graph: Graph, output: str, shares: Mapping[str, float]) -> str:
+    """Back from the output, as far as values that the right graph has too. A tool may split a
+    node in two, so of the first few beyond those, the first that nearly equals one is named."""
+    sound = {name for name, share in shares.items() if share <= 1} - {output}
+    region = ancestors([graph.values[output]], stop=sound)
+    astray = [n for n in shares if n not in sound and graph.producer(n) in region]
+    computed = [n for n in astray if graph.producer(n).op_type not in (*MOVING, "Constant")]
+    near = (name for name in computed[:_LOOKAHEAD] if shares[name] * _ASTRAY < _NEARLY)
+    return next(chain(near, computed, astray), output)
+
+
+def _plain(sketch: Sketch) -> Array:
+    """Without a mask's fill, which would outweigh the rest."""
+    data = np.nan_to_num(
+        sketch.data.astype(np.float64), nan=MASK_MAGNITUDE, neginf=-1e30, posinf=1e30
+    )
+    return np.where(data < -MASK_MAGNITUDE * 1e3, 0, data)
 
 
 def _starts(graph: Graph, upstream: set[ir.Node], differing: set[str]) -> list[ir.Node]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from harness.artifact.storage.tensors import stored_tensors
 from harness.artifact.storage.writing import LAYOUTS, Storage, save_graph
 from harness.core.arrays import Array, is_float
 from harness.diagnose.workbench import Workbench
-from harness.runtime.session import UNOPTIMISED, Backend, Tuning
+from harness.runtime.session import UNOPTIMISED, Backend, Session, Tuning
 
 SLICE_BYTES = 2**28
 _INLINE_BYTES = 2**24
@@ -30,12 +31,24 @@ class Graph:
             self.model = load_graph(self._path)
         else:
             ir.external_data.load_to_model(self.model)
+        self.elements = bench.reference.behaviour.work.elements_written  # about
+        self.refresh()
+
+    def refresh(self) -> None:
+        """After a change to `model`."""
         self.nodes = list(self.model.graph)
         self.values = {str(v.name): v for node in self.nodes for v in node.outputs if v.name}
 
     def producer(self, name: str) -> ir.Node:
         node = self.values[name].producer()
         assert node is not None
+        return node
+
+    def maker(self, name: str) -> ir.Node:
+        """The producer, or if that only casts, the node before it."""
+        node = self.producer(name)
+        while node.op_type == "Cast" and node.predecessors():
+            node = node.predecessors()[0]
         return node
 
     def evaluate(
@@ -45,6 +58,13 @@ class Graph:
         backend: Backend,
         tuning: Tuning = UNOPTIMISED,
     ) -> dict[str, Array]:
+        with self.opened(names, backend, tuning) as session:
+            results = zip(names, session.run(feeds), strict=True)
+            return {name: result for name, result in results if not isinstance(result, list)}
+
+    def opened(
+        self, names: Sequence[str], backend: Backend, tuning: Tuning = UNOPTIMISED
+    ) -> AbstractContextManager[Session]:
         """Nodes that these values do not need are left out, so one of those may be at fault."""
         proto = ir.to_proto(self.model)
         needed = ancestors([self.values[name] for name in names])
@@ -56,13 +76,11 @@ class Graph:
             proto.graph.output.add().name = name
         path = self._path.with_name("variant.onnx")
         path.write_bytes(proto.SerializeToString())
-        with self._bench.session(path, backend, tuning) as session:
-            results = zip(names, session.run(feeds), strict=True)
-            return {name: result for name, result in results if not isinstance(result, list)}
+        return self._bench.session(path, backend, tuning)
 
     def slices(self, names: Sequence[str], growth: float = 1) -> list[Sequence[str]]:
         """The eager run says about how much all values take. A graph has about twice as many."""
-        total = self._bench.reference.behaviour.work.elements_written * growth * 4 * 2
+        total = self.elements * growth * 4 * 2
         length = math.ceil(len(names) / max(1, math.ceil(total / SLICE_BYTES)))
         return [names[start : start + length] for start in range(0, len(names), length or 1)]
 

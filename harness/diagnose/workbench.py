@@ -123,6 +123,7 @@ class Workbench:
         self, path: Path, backend: Backend, tuning: Tuning = AS_SHIPPED
     ) -> AbstractContextManager[Session]:
         timeout = min(self.job.timeout, self.seconds_left(), backend.runtime.abilities.patience)
+        path = self.setup.runnable(path, backend.provider)
         return backend.runtime.open(path, backend.provider, timeout, tuning)
 
     def run(self, file: Artifact, trial: Trial, backend: Backend, tuning: Tuning) -> FileRun:

@@ -45,7 +45,7 @@ class Given(Producer):
         hints = parse_mapping(self._names, graph, model, behaviour)
         with suppress(FaultError):  # the export check reports it
             schema = bind(graph, model, behaviour, Record.read_from(graph), False, hints)
-            fitted.dynamic_axes = _declared_axes(schema, model.call.tensors())
+            fitted.dynamic_axes = declared_axes(schema, model.call.tensors())
         return fitted
 
     def produce(self, model: Model, behaviour: Behaviour, mode: str, path: Path) -> Exported:
@@ -55,7 +55,7 @@ class Given(Producer):
         return adopt(model, behaviour, file, hints=hints)
 
 
-def _declared_axes(schema: Schema, tensors: Mapping[str, torch.Tensor]) -> dict[str, Any]:
+def declared_axes(schema: Schema, tensors: Mapping[str, torch.Tensor]) -> dict[str, Any]:
     axes: dict[str, dict[int, str]] = {}
     sizes: dict[str, int] = {}
     for port in schema.inputs:

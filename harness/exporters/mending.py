@@ -91,7 +91,7 @@ def rewrite_file(
         repair_graph(graph, schema, model, behaviour, with_names=remedy.target != "ties")
     for remedy in of_kind(remedies, "widen"):
         wide, _, narrow = remedy.way.partition(" in place of ")
-        rewrites.widen(graph, remedy.target, narrow, wide)
+        rewrites.widen(graph, [remedy.target], narrow, wide)
     for remedy in of_kind(remedies, "apart"):  # last, since the others make new neighbours
         rewrites.keep_apart(graph, (remedy.target, remedy.way))
     save_graph(graph, target, storage)

@@ -16,6 +16,7 @@ from harness.model import compat, tree
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.loading import Model
+from harness.model.opaque import Opaque
 from harness.model.slots import is_dense, slots, tensor_slots
 from harness.model.tensors import describe_as_array, view_as_array
 
@@ -156,7 +157,9 @@ def _observe(model: Model, with_spy: bool, gradients: bool) -> Behaviour:
             raise _refusal(model, error) from error
         if not number:
             _note_outputs(behaviour, result, model)
-            behaviour.work = spy.work
+            behaviour.work = (
+                Work(**module.inside().work) if isinstance(module, Opaque) else spy.work
+            )
             for key, tensor in before.items():
                 if key.role != "state" and compat.storage_id(tensor) in spy.table_rows:
                     spy.work.table_rows[key.source] = spy.table_rows[compat.storage_id(tensor)]

@@ -18,8 +18,10 @@ class Case:
 
     Args:
         model: An nn.Module, a ScriptModule, an ExportedProgram, the path of a .pt2 file, or a
-            function of no arguments that returns one. It is never run or changed: copies are.
-        args, kwargs: The example inputs. An ExportedProgram brings its own if none are given.
+            function of no arguments that returns one. It is never run or changed: copies are. Or
+            the path of an ONNX file, by which another file is to be judged.
+        args, kwargs: The example inputs. An ExportedProgram brings its own if none are given, and
+            an ONNX file gets some made up.
         name: Shown in reports and matched by known faults. By default, the model's name.
         dynamic_shapes: As for `torch.onnx.export`. Axes that share a name share a size.
         input_names, output_names: Names for the graph's user inputs and outputs, in order.
@@ -96,7 +98,8 @@ class Case:
         self.samples = tuple(samples)
         self.domains = dict(domains or {})
         self.ignore = ignore
-        self.fitted_to: Path | None = None  # set by `hf_case`; the default of `onnx=`
+        # The default of `onnx=`, which `hf_case` sets too.
+        self.fitted_to = Path(model) if is_onnx_file(model) else None
         self.feedback = dict(feedback or {})
         self.steps = steps
         self.input_names = _names("input_names", input_names)
@@ -106,6 +109,10 @@ class Case:
 
     def __repr__(self) -> str:
         return f"Case({self.name!r})"
+
+
+def is_onnx_file(model: object) -> bool:
+    return isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".onnx"
 
 
 def _check_feedback(feedback: Any, steps: Any) -> None:

@@ -16,7 +16,7 @@ from harness.core.errors import UnsupportedError, UsageError, summarise
 from harness.core.supervision import DiedError, supervised
 from harness.core.wording import claim
 from harness.model import compat, tree
-from harness.model.case import MODEL_KINDS, Case
+from harness.model.case import MODEL_KINDS, Case, is_onnx_file
 from harness.model.copying import Copier, faking_copier
 from harness.model.fitting import check_inputs, on_the_models_device, without_spare_keys
 from harness.model.inputs.axes import Axis, parse_axes, parse_named_axes, program_axes
@@ -126,6 +126,8 @@ def _on_one_device(model: Model) -> Model:
 
 @isolated()
 def _assemble(case: Case, model: Any) -> Model:
+    if is_onnx_file(model):
+        raise UsageError(f"{case.name} is an ONNX file, and this needs the PyTorch model.")
     if isinstance(model, str | os.PathLike):
         model = _load_program(Path(model))
     args, kwargs, program = case.args, case.kwargs, None

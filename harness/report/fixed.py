@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.core.wording import listed
 from harness.report.results import Report
 
 
@@ -37,12 +38,15 @@ class Step:
 @dataclass(frozen=True)
 class FixResult:
     """`path` and `recipe` are None if nothing was written. `report` is that of the written file,
-    or else of the first one, with all that was tried."""
+    or else of the first one, with all that was tried. After a conversion, `kept` has the nodes that
+    stay in float32, and `size` is a share of the float32 file's."""
 
     report: Report
     path: Path | None = None
     steps: tuple[Step, ...] = ()
     recipe: Path | None = None
+    kept: tuple[str, ...] = ()
+    size: float | None = None
 
     @property
     def ok(self) -> bool:
@@ -55,6 +59,12 @@ class FixResult:
         if not self.ok:
             return f"{self.report}\nnot fixed: nothing was written"
         steps = [f"{number}. {step}" for number, step in enumerate(self.steps, 1)]
+        if self.size is not None:
+            figures = [found for result in self.report.results for found in result.similarity]
+            worst = sorted(figures, key=lambda found: found.cosine or 1)
+            steps.append(f"  kept    {listed(self.kept, 8) or 'none'}")
+            steps.append(f"  size    {self.size:.1%} of the float32 file")
+            steps.append(f"  figures {listed((f'{s.output} has {s}' for s in worst), 2)}")
         recipe = f", and its recipe {self.recipe}" if self.recipe else ""
         seed = self.report.environment["seed"]
         done = f"wrote {self.path}{recipe}; the file passes on the new seed {seed}"

@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import weakref
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -19,7 +20,7 @@ from harness.core.providers import Provider
 from harness.core.wording import short_name
 from harness.runtime.process import Worker
 from harness.runtime.refusals import refusal
-from harness.runtime.session import AS_SHIPPED, Meanwhile, Outputs, Runtime, Session, Tuning
+from harness.runtime.session import AS_SHIPPED, Meanwhile, Outputs, Runs, Runtime, Session, Tuning
 from harness.runtime.worker import Message, RawTensor, flatten, to_raw, unflatten
 
 _GPU_PROVIDERS = ("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml")
@@ -53,6 +54,16 @@ class InWorker(Runtime):
             yield type(self)(worker)
         finally:
             worker.stop()
+
+    def kept_open(self, path: Path, provider: Provider, timeout: float, tuning: Tuning) -> Runs:
+        worker, request = Worker(self.python), self.request_for(provider, tuning)
+        try:
+            session = RemoteSession(worker, path, request, timeout, None)
+        except BaseException:
+            worker.stop()
+            raise
+        weakref.finalize(session, worker.stop)
+        return session
 
     @contextmanager
     def open(

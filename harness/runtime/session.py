@@ -68,6 +68,9 @@ class Runtime(Protocol):
     ) -> AbstractContextManager[Session]:
         """On that provider and no other. `while_loading` is work to do here meanwhile."""
 
+    def kept_open(self, path: Path, provider: Provider, timeout: float, tuning: Tuning) -> Runs:
+        """In a process of its own, which ends once the result is no longer used."""
+
     def log(self) -> str:
         """What it has printed since the last file was opened."""
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from harness.api import pipeline
 from harness.api.options import EXPORT_OPTIONS, job_for
-from harness.api.pipeline import Outcomes, Results, Supplies
+from harness.api.pipeline import Conclude, Outcomes, Results, Supplies
 from harness.api.recipes import OneReference
 from harness.artifact.file import Artifact, data_files
 from harness.artifact.storage.reading import load_graph
@@ -84,11 +84,25 @@ class Attempts:
             self.made[key] = self._run(Attempt(recipe), self.options | options | {"seed": seed})
         return self.made[key]
 
-    def of_finished(self, path: Path, options: dict[str, Any]) -> Report:
+    def of_finished(
+        self, path: Path, options: dict[str, Any], conclude: Conclude | None = None
+    ) -> Report:
         """As its user would verify it."""
         kept = {k: v for k, v in self.options.items() if k not in (*EXPORT_OPTIONS, "modes")}
-        job = job_for(kept | options | {"onnx": path})
-        return pipeline.run(self.case, job, Supplies(self.reference))
+        supplies = Supplies(self.reference, conclude=conclude or pipeline.with_diagnoses)
+        return pipeline.run(self.case, job_for(kept | options | {"onnx": path}), supplies)
+
+    def measured(self, path: Path, options: dict[str, Any]) -> Attempt:
+        """The size and the run time of a file that is verified already."""
+        attempt = Attempt(Recipe())
+
+        def conclude(setup: Setup, outcomes: Outcomes, results: Results) -> Results:
+            if file := setup.exported(setup.job.modes[0]).artifact:
+                self._keep(attempt, file, setup)
+            return results
+
+        attempt.report = self.of_finished(path, options | {"checks": ["export"]}, conclude)
+        return attempt
 
     def new_folder(self) -> Path:
         (folder := self.folder / str(next(self._numbers))).mkdir()

@@ -17,8 +17,8 @@ _MOST_DEAD_ENDS = 40
 class Search:
     """Depth first: a remedy is followed up if the first fault has become another one."""
 
-    def __init__(self, attempts: Attempts, seconds: float) -> None:
-        self._attempts, self._deadline = attempts, time.monotonic() + seconds
+    def __init__(self, attempts: Attempts, deadline: float) -> None:
+        self._attempts, self._deadline = attempts, deadline
         self._dead_ends = 0
         self.tried: list[str] = []
         self._stuck: list[tuple[Attempt, tuple[object, ...]]] = []

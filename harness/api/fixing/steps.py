@@ -1,12 +1,15 @@
 """What each remedy cost, and what it changed of the file's interface."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from harness.api.fixing.attempts import Attempt
+from harness.core.findings import Finding
 from harness.core.recipe import Remedy
 from harness.core.schema import Port
 from harness.core.wording import listed
 from harness.report.fixed import Step
+from harness.report.results import Report
 
 
 def step_between(before: Attempt, after: Attempt, fault: str, remedy: Remedy | str) -> Step:
@@ -45,3 +48,18 @@ def _changes(before: Attempt, after: Attempt) -> Iterator[str]:
 
 def _dynamic(port: Port) -> list[int]:
     return [axis for axis, size in enumerate(port.shape or ()) if not isinstance(size, int)]
+
+
+def with_what_was_tried(report: Report, fault: Finding | None, tried: Sequence[str]) -> Report:
+    """On `fault`, which takes the place of its like; or else on the first error."""
+    errors = [f for f in report.findings if f.severity == "error" and not f.known]
+    unexplained = Finding("export-error", "fix", "no file passed on a new seed")
+    if not (fault := fault or next(iter(errors), unexplained if report.ok else None)):
+        return report
+    old = next((error for error in errors if error.identity == fault.identity), None)
+    results = list(report.results)
+    place = next((n for n, result in enumerate(results) if old in result.findings), 0)
+    others = (finding for finding in results[place].findings if finding is not old)
+    told = replace(fault, severity="error").with_rows(tried="\n".join(tried) or "no remedy fits")
+    results[place] = results[place].with_findings([told, *others])
+    return replace(report, results=tuple(results))

@@ -17,6 +17,7 @@ import numpy as np
 from harness.core.arrays import Array, numpy_dtype
 from harness.core.errors import UsageError
 from harness.core.files import check_format, read_text
+from harness.core.providers import REAL_HALF
 from harness.report.bundle import script
 
 # The options that decide an export and its verdict. A bundle can set no others, such as paths.
@@ -25,6 +26,7 @@ JOB_FIELDS = (
     *("providers", "rtol", "atol", "seed", "timeout"),
 )
 
+_IF_SET = "recipe", "precision", "thresholds"
 _LARGE = 2**20  # bytes; a smaller file is copied, so that it can be overwritten safely
 
 
@@ -114,9 +116,10 @@ def read(folder: Path) -> dict[str, Any]:
         if about["provider"] == "CPUExecutionProvider" and "job" not in about:
             job["providers"] = ["cpu"]  # that release took any option for it, and applied none
         return {
+            "is_real_half": about["provider_options"] == dict(REAL_HALF.options),
             "carried": dict(about.get("carried", {})),
             **{key: about[key] for key in ("onnx", "case", "inputs", "calls")},
-            "job": {"exporter": None} | {k: job[k] for k in (*JOB_FIELDS, "recipe") if k in job},
+            "job": {"exporter": None} | {k: job[k] for k in (*JOB_FIELDS, *_IF_SET) if k in job},
             "lost_options": list(about.get("lost_options", ())),
             "subject": about["finding"]["subject"],
         }

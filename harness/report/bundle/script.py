@@ -59,6 +59,27 @@ def compare(what: str, expected: Any, allowed: Any, actual: Any, any_dtype: bool
         )
 
 
+def error_rms(expected: Any, actual: Any, counts: Any) -> float:
+    """Whole numbers are either right or off by 1."""
+    import numpy as np
+
+    with np.errstate(all="ignore"):
+        is_same = (actual == expected) | ((actual != actual) & (expected != expected))
+        errors = actual.astype(np.float64) - expected if "float" in expected.dtype.name else 1.0
+        squares = np.where(is_same | ~counts, 0, errors) ** 2
+        return float(np.sqrt(squares.sum() / max(np.sum(counts), 1)))
+
+
+def compare_as_a_whole(what: str, expected: Any, allowed: Any, actual: Any, most: float) -> None:
+    """For a half or quantized file."""
+    if actual.shape != expected.shape:
+        raise FaultError(f"{what} has shape {actual.shape}, and PyTorch gives {expected.shape}")
+    if not (error := error_rms(expected, actual, allowed == 0)) <= most:
+        raise FaultError(
+            f"{what} is off by {error:.3g} (root mean square), and may be by {most:.3g}"
+        )
+
+
 def open_session(about: dict[str, Any], path: Path) -> Any:
     import onnxruntime
 
@@ -66,9 +87,14 @@ def open_session(about: dict[str, Any], path: Path) -> Any:
     if provider not in onnxruntime.get_available_providers():
         raise LookupError(f"this onnxruntime has no {provider}")
     onnxruntime.set_default_logger_severity(4)
+    settings = onnxruntime.SessionOptions()
+    level = "basic" if options.get("arithmetic") else options.get("level")
+    if level and provider == "CPUExecutionProvider":
+        name = f"ORT_ENABLE_{level.upper()}"
+        settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, name)
     try:
         session = onnxruntime.InferenceSession(
-            str(path), providers=[(provider, options)], enable_fallback=0
+            str(path), settings, providers=[(provider, options)], enable_fallback=0
         )
     except Exception as error:
         raise FaultError(f"onnxruntime cannot load the file: {error}") from None
@@ -150,7 +176,10 @@ def run(about: dict[str, Any], folder: Path, path: Path) -> None:
                 if actual.dtype != expected.dtype:
                     raise FaultError(f"{what} is {actual.dtype}, and PyTorch gives {dtype}")
                 expected, actual = table[expected], table[actual]
-            compare(what, expected, allowed, actual, port["any_dtype"])
+            if "most_rms" in about:
+                compare_as_a_whole(what, expected, allowed, actual, about["most_rms"])
+            else:
+                compare(what, expected, allowed, actual, port["any_dtype"])
     if about["finding"]["code"] == "invalid-model":
         check(path)
 

@@ -1,14 +1,15 @@
-"""The two pictures of a failure, as SVG."""
+"""The pictures of a failure, as SVG."""
 
 import math
 from collections.abc import Sequence
 from itertools import groupby
 
-from harness.core.findings import Diagnosis, Point
+from harness.core.findings import Diagnosis, Layer, Point
 from harness.report.render.markup import Markup, tag
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 620, 190, 52, 26, 22
 _LOWEST, _HIGHEST = -3, 6  # powers of ten of the allowance
+_MOST_LAYERS, _ROW, _NAMES, _LETTERS, _QUIET = 16, 18, 270, 44, 80
 _MAP_WIDTH, _MAP_HEIGHT, _LARGEST_CELL = 340, 170, 28
 
 
@@ -92,4 +93,40 @@ def trail(points: Sequence[Point], culprit: str | None) -> Markup | None:
         aria_label=label,
         viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
     )
+    return tag("figure", tag("figcaption", label), picture, class_="wide")
+
+
+def layers(found: Sequence[Layer]) -> Markup | None:
+    """Two bars for each of the first layers. The longer, the more noise."""
+    if not (shown := found[:_MOST_LAYERS]):
+        return None
+
+    def length(decibels: float) -> float:
+        return round(min(max(1 - decibels / _QUIET, 0.005), 1) * (_WIDTH - _NAMES), 1)
+
+    parts, height = [], len(shown) * _ROW
+    for decibels in range(0, _QUIET + 1, 20):
+        x = _NAMES + length(decibels)
+        parts.append(tag("line", x1=x, x2=x, y1=0, y2=height, class_="grid"))
+        parts.append(tag("text", f"{decibels} dB", x=x, y=height + 13, text_anchor="end"))
+    for index, layer in enumerate(shown):
+        y, kind = index * _ROW, "over" if layer.fault else "under"
+        text = f"{layer.name}: {layer.added:g} dB, {layer.cost:g} dB; {layer.fault or 'rounding'}"
+        name = layer.name if len(layer.name) <= _LETTERS else f"…{layer.name[1 - _LETTERS :]}"
+        bars = (
+            tag(
+                "text",
+                name,
+                x=_NAMES - 6,
+                y=y + 12,
+                text_anchor="end",
+                class_="name" if layer.fault else None,
+            ),
+            tag("rect", x=_NAMES, y=y + 1, width=length(layer.cost), height=9, class_=kind),
+            tag("rect", x=_NAMES, y=y + 11, width=length(layer.added), height=3, class_="added"),
+        )
+        parts.append(tag("g", tag("title", text), bars))
+    label = "Noise by layer: at the output (thick, red if broken) and at its own result (thin)"
+    size = f"0 0 {_WIDTH} {height + 18}"
+    picture = tag("svg", parts, class_="trail", role="img", aria_label=label, viewBox=size)
     return tag("figure", tag("figcaption", label), picture, class_="wide")

@@ -204,7 +204,7 @@ def _finding(finding: Finding) -> Iterator[Markup]:
     yield tag("pre", f"{kind}: {finding.code}: {finding.message}")
     if found := finding.diagnosis:
         pictures = figures.error_map(found), figures.trail(found.trail, finding.node)
-        yield tag("div", pictures, class_="figures")
+        yield tag("div", pictures, figures.layers(found.layers), class_="figures")
 
 
 def _weights(result: Result) -> Markup:

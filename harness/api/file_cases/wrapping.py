@@ -1,0 +1,132 @@
+"""An ONNX file as the model of a case, so that the one pipeline can judge another file by it."""
+
+import copy
+import functools
+import tempfile
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from harness.api.file_cases import examples
+from harness.artifact import graphs
+from harness.artifact.arithmetic import to_double
+from harness.artifact.storage.reading import load_graph
+from harness.artifact.storage.tensors import read, stored_tensors
+from harness.artifact.storage.writing import save_graph
+from harness.core.arrays import Array
+from harness.core.errors import FaultError, UnsupportedError, UsageError
+from harness.core.job import Job
+from harness.core.providers import CPU, DEFAULT_PROVIDERS, LOWER_LEVELS
+from harness.core.schema import Key, Schema
+from harness.exporters.given import declared_axes
+from harness.model.case import Case, is_onnx_file
+from harness.model.opaque import Inside, Opaque
+from harness.model.tensors import as_tensor
+from harness.runtime.registry import runtime_for
+from harness.runtime.session import UNOPTIMISED, Runs
+
+_WIDTH = 256  # a guess at the values that a graph computes for each token
+
+
+def against_itself(case: Case, job: Job) -> Job:
+    """The reference runs with no optimisation, so each other level is worth a check."""
+    if (
+        is_onnx_file(case.model)
+        and job.onnx == case.fitted_to
+        and job.providers == DEFAULT_PROVIDERS
+    ):
+        return replace(job, providers=(*job.providers, *LOWER_LEVELS))
+    return job
+
+
+def wrapped(case: Case, job: Job) -> Case:
+    """Any other case is left as it is."""
+    if not is_onnx_file(case.model):
+        return case
+    if job.onnx is None or not job.weights:
+        raise UsageError(f"{case.name} is an ONNX file, so there is nothing to export.")
+    graph = load_graph(path := Path(case.model))
+    sides = graphs.fed_inputs(graph), graph.graph.outputs
+    inputs, outputs = (
+        tuple(graphs.port(v, Key("user", str(v.name))) for v in side) for side in sides
+    )
+    schema = Schema(inputs, outputs)
+    for port in (
+        p for p in schema.inputs if p.is_sequence or p.dtype in (None, "object", "bfloat16")
+    ):
+        raise UsageError(f"{path}: the input {port.name} is no tensor that can be generated.")
+    run, ready = _Runs(path, schema, job), copy.copy(case)
+    given = dict(zip((port.name for port in schema.inputs), case.args, strict=False)) | case.kwargs
+    if len(case.args) > len(schema.inputs):
+        raise UsageError(f"{path} takes {len(schema.inputs)} inputs, and got {len(case.args)}.")
+    ready.args = ()
+    ready.kwargs = examples.fitted(given, schema) if given else examples.made_up(graph, schema, run)
+    ready.samples = tuple(
+        examples.fitted(sample, schema) if isinstance(sample, Mapping) else sample
+        for sample in case.samples
+    )
+    if case.dynamic_shapes is None and case.dynamic_axes is None:
+        ready.dynamic_axes = declared_axes(schema, ready.kwargs)
+    tables = ((str(v.name), t) for v, t in stored_tensors(graph) if t.dtype == ir.DataType.FLOAT)
+    weights = {name: as_tensor(read(tensor)) for name, tensor in tables if len(tensor.shape) > 1}
+    ready.model = Opaque(Inside(path, schema, run, _work(graph, ready.kwargs)), weights)
+    return ready
+
+
+def _work(graph: ir.Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    stored, rows = [tensor for _, tensor in stored_tensors(graph)], examples.table_rows(graph)
+    lone = (read(t).item() for t in stored if t.size == 1 and t.dtype.is_floating_point())
+    scalars = {float(number) for number in lone if np.isfinite(number)}
+    sizes = (tensor.numel() * (_WIDTH if name in rows else 1) for name, tensor in inputs.items())
+    return {
+        "operators": len(graph.graph),
+        "elements_read": sum(tensor.size for tensor in stored),
+        "elements_written": len(graph.graph) * max(sizes, default=1),
+        "scalars": scalars,
+        "factors": scalars,
+        "table_rows": rows,
+    }
+
+
+class _Runs:
+    """On the CPU provider with no optimisation, in workers of their own."""
+
+    def __init__(self, path: Path, schema: Schema, job: Job) -> None:
+        self._path, self._schema, self._timeout = path, schema, job.timeout
+        self._runtime = runtime_for(job.runtime_python)
+
+    def __call__(self, inputs: Mapping[str, Array], is_wide: bool) -> dict[str, Array]:
+        session = self._wide if is_wide else self._plain
+        if session is None:
+            raise UnsupportedError("the file does not run in float64")
+        feeds = {port.name: inputs[port.name].astype(port.dtype) for port in self._schema.inputs}
+        results: dict[str, Array] = {}
+        for port, result in zip(self._schema.outputs, session.run(feeds), strict=True):
+            items = enumerate(result) if isinstance(result, list) else ()
+            results |= {f"{port.name}.{number}": item for number, item in items}
+            results |= {} if isinstance(result, list) else {port.name: result}
+        return results
+
+    @functools.cached_property
+    def _plain(self) -> Runs:
+        try:
+            return self._runtime.kept_open(self._path, CPU, self._timeout, UNOPTIMISED)
+        except FaultError as fault:
+            raise UsageError(f"{self._path} cannot be the reference: {fault}") from None
+
+    @functools.cached_property
+    def _wide(self) -> Runs | None:
+        folder = tempfile.TemporaryDirectory(prefix="onnx-parity-")
+        weakref.finalize(self, folder.cleanup)
+        graph, path = load_graph(self._path), Path(folder.name, "wide.onnx")
+        to_double(graph)
+        save_graph(graph, path)
+        with suppress(FaultError):
+            return self._runtime.kept_open(path, CPU, self._timeout, UNOPTIMISED)
+        return None

@@ -1,0 +1,1 @@
+"""Which layers of a half or quantized file lose its accuracy."""

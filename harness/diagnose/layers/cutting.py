@@ -1,0 +1,123 @@
+"""The layers of a file beside those of the float32 file that it was made from, by their names."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from harness.artifact import graphs
+from harness.artifact.arithmetic import MOVING
+from harness.core.arrays import Array
+from harness.core.errors import FaultError
+from harness.core.wording import claim
+from harness.diagnose.culprit import origin_of
+from harness.diagnose.layers.judging import Stretch
+from harness.diagnose.layers.signals import constant_of, has_weights
+from harness.diagnose.values import Graph, Values, ancestors
+from harness.runtime.session import Backend
+
+# What onnxruntime's converters add to the name of a value.
+_SUFFIX = re.compile(r"(_DequantizeLinear_Output|_quantized|_cast_to_fp16)$")
+
+
+class Cutting:
+    """Behind each value that both files have, `graph` gets a switch that puts another in."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        feeds: Mapping[str, Array],
+        backend: Backend,
+        signals: Mapping[str, Array],
+        modules: Collection[str],
+    ) -> None:
+        self._graph, self._feeds, self._backend = graph, dict(feeds), backend
+        theirs = {_SUFFIX.sub("", name): array for name, array in signals.items()} | dict(signals)
+        names = [name for name in graph.values if name in theirs and _computes(graph.values[name])]
+        self._plain = _floats(Values(graph, names, feeds, backend, 1), names, theirs)
+        self._theirs = {name: theirs[name] for name in self._plain}
+        self._about = {name: self._describe(name, modules) for name in self._plain}
+        self._values: dict[Stretch, str] = {}
+        taken = graphs.names_in(graph.model)
+        self._switches = {name: _add_switch(graph, name, taken) for name in self._plain}
+        graph.refresh()
+
+    def stretches(self) -> list[Stretch]:
+        names, feeds = list(self._plain), self._switched(self._theirs)
+        for name, ours in (
+            self._graph.evaluate(names, feeds, self._backend).items() if names else ()
+        ):
+            stretch = Stretch(expected=ours, actual=self._theirs[name], **self._about[name])
+            self._values[stretch] = name
+        return list(self._values)
+
+    @contextmanager
+    def outputs_with(self, output: str) -> Iterator[Any]:
+        """Yields a function from a stretch to the output with that one's error alone."""
+        end = self._switches[output][2] if output in self._switches else output
+        with self._graph.opened([end], self._backend) as session:
+
+            def output_with(stretch: Stretch) -> Any:
+                name = self._values[stretch]
+                with suppress(FaultError):
+                    return session.run(self._switched({name: self._plain[name] + stretch.error}))[0]
+
+            yield output_with
+
+    def _switched(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        feeds = dict(self._feeds)
+        for name, (flag, other, _) in self._switches.items():
+            feeds[flag], feeds[other] = (
+                np.array(name in values),
+                values.get(name, np.zeros((), "f4")),
+            )
+        return feeds
+
+    def _describe(self, name: str, modules: Collection[str]) -> dict[str, Any]:
+        nodes = ancestors([self._graph.values[name]], stop=set(self._plain))
+        weighted = (node for node in self._graph.nodes if node in nodes and has_weights(node))
+        node = next(weighted, self._graph.producer(name))
+        origin = origin_of(node, modules)
+        names = frozenset(str(node.name) for node in nodes)
+        return {
+            "name": origin.module or node.name or name,
+            "origin": origin,
+            "node": node,
+            "nodes": names,
+        }
+
+
+def _computes(value: ir.Value) -> bool:
+    node = value.producer()
+    assert node is not None
+    is_computed = node.op_type not in MOVING or has_weights(node) or value.is_graph_output()
+    return is_computed and constant_of(value) is None
+
+
+def _floats(values: Values, names: list[str], like: Mapping[str, Array]) -> dict[str, Array]:
+    found = ((name, values.get(name)) for name in names)
+    return {
+        name: array
+        for name, array in found
+        if array is not None and array.dtype == np.float32 and array.shape == like[name].shape
+    }
+
+
+def _add_switch(graph: Graph, name: str, taken: set[str]) -> tuple[str, str, str]:
+    """The names of its flag, of the other value and of its result."""
+    value, names = graph.values[name], [claim(f"{name}_switch", taken) for _ in range(3)]
+    types = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.FLOAT
+    flag, other, result = (
+        ir.Value(name=own, type=ir.TensorType(dtype))
+        for own, dtype in zip(names, types, strict=True)
+    )
+    for reader, index in list(value.uses()):
+        reader.replace_input_with(index, result)
+    graph.producer(name).append(
+        ir.node("Where", [flag, other, value], outputs=[result], name=names[2])
+    )
+    graph.model.graph.inputs.extend([flag, other])
+    return names[0], names[1], names[2]

@@ -1,0 +1,114 @@
+"""What a finding of a half or quantized file is told of its layers."""
+
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from harness.artifact.arithmetic import has_half
+from harness.artifact.storage.reading import load_graph
+from harness.core.arrays import Array
+from harness.core.findings import Layer
+from harness.core.providers import REAL_HALF
+from harness.core.schema import Schema
+from harness.diagnose import tape
+from harness.diagnose.culprit import Culprit, Origin, origin_of
+from harness.diagnose.layers.cutting import Cutting
+from harness.diagnose.layers.following import Following
+from harness.diagnose.layers.judging import Stretch, ranked
+from harness.diagnose.layers.ranges import Breach, first_breach
+from harness.diagnose.layers.signals import signals_of
+from harness.diagnose.nodes import feeds_of
+from harness.diagnose.symptom import Symptom
+from harness.diagnose.values import Graph, Sketch
+from harness.model.opaque import Opaque
+
+_SHOWN = 5
+_SAME_VALUE = 0.05  # of its size
+
+
+class Explainer:
+    def __init__(self, symptom: Symptom) -> None:
+        self._symptom, self._bench = symptom, symptom.bench
+        self._model = symptom.bench.reference.model
+        self._modules = {path for path, _ in self._model.module.named_modules()}
+
+    @cached_property
+    def _graph(self) -> Graph:
+        """The CPU provider rounds a half value that is fetched, and computes on without that."""
+        path = self._symptom.file.path
+        is_half = has_half(load_graph(path))
+        return Graph(self._bench, self._bench.setup.runnable(path, REAL_HALF) if is_half else path)
+
+    def breach(self) -> tuple[Culprit, str] | None:
+        """Many a value is out of range to no effect, so the symptom has to point that way."""
+        symptom, actual = self._symptom, self._symptom.actual
+        is_finite = actual is None or np.isfinite(actual.astype(np.float64)).all()
+        if symptom.backend.provider != REAL_HALF and is_finite:
+            is_right = symptom.is_in(symptom.run(backend=self._bench.cpu)) is False
+            if not is_right:
+                return None
+        found = first_breach(self._graph, feeds_of(symptom), self._bench.cpu)
+        return (Culprit(found.node, self._origin_of(found)), found.words) if found else None
+
+    def layers(self) -> list[tuple[Layer, Stretch]]:
+        symptom, module = self._symptom, self._model.module
+        if isinstance(module, Opaque):
+            return self.layers_beside(module.path, module.schema)
+        trial, key, similar = symptom.trial, symptom.evidence.key, self._bench.measure.similar
+        assert key is not None and similar is not None  # noqa: PT018
+        signals = signals_of(self._graph, symptom.seen.feeds[0], self._bench.cpu)
+        following = Following(self._bench.reference, trial.call, self._graph, signals)
+        stretches = following.stretches({p.key: p.name for p in symptom.file.schema.outputs})
+
+        def output_with(stretch: Stretch) -> Array | None:
+            self._bench.seconds_left()
+            return following.output_with(stretch, key)
+
+        return _by_name(ranked(stretches, output_with, trial.steps[0][key], similar.precision))
+
+    def layers_beside(self, original: Path, schema: Schema) -> list[tuple[Layer, Stretch]]:
+        """With the nodes of `original`, the float32 file that this one was made from."""
+        symptom, cpu = self._symptom, self._bench.cpu
+        key, similar = symptom.evidence.key, self._bench.measure.similar
+        assert key is not None and similar is not None  # noqa: PT018
+        signals = signals_of(self._graph, feeds_of(symptom), cpu)
+        graph, feeds = Graph(self._bench, original), feeds_of(symptom, schema)
+        cutting = Cutting(graph, feeds, cpu, signals, self._modules)
+        stretches, expected = cutting.stretches(), symptom.trial.steps[-1][key]
+        with cutting.outputs_with(next(p.name for p in schema.outputs if p.key == key)) as run:
+            return ranked(stretches, run, expected, similar.precision)
+
+    def _origin_of(self, breach: Breach) -> Origin:
+        """A node that carries no line has that of the eager result which it nearly equals."""
+        origin, theirs = origin_of(breach.node, self._modules), Sketch(breach.value)
+        if origin.source or isinstance(self._model.module, Opaque):
+            return origin
+        records = tape.record(self._bench.reference, self._symptom.trial.calls, calibrated=False)
+        alike = [entry for entry in records if entry.sketch.shape == theirs.shape]
+        nearest = min(alike, key=partial(_distance, theirs), default=None)
+        return nearest.origin if nearest and _distance(theirs, nearest) < _SAME_VALUE else origin
+
+
+def _distance(sketch: Sketch, entry: tape.Record) -> float:
+    ours, theirs = (
+        np.nan_to_num(s.data.astype(np.float64), posinf=0, neginf=0) for s in (entry.sketch, sketch)
+    )
+    return float(np.abs(ours - theirs).sum() / max(np.abs(theirs).sum(), 1e-300))
+
+
+def _by_name(found: list[tuple[Layer, Stretch]]) -> list[tuple[Layer, Stretch]]:
+    """A module that runs several times, or feeds several branches, counts by its worst."""
+    first: dict[tuple[str, str | None], tuple[Layer, Stretch]] = {}
+    for layer, stretch in found:
+        first.setdefault((layer.name, stretch.origin.source), (layer, stretch))
+    return list(first.values())
+
+
+def describe_layers(layers: tuple[Layer, ...]) -> str:
+    lines = [
+        f"{layer.name}: {layer.added:g} dB at its result, {layer.cost:g} dB at the output; "
+        + (f"broken, by {layer.fault}" if layer.fault else "rounding")
+        for layer in layers[:_SHOWN]
+    ]
+    return "\n".join(lines + [f"and {len(layers) - _SHOWN} more"] * (len(layers) > _SHOWN))

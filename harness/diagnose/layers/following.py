@@ -1,0 +1,182 @@
+"""The layers of a file beside those of the eager model, with no names to go by.
+
+Around each operator that reads a weight, the eager run takes over the file's own value. So each
+layer is measured on the inputs that the file gave it, and none inherits an error.
+"""
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from traceback import walk_stack
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from harness.core.arrays import Array
+from harness.core.schema import Key
+from harness.diagnose.culprit import Origin, origin_at, users_frame
+from harness.diagnose.layers.judging import Stretch
+from harness.diagnose.layers.signals import has_weights
+from harness.diagnose.values import Graph, ancestors
+from harness.model import compat, tree
+from harness.model.copying import Copier
+from harness.model.inputs.call import Call
+from harness.model.isolation import isolated
+from harness.model.slots import is_dense
+from harness.model.tensors import as_tensor, snapshot
+from harness.reference.trials import Reference
+
+Place = tuple[object, ...]  # of a tensor in the run
+_FOLDED = ("batch_norm", "relu", "hardtanh", "clamp")  # into the layer before them
+_NEAR, _ALIKE = 0.5, 0.8  # as a share of the signal; as a correlation
+_ROWS = 16
+
+
+class _Start(NamedTuple):
+    """Where an unmeasured stretch began. The least of several is the first that has weights."""
+
+    is_plain: bool
+    number: int
+    origin: Origin
+
+
+Visit = Callable[[Place, torch.Tensor, _Start], bool]  # whether it was measured
+
+
+class Following:
+    def __init__(
+        self, reference: Reference, call: Call, graph: Graph, signals: Mapping[str, Array]
+    ) -> None:
+        self._reference, self._call, self._graph = reference, call, graph
+        self._model, self._free = reference.model.copy(), dict(signals)
+        self._places: dict[Stretch, Place] = {}
+        self._taken: set[str] = set()
+
+    def stretches(self, outputs: Mapping[Key, str]) -> list[Stretch]:
+        ends = {key: self._free.get(name) for key, name in outputs.items()}
+
+        def follow(place: Place, tensor: torch.Tensor, start: _Start) -> bool:
+            ours = snapshot(tensor).astype(np.float32)
+            name = outputs.get(place) if isinstance(place, Key) else self._counterpart(ours)
+            theirs = ends.get(place) if isinstance(place, Key) else self._free.get(name or "")
+            if name is None or theirs is None or theirs.size != ours.size:
+                return False
+            theirs = theirs.reshape(ours.shape)
+            nodes = ancestors([self._graph.values[name]], stop=self._taken)
+            node = next((n for n in self._graph.nodes if n in nodes and has_weights(n)), None)
+            label = start.origin.module or start.origin.operator or name
+            stretch = Stretch(label, start.origin, node or self._graph.maker(name), ours, theirs)
+            self._places[stretch] = place
+            self._taken.add(name)
+            self._free.pop(name, None)
+            tensor.copy_(as_tensor(theirs, tensor))
+            return True
+
+        self._run(follow, notes_origins=True)
+        return list(self._places)
+
+    def output_with(self, stretch: Stretch, key: Key) -> Array | None:
+        measured = set(self._places.values())
+
+        def add_error(place: Place, tensor: torch.Tensor, start: _Start) -> bool:
+            if place == self._places[stretch]:
+                tensor.add_(as_tensor(stretch.error, tensor))
+            return place in measured
+
+        with suppress(RuntimeError, IndexError, ValueError):  # the error may change a shape
+            return self._run(add_error).get(key)
+        return None
+
+    def _counterpart(self, ours: Array) -> str | None:
+        """The nearest value. Failing that, one that is the same but for a scale or a shift."""
+        names = [name for name, array in self._free.items() if array.size == ours.size]
+        if not names or not ours.ndim:
+            return None
+        width = ours.shape[-1]
+        rows = np.unique(
+            np.linspace(0, ours.size // width - 1, _ROWS * max(64 // width, 1)).astype(int)
+        )
+        mine = ours.reshape(-1, width)[rows].astype(np.float64)
+        theirs = np.stack([self._free[name].reshape(-1, width)[rows] for name in names])
+        with np.errstate(all="ignore"):
+            distances = np.nan_to_num(_norm(theirs - mine) / _norm(mine), nan=np.inf)
+            mine, theirs = (side - side.mean(-1, keepdims=True) for side in (mine, theirs))
+            likeness = np.nan_to_num((theirs * mine).sum((-2, -1)) / _norm(theirs) / _norm(mine))
+        if distances.min() < _NEAR:
+            return names[distances.argmin()]
+        return names[likeness.argmax()] if likeness.max() > _ALIKE else None
+
+    def _run(self, visit: Visit, notes_origins: bool = False) -> dict[Key, Array]:
+        model = self._reference.model.copy() if self._reference.is_stateful else self._model
+        weights = (w.tensor for w in model.weights if w.tensor.is_floating_point())
+        paths = {id(module): path for path, module in model.module.named_modules()}
+        hook = _Hook(set(map(compat.storage_id, weights)), paths if notes_origins else None, visit)
+        call = Copier().call(self._call)
+        with isolated(), compat.plain_eager(self._reference.behaviour.takes_gradients):
+            with hook:
+                result = model.module(*call.args, **call.kwargs)
+            leaves = {
+                Key("user", n): t for n, t in tree.output_leaves(result).items() if is_dense(t)
+            }
+            for key, tensor in leaves.items():
+                hook.settle(key, tensor)
+        return {key: snapshot(tensor) for key, tensor in leaves.items()}
+
+
+def _norm(array: Array) -> Array:
+    return np.sqrt(np.sum(np.square(array, dtype=np.float64), (-2, -1)))
+
+
+class _Hook(compat.OperatorHook):
+    """A layer's result is `_due` when it is first read, since a norm may yet be folded into it."""
+
+    def __init__(self, weights: set[int], paths: Mapping[int, str] | None, visit: Visit) -> None:
+        super().__init__()
+        self._weights, self._paths, self._visit, self._number = weights, paths, visit, 0
+        self._starts: dict[int, _Start] = {}
+        self._due: dict[int, torch.Tensor] = {}
+
+    def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = getattr(operator, "__name__", "").partition(".")[0]
+        if getattr(operator, "is_view", False) or name == "_unsafe_view":
+            return operator(*args, **kwargs)
+        self._number += 1
+        given = {compat.storage_id(t): t for _, t in tree.leaves([args, kwargs]) if is_dense(t)}
+        is_layer = not self._weights.isdisjoint(given)
+        is_folded = any(part in name for part in _FOLDED) and not self._due.keys().isdisjoint(given)
+        for index, (storage, tensor) in enumerate(() if is_folded else given.items()):
+            if storage in self._due or is_layer:
+                self.settle((self._number, index), self._due.pop(storage, tensor))
+        result = operator(*args, **kwargs)
+        own = _Start(not is_layer, self._number, self._origin(name))
+        start = min([own, *(self._starts[storage] for storage in given if storage in self._starts)])
+        for index, tensor in enumerate(t for _, t in tree.leaves(result) if is_dense(t)):
+            storage = compat.storage_id(tensor)
+            self._starts.pop(storage, None)  # the memory may be used anew
+            if tensor.is_floating_point() and storage not in self._weights:
+                self._starts[storage] = start
+                self._due |= {storage: tensor} if (is_layer or is_folded) and not index else {}
+        return result
+
+    def settle(self, place: Place, tensor: torch.Tensor) -> None:
+        storage = compat.storage_id(tensor)
+        is_whole = tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes()
+        if storage in self._starts and tensor.numel() and 0 not in tensor.stride():
+            with torch.no_grad():
+                if self._visit(place, tensor, self._starts[storage]) and is_whole:
+                    del self._starts[storage]
+
+    def _origin(self, operator: str) -> Origin:
+        if self._paths is None:
+            return Origin()
+        frames = [frame for frame, _ in walk_stack(sys._getframe())]
+        owners = [(n, self._paths.get(id(f.f_locals.get("self")))) for n, f in enumerate(frames)]
+        inside = [(number, path) for number, path in owners if path is not None]
+        frames = frames[: inside[-1][0] + 1] if inside else []
+        places = [(f.f_code.co_filename, f.f_lineno, f.f_code.co_name) for f in frames[::-1]]
+        origin = origin_at(
+            users_frame(places), f"aten.{operator}", inside[0][1] if inside else None
+        )
+        return replace(origin, is_eager=True)

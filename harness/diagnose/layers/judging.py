@@ -1,0 +1,125 @@
+"""The figures of one layer, and whether rounding explains them."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from harness.core.arrays import Array, is_float
+from harness.core.findings import Layer
+from harness.core.measure.similarity import of_floats
+from harness.core.measure.tolerance import Expected, is_same, magnitude, mask_values
+from harness.diagnose.culprit import Origin
+
+_EXACT = 200.0  # dB
+# As shares of the signal: the least error that is worth a name, and the most that rounding makes.
+_NOTABLE, _BEYOND_ROUNDING = {"half": 0.005, "quantized": 0.02}, {"half": 0.02, "quantized": 0.5}
+_EXPLAINED = 0.7  # of the squared error
+_MOST_COSTED = 96
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """The nodes that lead to one value, with what they give and should give on the same inputs."""
+
+    name: str
+    origin: Origin
+    node: ir.Node | None
+    expected: Array
+    actual: Array
+    nodes: frozenset[str] = field(default_factory=frozenset)
+
+    @property
+    def error(self) -> Array:
+        """A mask's fill only has to stay a fill."""
+        with np.errstate(all="ignore"):
+            is_fill = mask_values(self.expected, magnitude(self.expected))
+            is_fill &= self.actual * np.sign(self.expected) >= 1e3
+            is_settled = is_fill | is_same(self.expected, self.actual) | np.isnan(self.expected)
+            return np.where(is_settled, 0, self.actual - self.expected)
+
+    @property
+    def added(self) -> float:
+        size = magnitude(self.expected)
+        signal = np.sum(size**2, where=~mask_values(self.expected, size))
+        return _decibels(float(signal), float(np.sum(self.error.astype(np.float64) ** 2)))
+
+
+def ranked(
+    stretches: Iterable[Stretch],
+    output_with: Callable[[Stretch], Array | None],
+    expected: Expected,
+    precision: str,
+) -> list[tuple[Layer, Stretch]]:
+    """Broken layers first, and then by cost: what is left of the output's signal if this layer
+    alone has its error. Only the noisiest get that run."""
+    added = {stretch: stretch.added for stretch in stretches}
+    found = []
+    for stretch in sorted((s for s in added if added[s] < _EXACT), key=added.__getitem__)[
+        :_MOST_COSTED
+    ]:
+        node = str(stretch.node.name) if stretch.node else None
+        cost, fault = _cost(expected, output_with(stretch)), _fault_of(stretch, precision)
+        found.append(
+            (Layer(stretch.name, node, round(added[stretch], 1), round(cost, 1), fault), stretch)
+        )
+    return sorted(found, key=lambda pair: (not pair[0].fault, pair[0].cost, pair[0].added))
+
+
+def _cost(expected: Expected, actual: Array | None) -> float:
+    value = expected.value
+    if actual is None or actual.shape != value.shape:
+        return -_EXACT
+    counts = np.ones(value.shape, bool) if expected.ignored is None else ~expected.ignored
+    if not is_float(value.dtype):
+        return _decibels(float(counts.sum()), float((counts & (value != actual)).sum()))
+    counts = counts & np.isfinite(value) & ~mask_values(value, magnitude(value))
+    if not np.isfinite(actual[counts]).all():
+        return -_EXACT
+    figure = of_floats(value, actual, counts).snr
+    return _EXACT if figure is None else figure
+
+
+def _decibels(signal: float, noise: float) -> float:
+    if not noise:
+        return _EXACT
+    ratio = signal / noise
+    return max(min(10 * math.log10(ratio), _EXACT), -_EXACT) if ratio > 0 else -_EXACT
+
+
+def _fault_of(stretch: Stretch, precision: str) -> str | None:
+    """Rounding scatters. A wrong scale, zero point or range leaves an error of one simple form."""
+    share, error = 10 ** (-stretch.added / 20), stretch.error.astype(np.float64)
+    if not np.isfinite(error).all():
+        return "NaN or infinity"
+    if share < _NOTABLE[precision]:
+        return None
+    ours = np.where(error == 0, 0, np.nan_to_num(stretch.expected)).astype(np.float64)
+    forms = _forms(np.atleast_2d(ours), np.atleast_2d(error), stretch, precision)
+    left = {name: np.sum((error - form.reshape(error.shape)) ** 2) for name, form in forms.items()}
+    best = min(left, key=left.__getitem__)
+    if left[best] < (1 - _EXPLAINED) * np.sum(error**2) and error.size >= 16:
+        return best
+    return "more error than rounding makes" if share > _BEYOND_ROUNDING[precision] else None
+
+
+def _forms(ours: Array, error: Array, stretch: Stretch, precision: str) -> dict[str, Array]:
+    channels = 1 if ours.ndim == 4 else ours.ndim - 1
+    others = tuple(axis for axis in range(ours.ndim) if axis != channels)
+    gain = np.sum(ours * error) / max(np.sum(ours**2), 1e-300)
+    forms = {f"a wrong scale: {1 + gain:.3g} times the right one": gain * ours}
+    if ours.size >= 4 * ours.shape[channels]:  # a bias is added after the scale
+        varying, bias = ours - ours.mean(others, keepdims=True), error.mean(others, keepdims=True)
+        gain = np.sum(varying * error) / max(np.sum(varying**2), 1e-300)
+        if np.sum((error - bias - gain * varying) ** 2) < (1 - _EXPLAINED) * np.sum(
+            (error - bias) ** 2
+        ):
+            forms[f"a wrong scale: {1 + gain:.3g} times the right one"] = gain * varying + bias
+    low, high = float(stretch.actual.min()), float(stretch.actual.max())
+    forms[f"a saturated range: cut to {low:.3g} to {high:.3g}"] = ours.clip(low, high) - ours
+    if precision == "quantized" and ours.shape[channels] >= 8:
+        shift = error.mean(channels, keepdims=True)
+        forms["a wrong zero point: all channels shift alike"] = np.broadcast_to(shift, error.shape)
+    return forms
