@@ -68,7 +68,7 @@ def wrong_inner_values(
         results = dict(zip(graph.graph.outputs, session.run(run.feeds[0]), strict=True))
     actuals = {
         value: array
-        for value in behind
+        for value in results  # another output may hold the model's value that one here is nearly
         if not isinstance(array := results[value], list) and is_float(array.dtype) and array.size
     }
     runner = reference.runner(tap := Tap({array.shape for array in actuals.values()}))

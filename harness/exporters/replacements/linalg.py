@@ -183,6 +183,11 @@ def cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> A
 
 
 ENTRIES["cholesky"] = _unrolled(lambda a, upper=False: cholesky(a, upper=upper)[0])
+# These also check for errors, which does not export.
+ENTRIES["linalg_cholesky"] = _unrolled(lambda a, *, upper=False: cholesky(a, upper=upper)[0])
+ENTRIES["linalg_inv"] = _unrolled(lambda a: inverse(a)[0])
+ENTRIES["linalg_lu_factor"] = _unrolled(lambda a, *, pivot=True: lu_factor(a)[:2])
+ENTRIES["linalg_solve"] = _unrolled(lambda a, b, *, left=True: solve(a, b, left=left)[0])
 
 
 @_unrolled

@@ -39,14 +39,19 @@ def aminmax(x: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Pair
     return _extreme("min", x, dim, keepdim), _extreme("max", x, dim, keepdim)
 
 
+@replaces("sort.stable")
+def sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Pair:
+    """TopK, which a plain sort becomes, keeps equal elements in their order."""
+    values, order = x.sort(dim, descending)
+    return values, order
+
+
 def _sorted(x: Tensor, dim: int) -> Pair:
     """NaN comes last."""
-    order = (where(x.isnan(), math.inf, x) if x.is_floating_point() else x).sort(
-        dim=dim, stable=True
-    )[1]
+    order = (where(x.isnan(), math.inf, x) if x.is_floating_point() else x).sort(dim)[1]
     if x.is_floating_point():
         flags = x.gather(dim, order).isnan().long()
-        order = order.gather(dim, flags.sort(dim=dim, stable=True)[1])
+        order = order.gather(dim, flags.sort(dim)[1])
     return x.gather(dim, order), order
 
 
