@@ -91,8 +91,7 @@ def _suspects(bench: Workbench, lead: Lead) -> tuple[list[str], set[str]]:
     """The operators to blame, and those that reach the translation whole."""
     plain, finding = bench.unoptimised(), lead.finding
     if plain.program is None:
-        failing = decomposing.operators_at_fault(plain.error)
-        return failing, set(failing[:1])
+        return decomposing.operators_at_fault(plain.error)
     nodes = {n.name: n for n in plain.program.graph.nodes if n.op == "call_function"}
     graph = load_graph(lead.file.path).graph if lead.file else ()
     notes = (n.metadata_props.get(FX_NOTE, "") for n in graph if n.name == finding.node)

@@ -1,6 +1,6 @@
 """A model that PyTorch cannot look into: an ONNX file that stands where the model would."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from harness.core.schema import Schema
 from harness.model import compat
 from harness.model.tensors import as_tensor, view_as_array
 
-Run = Callable[[Mapping[str, Array], bool], Mapping[str, Array]]  # with whether it is the wide run
+Run = Callable[[Mapping[str, Array], bool], Sequence[Any]]  # with whether it is the wide run
 
 
 class Inside(NamedTuple):
@@ -42,11 +42,16 @@ class Opaque(nn.Module):
     def schema(self) -> Schema:
         return self.inside().schema
 
-    def forward(self, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+    def forward(self, **inputs: torch.Tensor) -> tuple[Any, ...]:
         is_wide = (torch.ones((), dtype=torch.float32) / 3).dtype == torch.float64
         read = {name: tensor.detach() for name, tensor in inputs.items()}
+
+        def given(result: Any) -> Any:
+            if isinstance(result, list):
+                return list(map(given, result))
+            tensor = as_tensor(result)
+            return tensor.double() if is_wide and tensor.is_floating_point() else tensor
+
         with compat.without_hooks():
-            results = self.inside().run({n: view_as_array(t) for n, t in read.items()}, is_wide)
-            tensors = {name: as_tensor(array) for name, array in results.items()}
-            is_widened = {n: is_wide and t.is_floating_point() for n, t in tensors.items()}
-            return {n: t.double() if is_widened[n] else t for n, t in tensors.items()}
+            arrays = {name: view_as_array(tensor) for name, tensor in read.items()}
+            return tuple(map(given, self.inside().run(arrays, is_wide)))

@@ -29,7 +29,7 @@ from harness.model.case import Case, is_onnx_file
 from harness.model.opaque import Inside, Opaque
 from harness.model.tensors import as_tensor
 from harness.runtime.registry import runtime_for
-from harness.runtime.session import UNOPTIMISED, Runs
+from harness.runtime.session import UNOPTIMISED, Outputs, Runs
 
 _WIDTH = 256  # a guess at the values that a graph computes for each token
 
@@ -52,11 +52,12 @@ def wrapped(case: Case, job: Job) -> Case:
     if job.onnx is None or not job.weights:
         raise UsageError(f"{case.name} is an ONNX file, so there is nothing to export.")
     graph = load_graph(path := Path(case.model))
-    sides = graphs.fed_inputs(graph), graph.graph.outputs
-    inputs, outputs = (
-        tuple(graphs.port(v, Key("user", str(v.name))) for v in side) for side in sides
+    schema = Schema(
+        tuple(graphs.port(v, Key("user", str(v.name))) for v in graphs.fed_inputs(graph)),
+        tuple(
+            graphs.port(v, Key("user", f"output.{n}")) for n, v in enumerate(graph.graph.outputs)
+        ),
     )
-    schema = Schema(inputs, outputs)
     for port in (
         p for p in schema.inputs if p.is_sequence or p.dtype in (None, "object", "bfloat16")
     ):
@@ -65,7 +66,9 @@ def wrapped(case: Case, job: Job) -> Case:
     given = dict(zip((port.name for port in schema.inputs), case.args, strict=False)) | case.kwargs
     if len(case.args) > len(schema.inputs):
         raise UsageError(f"{path} takes {len(schema.inputs)} inputs, and got {len(case.args)}.")
-    ready.args = ()
+    ready.args, ready.input_names = (), None
+    has_lists = any(port.is_sequence for port in schema.outputs)
+    ready.output_names = None if has_lists else tuple(port.name for port in schema.outputs)
     ready.kwargs = examples.fitted(given, schema) if given else examples.made_up(graph, schema, run)
     ready.samples = tuple(
         examples.fitted(sample, schema) if isinstance(sample, Mapping) else sample
@@ -101,17 +104,12 @@ class _Runs:
         self._path, self._schema, self._timeout = path, schema, job.timeout
         self._runtime = runtime_for(job.runtime_python)
 
-    def __call__(self, inputs: Mapping[str, Array], is_wide: bool) -> dict[str, Array]:
+    def __call__(self, inputs: Mapping[str, Array], is_wide: bool) -> Outputs:
         session = self._wide if is_wide else self._plain
         if session is None:
             raise UnsupportedError("the file does not run in float64")
         feeds = {port.name: inputs[port.name].astype(port.dtype) for port in self._schema.inputs}
-        results: dict[str, Array] = {}
-        for port, result in zip(self._schema.outputs, session.run(feeds), strict=True):
-            items = enumerate(result) if isinstance(result, list) else ()
-            results |= {f"{port.name}.{number}": item for number, item in items}
-            results |= {} if isinstance(result, list) else {port.name: result}
-        return results
+        return session.run(feeds)
 
     @functools.cached_property
     def _plain(self) -> Runs:

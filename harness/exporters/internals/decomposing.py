@@ -100,14 +100,16 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor:
     if (mode := proxy_tensor.get_proxy_mode()) is None:
         return tensor if tensor._base is None else tensor._base
     tracer: Any = mode.tracer
-    node = tracer.tensor_tracker[tensor].proxy.node
-    while getattr(node.target, "is_view", False) or node.target is getitem:
-        if node.target is getitem and not getattr(node.args[0].target, "is_view", False):
-            break
-        node = node.args[0]
+    node = _viewed(tracer.tensor_tracker[tensor].proxy.node)
     base = node.meta["val"]
     proxy_tensor.track_tensor_tree(base, tracer.proxy(node), constant=None, tracer=tracer)
     return base
+
+
+def _viewed(node: Any) -> Any:
+    """The node whose memory this one shares."""
+    maker = node.args[0] if node.target is getitem else node
+    return _viewed(maker.args[0]) if getattr(maker.target, "is_view", False) else node
 
 
 def lineage(node: Any) -> list[str]:
@@ -124,13 +126,16 @@ def operators_in(text: str) -> list[str]:
     return list(dict.fromkeys(f"{space}.{name}" for space, name in _OPERATOR.findall(text)))
 
 
-def operators_at_fault(error: BaseException | None) -> list[str]:
-    """Of the node at which an export failed."""
+def operators_at_fault(error: BaseException | None) -> tuple[list[str], set[str]]:
+    """Of the node at which an export failed: the suspects, and its own operator. A view fails
+    when what it views has other strides than were traced, so that comes first."""
     nodes, text = [], ""
     while error is not None:
         for frame, _ in traceback.walk_tb(error.__traceback__):
             values = (frame.f_locals.get(name) for name in ("node", "n"))
             nodes += [value for value in values if isinstance(value, torch.fx.Node)]
         text, error = str(error), error.__cause__
-    calls = [node for node in nodes if node.op == "call_function"]
-    return list(dict.fromkeys([*(lineage(calls[-1]) if calls else ()), *operators_in(text)[:1]]))
+    last = [node for node in nodes if node.op == "call_function"][-1:]
+    own = [*(name for node in last for name in lineage(node)), *operators_in(text)[:1]]
+    viewed = (name for node in last for name in lineage(_viewed(node)))
+    return list(dict.fromkeys([*viewed, *own])), set(own[:1])
