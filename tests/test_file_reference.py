@@ -103,9 +103,9 @@ def test_a_file_alone_is_checked_across_optimisation_levels(before, tmp_path):
 
 
 def test_sizes_follow_from_the_weights(tmp_path):
-    model = nn.Sequential(nn.Conv2d(3, 2, 32, 32), nn.Flatten(), nn.Linear(98, 4)).eval()
+    model = nn.Sequential(nn.Conv2d(3, 2, 8, 8), nn.Flatten(), nn.Linear(128, 4)).eval()
     axes = {"x": {0: "batch", 1: "channels", 2: "height", 3: "width"}}
-    inputs, path = (torch.randn(1, 3, 224, 224),), tmp_path / "m.onnx"
+    inputs, path = (torch.randn(1, 3, 64, 64),), tmp_path / "m.onnx"
     torch.onnx.export(model, inputs, path, input_names=["x"], dynamic_axes=axes, dynamo=False)
     assert check(Case(path)).ok
 

@@ -29,7 +29,6 @@ from harness.core.progress import step
 from harness.core.recipe import Recipe
 from harness.exporters.registry import EXPORTERS
 from harness.model.case import Case
-from harness.model.opaque import Opaque
 from harness.report.fixed import FixResult, Step
 
 _ROUNDS = 3  # of a search and a check on a new seed
@@ -149,7 +148,7 @@ def _like_the_file(attempts: Attempts, first: Attempt) -> Recipe | None:
     eager = attempts.reference.latest
     if (
         eager is None
-        or isinstance(eager.model.module, Opaque)
+        or eager.behaviour.is_opaque
         or any(result.precision for result in first.report.results)
     ):
         return None

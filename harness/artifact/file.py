@@ -32,13 +32,13 @@ class Artifact:
 
 @dataclass(frozen=True)
 class Record:
-    """What a graph's names cannot tell. Only lifted and fake exports carry one.
+    """What a graph's names cannot tell. Only lifted and fake exports, and conversions, carry one.
 
     `inputs` and `outputs` give the role and PyTorch name of each port. `pending` maps each input
     that waits for a weight to every name of that weight, and `optimize` says whether the
     exporter's optimizer is still owed once they are attached. `unsaved` has the kind of each
     pending weight that a `state_dict()` lacks, and `computed` those of them whose input has the
-    constructor's value as its default.
+    constructor's value as its default. `precision` is what `fix` converted it to.
     """
 
     inputs: dict[str, Key] = field(default_factory=dict)
@@ -48,6 +48,7 @@ class Record:
     optimize: bool = False
     unsaved: dict[str, str] = field(default_factory=dict)
     computed: tuple[str, ...] = ()
+    precision: str | None = None
 
     def write_to(self, model: ir.Model) -> None:
         model.metadata_props.pop(RECORD_KEY, None)
@@ -68,7 +69,8 @@ class Record:
             dropped = tuple(Key(*key) for key in data["dropped"])
             pending = {name: [*map(str, names)] for name, names in data["pending"].items()}
             unsaved, computed = dict(data.get("unsaved", {})), tuple(data.get("computed", ()))
-            return cls(inputs, outputs, dropped, pending, data["optimize"], unsaved, computed)
+            rest = data["optimize"], unsaved, computed, data.get("precision")
+            return cls(inputs, outputs, dropped, pending, *rest)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UsageError(
                 f"The file's {RECORD_KEY!r} metadata is damaged: {error!r}."

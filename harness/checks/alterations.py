@@ -8,7 +8,6 @@ import torch
 from harness.artifact.weights.account import WeightMap
 from harness.artifact.weights.nearly import Alteration
 from harness.core.measure.criteria import Measure, Measured
-from harness.model.opaque import Opaque
 from harness.model.tensors import as_tensor, view_as_array
 from harness.reference.trials import Reference
 
@@ -93,7 +92,7 @@ def _is_rearranged(alteration: Alteration) -> bool:
 
 def _shows(alteration: Alteration, reference: Reference, measure: Measure) -> bool:
     """Whether the model, given the stored values, has other results on its example."""
-    if isinstance(reference.model.module, Opaque):  # it cannot be given other weights
+    if reference.behaviour.is_opaque:  # it cannot be given other weights
         return True
     weight, trial = alteration.weight, reference.trials[0]
     values = dict.fromkeys(weight.slots, as_tensor(alteration.values(), weight.tensor))

@@ -30,7 +30,6 @@ from harness.core.schema import Schema
 from harness.exporters.producers import Exported, Producer
 from harness.model.behaviour import Behaviour
 from harness.model.loading import Model
-from harness.model.opaque import Opaque
 from harness.reference.feedback import Rollout, rollouts
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Backend, Meanwhile, Runtime, Session
@@ -195,7 +194,7 @@ class Observed:
         hiding = (
             hiding_outputs(self.runs[0], self.schema) if self.setup.measure.is_elementwise else []
         )
-        if not hiding or isinstance(self.model.module, Opaque):
+        if not hiding or self.behaviour.is_opaque:
             return []
         backend = Backend(self.setup.runtime, self.provider)
         with (

@@ -8,6 +8,8 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
+from harness.artifact.arithmetic import has_half
+from harness.artifact.file import Record
 from harness.artifact.storage.tensors import stored_tensors
 from harness.checks import advice
 from harness.checks.outcome import Outcome
@@ -24,13 +26,9 @@ _ALSO = ("QAttention", "QGemm", "QMoE", "QEmbedLayerNormalization")
 
 
 def stored_precision(graph: ir.Model) -> str:
-    return (
-        "quantized"
-        if _reads_quantized_weights(graph)
-        else "half"
-        if _is_mostly_half(graph)
-        else "full"
-    )
+    if _reads_quantized_weights(graph):
+        return "quantized"
+    return "half" if _is_mostly_half(graph) else "full"
 
 
 def precision_of(graph: ir.Model, reference: Reference) -> str:
@@ -97,6 +95,9 @@ def _is_dequantized(node: ir.Node) -> bool:
 
 
 def _is_mostly_half(model: ir.Model) -> bool:
+    """Or `fix` has converted it, and may have kept most weights as they were."""
+    if Record.read_from(model).precision == "half" and has_half(model):
+        return True
     elements: Counter[bool] = Counter()
     for _, tensor in stored_tensors(model):
         if tensor.dtype.is_floating_point() and tensor.size > 1:

@@ -14,7 +14,6 @@ from harness.core.errors import UnsupportedError
 from harness.core.findings import CheckName, Finding
 from harness.core.job import Job
 from harness.core.providers import CPU, Provider
-from harness.model.opaque import Opaque
 from harness.report.known import KnownFault, mark_known
 from harness.report.results import Result
 
@@ -53,7 +52,7 @@ def outcomes_of(setup: Setup) -> dict[Task, Outcome]:
     first = {task: outcomes.get(task) or judge.outcome(task) for task in exports}
     judge.views.clear()  # they refer back to it, and would keep the model until a full collection
     outcomes = {task: outcome for task, outcome in first.items() if outcome.findings} | outcomes
-    for outcome in outcomes.values() if isinstance(setup.model.module, Opaque) else ():
+    for outcome in outcomes.values() if setup.behaviour.is_opaque else ():
         outcome.reword(lambda text: _EAGER.sub("the reference", text))
     return outcomes
 

@@ -11,7 +11,6 @@ from harness.checks.outcome import Outcome
 from harness.core.findings import Finding, Severity
 from harness.core.measure.criteria import Measure
 from harness.core.wording import in_bytes, listed
-from harness.model.opaque import Opaque
 
 _NO_WEIGHTS = "the model has no weights"
 
@@ -26,7 +25,7 @@ def check_names(seen: Observed, measure: Measure) -> Outcome:
         return Outcome(
             findings, notes=[f"{measure.similar.precision} weights were matched by value alone"]
         )
-    if isinstance(seen.model.module, Opaque):
+    if seen.behaviour.is_opaque:
         return Outcome(findings, notes=["the weights were matched by value alone"])
     misnamed = _misnamed(weights, {alteration.stored_as for alteration in altered})
     return Outcome([*findings, *misnamed, *_lost_names(weights)])
@@ -34,7 +33,7 @@ def check_names(seen: Observed, measure: Measure) -> Outcome:
 
 def check_ties(seen: Observed, measure: Measure) -> Outcome:
     """Each weight must be stored once, however many names or readers it has."""
-    if isinstance(seen.model.module, Opaque):
+    if seen.behaviour.is_opaque:
         return Outcome(skipped="the reference is a file, which has no ties")
     if measure.similar and seen.file:
         return Outcome(skipped=f"{measure.similar.precision} weights cannot be matched by value")

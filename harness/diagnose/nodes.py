@@ -174,11 +174,7 @@ class NodeSearch:
 
     def _by_tape(self, is_another_program: bool = False) -> Culprit | None:
         key = self._symptom.evidence.key
-        if (
-            key is None
-            or isinstance(self._bench.reference.model.module, Opaque)
-            or not self._records
-        ):
+        if key is None or self._bench.reference.behaviour.is_opaque or not self._records:
             return None
         result = Sketch(self._symptom.trial.steps[-1][key].value)
         return tape.first_divergence(
@@ -196,7 +192,7 @@ class NodeSearch:
         if found is None or found.node is None or found.origin.source:
             return found
         origin = origin_of(found.node, self._modules)
-        if isinstance(self._bench.reference.model.module, Opaque):
+        if self._bench.reference.behaviour.is_opaque:
             return replace(found, origin=origin)
         if origin.operator is not None:
             origin = self._innermost(origin)

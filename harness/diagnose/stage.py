@@ -14,7 +14,6 @@ from harness.diagnose.captured import ProgramSession, TraceSession
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.model import compat
-from harness.model.opaque import Opaque
 from harness.runtime.session import UNOPTIMISED, Backend
 
 _NO_OPINION = ("load-error", "crash", "timeout")
@@ -56,7 +55,7 @@ def stage_of(symptom: Symptom) -> Blame:
     if is_file_wrong is False:
         return Blame("runtime", "onnx.reference is right on this file", (file, bench.specification))
 
-    if isinstance(bench.reference.model.module, Opaque):
+    if bench.reference.behaviour.is_opaque:
         return Blame(None, "the file computes something else than the reference")
     if bench.captures is None:
         if is_file_wrong:

@@ -86,6 +86,7 @@ class Behaviour:
     growing: dict[Key, dict[int, list[int]]] = field(default_factory=dict)
     python_state: list[str] = field(default_factory=list)
     takes_gradients: bool = False
+    is_opaque: bool = False
     work: Work = field(default_factory=Work)
 
 
@@ -146,6 +147,7 @@ def _observe(model: Model, with_spy: bool, gradients: bool) -> Behaviour:
     python_values = _python_values(module)
     behaviour, written = Behaviour(takes_gradients=gradients), set()
 
+    behaviour.is_opaque = isinstance(module, Opaque)
     for number in range(CALLS):
         before, spy, used = watched(module, call), Spy(), call.with_leaves({})
         try:

@@ -13,6 +13,7 @@ from harness.core.measure.tolerance import (
     Expected,
     distance_between,
     is_plainly_right,
+    magnitude,
     with_slack,
     with_spread,
 )
@@ -24,6 +25,7 @@ from harness.reference.runs import Runner, Step
 Steps = list[dict[Key, Expected]]
 
 _MOST_PAIRS = 8
+_COARSER = {"full": 4, "half": 2**13, "quantized": 2**16}  # than float32
 _FEW_STEPS = 0.25  # of what it does to move every element by a step
 
 
@@ -56,11 +58,12 @@ def excuse(
 
     left = differences()
     if wanting := [place for place, comparison in left.items() if comparison.wants_slack]:
-        runs = runner.run_rough(
-            calls, seed, measure.similar.precision if measure.similar else "full"
-        )
+        precision = measure.similar.precision if measure.similar else "full"
+        runs = [] if behaviour.is_opaque else runner.run_rough(calls, seed, precision)
         for n, key in wanting:
-            steps[n][key] = with_slack(steps[n][key], results(runs, n, key))
+            ours = steps[n][key]
+            rough = _by_its_noise(ours, precision) if behaviour.is_opaque else results(runs, n, key)
+            steps[n][key] = with_slack(ours, rough)
         left = differences()
     places = [(n, key) for n, key in left if measure.similar is not measure.of(key)]
     if places and behaviour.work.quantizes:
@@ -79,6 +82,15 @@ def excuse(
         before, wrong = wrong, sum(comparison.wrong for comparison in differences().values())
         idle = idle + 1 if wrong > before * 0.9 else 0
     return steps
+
+
+def _by_its_noise(expected: Expected, precision: str) -> list[Array]:
+    """A file has no rough run. Fewer bits magnify the noise that it has in float32."""
+    if not is_float(expected.value.dtype):
+        return []
+    size, unit = magnitude(expected.value), float(np.finfo(np.float32).eps)
+    step = size.max(initial=0) / 255 if precision == "quantized" else 0
+    return [expected.value + (expected.noise + unit * size) * _COARSER[precision] + step]
 
 
 def _with_ties(moved: Expected, actual: Array) -> Expected | None:

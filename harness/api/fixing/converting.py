@@ -3,6 +3,7 @@
 import json
 import subprocess
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from harness.artifact.arithmetic import skip_round_trips
+from harness.artifact.file import Record
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.tensors import stored_tensors
 from harness.artifact.storage.writing import save_graph
@@ -88,5 +90,6 @@ class Converter:
         graph.graph.sort()
         if job.precision == "half":  # it rounds even between two nodes that it keeps
             skip_round_trips(graph, ir.DataType.FLOAT, ir.DataType.FLOAT16)
+        replace(Record.read_from(graph), precision=job.precision).write_to(graph)
         save_graph(graph, target)
         draft.unlink()
