@@ -118,7 +118,7 @@ def layers(folder, trials):
             kind = spoil(model.graph, node, form, chance)
             onnx.save(model, spoiled := sound.with_name("spoiled.onnx"))
             first = ranking(spoiled)[0]
-            is_first = first.name == ".".join(node.name.split("/")[1:-1])
+            is_first = first.name == ".".join(node.name.split("/")[2:-1])
             counts.update(
                 [
                     "planted",

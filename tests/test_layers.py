@@ -112,6 +112,14 @@ def test_a_saturated_range(case, tmp_path):
     assert (worst.name, worst.fault[:17]) == ("second", "a saturated range")
 
 
+@pytest.mark.parametrize("has_model", [True, False])
+def test_a_weight_with_some_rows_lost(has_model, case, tmp_path):
+    path, weight, _ = lowered(case, tmp_path, "int8")
+    spoil(path, f"{weight}_quantized", lambda steps: steps * (np.arange(32) % 16 > 0)[:, None])
+    worst = layers_of(case if has_model else Case(tmp_path / "m.onnx", case.args), path)[0]
+    assert (worst.name, worst.fault) == ("second", "a weight that is not the model's")
+
+
 def test_a_layer_that_has_nothing_of_the_right_one(case, tmp_path):
     path, weight, _ = lowered(case, tmp_path, "half")
     spoil(path, weight, np.flipud)

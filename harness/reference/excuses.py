@@ -25,6 +25,7 @@ from harness.reference.runs import Runner, Step
 Steps = list[dict[Key, Expected]]
 
 _MOST_PAIRS = 8
+_BY_CHANCE = 32  # an element may be this much smaller than usual, and have the usual noise
 _COARSER = {"full": 4, "half": 2**13, "quantized": 2**16}  # than float32
 _FEW_STEPS = 0.25  # of what it does to move every element by a step
 
@@ -90,7 +91,10 @@ def _by_its_noise(expected: Expected, precision: str) -> list[Array]:
         return []
     size, unit = magnitude(expected.value), float(np.finfo(np.float32).eps)
     step = size.max(initial=0) / 255 if precision == "quantized" else 0
-    return [expected.value + (expected.noise + unit * size) * _COARSER[precision] + step]
+    scale, usual = expected.percentiles
+    floor = usual * np.minimum(1, _BY_CHANCE * size / scale) if scale else 0
+    noise = np.maximum(expected.noise, floor) + unit * size
+    return [expected.value + noise * _COARSER[precision] + step]
 
 
 def _with_ties(moved: Expected, actual: Array) -> Expected | None:

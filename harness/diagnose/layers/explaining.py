@@ -74,7 +74,7 @@ class Explainer:
         assert key is not None and similar is not None  # noqa: PT018
         signals = signals_of(self._graph, feeds_of(symptom), cpu)
         graph, feeds = Graph(self._bench, original), feeds_of(symptom, schema)
-        cutting = Cutting(graph, feeds, cpu, signals, self._modules)
+        cutting = Cutting(graph, feeds, cpu, self._graph, signals, self._modules)
         stretches, expected = cutting.stretches(), symptom.trial.steps[-1][key]
         with cutting.outputs_with(next(p.name for p in schema.outputs if p.key == key)) as run:
             return ranked(stretches, run, expected, similar.precision)

@@ -8,24 +8,27 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from traceback import walk_stack
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 import torch
 
+from harness.artifact.weights.decoding import Decoded
 from harness.core.arrays import Array
 from harness.core.schema import Key
 from harness.diagnose.culprit import Origin, origin_at, users_frame
 from harness.diagnose.layers.judging import Stretch
-from harness.diagnose.layers.signals import has_weights
+from harness.diagnose.layers.signals import first_layer, weight_of
 from harness.diagnose.values import Graph, ancestors
 from harness.model import compat, tree
 from harness.model.copying import Copier
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.slots import is_dense
-from harness.model.tensors import as_tensor, snapshot
+from harness.model.tensors import as_tensor, snapshot, view_as_array
 from harness.reference.trials import Reference
 
 Place = tuple[object, ...]  # of a tensor in the run
@@ -40,6 +43,7 @@ class _Start(NamedTuple):
     is_plain: bool
     number: int
     origin: Origin
+    weight: torch.Tensor | None
 
 
 Visit = Callable[[Place, torch.Tensor, _Start], bool]  # whether it was measured
@@ -65,9 +69,11 @@ class Following:
                 return False
             theirs = theirs.reshape(ours.shape)
             nodes = ancestors([self._graph.values[name]], stop=self._taken)
-            node = next((n for n in self._graph.nodes if n in nodes and has_weights(n)), None)
+            node = first_layer(self._graph, nodes)
             label = start.origin.module or start.origin.operator or name
-            stretch = Stretch(label, start.origin, node or self._graph.maker(name), ours, theirs)
+            weights = partial(_weights, start.weight, node)
+            node = node or self._graph.maker(name)
+            stretch = Stretch(label, start.origin, node, ours, theirs, weights)
             self._places[stretch] = place
             self._taken.add(name)
             self._free.pop(name, None)
@@ -125,6 +131,12 @@ class Following:
         return {key: snapshot(tensor) for key, tensor in leaves.items()}
 
 
+def _weights(
+    ours: torch.Tensor | None, node: ir.Node | None
+) -> tuple[Array | None, Decoded | None]:
+    return None if ours is None else view_as_array(ours), weight_of(node)
+
+
 def _norm(array: Array) -> Array:
     return np.sqrt(np.sum(np.square(array, dtype=np.float64), (-2, -1)))
 
@@ -150,8 +162,11 @@ class _Hook(compat.OperatorHook):
             if storage in self._due or is_layer:
                 self.settle((self._number, index), self._due.pop(storage, tensor))
         result = operator(*args, **kwargs)
-        own = _Start(not is_layer, self._number, self._origin(name))
-        start = min([own, *(self._starts[storage] for storage in given if storage in self._starts)])
+        weights = (tensor for storage, tensor in given.items() if storage in self._weights)
+        weight = max(weights, key=torch.numel, default=None)
+        own = _Start(not is_layer, self._number, self._origin(name), weight)
+        earlier = (self._starts[storage] for storage in given if storage in self._starts)
+        start = min([own, *earlier], key=lambda start: start[:2])
         for index, tensor in enumerate(t for _, t in tree.leaves(result) if is_dense(t)):
             storage = compat.storage_id(tensor)
             self._starts.pop(storage, None)  # the memory may be used anew

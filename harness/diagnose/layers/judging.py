@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
+from harness.artifact.weights.decoding import Decoded
 from harness.core.arrays import Array, is_float
 from harness.core.findings import Layer
 from harness.core.measure.similarity import of_floats
@@ -17,19 +18,22 @@ _EXACT = 200.0  # dB
 # As shares of the signal: the least error that is worth a name, and the most that rounding makes.
 _NOTABLE, _BEYOND_ROUNDING = {"half": 0.005, "quantized": 0.02}, {"half": 0.02, "quantized": 0.5}
 _EXPLAINED = 0.7  # of the squared error
+_STEPS, _LEAST_CHANGE = 2, 0.01  # of a weight: times its rounding, and of its size
 _MOST_COSTED = 96
 
 
 @dataclass(frozen=True, eq=False)
 class Stretch:
-    """The nodes that lead to one value, with what they give and should give on the same inputs."""
+    """The nodes that lead to one value, with what they give and should give on the same inputs.
+    `weights` gives the right weight of the first that has one, and the one that is stored."""
 
     name: str
     origin: Origin
     node: ir.Node | None
     expected: Array
     actual: Array
-    nodes: frozenset[str] = field(default_factory=frozenset)
+    weights: Callable[[], tuple[Array | None, Decoded | None]]
+    nodes: frozenset[str] = frozenset()
 
     @property
     def error(self) -> Array:
@@ -102,7 +106,25 @@ def _fault_of(stretch: Stretch, precision: str) -> str | None:
     best = min(left, key=left.__getitem__)
     if left[best] < (1 - _EXPLAINED) * np.sum(error**2) and error.size >= 16:
         return best
+    if _is_beyond_rounding(*stretch.weights()):
+        return "a weight that is not the model's"
     return "more error than rounding makes" if share > _BEYOND_ROUNDING[precision] else None
+
+
+def _is_beyond_rounding(right: Array | None, stored: Decoded | None) -> bool:
+    """It may be transposed, and a norm folded into a convolution scales each channel."""
+    if right is None or stored is None or right.ndim < 2:
+        return False
+    values = stored.values.astype(np.float32)
+    allowed = _STEPS**2 * np.mean((stored.absolute + stored.relative * np.abs(values)) ** 2)
+    errors = []
+    for ours in (form for form in (right, right.T) if form.shape == values.shape):
+        rest, ours = tuple(range(1, ours.ndim)), ours.astype(np.float32)
+        if ours.ndim > 2:
+            fit = np.sum(ours * values, rest, keepdims=True)
+            ours = ours * fit / np.maximum(np.sum(ours**2, rest, keepdims=True), 1e-30)
+        errors.append(np.mean((ours - values) ** 2))
+    return bool(errors) and bool(min(errors) > max(allowed, _LEAST_CHANGE**2 * np.mean(values**2)))
 
 
 def _forms(ours: Array, error: Array, stretch: Stretch, precision: str) -> dict[str, Array]:

@@ -1,11 +1,12 @@
 """The real numbers that flow between the layers of a file in lower precision."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import onnx_ir as ir
 
 from harness.artifact.storage.tensors import read
+from harness.artifact.weights.decoding import Decoded, decode
 from harness.core.arrays import Array, is_float
 from harness.diagnose.values import Graph, Values
 from harness.runtime.session import Backend
@@ -33,14 +34,28 @@ def signals_of(graph: Graph, feeds: Mapping[str, Array], backend: Backend) -> di
 
 def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
     """Also behind a cast or a dequantization."""
-    while value and (node := value.producer()) and node.op_type in (*_ENCODING, "Transpose"):
-        value = node.inputs[0]
-    return ir.convenience.get_const_tensor(value) if value else None
+    return ir.convenience.get_const_tensor(_stored(value)) if value else None
+
+
+def weight_of(node: ir.Node | None) -> Decoded | None:
+    """The largest tensor that it reads, as real numbers."""
+    pairs = [(_stored(v), t) for v in (node.inputs if node else ()) if v and (t := constant_of(v))]
+    return decode(*max(pairs, key=lambda pair: pair[1].size)) if pairs else None
+
+
+def _stored(value: ir.Value) -> ir.Value:
+    node = value.producer()
+    source = node.inputs[0] if node and node.op_type in (*_ENCODING, "Transpose") else None
+    return _stored(source) if source else value
 
 
 def has_weights(node: ir.Node) -> bool:
     tensors = filter(None, map(constant_of, node.inputs))
     return node.op_type not in _ENCODING and any(len(t.shape) > 1 and t.size > 1 for t in tensors)
+
+
+def first_layer(graph: Graph, nodes: Collection[ir.Node]) -> ir.Node | None:
+    return next((node for node in graph.nodes if node in nodes and has_weights(node)), None)
 
 
 def _is_finished(value: ir.Value) -> bool:
