@@ -68,6 +68,20 @@ def test_a_row_that_no_input_reaches(before):
     assert errors(check(Case(before), onnx=changed(before, plant))) == [("value", "table.weight")]
 
 
+def test_a_small_part_of_a_half_file(tmp_path):
+    def make(name, sign):
+        def forward(self, x):
+            return torch.cat([self.boxes(x) * 600, (sign * self.score(x)).sigmoid()], -1)
+
+        case = Case(module(forward, **layers), (torch.randn(30, 8),))
+        return export(case, tmp_path / name, "torchscript").path
+
+    layers = {"boxes": nn.Linear(8, 4), "score": nn.Linear(8, 1)}
+    right, wrong = make("right.onnx", 1), make("wrong.onnx", -1)
+    assert check(Case(right), onnx=converted(right, "half")).ok
+    assert "[:, 4]" in str(check(Case(right), onnx=converted(wrong, "half")))
+
+
 def test_a_fault_that_only_a_generated_input_shows(tmp_path):
     text = "g (float[N, 4] x) => (float[N, 4] y) {{ {} }}"
     first = written(tmp_path, text.format("y = Relu(x)")).rename(tmp_path / "first.onnx")

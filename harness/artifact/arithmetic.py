@@ -18,6 +18,8 @@ MOVING = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
     *("Concat", "Split", "Slice", "Gather", "GatherElements", "GatherND", "Where", "Dropout"),
 }
+_SUMS = "MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "ReduceMean", "ReduceSum"
+_ROUGH = {"full": 2.0**-21, "half": 2.0**-10, "quantized": 0.3 / 255}
 _FLOAT, _DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 # Every supported onnxruntime has a float64 kernel for these.
 _IN_DOUBLE = (
@@ -60,6 +62,32 @@ def to_double(model: ir.Model) -> None:
     _infer_types(model)
     rewrites.widen(model, _IN_DOUBLE, "float", "double")
     skip_round_trips(model, _DOUBLE, _FLOAT)
+
+
+def roughen(model: ir.Model, precision: str) -> None:
+    """Each run adds new errors, such as that precision makes, to what goes into and comes out of
+    the large sums. Other values may be exact, as a mask or a size is."""
+    _infer_types(model)
+    names = graphs.names_in(model)
+    sums = [node for node in model.graph if node.op_type in _SUMS]
+    values = dict.fromkeys(v for node in sums for v in (node.inputs[0], node.outputs[0]) if v)
+    for seed, value in enumerate(v for v in values if v.dtype == _FLOAT):
+        uses, tape = list(value.uses()), ir.tape.Tape()
+        size = value
+        if precision == "quantized":
+            size = tape.op("ReduceMax", [tape.op("Abs", [value])], {"keepdims": 0})
+        noise = tape.op(
+            "RandomNormalLike", [value], {"scale": _ROUGH[precision], "seed": seed + 1.0}
+        )
+        rough = tape.op("Add", [value, tape.op("Mul", [size, noise])])
+        for node in tape.nodes:
+            node.name = node.outputs[0].name = claim("rough", names)
+        model.graph.extend(tape.nodes)
+        for reader, index in uses:
+            reader.replace_input_with(index, rough)
+        if value.is_graph_output():
+            model.graph.outputs[:] = [rough if v is value else v for v in model.graph.outputs]
+    model.graph.sort()
 
 
 def skip_round_trips(model: ir.Model, wide: ir.DataType, narrow: ir.DataType) -> None:

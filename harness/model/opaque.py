@@ -1,6 +1,7 @@
 """A model that PyTorch cannot look into: an ONNX file that stands where the model would."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,22 @@ from harness.core.schema import Schema
 from harness.model import compat
 from harness.model.tensors import as_tensor, view_as_array
 
-Run = Callable[[Mapping[str, Array], bool], Sequence[Any]]  # with whether it is the wide run
+# With the manner of the run: "plain", "wide", or for a rough one its precision.
+Run = Callable[[Mapping[str, Array], str], Sequence[Any]]
+_manner = ContextVar("manner", default="plain")
+
+
+class Roughly:
+    """The hook for a rough run, which no operator of PyTorch would feel."""
+
+    def __init__(self, precision: str) -> None:
+        self._precision = precision
+
+    def __enter__(self) -> None:
+        self._earlier = _manner.set(self._precision)
+
+    def __exit__(self, *exception: object) -> None:
+        _manner.reset(self._earlier)
 
 
 class Inside(NamedTuple):
@@ -54,4 +70,6 @@ class Opaque(nn.Module):
 
         with compat.without_hooks():
             arrays = {name: view_as_array(tensor) for name, tensor in read.items()}
-            return tuple(map(given, self.inside().run(arrays, is_wide)))
+            return tuple(
+                map(given, self.inside().run(arrays, "wide" if is_wide else _manner.get()))
+            )

@@ -13,7 +13,6 @@ from harness.core.measure.tolerance import (
     Expected,
     distance_between,
     is_plainly_right,
-    magnitude,
     with_slack,
     with_spread,
 )
@@ -25,8 +24,6 @@ from harness.reference.runs import Runner, Step
 Steps = list[dict[Key, Expected]]
 
 _MOST_PAIRS = 8
-_BY_CHANCE = 32  # an element may be this much smaller than usual, and have the usual noise
-_COARSER = {"full": 4, "half": 2**13, "quantized": 2**16}  # than float32
 _FEW_STEPS = 0.25  # of what it does to move every element by a step
 
 
@@ -59,12 +56,11 @@ def excuse(
 
     left = differences()
     if wanting := [place for place, comparison in left.items() if comparison.wants_slack]:
-        precision = measure.similar.precision if measure.similar else "full"
-        runs = [] if behaviour.is_opaque else runner.run_rough(calls, seed, precision)
+        runs = runner.run_rough(
+            calls, seed, measure.similar.precision if measure.similar else "full"
+        )
         for n, key in wanting:
-            ours = steps[n][key]
-            rough = _by_its_noise(ours, precision) if behaviour.is_opaque else results(runs, n, key)
-            steps[n][key] = with_slack(ours, rough)
+            steps[n][key] = with_slack(steps[n][key], results(runs, n, key))
         left = differences()
     places = [(n, key) for n, key in left if measure.similar is not measure.of(key)]
     if places and behaviour.work.quantizes:
@@ -83,18 +79,6 @@ def excuse(
         before, wrong = wrong, sum(comparison.wrong for comparison in differences().values())
         idle = idle + 1 if wrong > before * 0.9 else 0
     return steps
-
-
-def _by_its_noise(expected: Expected, precision: str) -> list[Array]:
-    """A file has no rough run. Fewer bits magnify the noise that it has in float32."""
-    if not is_float(expected.value.dtype):
-        return []
-    size, unit = magnitude(expected.value), float(np.finfo(np.float32).eps)
-    step = size.max(initial=0) / 255 if precision == "quantized" else 0
-    scale, usual = expected.percentiles
-    floor = usual * np.minimum(1, _BY_CHANCE * size / scale) if scale else 0
-    noise = np.maximum(expected.noise, floor) + unit * size
-    return [expected.value + noise * _COARSER[precision] + step]
 
 
 def _with_ties(moved: Expected, actual: Array) -> Expected | None:

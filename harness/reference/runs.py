@@ -18,6 +18,7 @@ from harness.model.inputs.call import Call, fingerprint
 from harness.model.inputs.literal import spell
 from harness.model.isolation import isolated
 from harness.model.loading import Model
+from harness.model.opaque import Roughly
 from harness.model.slots import is_dense, swapped, tensor_slots
 from harness.model.tensors import snapshot
 from harness.reference.hooks import NanWatch, Tap, WorkLimit
@@ -104,10 +105,11 @@ class Runner:
 
     def run_rough(self, calls: Sequence[Call], seed: int, precision: str) -> list[list[Step]]:
         runs, exact_scalars = [], self._behaviour.work.uses_float64
+        is_opaque = self._behaviour.is_opaque
         for number in range(_ROUGH_RUNS):
             with suppress(Exception):
                 hook = Roughener((seed + number) % 2**63, precision, exact_scalars)
-                runs.append(self._play(calls, hook))
+                runs.append(self._play(calls, Roughly(precision) if is_opaque else hook))
         return runs
 
     def run_stepped(self, calls: Sequence[Call], seed: int) -> list[list[Step]]:

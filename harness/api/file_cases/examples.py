@@ -80,7 +80,7 @@ def made_up(graph: ir.Model, schema: Schema, run: Run) -> dict[str, torch.Tensor
             for value, port, shape in zip(values, schema.inputs, shapes, strict=True)
         }
         try:
-            run(arrays, False)
+            run(arrays, "plain")
         except FaultError as fault:
             refusal = fault.finding.headline if len(tried) == 1 else refusal
         else:

@@ -1,11 +1,9 @@
 """An ONNX file as the model of a case, so that the one pipeline can judge another file by it."""
 
 import copy
-import functools
 import tempfile
 import weakref
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +13,12 @@ import onnx_ir as ir
 
 from harness.api.file_cases import examples
 from harness.artifact import graphs
-from harness.artifact.arithmetic import to_double
+from harness.artifact.arithmetic import roughen, to_double
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.tensors import read, stored_tensors
 from harness.artifact.storage.writing import save_graph
 from harness.core.arrays import Array
-from harness.core.errors import FaultError, UnsupportedError, UsageError
+from harness.core.errors import FaultError, UsageError
 from harness.core.job import Job
 from harness.core.providers import CPU, DEFAULT_PROVIDERS, LOWER_LEVELS
 from harness.core.schema import Key, Schema
@@ -98,33 +96,32 @@ def _work(graph: ir.Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _Runs:
-    """On the CPU provider with no optimisation, in workers of their own."""
+    """On the CPU provider with no optimisation, with a worker for each manner of running."""
 
     def __init__(self, path: Path, schema: Schema, job: Job) -> None:
         self._path, self._schema, self._timeout = path, schema, job.timeout
         self._runtime = runtime_for(job.runtime_python)
+        self._sessions: dict[str, Runs | FaultError] = {}
 
-    def __call__(self, inputs: Mapping[str, Array], is_wide: bool) -> Outputs:
-        session = self._wide if is_wide else self._plain
-        if session is None:
-            raise UnsupportedError("the file does not run in float64")
-        feeds = {port.name: inputs[port.name].astype(port.dtype) for port in self._schema.inputs}
-        return session.run(feeds)
+    def __call__(self, inputs: Mapping[str, Array], manner: str) -> Outputs:
+        if manner not in self._sessions:
+            try:
+                path = self._path if manner == "plain" else self._variant(manner)
+                session = self._runtime.kept_open(path, CPU, self._timeout, UNOPTIMISED)
+                self._sessions[manner] = session
+            except FaultError as fault:
+                self._sessions[manner] = fault
+        if isinstance(found := self._sessions[manner], FaultError):
+            raise UsageError(f"{self._path} cannot be the reference: {found}")
+        return found.run({p.name: inputs[p.name].astype(p.dtype) for p in self._schema.inputs})
 
-    @functools.cached_property
-    def _plain(self) -> Runs:
-        try:
-            return self._runtime.kept_open(self._path, CPU, self._timeout, UNOPTIMISED)
-        except FaultError as fault:
-            raise UsageError(f"{self._path} cannot be the reference: {fault}") from None
-
-    @functools.cached_property
-    def _wide(self) -> Runs | None:
+    def _variant(self, manner: str) -> Path:
         folder = tempfile.TemporaryDirectory(prefix="onnx-parity-")
         weakref.finalize(self, folder.cleanup)
-        graph, path = load_graph(self._path), Path(folder.name, "wide.onnx")
-        to_double(graph)
+        graph, path = load_graph(self._path), Path(folder.name, "model.onnx")
+        if manner == "wide":
+            to_double(graph)
+        else:
+            roughen(graph, manner)
         save_graph(graph, path)
-        with suppress(FaultError):
-            return self._runtime.kept_open(path, CPU, self._timeout, UNOPTIMISED)
-        return None
+        return path
