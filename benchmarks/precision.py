@@ -203,7 +203,7 @@ def files(folder, trials):
     before, flags = published("model"), ["--provider", "cpu", "--bundles", str(folder / "out")]
     slim = onnxslim.slim(onnx.load(before))
     onnx.save(slim, after := folder / "slim.onnx")
-    for other in (*map(published, ("model_fp16", "model_quantized", "model_q4")), after):
+    for other in (before, published("model_quantized"), after, converted(after, "half")):
         print(
             other,
             "exit code",

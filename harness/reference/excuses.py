@@ -23,7 +23,7 @@ from harness.reference.runs import Runner, Step
 
 Steps = list[dict[Key, Expected]]
 
-_MOST_PAIRS = 8
+_MOST_PAIRS, _ROUGH_RUNS = 8, 6
 _FEW_STEPS = 0.25  # of what it does to move every element by a step
 
 
@@ -56,12 +56,14 @@ def excuse(
 
     left = differences()
     if wanting := [place for place, comparison in left.items() if comparison.wants_slack]:
-        runs = runner.run_rough(
-            calls, seed, measure.similar.precision if measure.similar else "full"
-        )
-        for n, key in wanting:
-            steps[n][key] = with_slack(steps[n][key], results(runs, n, key))
-        left = differences()
+        precision, runs = measure.similar.precision if measure.similar else "full", []
+        for number in range(_ROUGH_RUNS):
+            runs += runner.run_rough(calls, seed + number, precision)
+            if behaviour.work.is_heavy or number + 1 == _ROUGH_RUNS:  # there, each run is costly
+                for n, key in wanting:
+                    steps[n][key] = with_slack(steps[n][key], results(runs, n, key))
+                if (left := differences()).keys().isdisjoint(wanting):
+                    break
     places = [(n, key) for n, key in left if measure.similar is not measure.of(key)]
     if places and behaviour.work.quantizes:
         runs = runner.run_stepped(calls, seed)

@@ -28,8 +28,6 @@ from harness.reference.trace import Tracer
 
 Hook = AbstractContextManager[Any]
 
-_ROUGH_RUNS = 6
-
 
 @dataclass(frozen=True)
 class Step:
@@ -104,13 +102,11 @@ class Runner:
         return self._both_ways(calls, seed, lambda way: Perturber(seed, way, number, exact_scalars))
 
     def run_rough(self, calls: Sequence[Call], seed: int, precision: str) -> list[list[Step]]:
-        runs, exact_scalars = [], self._behaviour.work.uses_float64
-        is_opaque = self._behaviour.is_opaque
-        for number in range(_ROUGH_RUNS):
-            with suppress(Exception):
-                hook = Roughener((seed + number) % 2**63, precision, exact_scalars)
-                runs.append(self._play(calls, Roughly(precision) if is_opaque else hook))
-        return runs
+        """One run, or none if the model refuses."""
+        hook: Hook = Roughener(seed % 2**63, precision, self._behaviour.work.uses_float64)
+        with suppress(Exception):
+            return [self._play(calls, Roughly(precision) if self._behaviour.is_opaque else hook)]
+        return []
 
     def run_stepped(self, calls: Sequence[Call], seed: int) -> list[list[Step]]:
         return self._both_ways(calls, seed, lambda way: Stepper(seed, way))
