@@ -221,6 +221,8 @@ def files(folder, trials):
         for n, node in enumerate(slim.graph.node)
         if node.op_type in (*swaps, "Gemm") and node.output[0] in floats
     ]
+    # To subtract an epsilon of 1e-12 changes nothing.
+    places = [n for n in places if not slim.graph.node[n].name.endswith("LayerNorm/Add")]
     named = 0
     for place in random.Random(0).sample(places, trials):
         node = (model := onnx.load(after)).graph.node[place]

@@ -144,3 +144,11 @@ def test_a_near_tie_in_a_threshold_or_a_router_is_no_error(tmp_path, precision, 
     case = Case(model, torch.randn(4, 32), dynamic_shapes=({0: "rows"},))
     file = converted(export(case, tmp_path / "m.onnx", exporter="torchscript").path, precision)
     verify(case, onnx=file, providers=["cpu"], seed=seed).assert_ok()
+
+
+def test_a_dead_channel_is_no_local_fault(tmp_path):
+    norm = nn.LayerNorm(32)
+    norm.weight.data[5] = 1e-32
+    case = Case(nn.Sequential(nn.Linear(8, 32), norm).eval(), (torch.randn(6, 8),))
+    path = export(case, tmp_path / "m.onnx", "torchscript").path
+    assert check(Case(path, case.args), onnx=converted(path, "half")).ok

@@ -31,6 +31,7 @@ class Coverage:
             and those of them of which both sides were compared.
         axes: The sizes of each dynamic axis.
         unreached: What stayed out of reach, in words.
+        is_traced: False if the reference is a file, whose weights and branches cannot be watched.
     """
 
     weights: float | None = None
@@ -39,6 +40,7 @@ class Coverage:
     branches_taken: int = 0
     axes: tuple[AxisCoverage, ...] = ()
     unreached: tuple[str, ...] = ()
+    is_traced: bool = True
 
     def __str__(self) -> str:
         weights = "no weights" if self.weights is None else f"{_share(self.weights)} of weights run"
@@ -51,6 +53,8 @@ class Coverage:
             ", ".join(map(str, self.axes)),
             self.unreached and f"not reached: {listed(self.unreached)}",
         )
+        if not self.is_traced:
+            parts = "weights and branches are not traced in a file", "", *parts[2:]
         return "; ".join(part for part in parts if part)
 
 

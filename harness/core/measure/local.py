@@ -1,7 +1,7 @@
 """Faults of a half or quantized file that its overall figures hide: one part, or a common gain.
 
 Such a file is noisy everywhere, so the yardstick is the noise of the rough runs, scaled to the
-file's own. docs/guides/files.md gives the rules.
+file's own. docs/guides/precision.md gives the rules.
 """
 
 import math
@@ -12,6 +12,7 @@ from harness.core.arrays import Array
 from harness.core.measure.parts import ENOUGH_ELEMENTS, Axes, partitions, spell_part
 
 _SMALL = 1 / 8  # of the whole output's size
+_DEAD = 2.0**-14  # half precision loses digits below this, as on the dead channels of a norm
 _SUSPICIOUS = 3  # times the error of the usual part
 _OUTLIER, _SMALL_OUTLIER = 4, 16  # times a part's noise, which for a small part is less certain
 _LEAST_NOISE = 1 / 4  # of the rough runs'
@@ -29,7 +30,7 @@ def wrong_part(
         size, error = _rms(ours, counts, axes), _rms(ours - theirs, counts, axes)
         is_usual = size >= whole * _SMALL
         stands_out = ~is_usual | (error > _SUSPICIOUS * _lower_median(error[is_usual]))
-        is_wrong = stands_out & (error > tolerated * size)
+        is_wrong = stands_out & (error > tolerated * size) & (error > _DEAD * min(whole, 1))
         if slack is not None and is_wrong.any():
             noise = _rms(slack, counts, axes)
             known = is_usual & (noise > 0)
