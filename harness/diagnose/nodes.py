@@ -122,7 +122,10 @@ class NodeSearch:
         other, feeds = Graph(self._bench, module.path), feeds_of(self._symptom, module.schema)
         right = Values(other, list(other.values), feeds, self._bench.cpu, self._growth).sketches()
         shares = twin.shares_by_content(right, self._sketches)
-        return self._at(twin.first_astray(self.graph, self._output, shares), shares)
+        by_name: dict[str, float] = {}
+        for name in right.keys() & shares.keys():
+            by_name |= twin.shares_by_content({name: right[name]}, {name: self._sketches[name]})
+        return self._at(twin.first_astray(self.graph, self._output, shares, by_name), shares)
 
     def _among_fusions(self) -> Culprit | None:
         """Exposing a value can undo the fusion that spoils it, so expose as few of the first

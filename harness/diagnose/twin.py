@@ -68,15 +68,21 @@ def shares_by_content(right: Mapping[str, Sketch], wrong: Mapping[str, Sketch]) 
     return shares
 
 
-def first_astray(graph: Graph, output: str, shares: Mapping[str, float]) -> str:
-    """Back from the output, as far as values that the right graph has too. A tool may split a
-    node in two, so of the first few beyond those, the first that nearly equals one is named."""
+def first_astray(
+    graph: Graph, output: str, shares: Mapping[str, float], by_name: Mapping[str, float]
+) -> str:
+    """Back from the output, as far as values that the right graph has too. `by_name` has the
+    shares of those that have kept their names."""
     sound = {name for name, share in shares.items() if share <= 1} - {output}
     region = ancestors([graph.values[output]], stop=sound)
     astray = [n for n in shares if n not in sound and graph.producer(n) in region]
     computed = [n for n in astray if graph.producer(n).op_type not in (*MOVING, "Constant")]
-    near = (name for name in computed[:_LOOKAHEAD] if shares[name] * _ASTRAY < _NEARLY)
-    return next(chain(near, computed, astray), output)
+    # A tool may split a node in two, whose first half then equals nothing.
+    known = (n for n in computed[:_LOOKAHEAD] if n in by_name or shares[n] * _ASTRAY < _NEARLY)
+    name = next(chain(known, computed, astray), output)
+    # A node that does nothing gives a value that is right for another.
+    reads = (str(value.name) for value in inputs_of(graph.producer(name)))
+    return next((read for read in reads if read in sound and by_name.get(read, 0) > 1), name)
 
 
 def _plain(sketch: Sketch) -> Array:
