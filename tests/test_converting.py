@@ -36,6 +36,7 @@ def test_what_overflows_stays_in_float32(exporter, tmp_path):
         <= operators(found.path, found.kept)
         <= {"Mul", "ReduceMean", "Add", "Sqrt"}
     )
+    onnx.checker.check_model(found.path, full_check=True)
     assert f"keep {len(found.kept)} of" in found.steps[-1].remedy
     report = verify(case, onnx=found.path, providers=["cpu"], seed=5)
     assert report.ok, report

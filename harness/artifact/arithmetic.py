@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass, ShapeInferencePass
+from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
 from harness.artifact import graphs, rewrites
 from harness.artifact.storage.tensors import stored_tensors
@@ -155,7 +155,7 @@ def _infer_types(model: ir.Model) -> None:
     if model.functions:
         InlinePass()(model)
     model.graph.sort()
-    ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+    graphs.infer_types(model)
     for node in _nodes(model):  # onnx stops at an operator of another domain
         for index, value in enumerate(node.outputs):
             if value.type is None and (like := next(_typed_alike(node, index, model), None)):

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import ShapeInferencePass
 
+from harness.core.progress import silenced
 from harness.core.schema import Key, Port
 from harness.core.wording import claim
 
@@ -74,3 +76,17 @@ def _values(model: ir.Model) -> Iterable[ir.Value]:
 def unwrapped(name: str) -> str:
     """A path in our own wrapper, as a path in the model."""
     return "" if name == CHILD else name.removeprefix(f"{CHILD}.")
+
+
+def type_as_stored(model: ir.Model) -> None:
+    """onnxruntime's converter declares even the weights that it keeps as half."""
+    for value in (value for graph in model.graphs() for value in graph.initializers.values()):
+        if value.const_value is not None:
+            value.dtype = value.const_value.dtype
+
+
+def infer_types(model: ir.Model) -> None:
+    """As far as onnx can."""
+    type_as_stored(model)
+    with silenced("onnx_ir.passes.common.shape_inference"):
+        ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import ShapeInferencePass
 
 from harness.artifact import graphs
 from harness.core.errors import UsageError
@@ -44,7 +43,7 @@ def keep_apart(model: ir.Model, edge: Edge) -> None:
 
 def narrow_types(model: ir.Model, node_name: str) -> tuple[str, list[str]]:
     """The node's operator, and the types of its inputs that have a wider one."""
-    ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    graphs.infer_types(model)
     nodes = (node for node in _nodes(model) if node.name == node_name)
     if (node := next(nodes, None)) is None:
         return "", []
@@ -57,7 +56,7 @@ def widen(model: ir.Model, operators: Collection[str], narrow: str, wide: str) -
     if wide not in WIDER.get(narrow, ()):
         raise UsageError(f"The recipe cannot run a node on {wide} in place of {narrow}.")
     old, new = ir.DataType[narrow.upper()], ir.DataType[wide.upper()]
-    ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    graphs.infer_types(model)
     names = graphs.names_in(model)
     for node in [n for n in _nodes(model) if not n.domain and n.op_type in operators]:
         schema = onnx.defs.get_schema(node.op_type, model.opset_imports[""])

@@ -41,3 +41,13 @@ def announce(notes: Iterable[str]) -> tuple[str, ...]:
     for note in distinct:
         LOG.warning("onnx-parity: %s", note)
     return distinct
+
+
+@contextmanager
+def silenced(logger: str) -> Iterator[None]:
+    log = logging.getLogger(logger)
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled

@@ -12,6 +12,7 @@ from onnx_ir.passes import common
 
 from harness.artifact.arithmetic import skip_round_trips
 from harness.artifact.file import Record
+from harness.artifact.graphs import type_as_stored
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.tensors import stored_tensors
 from harness.artifact.storage.writing import save_graph
@@ -88,6 +89,7 @@ class Converter:
             ) from None
         graph = load_graph(draft)
         graph.graph.sort()
+        type_as_stored(graph)
         if job.precision == "half":  # it rounds even between two nodes that it keeps
             skip_round_trips(graph, ir.DataType.FLOAT, ir.DataType.FLOAT16)
         replace(Record.read_from(graph), precision=job.precision).write_to(graph)

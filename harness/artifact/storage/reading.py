@@ -1,6 +1,5 @@
 """Reading an ONNX file, or saying in plain words why it cannot be read."""
 
-import logging
 from pathlib import Path
 
 import onnx_ir as ir
@@ -9,6 +8,7 @@ from harness.artifact.storage.framing import read_model
 from harness.artifact.storage.tensors import stored_tensors
 from harness.core.errors import UsageError, one_line
 from harness.core.files import LFS_POINTER, start_of
+from harness.core.progress import silenced
 
 MOST_BYTES = 2**31 - 1
 _NOT_MODELS = {
@@ -26,10 +26,9 @@ def load_graph(path: Path, as_linked: bool = False) -> ir.Model:
         why = "it is a link to a file that is gone" if path.is_symlink() else "no such file"
         raise UsageError(f"Cannot read {path}: {'it is a folder' if path.is_dir() else why}.")
     _check_contents(path)
-    log = logging.getLogger("onnx_ir.serde")  # what it would say of a bad graph, the checker says
-    was_disabled, log.disabled = log.disabled, True
     try:
-        model = read_model(path)
+        with silenced("onnx_ir.serde"):  # what it would say of a bad graph, the checker says
+            model = read_model(path)
     except Exception as error:
         why = (
             "it is cut short or damaged"
@@ -39,8 +38,6 @@ def load_graph(path: Path, as_linked: bool = False) -> ir.Model:
         raise UsageError(
             f"Cannot read {path} as an ONNX model: {why} ({one_line(str(error))})"
         ) from error
-    finally:
-        log.disabled = was_disabled
     if not model.graph.outputs and not len(model.graph):
         raise UsageError(f"Cannot read {path} as an ONNX model: it holds no graph.")
     if not model.opset_imports and model.ir_version >= 3:  # they follow the graph in the file
