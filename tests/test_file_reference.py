@@ -146,7 +146,7 @@ def test_the_command_with_real_inputs(before, tmp_path, monkeypatch, capsys):
     [
         ({"ids": np.ones((1, 2), int)}, "No value is given for the input attention_mask"),
         ({"idz": np.ones((1, 2), int)}, "Did you mean 'ids'"),
-        ({"ids": np.full((1, 2), 0.5)}, "ids is int64, and got float64"),
+        ({"ids": np.full((1, 2), 0.5)}, "ids is int64, which cannot hold"),
         ({"ids": np.full((1, 2), 9999), "attention_mask": np.ones((1, 2))}, "refuses its inputs"),
     ],
 )

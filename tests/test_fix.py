@@ -176,6 +176,7 @@ def test_a_recipe_says_which_step_is_needless(tmp_path):
     ("text", "cause"),
     [
         ("[]", "not a recipe"),
+        ('{"format": 1, "steps": [{"kind": "opset", "target": "abc"}]}', "step 1 .* opset=abc"),
         ('{"format": 2, "steps": []}', "format 2"),
         ('{"format": 1, "steps": [{"kind": "magic", "target": "x"}]}', "kind"),
         ('{"format": 1, "steps": [{"kind": "operator", "target": "aten.add", "way": "x"}]}', "way"),
@@ -206,3 +207,27 @@ def test_the_command_and_its_recipe(tmp_path, monkeypatch, capsys):
     assert main(["verify", target, "--onnx", "again.onnx", *flags]) == 0
     assert main(["fix", "models_zoo.faults:python_counter_frozen", "n.onnx", *flags]) == 1
     assert not (tmp_path / "n.onnx").exists()
+
+
+@pytest.mark.parametrize("pool", [nn.AdaptiveAvgPool2d(2), nn.AdaptiveMaxPool2d(2)])
+def test_adaptive_pooling_at_any_size(pool, tmp_path):
+    case = Case(pool, (torch.randn(1, 2, 4, 4),), dynamic_shapes=({2: "height", 3: "width"},))
+    result, x = fix(case, tmp_path / "m.onnx", **QUICK), torch.randn(1, 2, 7, 10)
+    assert result.ok, result
+    np.testing.assert_allclose(plainly_run(result.path, x)[0], pool(x), atol=1e-6)
+
+
+def test_a_branch_on_values_is_named(tmp_path):
+    def forward(self, x):
+        return x * 2 if x.sum() > 0 else x - 1
+
+    result = fix(Case(module(forward), (torch.ones(3),)), tmp_path / "m.onnx", **QUICK)
+    rows = dict(result.report.findings[0].rows)
+    assert "test_fix.py" in rows["branch"]
+    assert "torch.cond" in rows["next"]
+
+
+def test_what_is_only_a_warning_is_left_and_said(tmp_path):
+    case = FAULTS["amax_drops_nan"]
+    assert "warnings that remain: 1" in str(fix(case, tmp_path / "m.onnx", providers=["cpu"]))
+    assert fix(case, tmp_path / "m.onnx", providers=["cpu"], strict=True).steps

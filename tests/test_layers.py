@@ -1,5 +1,7 @@
 """Ranking the layers of a half or quantized file, and telling a broken one from rounding."""
 
+import copy
+
 import numpy as np
 import onnx
 import pytest
@@ -162,3 +164,28 @@ def test_the_text_the_page_and_the_bundle(case, tmp_path):
     assert "Noise by layer" in (tmp_path / "r.html").read_text()
     bundle = report.findings[0].diagnosis.bundle
     assert (main(["replay", bundle]), main(["replay", bundle, "--onnx", str(right)])) == (1, 0)
+
+
+@pytest.mark.parametrize("has_model", [True, False])
+def test_a_broken_layer_is_an_error_within_the_thresholds(has_model, case, tmp_path):
+    path, weight, _ = lowered(case, tmp_path, "int8")
+    case = case if has_model else Case(tmp_path / "m.onnx", case.args)
+    assert check(case, onnx=path).ok
+    spoil(path, f"{weight}_scale", lambda scale: scale * 1.25)
+    finding = check(case, onnx=path, checks=["outputs"], diagnose=False).findings[0]
+    assert (finding.cause, finding.subject, finding.severity) == ("broken-layer", "second", "error")
+
+
+def test_a_factor_that_a_tool_has_moved_is_no_broken_layer(tmp_path):
+    model = nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32)).eval()
+    case, moved = Case(model, (torch.randn(4, 6, 32),)), copy.deepcopy(model)
+    for tensor, factor in (
+        (moved[0].weight, 1.3),
+        (moved[0].bias, 1.3),
+        (moved[2].weight, 1 / 1.3),
+    ):
+        tensor.data *= factor
+    path = export(Case(moved, case.args), tmp_path / "m.onnx", "torchscript").path
+    report = check(case, onnx=converted(path, "int8"), checks=["outputs"])
+    assert report.ok, report
+    assert "not checked" not in str(report.results)

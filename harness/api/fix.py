@@ -21,11 +21,11 @@ from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import LAYOUTS, Storage, save_graph
 from harness.checks.precision import stored_precision
 from harness.core import values
-from harness.core.errors import UsageError
+from harness.core.errors import UsageError, unknown
 from harness.core.files import PathLike, as_path, check_output, staged
-from harness.core.job import Job
+from harness.core.job import OPTIONS, Job
 from harness.core.measure.scores import THRESHOLDS
-from harness.core.progress import step
+from harness.core.progress import announce, step
 from harness.core.recipe import Recipe
 from harness.exporters.registry import EXPORTERS
 from harness.model.case import Case
@@ -65,6 +65,8 @@ def fix(case: Case, output: PathLike, *, search_seconds: float = 1800, **options
     values.number(lambda n: n > 0, "a positive number")("search_seconds", search_seconds)
     for name in options.keys() & _REFUSED.keys():
         raise UsageError(f"fix takes no {name}: {_REFUSED[name]}.")
+    for name in options.keys() - OPTIONS.keys():
+        raise unknown("option", name, sorted({*OPTIONS, "search_seconds"} - _REFUSED.keys()))
     work = partial(_fix_here, target, search_seconds)
     if not wants_a_child(options, by_default=False):
         return work(case, options)
@@ -74,10 +76,10 @@ def fix(case: Case, output: PathLike, *, search_seconds: float = 1800, **options
 
 def _fix_here(target: Path, seconds: float, case: Case, options: dict[str, Any]) -> FixResult:
     job = job_for(options, case.fitted_to)
-    if len(job.modes) > 1 or not job.diagnose:
-        raise UsageError(
-            "fix writes one file, by a diagnosis: give one mode, and leave diagnose on."
-        )
+    if len(job.modes) > 1:
+        raise UsageError("fix writes one file, so give one mode.")
+    if not job.diagnose:
+        raise UsageError("fix goes by a diagnosis, so leave diagnose on.")
     options, deadline = options | {"bundles": None}, time.monotonic() + seconds
     is_converted = job.precision in THRESHOLDS
     with tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder:
@@ -179,7 +181,7 @@ def _steps(search: Search, found: Attempt, replaced: Attempt | None) -> tuple[St
         step_between(search.attempt(recipe.without(r)), found, r.fault, r) for r in recipe.steps
     ]
     if replaced and replaced.fault:
-        remedy = f'export anew, with exporter="{recipe.export["exporter"]}"'
+        remedy = "export anew" + ", with the steps below, whose costs this includes" * bool(steps)
         steps.insert(0, step_between(replaced, found, describe(replaced.fault), remedy))
     return tuple(steps)
 
@@ -203,4 +205,6 @@ def _write(
             shutil.copyfile(path, draft)
         if recipe:
             recipe.save(draft.with_name(name))
+    if not recipe and target.with_name(name).exists():
+        announce([f"{target.with_name(name)} is from an earlier run, and does not give this file"])
     return target.with_name(name) if recipe else None

@@ -14,7 +14,8 @@ from harness.core import values
 from harness.core.errors import UsageError, unknown
 from harness.core.job import OPTIONS, Job
 from harness.core.providers import DEFAULT_PROVIDERS
-from harness.core.recipe import Recipe
+from harness.core.recipe import Recipe, of_kind
+from harness.exporters.internals.decomposing import overloads_of
 from harness.exporters.mending import functions_for
 from harness.exporters.registry import exporter_for
 from harness.model.case import Case
@@ -53,6 +54,10 @@ def job_for(options: Mapping[str, Any], fitted_to: Path | None = None) -> Job:
         raise UsageError("A recipe steers an export, and onnx= judges a finished file as it is.")
     job = _as_the_recipe_says(job, job.recipe) if job.recipe else job
     _check_export(job)
+    is_stored = job.recipe and job.recipe is not options["recipe"]  # and not one that fix is trying
+    for remedy in of_kind(job.recipe.steps, "operator") if job.recipe and is_stored else ():
+        if not exporter_for(job.exporter).decomposes:
+            raise UsageError(f"The recipe needs the dynamo exporter, to {remedy}.")
     if not isinstance(job.weights, bool):
         raise UsageError("weights must be True or False. A checkpoint goes to export.")
     if not job.weights:
@@ -96,11 +101,15 @@ def _as_the_recipe_says(job: Job, recipe: Recipe) -> Job:
         elif remedy.kind == "lift":
             job = replace(job, lift=remedy.target)
         elif remedy.kind == "opset":
-            job = replace(job, opset=int(remedy.target) if remedy.target.isdecimal() else -1)
+            job = replace(job, opset=int(remedy.target))
         elif remedy.kind == "optimizer":
             job = replace(job, export_options={**job.export_options, remedy.target: False})
         elif remedy.kind == "operator":
             functions_for(remedy.target, remedy.way)  # refuses an unknown way
+            if not overloads_of(remedy.target):
+                raise UsageError(
+                    f"The recipe names {remedy.target}, and PyTorch has no such operator."
+                )
     return job
 
 

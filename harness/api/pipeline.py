@@ -1,5 +1,6 @@
 """The one way from a case to its report. Other entry points stop early, or bring their parts."""
 
+import math
 import tempfile
 import traceback
 from collections.abc import Callable, Mapping
@@ -22,6 +23,7 @@ from harness.core.stacks import with_stack
 from harness.core.supervision import DiedError, whole_case
 from harness.core.threads import thread_budget
 from harness.diagnose.diagnosis import diagnosed
+from harness.diagnose.layers.audit import audit
 from harness.diagnose.workbench import Workbench
 from harness.exporters import dispatch
 from harness.exporters.given import Given
@@ -52,11 +54,12 @@ def with_diagnoses(setup: Setup, outcomes: Outcomes, results: Results) -> Result
 @dataclass(frozen=True)
 class Supplies:
     """Where the eager side and the exports come from, for a caller who has them already.
-    `conclude` is the last step that sees the files."""
+    `conclude` is the last step that sees the files. A search needs no `audits` of layers."""
 
     reference: Callable[[Case, int], Reference] = Reference
     producer: Callable[[Export], Producer] = lambda export: export
     conclude: Conclude = with_diagnoses
+    audits: bool = True
 
 
 _AFRESH = Supplies()
@@ -145,6 +148,8 @@ def _results(
     similar = setup.measure.similar
     filing = replace(filing, precision=similar.precision if similar else None)
     outcomes = outcomes_of(setup)
+    if similar and setup.reference and supplies.audits:
+        audit(Workbench(setup, setup.reference, math.inf), outcomes)
     note_lost_runs(outcomes, [*lost_runs.values()])
     results = {task: filing.result(task, outcome) for task, outcome in outcomes.items()}
     has_failed = any(result.status == "failed" for result in results.values())

@@ -9,7 +9,7 @@ from harness.core.arrays import Array
 from harness.core.errors import UsageError, summarise
 from harness.core.findings import Finding
 from harness.core.schema import Key
-from harness.core.wording import name_of
+from harness.core.wording import listed, name_of
 from harness.model.isolation import isolated
 from harness.model.tensors import as_tensor
 
@@ -19,14 +19,17 @@ METRIC = "metric"
 def check_metric(seen: Observed) -> Outcome:
     job, outcome = seen.job, Outcome()
     runs = seen.runs[1 : 1 + len(seen.reference.samples)]
-    name = name_of(job.metric)
+    name = name_of(job.metric).replace("lambda", "the metric")
     if not all(run.steps for run in runs):
         outcome.notes.append(f"{name} was not measured: the file does not run on every sample")
         return outcome
     try:
         ours = _score(seen, ({k: e.value for k, e in run.trial.steps[0].items()} for run in runs))
     except Exception as error:
-        raise UsageError(f"The metric fails on the model's outputs: {summarise(error)}") from error
+        names = listed(subject_of(k, seen.reference) for k in runs[0].steps[0] if k.role == "user")
+        raise UsageError(
+            f"The metric fails on the model's outputs ({names}): {summarise(error)}"
+        ) from error
     try:
         theirs = _score(seen, (run.steps[0] for run in runs))
     except Exception as error:

@@ -30,7 +30,8 @@ class Evidence:
 
 @dataclass
 class Outcome:
-    """`skipped` is the reason why nothing was compared. `notes` qualify what was."""
+    """`skipped` is the reason why nothing was compared. `notes` qualify what was. For a file in
+    lower precision, `example` is its least accurate output on the given inputs."""
 
     findings: list[Finding] = field(default_factory=list)
     skipped: str | None = None
@@ -43,6 +44,7 @@ class Outcome:
     excused: int | None = None
     similarity: dict[str, Similarity] = field(default_factory=dict)
     coverage: Coverage | None = None
+    example: Evidence | None = None
     evidence: dict[Finding, Evidence] = field(default_factory=dict)
 
     @property

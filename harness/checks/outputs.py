@@ -48,6 +48,7 @@ def check_outputs(seen: Observed, measure: Measure) -> Outcome:
         outcome.skipped = "the model returns nothing; it only changes state"
     if measure.similar:
         state_the_measure(outcome, measure.similar)
+        outcome.example = _least_accurate(outcome, reference, runs[0])
         outcome.join(check_rows(seen, measure, measure.similar))
     if seen.job.metric:
         outcome.join(check_metric(seen))
@@ -139,6 +140,13 @@ def _compare_first_call(
         if key.role == "user":
             text = f"the file returns {key.source}, and the model does not"
             outcome.add(on_input(Finding("shape", key.source, text), trial))
+
+
+def _least_accurate(outcome: Outcome, reference: Reference, run: FileRun) -> Evidence | None:
+    figures = {name: found.snr for name, found in outcome.similarity.items()}
+    keys = {key: figures.get(subject_of(key, reference)) for step in run.steps[:1] for key in step}
+    floats = {key: snr for key, snr in keys.items() if snr is not None and key.role == "user"}
+    return Evidence(run, min(floats, key=floats.__getitem__)) if floats else None
 
 
 def _report_frozen(outcome: Outcome, axis: Axis, run: FileRun) -> None:

@@ -8,7 +8,7 @@ from harness.core.providers import REAL_HALF
 from harness.core.wording import listed
 
 _HOW = "in real half arithmetic"
-_HIDDEN = "does not show this, since it computes in float32; a GPU does not"
+_HIDDEN = "does not show this, since it computes in float32 where a GPU would not"
 _MADE_UP = "half precision has less room on an input that is made up, so this is a warning"
 _ALONE = f"to judge it {_HOW} alone, name the provider {REAL_HALF}"
 

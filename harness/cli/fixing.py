@@ -11,7 +11,7 @@ from harness.cli.terminal import say, working_on
 from harness.core.job import OPTIONS
 from harness.core.progress import step
 from harness.core.project import Project
-from harness.report.results import coverage_lines, warning_lines
+from harness.report.results import coverage_lines
 
 _EXAMPLES = """\
 examples:
@@ -52,5 +52,5 @@ def _fix(arguments: argparse.Namespace) -> int:
     say(str(result))
     common.save_reports(result.report, arguments)
     if result.ok:
-        say(*warning_lines(result.report.results), *coverage_lines(result.report.results))
+        say(*coverage_lines(result.report.results))
     return PASSED if result.ok else ERRORS_FOUND

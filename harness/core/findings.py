@@ -40,6 +40,7 @@ Cause = Literal[
     "harness-error",
     "needless-step",
     "metric",
+    "broken-layer",
 ]
 CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
 

@@ -82,4 +82,8 @@ def parse_recipe(name: str, given: Any) -> Recipe:
         raise UsageError(f"{where} is not a recipe of `fix`: {error}.") from None
     if len(recipe.steps) > _MOST_REMEDIES:
         raise UsageError(f"{where} has more than the limit of {_MOST_REMEDIES} steps.")
+    for number, step in enumerate(recipe.steps, 1):
+        has_way = step.kind != "widen" or len(step.way.split(" in place of ")) == 2
+        if not has_way or (step.kind == "opset" and not step.target.isdecimal()):
+            raise UsageError(f"{where} is not a recipe of `fix`: step {number} says to {step}.")
     return recipe

@@ -27,8 +27,9 @@ from harness.diagnose.culprit import (
     origin_of,
 )
 from harness.diagnose.error_map import error_map
-from harness.diagnose.failed_export import origins_of_failed_export
-from harness.diagnose.layers.explaining import Explainer, describe_layers
+from harness.diagnose.failed_export import has_met_a_branch, origins_of_failed_export
+from harness.diagnose.layers.explaining import CONVERT_AGAIN, Explainer, describe_layers
+from harness.diagnose.layers.judging import DEFECTS
 from harness.diagnose.nodes import NodeSearch
 from harness.diagnose.proposals import Lead, narrow_proposals
 from harness.diagnose.stage import Blame
@@ -43,10 +44,10 @@ from harness.runtime.session import UNOPTIMISED, Backend
 _MOST_DIAGNOSED = 5  # findings of one check, which is as many as are printed
 _TINY_MODEL = 20  # operators
 
-_EXPLAINED = ("too-new", "inner-value", "altered-weight", "died", "out-of-memory")
+_EXPLAINED = ("too-new", "inner-value", "altered-weight", "broken-layer", "died", "out-of-memory")
 _FIX = "run `onnx-parity fix`, which has a remedy to try"
 _OR_FIX = "or run `onnx-parity fix`, which looks for the narrowest remedy and verifies it"
-_CONVERT = "run `onnx-parity fix --precision {}`, which keeps in float32 the nodes that need it"
+_CONVERT = "`onnx-parity fix --precision {}` converts anew, and keeps in float32 what needs it"
 _REWRITE_BRANCH = "no file can follow a Python branch: write it with torch.where or torch.cond"
 _REWRITE_VALUE = (
     "the export froze something of the example: keep it a tensor, with x.size(0) for len(x) and "
@@ -217,9 +218,9 @@ class _Diagnoser:
             node = named_in(finding.headline, load_graph(file.path).graph)
             self._culprit = Culprit(node, origin_of(node, ())) if node else None
         elif finding.code == "export-error":
-            self._culprit = Culprit(
-                None, next(origins_of_failed_export(self._bench, finding), Origin())
-            )
+            origin = next(origins_of_failed_export(self._bench, finding), Origin())
+            self._culprit = Culprit(None, origin)
+            self._branch = origin if has_met_a_branch(self._bench) else None
 
     def find_pass(self) -> None:
         symptom, found = self._symptom, None
@@ -293,7 +294,7 @@ class _Diagnoser:
             remedy = None  # the likelier cause is named already
         elif self._has_tried_remedies:
             finding = finding.without_rows(("next", advice.LIFT), ("next", advice.STALE_STATE))
-        if details.layers:
+        if details.layers and details.layers[0].fault:
             finding = finding.without_rows(("next", advice.PER_CHANNEL))
         narrowed = f"; {details.culprit} is at fault" if details.culprit else ""
         troubles = (f"{' and '.join(steps)}: {why}" for why, steps in self._troubles.items())
@@ -319,12 +320,14 @@ class _Diagnoser:
 
     def _further(self, remedy: str | None) -> str | None:
         similar = self._bench.measure.similar
+        if any(str(layer.fault).startswith(DEFECTS) for layer in self._details.layers[:1]):
+            return CONVERT_AGAIN
         if similar and (self._breach or self._details.layers):
             return _CONVERT.format(similar.precision)
         if self._has_proposal and ("next", advice.EVAL) not in self._problem.finding.rows:
             return _OR_FIX if remedy else _FIX
         is_frozen = self._blame and self._blame.stage == "capture" and self._symptom
-        if not is_frozen or self._problem.finding.code == "state":
+        if not (is_frozen or self._branch) or self._problem.finding.code == "state":
             return None
         return _REWRITE_BRANCH if self._branch else _REWRITE_VALUE
 

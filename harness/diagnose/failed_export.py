@@ -10,6 +10,8 @@ from harness.diagnose import tape
 from harness.diagnose.culprit import Origin, origin_at, users_frame
 from harness.diagnose.workbench import Workbench
 
+_UNDECIDED = re.compile("Could not guard on data-dependent expression")
+
 
 def origins_of_failed_export(bench: Workbench, finding: Finding) -> Iterator[Origin]:
     """The model's line in the exporter's traceback, or else where it uses the operator."""
@@ -27,3 +29,11 @@ def origins_of_failed_export(bench: Workbench, finding: Finding) -> Iterator[Ori
     with suppress(Exception):
         records = tape.record(bench.reference, [bench.reference.model.call], False) if named else []
         yield from (entry.origin for entry in records if entry.origin.operator in named)
+
+
+def has_met_a_branch(bench: Workbench) -> bool:
+    """Whether the exporter gave up at a condition on the values of a tensor."""
+    error = bench.unoptimised().error if bench.settings else None
+    while error is not None and not _UNDECIDED.search(str(error)):
+        error = error.__cause__
+    return error is not None

@@ -41,6 +41,11 @@ def narrow_proposals(bench: Workbench, lead: Lead) -> Iterator[Proposal]:
         yield (Remedy("repair", "ties" if finding.code == "tie" else "ties and names"),)
     if settings and bench.setup.behaviour.written and not settings.lift:
         yield (Remedy("lift", "state"),)
+    if finding.stage == "capture" and lead.symptom and settings and settings.exporter.decomposes:
+        # PyTorch's own decomposition of an operator may take the example's sizes for granted.
+        named = decomposing.operators_in((finding.diagnosis and finding.diagnosis.operator) or "")
+        way = next(iter(WAYS))
+        yield from ((Remedy("operator", name, way),) for name in named if functions_for(name, way))
     if finding.stage == "capture" or finding.code in ("tie", "name"):
         return
     if finding.stage == "runtime-opt" and lead.symptom and (edges := _fused(bench, lead.symptom)):

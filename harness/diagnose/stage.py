@@ -42,7 +42,8 @@ def stage_of(symptom: Symptom) -> Blame:
     if symptom.backend != bench.cpu and symptom.is_in(symptom.run(backend=bench.cpu)) is False:
         return Blame("runtime", "the CPU provider is right", (file, bench.cpu))
     is_valid = bench.is_valid(file)
-    if is_valid and symptom.is_in(symptom.run(tuning=UNOPTIMISED)) is False:
+    may_run = is_valid or bench.setup.producer.given  # onnxruntime asks less than the checker
+    if may_run and symptom.is_in(symptom.run(tuning=UNOPTIMISED)) is False:
         why = "the file is right with onnxruntime's graph optimisations off"
         return Blame("runtime-opt", why, (file, symptom.backend))
     if is_valid and symptom.finding.cause == "no-kernel":

@@ -35,7 +35,7 @@ class OutOfTimeError(Exception):
 class Workbench:
     """`settings` are None unless the file is one that we had a configurable exporter make."""
 
-    def __init__(self, setup: Setup, reference: Reference) -> None:
+    def __init__(self, setup: Setup, reference: Reference, seconds: float | None = None) -> None:
         self.setup, self.reference = setup, reference
         self.job, self.measure, settings = setup.job, setup.measure, setup.producer.settings
         self.settings = settings if settings and settings.exporter.is_configurable else None
@@ -43,7 +43,7 @@ class Workbench:
         self.captures = self.settings.exporter.captures if self.settings else None
         self.cpu = Backend(setup.runtime, CPU)
         self.specification = Backend(runtime_for(name="onnx.reference"), CPU)
-        self._deadline, self._numbers = time.monotonic() + setup.job.diagnose, count()
+        self._deadline, self._numbers = time.monotonic() + (seconds or setup.job.diagnose), count()
         self._validity: dict[Path, bool] = {}
         self._attempts: list[tuple[Settings, Exported]] = []
 

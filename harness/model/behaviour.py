@@ -235,6 +235,7 @@ def _note_outputs(behaviour: Behaviour, result: Any, model: Model) -> None:
 
 def _refusal(model: Model, error: Exception) -> UsageError:
     who = "the model, run on fake tensors," if model.is_fake else "the eager model"
+    who = "the reference file" if isinstance(model.module, Opaque) else who
     last = model.call.args[-1] if model.call.args else None
     hint = ""
     if isinstance(last, dict) and last.keys() <= set(model.parameters):

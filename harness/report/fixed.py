@@ -63,12 +63,18 @@ class FixResult:
             figures = [found for result in self.report.results for found in result.similarity]
             worst = sorted(figures, key=lambda found: found.cosine or 1)
             steps.append(f"  kept    {listed(self.kept, 8) or 'none'}")
-            steps.append(f"  size    {self.size:.1%} of the float32 file")
+            steps.append(
+                f"  size    {self.size:.1%} of the float32 file" + ", so no gain" * (self.size >= 1)
+            )
             steps.append(f"  figures {listed((f'{s.output} has {s}' for s in worst), 2)}")
         recipe = f", and its recipe {self.recipe}" if self.recipe else ""
         seed = self.report.environment["seed"]
         done = f"wrote {self.path}{recipe}; the file passes on the new seed {seed}"
-        return "\n".join([*(steps or ["no remedy was needed"]), done])
+        left = sum(f.severity == "warning" and f.code != "name" for f in self.report.findings)
+        rest = [f"warnings that remain: {left}; with strict, fix tries to mend those too"] * bool(
+            left
+        )
+        return "\n".join([*(steps or ["no remedy was needed"]), done, *rest])
 
     def __repr__(self) -> str:
         return f"<FixResult: {self}>"

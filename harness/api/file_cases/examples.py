@@ -50,7 +50,11 @@ def fitted(given: Mapping[str, Any], schema: Schema) -> dict[str, torch.Tensor]:
         array = view_as_array(value) if isinstance(value, torch.Tensor) else np.asarray(value)
         is_number = array.dtype.kind in "biuf"
         if port in found or not is_number or not _is_held(array, port):
-            why = "is given twice" if port in found else f"is {port.dtype}, and got {array.dtype}"
+            why = (
+                "is given twice"
+                if port in found
+                else f"is {port.dtype}, which cannot hold its values"
+            )
             raise UsageError(f"The input {port.name} {why}.")
         found[port] = as_tensor(array.astype(port.dtype))
     for port in (port for port in schema.inputs if port not in found):

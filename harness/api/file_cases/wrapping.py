@@ -68,16 +68,23 @@ def wrapped(case: Case, job: Job) -> Case:
     has_lists = any(port.is_sequence for port in schema.outputs)
     ready.output_names = None if has_lists else tuple(port.name for port in schema.outputs)
     ready.kwargs = examples.fitted(given, schema) if given else examples.made_up(graph, schema, run)
-    ready.samples = tuple(
-        examples.fitted(sample, schema) if isinstance(sample, Mapping) else sample
-        for sample in case.samples
-    )
+    ready.samples = tuple(_sample(n, sample, schema) for n, sample in enumerate(case.samples, 1))
     if case.dynamic_shapes is None and case.dynamic_axes is None:
         ready.dynamic_axes = declared_axes(schema, ready.kwargs)
     tables = ((str(v.name), t) for v, t in stored_tensors(graph) if t.dtype == ir.DataType.FLOAT)
     weights = {name: as_tensor(read(tensor)) for name, tensor in tables if len(tensor.shape) > 1}
     ready.model = Opaque(Inside(path, schema, run, _work(graph, ready.kwargs)), weights)
     return ready
+
+
+def _sample(number: int, sample: Any, schema: Schema) -> Any:
+    if not isinstance(sample, Mapping):
+        arrays = sample if isinstance(sample, tuple | list) else [sample]
+        sample = {f"arr_{place}": array for place, array in enumerate(arrays)}
+    try:
+        return examples.fitted(sample, schema)
+    except UsageError as error:
+        raise UsageError(f"Sample {number}, after the example: {error}") from None
 
 
 def _work(graph: ir.Model, inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -89,7 +89,11 @@ class Attempts:
     ) -> Report:
         """As its user would verify it."""
         kept = {k: v for k, v in self.options.items() if k not in (*EXPORT_OPTIONS, "modes")}
-        supplies = Supplies(self.reference, conclude=conclude or pipeline.with_diagnoses)
+        supplies = Supplies(
+            self.reference,
+            conclude=conclude or pipeline.with_diagnoses,
+            audits=not options.get("checks"),
+        )
         return pipeline.run(self.case, job_for(kept | options | {"onnx": path}), supplies)
 
     def measured(self, path: Path, options: dict[str, Any]) -> Attempt:

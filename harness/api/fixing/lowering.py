@@ -3,7 +3,7 @@
 import math
 import shutil
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,7 +54,7 @@ class Lowering:
         self._options, self._passing = options, None
         added: list[Group] = []
         while True:
-            hints = _Hints(self._original, self._converter.nodes.keys() - kept)
+            hints = _Hints(self._original, self._converter.nodes, kept)
             last = self._try(kept, hints)
             if last.report.ok or not (hints.needed or hints.ranking) or self._is_late:
                 break
@@ -110,18 +110,16 @@ class Lowering:
 
 
 class _Hints:
-    """What the first error of a converted file says of the nodes that are still `free`."""
+    """What the first error of a converted file says of the nodes that are not `kept` yet."""
 
-    def __init__(self, original: Artifact, free: Collection[str]) -> None:
-        self._original, self._free = original, frozenset(free)
+    def __init__(self, original: Artifact, nodes: Mapping[str, str], kept: Group) -> None:
+        self._original, self._nodes, self._free = original, nodes, frozenset(nodes.keys() - kept)
         self.needed: Group = frozenset()
         self.ranking: list[Group] = []
 
     def gather(self, setup: Setup, outcomes: Outcomes, results: Results) -> Results:
         assert setup.reference is not None
-        bench = Workbench(
-            replace(setup, job=replace(setup.job, diagnose=math.inf)), setup.reference
-        )
+        bench = Workbench(setup, setup.reference, math.inf)
         symptom = first_symptom(bench, outcomes, results)
         if symptom and setup.job.precision == "half":
             self.needed = self._out_of_range(symptom) & self._free
@@ -131,6 +129,11 @@ class _Hints:
             by_cost = sorted(found, key=lambda pair: (pair[0].cost, pair[0].added))
             groups = (stretch.nodes & self._free for _, stretch in by_cost)
             self.ranking = list(dict.fromkeys(filter(None, groups)))
+        elif symptom and not self.needed:  # it does not load or run, as for want of a kernel
+            kinds = {self._nodes[name] for name in self._free}
+            self.ranking = [
+                frozenset(n for n in self._free if self._nodes[n] == k) for k in sorted(kinds)
+            ]
         return results
 
     def _out_of_range(self, symptom: Symptom) -> Group:

@@ -41,8 +41,10 @@ def lowered(attempts: Attempts, job: Job, original: Path, deadline: float) -> Fi
                 after = attempts.measured(path, whole | {"seed": seed})
                 remedy = f"convert to {job.precision}, and keep {len(kept)} of "
                 remedy += f"{len(converter.nodes)} nodes in float32"
-                fault = lowering.tried[0].partition(": ")[2] if kept else "none"
-                steps = (step_between(before, after, f"with no node kept, {fault}", remedy),)
+                fault = (
+                    f"with no node kept, {lowering.tried[0].partition(': ')[2]}" if kept else "none"
+                )
+                steps = (step_between(before, after, fault, remedy),)
                 assert after.bytes and before.bytes  # noqa: PT018
                 in_order = tuple(name for name in converter.nodes if name in kept)
                 return FixResult(

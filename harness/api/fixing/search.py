@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 from pathlib import Path
+from textwrap import shorten
 
 from harness.api.fixing.attempts import Attempt, Attempts
 from harness.core.findings import Finding
@@ -91,4 +92,6 @@ def describe(fault: Finding) -> str:
     blamed = (details.culprit or details.operator) if details else None
     where = fault.stage, blamed, fault.source and short_path(fault.source)
     place = ", ".join(filter(None, where))
-    return f"{fault.code}: {fault.headline[:160]}" + (f" ({place})" if place else "")
+    return f"{fault.code}: {shorten(fault.headline, 160, placeholder='...')}" + (
+        f" ({place})" if place else ""
+    )

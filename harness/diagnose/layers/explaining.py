@@ -23,12 +23,14 @@ from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import Graph, Sketch
 from harness.model.opaque import Opaque
 
+CONVERT_AGAIN = "fewer bits do not explain that: convert the file again, and check the tool"
 _SHOWN = 5
 _SAME_VALUE = 0.05  # of its size
 
 
 class Explainer:
-    def __init__(self, symptom: Symptom) -> None:
+    def __init__(self, symptom: Symptom, only_defects: bool = False) -> None:
+        self._only_defects = only_defects
         self._symptom, self._bench = symptom, symptom.bench
         self._model = symptom.bench.reference.model
         self._modules = {path for path, _ in self._model.module.named_modules()}
@@ -65,7 +67,11 @@ class Explainer:
             self._bench.seconds_left()
             return following.output_with(stretch, key)
 
-        return _by_name(ranked(stretches, output_with, trial.steps[0][key], similar.precision))
+        return _by_name(
+            ranked(
+                stretches, output_with, trial.steps[0][key], similar.precision, self._only_defects
+            )
+        )
 
     def layers_beside(self, original: Path, schema: Schema) -> list[tuple[Layer, Stretch]]:
         """With the nodes of `original`, the float32 file that this one was made from."""
@@ -77,7 +83,7 @@ class Explainer:
         cutting = Cutting(graph, feeds, cpu, self._graph, signals, self._modules)
         stretches, expected = cutting.stretches(), symptom.trial.steps[-1][key]
         with cutting.outputs_with(next(p.name for p in schema.outputs if p.key == key)) as run:
-            return ranked(stretches, run, expected, similar.precision)
+            return ranked(stretches, run, expected, similar.precision, self._only_defects)
 
     def _origin_of(self, breach: Breach) -> Origin:
         """A node that carries no line has that of the eager result which it nearly equals."""
@@ -108,7 +114,7 @@ def _by_name(found: list[tuple[Layer, Stretch]]) -> list[tuple[Layer, Stretch]]:
 def describe_layers(layers: tuple[Layer, ...]) -> str:
     lines = [
         f"{layer.name}: {layer.added:g} dB at its result, {layer.cost:g} dB at the output; "
-        + (f"broken, by {layer.fault}" if layer.fault else "rounding")
+        + (f"broken, by {layer.fault}" if layer.fault else "looks like rounding")
         for layer in layers[:_SHOWN]
     ]
     return "\n".join(lines + [f"and {len(layers) - _SHOWN} more"] * (len(layers) > _SHOWN))

@@ -14,11 +14,13 @@ from harness.core.measure.similarity import of_floats
 from harness.core.measure.tolerance import Expected, is_same, magnitude, mask_values
 from harness.diagnose.culprit import Origin
 
+DEFECTS = "a wrong scale", "a wrong zero point", "a weight"  # which no calibration explains
 _EXACT = 200.0  # dB
 # As shares of the signal: the least error that is worth a name, and the most that rounding makes.
-_NOTABLE, _BEYOND_ROUNDING = {"half": 0.005, "quantized": 0.02}, {"half": 0.02, "quantized": 0.5}
+_NOTABLE, _BEYOND_ROUNDING = {"half": 0.005, "quantized": 0.02}, {"half": 0.02, "quantized": 0.3}
 _EXPLAINED = 0.7  # of the squared error
 _STEPS, _LEAST_CHANGE = 2, 0.01  # of a weight: times its rounding, and of its size
+_LOST = 0.03
 _MOST_COSTED = 96
 
 
@@ -56,23 +58,26 @@ def ranked(
     output_with: Callable[[Stretch], Array | None],
     expected: Expected,
     precision: str,
+    only_defects: bool,
 ) -> list[tuple[Layer, Stretch]]:
-    """Broken layers first, and then by cost: what is left of the output's signal if this layer
-    alone has its error. Only the noisiest get that run."""
+    """Broken layers come first, as they run, since one may take the next out of its range. The
+    rest go by cost: what is left of the output's signal if this layer alone has its error. Only
+    the noisiest get that run."""
     added = {stretch: stretch.added for stretch in stretches}
+    noisiest = sorted((s for s in added if added[s] < _EXACT), key=added.__getitem__)[:_MOST_COSTED]
     found = []
-    for stretch in sorted((s for s in added if added[s] < _EXACT), key=added.__getitem__)[
-        :_MOST_COSTED
-    ]:
-        node = str(stretch.node.name) if stretch.node else None
-        cost, fault = _cost(expected, output_with(stretch)), _fault_of(stretch, precision)
-        found.append(
-            (Layer(stretch.name, node, round(added[stretch], 1), round(cost, 1), fault), stretch)
-        )
-    return sorted(found, key=lambda pair: (not pair[0].fault, pair[0].cost, pair[0].added))
+    for stretch in (stretch for stretch in added if stretch in noisiest):
+        fault, node = _fault_of(stretch, precision), stretch.node.name if stretch.node else None
+        if not only_defects or str(fault).startswith(DEFECTS):
+            figures = (
+                round(added[stretch], 1),
+                round(signal_to_noise(expected, output_with(stretch)), 1),
+            )
+            found.append((Layer(stretch.name, node, *figures, fault), stretch))
+    return sorted(found, key=lambda pair: () if pair[0].fault else (pair[0].cost, pair[0].added))
 
 
-def _cost(expected: Expected, actual: Array | None) -> float:
+def signal_to_noise(expected: Expected, actual: Array | None) -> float:
     value = expected.value
     if actual is None or actual.shape != value.shape:
         return -_EXACT
@@ -112,18 +117,20 @@ def _fault_of(stretch: Stretch, precision: str) -> str | None:
 
 
 def _is_beyond_rounding(right: Array | None, stored: Decoded | None) -> bool:
-    """It may be transposed, and a norm folded into a convolution scales each channel."""
+    """It may be transposed, and a folded norm scales each channel, though hardly ever to zero."""
     if right is None or stored is None or right.ndim < 2:
         return False
     values = stored.values.astype(np.float32)
     allowed = _STEPS**2 * np.mean((stored.absolute + stored.relative * np.abs(values)) ** 2)
     errors = []
     for ours in (form for form in (right, right.T) if form.shape == values.shape):
-        rest, ours = tuple(range(1, ours.ndim)), ours.astype(np.float32)
-        if ours.ndim > 2:
-            fit = np.sum(ours * values, rest, keepdims=True)
-            ours = ours * fit / np.maximum(np.sum(ours**2, rest, keepdims=True), 1e-30)
+        ours = ours.astype(np.float32)
         errors.append(np.mean((ours - values) ** 2))
+        for rest in (tuple(range(1, ours.ndim)), tuple(range(ours.ndim - 1))):
+            power = np.sum(ours**2, rest, keepdims=True)
+            gains = np.sum(ours * values, rest, keepdims=True) / np.maximum(power, 1e-30)
+            if np.mean((np.abs(gains) < _LOST) & (power > 0)) < _LOST:
+                errors.append(np.mean((ours * gains - values) ** 2))
     return bool(errors) and bool(min(errors) > max(allowed, _LEAST_CHANGE**2 * np.mean(values**2)))
 
 

@@ -133,6 +133,7 @@ for _rank in (1, 2, 3):
     ENTRIES[f"max_pool{_rank}d"] = partial(_max_pool, _rank)
 for _rank in (2, 3):
     ENTRIES[f"_adaptive_avg_pool{_rank}d"] = _adaptive_average_pool
+    ENTRIES[f"adaptive_avg_pool{_rank}d"] = _adaptive_average_pool
     ENTRIES[f"adaptive_max_pool{_rank}d"] = partial(_adaptive_max_pool, _rank)
 
 

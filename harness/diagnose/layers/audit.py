@@ -1,0 +1,61 @@
+"""A broken layer is an error, even where the output meets its thresholds."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from harness.checks.outcome import Evidence, Outcome
+from harness.checks.tasks import Task
+from harness.core.errors import summarise
+from harness.core.findings import Diagnosis, Finding, Layer
+from harness.core.progress import step
+from harness.core.providers import CPU
+from harness.diagnose.culprit import Culprit, describe_node, describe_source
+from harness.diagnose.layers.explaining import CONVERT_AGAIN, Explainer
+from harness.diagnose.layers.judging import DEFECTS, Stretch, signal_to_noise
+from harness.diagnose.symptom import Symptom
+from harness.diagnose.workbench import Workbench
+
+_NOTABLE = 26  # dB at the layer's result
+_MADE_UP_FOR, _HARMLESS = 6, 15  # dB between its cost and the error that the output has
+
+
+def audit(bench: Workbench, outcomes: Mapping[Task, Outcome]) -> None:
+    for task, outcome in outcomes.items():
+        if (
+            (task.check, task.provider) == ("outputs", CPU)
+            and outcome.example
+            and not outcome.errors
+        ):
+            step("checking the layers")
+            try:
+                with bench.supervised((task.mode, "the layers"), is_timed=False):
+                    found = _first_broken(bench, task, outcome.example)
+            except Exception as error:
+                outcome.notes.append(f"the layers were not checked: {summarise(error)}")
+            else:
+                outcome.findings += [_finding(*found)] if found else []
+
+
+def _first_broken(bench: Workbench, task: Task, example: Evidence) -> tuple[Layer, Stretch] | None:
+    """A tool may move a factor from one layer to the next. Then the first alone costs far more
+    than the whole file does."""
+    file, key, run = bench.setup.exported(task.mode).artifact, example.key, example.run
+    assert file is not None and key is not None  # noqa: PT018
+    symptom = Symptom(bench, Finding("value", key.source, ""), example, file, bench.cpu)
+    whole = signal_to_noise(run.trial.steps[0][key], run.steps[0][key])
+    for layer, stretch in Explainer(symptom, only_defects=True).layers():
+        is_real = whole - _MADE_UP_FOR < layer.cost < whole + _HARMLESS
+        if is_real and layer.added < _NOTABLE and str(layer.fault).startswith(DEFECTS):
+            return layer, stretch
+    return None
+
+
+def _finding(layer: Layer, stretch: Stretch) -> Finding:
+    text = f"the layer {layer.name} is broken, by {layer.fault}"
+    finding = Finding("value", layer.name, text, node=layer.node, cause="broken-layer").with_rows(
+        noise=f"{layer.added:g} dB at its result, {layer.cost:g} dB at the output",
+        node=describe_node(Culprit(stretch.node, stretch.origin)),
+        source=describe_source(stretch.origin),
+        next=CONVERT_AGAIN,
+    )
+    return replace(finding, source=stretch.origin.source, diagnosis=Diagnosis(layers=(layer,)))
