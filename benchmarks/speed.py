@@ -215,8 +215,47 @@ def _many_weights(rows):
     )
 
 
+def _many_parts(kind, count):
+    """A hand-made file, so that the exporter's own time does not count."""
+    import onnx
+    import torch
+
+    from harness import Case, repair
+
+    class Chain(torch.nn.Module):
+        def __init__(self, weights):
+            super().__init__()
+            self.w = torch.nn.ParameterList(torch.ones(4, 4) for _ in range(weights))
+
+        def forward(self, x):
+            values = [x := x + self.w[n] if self.w else -x for n in range(count)]
+            return values if kind == "outputs" else x
+
+    is_repair, last = kind == "equal weights, in repair", range(count)[-1:]
+    body = (
+        f"v{n + 1} = " + (f"Add(v{n}, w{n})" if is_repair else f"Neg(v{n})") for n in range(count)
+    )
+    ports = ", ".join(
+        f"float[4, 4] v{n + 1}" for n in (range(count) if kind == "outputs" else last)
+    )
+    text = f'<ir_version: 9, opset_import: ["" : 18]> g (float[4, 4] v0) => ({ports}) {{ {" ".join(body)} }}'
+    model, case = onnx.parser.parse_model(text), Case(Chain(count * is_repair), torch.randn(4, 4))
+    for number, weight in enumerate(case.model.w):
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(weight.detach().numpy(), f"w{number}")
+        )
+    ours(small_case(1))
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, path := f"{folder}/m.onnx")
+        if is_repair:
+            return timed(lambda: repair(case, path, f"{folder}/r.onnx", examples=0).assert_ok())
+        return timed(partial(ours, case, onnx=path, examples=12))
+
+
 def scaling():
-    for what, work, size in (("cases", _many_cases, 10), ("weights", _many_weights, 4096)):
+    parts = "outputs", "nodes", "equal weights, in repair"
+    measures = [("cases", _many_cases, 10), ("weights", _many_weights, 4096)]
+    for what, work, size in measures + [(kind, partial(_many_parts, kind), 200) for kind in parts]:
         (few, low), (many, high) = in_a_process(work, size), in_a_process(work, 10 * size)
         print(f"10 times the {what}: {many / few:.1f} x the time, {high / low:.2f} x the memory")
 
