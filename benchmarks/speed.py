@@ -238,7 +238,8 @@ def _many_parts(kind, count):
     ports = ", ".join(
         f"float[4, 4] v{n + 1}" for n in (range(count) if kind == "outputs" else last)
     )
-    text = f'<ir_version: 9, opset_import: ["" : 18]> g (float[4, 4] v0) => ({ports}) {{ {" ".join(body)} }}'
+    text = '<ir_version: 9, opset_import: ["" : 18]>'
+    text += f"g (float[4, 4] v0) => ({ports}) {{ {' '.join(body)} }}"
     model, case = onnx.parser.parse_model(text), Case(Chain(count * is_repair), torch.randn(4, 4))
     for number, weight in enumerate(case.model.w):
         model.graph.initializer.append(

@@ -74,7 +74,7 @@ def parse_recipe(name: str, given: Any) -> Recipe:
     where = "The recipe" if isinstance(given, dict) else as_path(given, name)
     data = read_json(where, MOST_TOML_BYTES) if isinstance(where, Path) else given
     if not isinstance(data, dict) or type(data.get("format")) is not int or "steps" not in data:
-        raise UsageError(f'{where} is not a recipe of `fix`: it needs "format" and "steps".')
+        raise UsageError(f'{where} is not a recipe of `fix`: it needs "format": 1 and "steps".')
     check_format(where, data["format"], RECIPE_FORMAT)
     try:
         recipe: Recipe = from_json(Recipe, data, "recipe")
