@@ -10,6 +10,7 @@ import sys
 import textwrap
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -235,9 +236,9 @@ def start(folder, way, body):
     (folder / "pyproject.toml").write_text(textwrap.dedent(settings))
     (folder / "tmp").mkdir()
     paths = {"TMPDIR": str(folder / "tmp"), "PYTHONPATH": str(Path(__file__).parents[1])}
-    return subprocess.Popen(
-        [sys.executable, "-m", *COMMANDS[way]], cwd=folder, env=os.environ | paths
-    )
+    command = [sys.executable, "-m", *COMMANDS[way]]
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    return subprocess.Popen(command, cwd=folder, env=os.environ | paths, preexec_fn=heed)
 
 
 def statuses(folder):
