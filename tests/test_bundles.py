@@ -92,15 +92,17 @@ def test_what_a_bundle_holds(tmp_path, script):
     assert case.name not in (folder / "repro.py").read_text()
 
 
-def test_large_weights_are_written_once(tmp_path):
+@pytest.mark.parametrize("is_external", [False, True])
+def test_large_weights_are_written_once_unless_onnx_would_refuse_that(tmp_path, is_external):
     linear = nn.Linear(600, 600)
     case = Case(module(lambda self, x: (self.f(x), x), f=linear), torch.randn(1, 600))
     wrong = module(lambda self, x: (self.f(x) * 2, x * 2), f=linear)
-    path = impostor(case, wrong, tmp_path, export_options={"external_data": True})
+    path = impostor(case, wrong, tmp_path, export_options={"external_data": is_external})
     report = check(case, onnx=path, bundles=tmp_path / "out", diagnose=False)
     large = [file for file in (tmp_path / "out").rglob("*") if file.stat().st_size > 10**6]
     assert len(large) == len(report.findings) == 2
-    assert large[0].samefile(large[1])
+    assert large[0].samefile(large[1]) != is_external
+    assert onnx.load(large[0].with_name("model.onnx")).graph.node
     assert [main(["replay", str(file.parent)]) for file in large] == [1, 1]
 
 

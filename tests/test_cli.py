@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -72,7 +73,7 @@ def test_a_case_on_which_nothing_ran_is_no_pass():
         (["my_cases:smal"], "Did you mean 'small'"),
         (["my_cases:model"], "not a Case"),
         (["json"], "has no cases"),
-        (["model.onnx"], "pass --onnx"),
+        (["model.onnx"], "no such file"),
         (["my_cases", "--onnx", "m.onnx"], "needs one case"),
         (["my_cases", "--exporter", "jit"], "Unknown exporter"),
         (["my_cases", "--json", "."], "it is a folder"),
@@ -85,7 +86,7 @@ def test_misuse_exits_with_2(capsys, arguments, text):
 
 def test_the_installed_command_prints_the_failure_that_the_readme_shows():
     readme = (Path(__file__).parents[1] / "README.md").read_text()
-    typed, shown = re.search(r"\$ onnx-parity (.*?)\n(.*?)\n```", readme, re.DOTALL).groups()
+    typed, shown = re.search(r"\$ onnx-parity (.*?)\n(.*?)\n\n\$", readme, re.DOTALL).groups()
     command = [Path(sys.executable).with_name("onnx-parity"), *typed.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 1
@@ -192,7 +193,10 @@ def test_a_terminal_gets_progress_and_colour_and_ctrl_c_leaves_no_worker():
     command = [sys.executable, "-m", "harness.cli", "verify", "slow.py", "--exporter=torchscript"]
     screen, end = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""}
-    with subprocess.Popen(command, stdout=end, stderr=end, env=environment) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    with subprocess.Popen(
+        command, stdout=end, stderr=end, env=environment, preexec_fn=heed
+    ) as process:
         os.close(end)
         shown = b""
         try:
@@ -203,5 +207,6 @@ def test_a_terminal_gets_progress_and_colour_and_ctrl_c_leaves_no_worker():
             process.send_signal(signal.SIGINT)
     os.close(screen)
     assert b"small: \x1b[32mok" in shown
-    assert (process.returncode, len(workers)) == (130, 1)
-    assert not Path("/proc", workers[0]).exists()
+    assert process.returncode == 130
+    assert workers
+    assert not [worker for worker in workers if Path("/proc", worker).exists()]

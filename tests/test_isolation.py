@@ -46,7 +46,7 @@ def test_verify_changes_nothing(options, as_factory):
     state = random_state()
 
     case = Case((lambda: model) if as_factory else model, inputs, dynamic_shapes={"x": {0: "n"}})
-    report = verify(case, **options)
+    report = verify(case, examples=12, **options)
 
     assert "passed" in {result.status for result in report.results}
     torch.testing.assert_close((model.state_dict(), model.plain, inputs), before, rtol=0, atol=0)

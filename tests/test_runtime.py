@@ -51,7 +51,9 @@ def test_a_worker_killed_at_work_is_a_crash(tmp_path):
         os.kill(pid, signal.SIGKILL)
 
     threading.Thread(target=kill_once_busy, args=(worker.pid,), daemon=True).start()
-    (finding,) = check(IDENTITY, onnx=written(tmp_path, ENDLESS), timeout=60).findings
+    (finding,) = check(
+        IDENTITY, onnx=written(tmp_path, ENDLESS), timeout=60, diagnose=False
+    ).findings
     assert finding.code == "crash"
     assert "SIGKILL" in finding.message
     assert_the_run_goes_on(tmp_path)

@@ -18,6 +18,7 @@ def test_the_public_names_are_pinned():
         "UsageError",
         "attach_weights",
         "export",
+        "fix",
         "hf_case",
         "input_strategy",
         "repair",

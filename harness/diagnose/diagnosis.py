@@ -260,7 +260,8 @@ class _Diagnoser:
                 problem.others,
             )
         self._details, self._has_tried_remedies = replace(self._details, remedy=found), True
-        self._has_proposal = bool(found) or any(narrow_proposals(self._bench, self.lead()))
+        if not self._bench.job.graph_pass:  # which `fix` does not take
+            self._has_proposal = bool(found) or any(narrow_proposals(self._bench, self.lead()))
 
     def lead(self) -> Lead:
         return Lead(self.finding(), self._problem.file, self._symptom, tuple(self._culprits))

@@ -45,6 +45,7 @@ class Workbench:
         self.specification = Backend(runtime_for(name="onnx.reference"), CPU)
         self._deadline, self._numbers = time.monotonic() + (seconds or setup.job.diagnose), count()
         self._validity: dict[Path, bool] = {}
+        self._errors: dict[object, list[Finding]] = {}
         self._attempts: list[tuple[Settings, Exported]] = []
 
     def seconds_left(self) -> float:
@@ -113,11 +114,16 @@ class Workbench:
     def errors_in(
         self, exported: Exported, provider: Provider | None, checks: Sequence[CheckName]
     ) -> list[Finding]:
-        """What these checks find in another export."""
+        """What these checks find in another export. Each finding of a file asks the same."""
         providers = (provider,) if provider else self.job.providers[:1]
         job = replace(self.job, modes=("real",), providers=providers, checks=tuple(checks))
         setup = replace(self.setup, job=job, exports={"real": exported}, remembers=False)
-        return [error for outcome in outcomes_of(setup).values() for error in outcome.errors]
+        key = exported.artifact and exported.artifact.path, providers, job.checks
+        if key not in self._errors or exported.artifact is None:
+            self._errors[key] = [
+                e for outcome in outcomes_of(setup).values() for e in outcome.errors
+            ]
+        return self._errors[key]
 
     def session(
         self, path: Path, backend: Backend, tuning: Tuning = AS_SHIPPED
