@@ -24,7 +24,7 @@ from harness.diagnose.values import Graph, Sketch
 from harness.model.opaque import Opaque
 
 CONVERT_AGAIN = "fewer bits do not explain that: convert the file again, and check the tool"
-_SHOWN = 5
+_SHOWN, _MOST_NODES = 5, 96
 _SAME_VALUE = 0.05  # of its size
 
 
@@ -83,7 +83,9 @@ class Explainer:
         cutting = Cutting(graph, feeds, cpu, self._graph, signals, self._modules)
         stretches, expected = cutting.stretches(), symptom.trial.steps[-1][key]
         with cutting.outputs_with(next(p.name for p in schema.outputs if p.key == key)) as run:
-            return ranked(stretches, run, expected, similar.precision, self._only_defects)
+            return ranked(
+                stretches, run, expected, similar.precision, self._only_defects, _MOST_NODES
+            )
 
     def _origin_of(self, breach: Breach) -> Origin:
         """A node that carries no line has that of the eager result which it nearly equals."""

@@ -4,6 +4,7 @@ Around each operator that reads a weight, the eager run takes over the file's ow
 layer is measured on the inputs that the file gave it, and none inherits an error.
 """
 
+import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -21,7 +22,7 @@ from harness.core.arrays import Array
 from harness.core.schema import Key
 from harness.diagnose.culprit import Origin, origin_at, users_frame
 from harness.diagnose.layers.judging import Stretch
-from harness.diagnose.layers.signals import first_layer, weight_of
+from harness.diagnose.layers.signals import first_layer, has_weights, weight_of
 from harness.diagnose.values import Graph, ancestors
 from harness.model import compat, tree
 from harness.model.copying import Copier
@@ -35,15 +36,18 @@ Place = tuple[object, ...]  # of a tensor in the run
 _FOLDED = ("batch_norm", "relu", "hardtanh", "clamp")  # into the layer before them
 _NEAR, _ALIKE = 0.5, 0.8  # as a share of the signal; as a correlation
 _ROWS = 16
+_PRODUCT = re.compile("MatMul|Gemm|Conv")
 
 
 class _Start(NamedTuple):
-    """Where an unmeasured stretch began. The least of several is the first that has weights."""
+    """Where an unmeasured stretch began. The least of several is the first that has weights.
+    `layers` are the numbers of all its operators that have."""
 
     is_plain: bool
     number: int
     origin: Origin
     weight: torch.Tensor | None
+    layers: frozenset[int]
 
 
 Visit = Callable[[Place, torch.Tensor, _Start], bool]  # whether it was measured
@@ -57,13 +61,14 @@ class Following:
         self._model, self._free = reference.model.copy(), dict(signals)
         self._places: dict[Stretch, Place] = {}
         self._taken: set[str] = set()
+        self._ahead = {n for n in graph.nodes if _PRODUCT.search(n.op_type) and has_weights(n)}
 
     def stretches(self, outputs: Mapping[Key, str]) -> list[Stretch]:
         ends = {key: self._free.get(name) for key, name in outputs.items()}
 
         def follow(place: Place, tensor: torch.Tensor, start: _Start) -> bool:
             ours = snapshot(tensor).astype(np.float32)
-            name = outputs.get(place) if isinstance(place, Key) else self._counterpart(ours)
+            name = outputs.get(place) if isinstance(place, Key) else self._counterpart(ours, start)
             theirs = ends.get(place) if isinstance(place, Key) else self._free.get(name or "")
             if name is None or theirs is None or theirs.size != ours.size:
                 return False
@@ -76,6 +81,7 @@ class Following:
             stretch = Stretch(label, start.origin, node, ours, theirs, weights)
             self._places[stretch] = place
             self._taken.add(name)
+            self._ahead -= nodes
             self._free.pop(name, None)
             tensor.copy_(as_tensor(theirs, tensor))
             return True
@@ -95,8 +101,11 @@ class Following:
             return self._run(add_error).get(key)
         return None
 
-    def _counterpart(self, ours: Array) -> str | None:
-        """The nearest value. Failing that, one that is the same but for a scale or a shift."""
+    def _counterpart(self, ours: Array, start: _Start) -> str | None:
+        """The nearest value. Failing that, one that is the same but for a scale or a shift.
+
+        Later layers may look alike, so it must not lie behind more of them than have run.
+        """
         names = [name for name, array in self._free.items() if array.size == ours.size]
         if not names or not ours.ndim:
             return None
@@ -110,9 +119,13 @@ class Following:
             distances = np.nan_to_num(_norm(theirs - mine) / _norm(mine), nan=np.inf)
             mine, theirs = (side - side.mean(-1, keepdims=True) for side in (mine, theirs))
             likeness = np.nan_to_num((theirs * mine).sum((-2, -1)) / _norm(theirs) / _norm(mine))
-        if distances.min() < _NEAR:
-            return names[distances.argmin()]
-        return names[likeness.argmax()] if likeness.max() > _ALIKE else None
+        near = [n for n in distances.argsort(kind="stable") if distances[n] < _NEAR]
+        alike = [n for n in (-likeness).argsort(kind="stable") if likeness[n] > _ALIKE]
+        for name in (names[number] for number in (*near, *alike)):
+            behind = ancestors([self._graph.values[name]], stop=self._taken)
+            if len(behind & self._ahead) <= len(start.layers):
+                return name
+        return None
 
     def _run(self, visit: Visit, notes_origins: bool = False) -> dict[Key, Array]:
         model = self._reference.model.copy() if self._reference.is_stateful else self._model
@@ -137,6 +150,12 @@ def _weights(
     return None if ours is None else view_as_array(ours), weight_of(node)
 
 
+def _tensors(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in _tensors(item)]
+    return [value] if is_dense(value) else []
+
+
 def _norm(array: Array) -> Array:
     return np.sqrt(np.sum(np.square(array, dtype=np.float64), (-2, -1)))
 
@@ -155,7 +174,7 @@ class _Hook(compat.OperatorHook):
         if getattr(operator, "is_view", False) or name == "_unsafe_view":
             return operator(*args, **kwargs)
         self._number += 1
-        given = {compat.storage_id(t): t for _, t in tree.leaves([args, kwargs]) if is_dense(t)}
+        given = {compat.storage_id(t): t for t in _tensors([*args, *kwargs.values()])}
         is_layer = not self._weights.isdisjoint(given)
         is_folded = any(part in name for part in _FOLDED) and not self._due.keys().isdisjoint(given)
         for index, (storage, tensor) in enumerate(() if is_folded else given.items()):
@@ -164,10 +183,14 @@ class _Hook(compat.OperatorHook):
         result = operator(*args, **kwargs)
         weights = (tensor for storage, tensor in given.items() if storage in self._weights)
         weight = max(weights, key=torch.numel, default=None)
-        own = _Start(not is_layer, self._number, self._origin(name), weight)
-        earlier = (self._starts[storage] for storage in given if storage in self._starts)
+        earlier = [self._starts[storage] for storage in given if storage in self._starts]
+        layers = frozenset([self._number] * is_layer).union(*(start.layers for start in earlier))
+        own = _Start(not is_layer, self._number, Origin(), weight, layers)
         start = min([own, *earlier], key=lambda start: start[:2])
-        for index, tensor in enumerate(t for _, t in tree.leaves(result) if is_dense(t)):
+        start = start._replace(
+            layers=layers, origin=self._origin(name) if start is own else start.origin
+        )
+        for index, tensor in enumerate(_tensors(result)):
             storage = compat.storage_id(tensor)
             self._starts.pop(storage, None)  # the memory may be used anew
             if tensor.is_floating_point() and storage not in self._weights:

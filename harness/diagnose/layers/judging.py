@@ -21,7 +21,7 @@ _NOTABLE, _BEYOND_ROUNDING = {"half": 0.005, "quantized": 0.02}, {"half": 0.02, 
 _EXPLAINED = 0.7  # of the squared error
 _STEPS, _LEAST_CHANGE = 2, 0.01  # of a weight: times its rounding, and of its size
 _LOST = 0.03
-_MOST_COSTED = 96
+_MOST_COSTED = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +59,13 @@ def ranked(
     expected: Expected,
     precision: str,
     only_defects: bool,
+    most: int | None = _MOST_COSTED,
 ) -> list[tuple[Layer, Stretch]]:
     """Broken layers come first, as they run, since one may take the next out of its range. The
     rest go by cost: what is left of the output's signal if this layer alone has its error. Only
-    the noisiest get that run."""
+    the `most` noisiest get that run."""
     added = {stretch: stretch.added for stretch in stretches}
-    noisiest = sorted((s for s in added if added[s] < _EXACT), key=added.__getitem__)[:_MOST_COSTED]
+    noisiest = sorted((s for s in added if added[s] < _EXACT), key=added.__getitem__)[:most]
     found = []
     for stretch in (stretch for stretch in added if stretch in noisiest):
         fault, node = _fault_of(stretch, precision), stretch.node.name if stretch.node else None
