@@ -117,7 +117,8 @@ def from_json(kind: Any, data: Any, place: str) -> Any:
     if origin is tuple and isinstance(data, list):
         return tuple(from_json(arguments[0], item, f"{place}[{i}]") for i, item in enumerate(data))
     is_listed = origin is Literal and data in arguments
-    if is_listed or type(data) is (origin or kind) or (kind is float and type(data) is int):
+    is_whole = kind is float and type(data) is int and abs(data) <= sys.float_info.max
+    if is_listed or type(data) is (origin or kind) or is_whole:
         return data
     raise ValueError(f"{place} cannot be {json.dumps(data)[:40]}")
 
