@@ -18,3 +18,9 @@ def test_a_damaged_model_never_ends_verify(tmp_path):
     sound = damaged_files.originals(tmp_path)
     verdicts = {damaged_files.verdict_on_model(seed, tmp_path, sound) for seed in range(100)}
     assert verdicts >= {"failed", "refused"}
+
+
+def test_damage_that_the_long_runs_found(tmp_path):
+    sound = damaged_files.originals(tmp_path)
+    assert damaged_files.verdict_on_model(146, tmp_path, sound) == "refused"
+    assert {damaged_files.outcome(seed, tmp_path, sound) for seed in (26565, 86541)} == {"refused"}

@@ -43,6 +43,8 @@ def load_graph(path: Path, as_linked: bool = False) -> ir.Model:
     if not model.opset_imports and model.ir_version >= 3:  # they follow the graph in the file
         raise UsageError(f"Cannot read {path} as an ONNX model: it is cut short, or has no opset.")
     for _, tensor in stored_tensors(model):
+        if tensor.dtype == ir.DataType.UNDEFINED:
+            raise UsageError(f"Cannot read {path} as an ONNX model: a stored tensor has no type.")
         if isinstance(tensor, ir.ExternalTensor):
             tensor.base_dir = path.absolute().parent  # onnx-ir leaves out those in functions
             _check_external(tensor, path)
