@@ -30,7 +30,7 @@ def wrong_part(
         size, error = _rms(ours, counts, axes), _rms(ours - theirs, counts, axes)
         is_usual = size >= whole * _SMALL
         stands_out = ~is_usual | (error > _SUSPICIOUS * _lower_median(error[is_usual]))
-        is_wrong = stands_out & (error > tolerated * size) & (error > _DEAD * min(whole, 1))
+        is_wrong = stands_out & (error > tolerated * size) & (error > _DEAD * np.minimum(whole, 1))
         if slack is not None and is_wrong.any():
             noise = _rms(slack, counts, axes)
             known = is_usual & (noise > 0)
