@@ -1,3 +1,4 @@
+import os
 import sys
 from unittest import mock
 
@@ -33,3 +34,8 @@ def no_hidden_bugs(request):
 
     with mock.patch("harness.api.pipeline.unforeseen", throw):
         yield
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("nightly") and not os.environ.get("PARITY_TEST_NIGHTLY"):
+        pytest.skip("slow: set PARITY_TEST_NIGHTLY=1")

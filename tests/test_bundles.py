@@ -117,6 +117,7 @@ def test_a_crash_is_replayed_as_a_fault(tmp_path, capsys):
     assert "crashed" in capsys.readouterr().out
 
 
+@pytest.mark.nightly
 def test_a_failed_export_is_replayed_from_its_case(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])

@@ -67,6 +67,7 @@ def test_convolutions_are_calibrated_on_the_samples(tmp_path):
     assert onnx.numpy_helper.to_array(scale) == pytest.approx(span / 255)
 
 
+@pytest.mark.nightly
 def test_thresholds_that_only_float32_meets_write_nothing(tmp_path):
     strict = {"thresholds": {"snr": 100}}
     found = fix(
@@ -77,6 +78,7 @@ def test_thresholds_that_only_float32_meets_write_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.nightly
 def test_from_a_float32_file_with_no_code(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     before = export(norm_case(900), "m.onnx", "torchscript").path.read_bytes()
@@ -115,6 +117,7 @@ def test_a_metric_fails_a_file_that_the_thresholds_pass(tmp_path):
     assert not check(case, metric=lambda found: 1 - accuracy(found), max_rise=0.01, **options).ok
 
 
+@pytest.mark.nightly
 def test_fix_keeps_what_the_metric_needs(tmp_path):
     case = with_one_touchy_layer()
     right = [case.model(x).detach() for x in case.samples]

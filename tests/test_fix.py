@@ -197,6 +197,7 @@ def test_misuse(options, tmp_path):
         fix(FAULTS["where_bool"], tmp_path / "m.onnx", **options)
 
 
+@pytest.mark.nightly
 def test_the_command_and_its_recipe(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     target, flags = "models_zoo.faults:tiny_epsilon_dropped", ["--provider", "cpu"]
@@ -210,6 +211,7 @@ def test_the_command_and_its_recipe(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("pool", [nn.AdaptiveAvgPool2d(2), nn.AdaptiveMaxPool2d(2)])
+@pytest.mark.nightly
 def test_adaptive_pooling_at_any_size(pool, tmp_path):
     case = Case(pool, (torch.randn(1, 2, 4, 4),), dynamic_shapes=({2: "height", 3: "width"},))
     result, x = fix(case, tmp_path / "m.onnx", **QUICK), torch.randn(1, 2, 7, 10)

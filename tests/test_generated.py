@@ -291,6 +291,7 @@ def test_a_failing_input_is_tried_first_until_it_passes(tmp_path):
     assert not list(entry.parent.iterdir())
 
 
+@pytest.mark.nightly
 def test_one_seed_gives_one_report_in_any_process(tmp_path):
     script = (
         "import harness, models_zoo.faults as zoo\n"

@@ -114,6 +114,7 @@ print(peak() - imports)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.nightly
 def test_attaching_never_holds_a_large_tensor_and_shows_progress(tmp_path):
     def build():
         return nn.Linear(8192, 9000)  # 295 MB

@@ -76,6 +76,7 @@ def test_a_run_exports_once_reports_everything_and_fails_on_a_fault(project, wor
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.nightly
 def test_a_cases_exports_are_freed_after_its_last_test(project, workers, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(project.mkdir("scratch")))
     project.makepyfile(
@@ -131,6 +132,7 @@ def test_a_known_fault_is_an_expected_failure(project):
     ]
 
 
+@pytest.mark.nightly
 def test_a_stale_entry_is_reported_and_can_fail_the_run(project):
     project.makefile(".toml", known=KNOWN.format("plain").replace("state", "value"))
     for flags, code in (([], 0), (["--parity-fail-stale"], 1)):
@@ -139,6 +141,7 @@ def test_a_stale_entry_is_reported_and_can_fail_the_run(project):
         assert outcome.ret == code
 
 
+@pytest.mark.nightly
 def test_a_model_that_a_test_changed_is_exported_again(project):
     project.makepyfile(
         test_models="""
@@ -185,6 +188,7 @@ def test_an_unrelated_test_does_not_import_torch(project):
     project.runpytest_subprocess().assert_outcomes(passed=1)
 
 
+@pytest.mark.nightly
 def test_a_test_whose_provider_never_ran_is_not_a_pass(project):
     project.makepyfile(
         test_models="""
@@ -199,6 +203,7 @@ def test_a_test_whose_provider_never_ran_is_not_a_pass(project):
     assert counts == {"passed" if ran else "skipped": 1, "deselected": 3}
 
 
+@pytest.mark.nightly
 def test_settings_and_known_faults_come_from_pyproject(pytester):
     pytester.makeconftest('pytest_plugins = ["harness.plugin"]')
     pytester.makepyprojecttoml(

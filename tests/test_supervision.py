@@ -88,6 +88,7 @@ def test_a_death_is_a_finding_and_the_next_case_passes(stage, die):
     assert isolated(healthy()).ok
 
 
+@pytest.mark.nightly
 def test_the_dynamo_exporter_and_a_function_can_die_too():
     def forward(self, x):
         if type(x) is not torch.Tensor:
@@ -103,6 +104,7 @@ def test_the_dynamo_exporter_and_a_function_can_die_too():
 
 
 @pytest.mark.parametrize("die", [segfault, endless_loop])
+@pytest.mark.nightly
 def test_an_eager_death_on_generated_inputs_discards_them_and_the_search_goes_on(tmp_path, die):
     def forward(self, x):
         if not torch.jit.is_tracing() and x.detach().numpy().min() < -50:
@@ -122,6 +124,7 @@ def test_an_eager_death_on_generated_inputs_discards_them_and_the_search_goes_on
     assert dict(death.rows)["input"].startswith("x = tensor(")
 
 
+@pytest.mark.nightly
 def test_the_time_limit_of_a_diagnosis_stops_its_export():
     def forward(self, x):
         if type(x) is not torch.Tensor:  # the dynamo exporter, which is tried as a remedy
@@ -254,6 +257,7 @@ def wait_until(holds):
 
 
 @pytest.mark.parametrize("way", COMMANDS)
+@pytest.mark.nightly
 def test_the_command_and_the_suite_supervise_by_default(tmp_path, way):
     assert start(tmp_path, way, "os.abort()").wait() == 1
     assert statuses(tmp_path) == {"first": "passed", "bad": "failed", "last": "passed"}
@@ -268,6 +272,7 @@ def test_the_command_and_the_suite_supervise_by_default(tmp_path, way):
         ("pytest", signal.SIGTERM, -15),
     ],
 )
+@pytest.mark.nightly
 def test_a_run_that_is_ended_leaves_its_results_and_nothing_else(tmp_path, way, number, exit_code):
     run = start(tmp_path, way, HANG)
     wait_until((tmp_path / "hanging").exists)

@@ -38,6 +38,18 @@ jobs:
           path: parity-out/*.json
           if-no-files-found: error
 
+  slow-tests:
+    runs-on: ubuntu-latest
+    env:
+      PARITY_TEST_NIGHTLY: "1"
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install -e '.[dev]'
+      - run: pytest tests/ -n auto -q -m nightly
+
   gpu:
     if: vars.PARITY_GPU_RUNNER != ''
     runs-on: ${{ vars.PARITY_GPU_RUNNER }}
