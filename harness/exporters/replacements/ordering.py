@@ -50,8 +50,8 @@ def _sorted(x: Tensor, dim: int) -> Pair:
     """NaN comes last."""
     order = (where(x.isnan(), math.inf, x) if x.is_floating_point() else x).sort(dim)[1]
     if x.is_floating_point():
-        flags = x.gather(dim, order).isnan().long()
-        order = order.gather(dim, flags.sort(dim)[1])
+        ranks = x.gather(dim, order).isnan().long() * x.shape[dim] + places(x, dim)
+        order = order.gather(dim, ranks.sort(dim)[1])
     return x.gather(dim, order), order
 
 
