@@ -9,6 +9,8 @@ from pathlib import Path
 
 from harness.api.file_cases.wrapping import against_itself, wrapped
 from harness.api.options import with_ports
+from harness.artifact.noise.sources import has_noise
+from harness.artifact.storage.reading import load_graph
 from harness.checks.attribution import attributed, blamed
 from harness.checks.measures import measure_for
 from harness.checks.observed import Setup
@@ -114,6 +116,12 @@ def set_up(case: Case, job: Job, folder: Path, supplies: Supplies = _AFRESH) -> 
         model, behaviour = prepare(case, producer, "fake")
         return Setup(job, model, behaviour, None, producer, runtime, Measure(), folder)
     reference = supplies.reference(case, job.seed)
+    if (
+        reference.randomness.is_seeded
+        and producer.given
+        and not has_noise(load_graph(producer.given))
+    ):
+        reference = Reference(case, job.seed, pins_noise=False)  # the file may hold that very noise
     measure, model = measure_for(job, reference, producer.given), reference.model
     setup = Setup(job, model, reference.behaviour, reference, producer, runtime, measure, folder)
     if case.domains:

@@ -11,6 +11,7 @@ import torch
 from harness.artifact import graphs
 from harness.artifact.file import Record
 from harness.artifact.mapping import Hints
+from harness.artifact.noise.sources import has_noise
 from harness.core.errors import FaultError
 from harness.core.findings import Finding
 from harness.core.schema import UNMATCHED, Key, Port, Schema
@@ -58,6 +59,7 @@ def bind(
         tuple(key for key in behaviour.written if not is_carried(key)),
         _omitted(outputs, guessed, model, behaviour, hints),
         guessed,
+        has_noise(graph),
     )
 
 

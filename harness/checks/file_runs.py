@@ -9,7 +9,7 @@ import numpy as np
 from harness.core.arrays import Array, is_float, is_half
 from harness.core.errors import FaultError, summarise
 from harness.core.findings import Finding
-from harness.core.schema import Key, Port, Schema
+from harness.core.schema import NOISE_PORT, Key, Port, Schema
 from harness.model.inputs.axes import Axis
 from harness.model.inputs.call import Call
 from harness.model.loading import Model
@@ -39,9 +39,9 @@ class FileRun:
     choices: list[tuple[int, str, bool]] = field(default_factory=list)
 
 
-def run_file(session: Runs, schema: Schema, model: Model, trial: Trial) -> FileRun:
+def run_file(session: Runs, schema: Schema, reference: Reference, trial: Trial) -> FileRun:
     """The file starts from the model's state, and from then on runs on its own."""
-    trial = without_omitted(trial, schema)
+    model, trial = reference.model, without_omitted(trial, schema)
     done = FileRun(
         trial, frozen=[a for a in model.axes if a.symbol in trial.sizes and _is_frozen(a, schema)]
     )
@@ -106,6 +106,8 @@ def _fed_back(done: FileRun, wiring: Wiring, last: Call, planned: Call) -> Call:
 
 def feed(port: Port, model: Model, call: Call) -> Any:
     """An array, or a list of them for a sequence."""
+    if port == NOISE_PORT:
+        return np.array(call.noise, np.int64)
     if port.role != "user":
         return view_as_array(model.weights_by_name[port.source].tensor)
     if port.is_sequence:
@@ -149,8 +151,8 @@ def rows_alone(
     symbol = next((axis.symbol for axis in model.axes if axis.index == 0), None)
     axes = [axis for axis in model.axes if axis.symbol == symbol]
     batches = (r for r in runs if axes and r.steps and axes[0].symbol_in(r.trial.call) > 1)
-    if (batch := next(batches, None)) is None:
-        return
+    if (batch := next(batches, None)) is None or reference.randomness.draws:
+        return  # a row alone would get the first row's noise
     call = batch.trial.call
     size, tensors = axes[0].symbol_in(call), call.tensors()
     # A file may give each input's batch axis a name of its own.
@@ -158,6 +160,6 @@ def rows_alone(
     for row in range(min(size, _MOST_ROWS)):
         one = {a.input: tensors[a.input].narrow(a.index, row, 1).clone() for a in axes + leading}
         if trial := reference.attempt([call.with_leaves(one)], runner, f"row {row} alone"):
-            alone = run_file(session, schema, model, trial)
+            alone = run_file(session, schema, reference, trial)
             if alone.steps:
                 yield batch, row, alone

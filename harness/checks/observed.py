@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import onnx_ir as ir
@@ -20,17 +20,20 @@ from harness.checks.alterations import unexplained
 from harness.checks.differences import Failure, SearchResult, differences
 from harness.checks.file_runs import FileRun, rows_alone, run_file, without_omitted
 from harness.checks.inner_values import InnerValue, hiding_outputs, wrong_inner_values
+from harness.checks.noise.pairing import Pairing, pair
+from harness.checks.noise.sampling import Samples, sample
 from harness.checks.search import search
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.job import MODES, Job
 from harness.core.measure.criteria import Measure
 from harness.core.progress import step
 from harness.core.providers import CPU, REAL_HALF, Provider
-from harness.core.schema import Schema
+from harness.core.schema import NOISE_PORT, Schema
 from harness.exporters.producers import Exported, Producer
 from harness.model.behaviour import Behaviour
 from harness.model.loading import Model
 from harness.reference.feedback import Rollout, rollouts
+from harness.reference.randomness import Randomness
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Backend, Meanwhile, Runtime, Session
 
@@ -53,6 +56,7 @@ class Setup:
     folder: Path
     exports: dict[str, Exported] = field(default_factory=dict)
     remembers: bool = True
+    pairings: dict[Path, Pairing] = field(default_factory=dict)
 
     def exported(self, mode: str) -> Exported:
         if mode not in self.exports:
@@ -72,6 +76,20 @@ class Setup:
             to_real_half(graph := load_graph(path))
             save_graph(graph, rounded)
         return rounded
+
+    def pairing(self, file: Artifact) -> Pairing:
+        """Its `file` is what to compare with the model: for a random one, a copy."""
+        reference = self.reference
+        if reference is None or NOISE_PORT in file.schema.inputs:
+            return Pairing(file)
+        if not file.schema.has_noise and reference.randomness == Randomness():
+            return Pairing(file)
+        if file.path not in self.pairings:
+            step("pairing the noise")
+            on_cpu = partial(self.runtime.open, provider=CPU, timeout=self.job.timeout)
+            folder = Path(tempfile.mkdtemp(dir=self.folder))
+            self.pairings[file.path] = pair(file, reference, self.measure, on_cpu, folder)
+        return self.pairings[file.path]
 
     @cached_property
     def rollouts(self) -> list[Rollout]:
@@ -144,6 +162,24 @@ class Observed:
         return self.file.schema
 
     @property
+    def pairing(self) -> Pairing:
+        return self.setup.pairing(self.file)
+
+    @property
+    def compared(self) -> Artifact:
+        """The file, with the model's noise in place of any of its own."""
+        if (pairing := self.pairing).fault or pairing.obstacle:
+            why = "the file's noise is wrong" if pairing.fault else "the noise cannot be paired"
+            raise UnsupportedError(f"{why}, so no values were compared")
+        return pairing.file
+
+    @cached_property
+    def samples(self) -> Samples:
+        step("sampling the noise")
+        with tempfile.TemporaryDirectory(dir=self.setup.folder) as folder:
+            return sample(self.file, self.reference, self._open_file, Path(folder))
+
+    @property
     def graph(self) -> ir.Model:
         """Loaded anew each time, since it holds the small weights."""
         return load_graph(self.file.path)
@@ -156,7 +192,9 @@ class Observed:
     @property
     def share(self) -> float | None:
         """Of the nodes, on the provider."""
-        return self._work.share
+        if self.pairing.fault:
+            return None
+        return self.samples.share if self.pairing.sources else self._work.share
 
     @property
     def runs(self) -> list[FileRun]:
@@ -203,7 +241,7 @@ class Observed:
         ):
             return wrong_inner_values(
                 self.reference,
-                self.graph,
+                load_graph(self.compared.path),
                 hiding,
                 self.runs[0],
                 backend,
@@ -219,7 +257,7 @@ class Observed:
 
     @cached_property
     def loads(self) -> bool:
-        with suppress(FaultError), self.on_cpu._open():
+        with suppress(FaultError), self.on_cpu._open_file(self.file.path):
             return True
         return False
 
@@ -227,7 +265,7 @@ class Observed:
     def search_on_cpu(self) -> SearchResult:
         """The inputs that gave errors here, on the CPU provider."""
         result = SearchResult()
-        with suppress(FaultError), self.on_cpu._open() as session:
+        with suppress(FaultError), self.on_cpu._open_file(self.compared.path) as session:
             for failure in (f for f in self.search.failures if not f.extreme):
                 run = self._run(session, failure.run.trial)
                 found, _ = differences(run, self.setup.measure)
@@ -237,14 +275,16 @@ class Observed:
 
     @cached_property
     def _work(self) -> _SessionWork:
-        job, measure, schema, reference = self.job, self.setup.measure, self.schema, self.reference
+        job, measure, reference = self.job, self.setup.measure, self.reference
+        path, schema = self.compared.path, self.compared.schema
         step("running the file")
         is_asked = self.provider in (*job.providers, REAL_HALF)
         searches = "generated" in job.checks and job.examples != 0 and is_asked
         trials = reference.trials
         try:
             # Loading a file and reading the size guards each keep only one core busy.
-            with self._open((lambda: reference.boundaries) if searches else None) as session:
+            meanwhile = (lambda: reference.boundaries) if searches else None
+            with self._open_file(path, meanwhile) as session:
                 runs = [self._run(session, trial) for trial in trials]
                 work = _SessionWork(runs, session.provider_share())
                 work.rollouts.extend(self._run(session, trial) for trial in self.setup.rollouts)
@@ -268,14 +308,16 @@ class Observed:
             result.note(run, self.setup.measure, self.model.axes)
         return result
 
-    def _open(self, meanwhile: Meanwhile = None) -> AbstractContextManager[Session]:
+    def _open_file(
+        self, path: Path, meanwhile: Meanwhile = None
+    ) -> AbstractContextManager[Session]:
         assert self.provider is not None
-        path, timeout = self.setup.runnable(self.file.path, self.provider), self.job.timeout
+        path, timeout = self.setup.runnable(path, self.provider), self.job.timeout
         return self.setup.runtime.open(path, self.provider, timeout, while_loading=meanwhile)
 
     def _run(self, session: Session, trial: Trial) -> FileRun:
         reference, measure = self.reference, self.setup.measure
-        run = run_file(session, self.schema, self.model, trial)
+        run = run_file(session, self.compared.schema, reference, trial)
         if not trial.is_calibrated and self._needs_noise(run):
             run = replace(run, trial=without_omitted(reference.calibrated(trial), self.schema))
         free = [{k: v for k, v in s.items() if k not in measure.fixed} for s in run.steps]

@@ -9,6 +9,7 @@ from harness.checks.file_runs import FileRun
 from harness.checks.generated import errors_of_the_search
 from harness.checks.inner import check_inner
 from harness.checks.metric import check_metric
+from harness.checks.noise.rule import check_noise
 from harness.checks.observed import Observed
 from harness.checks.outcome import Evidence, Outcome, describe_input, on_input, subject_of, title
 from harness.checks.precision import state_the_measure
@@ -25,6 +26,15 @@ _ON_PURPOSE = "if that is on purpose, name the file's outputs with bind="
 
 
 def check_outputs(seen: Observed, measure: Measure) -> Outcome:
+    if seen.pairing.fault or seen.pairing.obstacle:
+        return check_noise(seen, measure)
+    outcome = _check_values(seen, measure)
+    if not outcome.errors:  # a wrong value would be reported again as a wrong distribution
+        outcome.join(check_noise(seen, measure))
+    return outcome
+
+
+def _check_values(seen: Observed, measure: Measure) -> Outcome:
     reference, schema, runs = seen.reference, seen.schema, seen.runs
     is_ours = seen.setup.producer.given is None
     outcome = Outcome()

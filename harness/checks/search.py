@@ -245,7 +245,7 @@ class _Search:
             return None
         extreme = self._why_extreme(trial)
         trial = trial if extreme == TINY else reference.at_usual_scale(trial)
-        done = run_file(self._session, self._schema, reference.model, trial)
+        done = run_file(self._session, self._schema, reference, trial)
         verdict = self._verdict(done, done.trial, extreme)
         if self._measure.is_elementwise and any(difference.key for difference in verdict.found):
             verdict = self._verdict(done, reference.calibrate(done.trial, self._runner), extreme)

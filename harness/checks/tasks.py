@@ -86,6 +86,7 @@ class _Judge:
                 return check.rule(seen, measure)
             if unavailable := self._unavailable(task.mode, task.provider):
                 return unavailable
+            self.applied.append(task)
             outcome = check.rule(seen, measure)
             if unused := check_share(task.provider.name, seen.share):
                 return unused
@@ -95,7 +96,6 @@ class _Judge:
                 outcome = compare_with_cpu(outcome, check.rule(seen.on_cpu, measure))
         except UnsupportedError as reason:
             return Outcome(skipped=str(reason))
-        self.applied.append(task)
         return replace(outcome, provider_share=seen.share)
 
     def _at(self, mode: str, provider: Provider | None) -> Observed:

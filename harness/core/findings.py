@@ -41,6 +41,9 @@ Cause = Literal[
     "needless-step",
     "metric",
     "broken-layer",
+    "frozen-noise",
+    "added-noise",
+    "noise-distribution",
 ]
 CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
 

@@ -32,12 +32,16 @@ class Port:
         return Key(self.role, self.source)
 
 
+# The last input of a random file's copy, which decides all of its noise.
+NOISE_PORT = Port("onnx_parity.noise", "user", "(noise)", "int64", ())
+
+
 @dataclass(frozen=True)
 class Schema:
     """Ports in graph order. `dropped` is what the model changes and the file does not return.
 
     `omitted` are the outputs that a file made elsewhere leaves out on purpose, and `positional`
-    the ports that only their position could bind.
+    the ports that only their position could bind. A file that `has_noise` has a random node.
     """
 
     inputs: tuple[Port, ...]
@@ -45,3 +49,4 @@ class Schema:
     dropped: tuple[Key, ...] = ()
     omitted: tuple[Key, ...] = ()
     positional: tuple[Port, ...] = field(default=(), compare=False)
+    has_noise: bool = field(default=False, compare=False)

@@ -23,7 +23,7 @@ from harness.core.findings import Finding
 from harness.core.measure.criteria import Criterion, Measured
 from harness.core.measure.tolerance import Expected, magnitude, mask_values
 from harness.core.providers import CPU
-from harness.core.schema import Key, Port
+from harness.core.schema import NOISE_PORT, Key, Port
 from harness.diagnose.culprit import Culprit
 from harness.diagnose.nodes import NodeSearch, feeds_of
 from harness.diagnose.symptom import Symptom
@@ -112,6 +112,7 @@ def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> Non
     }
     files = {}
     if file is not None:
+        about |= {"is_pinned": True} if NOISE_PORT in file.schema.inputs else {}
         main = bench.setup.runnable(file.path, provider)
         beside = data_files(load_graph(main))
         files = {str(path.relative_to(main.absolute().parent)): path for path in beside}

@@ -14,10 +14,12 @@ from harness.exporters.quiet import quiet
 from harness.exporters.wrapper import Wrapper
 from harness.model import compat
 from harness.model.behaviour import watched
+from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.tensors import as_tensor, snapshot
+from harness.reference.runs import pinner_for
 from harness.reference.trials import Reference
-from harness.runtime.session import Outputs
+from harness.runtime.session import Outputs, Runs
 
 
 class ProgramSession:
@@ -105,3 +107,20 @@ class TraceSession:
         # The profiling executor would rewrite the trace after a few calls.
         with isolated(), torch.no_grad(), torch.jit.optimized_execution(False):
             return self._traced(*tensors)
+
+
+class Drawing:
+    """A captured model, with the noise that the eager one gets on `call`."""
+
+    def __init__(self, session: Runs, reference: Reference, call: Call) -> None:
+        self._session, self._reference, self._call = session, reference, call
+        self.has_other_draws = False
+
+    def run(self, feeds: Mapping[str, Array]) -> Outputs:
+        reference, draws = self._reference, self._reference.randomness.draws
+        if not draws:
+            return self._session.run(feeds)
+        with isolated(), pinner_for(reference.model, reference.behaviour, self._call) as pinner:
+            results = self._session.run(feeds)
+        self.has_other_draws |= [d.family for d in pinner.draws] != [d.family for d in draws]
+        return results

@@ -44,7 +44,10 @@ from harness.runtime.session import UNOPTIMISED, Backend
 _MOST_DIAGNOSED = 5  # findings of one check, which is as many as are printed
 _TINY_MODEL = 20  # operators
 
-_EXPLAINED = ("too-new", "inner-value", "altered-weight", "broken-layer", "died", "out-of-memory")
+_EXPLAINED = (
+    *("too-new", "inner-value", "altered-weight", "broken-layer", "died", "out-of-memory"),
+    *("frozen-noise", "added-noise", "noise-distribution"),
+)
 _FIX = "run `onnx-parity fix`, which has a remedy to try"
 _OR_FIX = "or run `onnx-parity fix`, which looks for the narrowest remedy and verifies it"
 _CONVERT = "`onnx-parity fix --precision {}` converts anew, and keeps in float32 what needs it"
@@ -72,7 +75,8 @@ class Problem:
         if not (self.evidence and self.file and self.provider):
             return None
         backend = Backend(bench.setup.runtime, self.evidence.provider or self.provider)
-        return Symptom(bench, self.finding, self.evidence, self.file, backend)
+        compared = bench.setup.pairing(self.file).file
+        return Symptom(bench, self.finding, self.evidence, compared, backend)
 
 
 def diagnosed(
@@ -270,7 +274,8 @@ class _Diagnoser:
         problem = self._problem
         if self._symptom or problem.result.check == "export":
             place = problem.result.findings.index(problem.finding)
-            found = self.finding(), problem.file, self._symptom, self._culprit, self._search
+            file = self._symptom.file if self._symptom else problem.file
+            found = self.finding(), file, self._symptom, self._culprit, self._search
             folder = write_bundle(self._bench, Material(problem.result, place, *found))
             self._details = replace(self._details, bundle=str(folder.absolute()))
             if (

@@ -77,7 +77,7 @@ class NodeSearch:
     def by_program(self, program: Any, schema: Schema) -> Culprit | None:
         """`schema` is that of the graph which was made from the program."""
         anchors, symptom = anchors_of(program, self.graph), self._symptom
-        if not anchors:
+        if not anchors or self._bench.reference.randomness.draws:  # a step would draw anew
             return None
         wanted = set(anchors.values())
         names = [name for name in self.graph.values if name in wanted]
@@ -108,6 +108,7 @@ class NodeSearch:
         return found
 
     def _beside(self, file: Artifact, backend: Backend) -> Culprit | None:
+        file = self._bench.setup.pairing(file).file
         other = self.graph if file == self._symptom.file else Graph(self._bench, file.path)
         names = [name for name in self.graph.values if name in other.values]
         if len(names) < _SAME_NAMES * len(self.graph.values) and not self._bench.settings:
@@ -119,7 +120,8 @@ class NodeSearch:
 
     def _beside_the_reference(self, module: Opaque) -> Culprit | None:
         """By what the values hold, since a tool may rename them, or give a name to another."""
-        other, feeds = Graph(self._bench, module.path), feeds_of(self._symptom, module.schema)
+        file = self._bench.setup.pairing(Artifact(module.path, module.schema)).file
+        other, feeds = Graph(self._bench, file.path), feeds_of(self._symptom, file.schema)
         right = Values(other, list(other.values), feeds, self._bench.cpu, self._growth).sketches()
         shares = twin.shares_by_content(right, self._sketches)
         by_name: dict[str, float] = {}

@@ -10,7 +10,7 @@ from harness.checks.file_runs import run_file
 from harness.core.findings import CheckName, Finding, Stage
 from harness.core.providers import CPU, REAL_HALF, Provider
 from harness.core.schema import Schema
-from harness.diagnose.captured import ProgramSession, TraceSession
+from harness.diagnose.captured import Drawing, ProgramSession, TraceSession
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.model import compat
@@ -180,7 +180,10 @@ def _captured(symptom: Symptom) -> tuple[bool | None, str]:
     found = _capture_session(bench)
     if found is None:
         return None, f"{what} cannot be run on its own"
-    done = run_file(*found, bench.reference.model, symptom.trial)
+    session = Drawing(found[0], bench.reference, symptom.trial.call)
+    done = run_file(session, found[1], bench.reference, symptom.trial)
+    if session.has_other_draws:
+        return None, f"{what} cannot get the model's noise"
     if done.failure:
         return True, f"{what} refuses this input: {done.failure.message[:200]}"
     shows = symptom.is_in(done)

@@ -133,9 +133,10 @@ class Workbench:
         return backend.runtime.open(path, backend.provider, timeout, tuning)
 
     def run(self, file: Artifact, trial: Trial, backend: Backend, tuning: Tuning) -> FileRun:
+        file = self.setup.pairing(file).file
         try:
             with self.session(file.path, backend, tuning) as session:
-                done = run_file(session, file.schema, self.reference.model, trial)
+                done = run_file(session, file.schema, self.reference, trial)
         except FaultError as fault:
             done = FileRun(trial, failure=fault.finding)
         self.seconds_left()  # a run that we cut short says nothing

@@ -29,7 +29,8 @@ class Work:
 
     `scalars` are the numbers that its operators were given, and `factors` those that may scale a
     value. `follows_values` says that values decide its control flow or its sizes. `table_rows` has
-    the rows of the embedding table that each input indexes.
+    the rows of the embedding table that each input indexes. If it `may_draw` noise, it did so, or
+    has control flow that could.
     """
 
     operators: int = 0
@@ -41,6 +42,7 @@ class Work:
     follows_values: bool = False
     uses_float64: bool = False
     quantizes: bool = False
+    may_draw: bool = False
 
     @property
     def is_heavy(self) -> bool:
@@ -104,6 +106,9 @@ class Spy(compat.OperatorHook):
         result = operator(*args, **kwargs)
         if "embedding" in getattr(operator, "__name__", "") and all(map(is_dense, args[:2])):
             self.table_rows[compat.storage_id(args[1])] = args[0].shape[0]
+        self.work.may_draw |= compat.is_control_flow(operator) or compat.draws_noise(
+            operator, args, kwargs
+        )
         self.work.note(operator, [*args, *kwargs.values()], result)
         return result
 

@@ -13,7 +13,6 @@ import torch
 def isolated(seed: int = 0) -> Iterator[None]:
     """Seed the random generators and restore them after; ignore the caller's autograd mode."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    # Seeding an idle CUDA would start it, or queue a seed that outlives this block.
     devices = list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
     try:
         with (
@@ -26,13 +25,17 @@ def isolated(seed: int = 0) -> Iterator[None]:
             warnings.simplefilter("ignore")
             random.seed(seed)
             np.random.seed(seed % 2**32)
-            torch.default_generator.manual_seed(seed)
-            if devices:
-                torch.cuda.manual_seed_all(seed)
+            seed_torch(seed)
             yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+def seed_torch(seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():  # to seed it before would queue a seed that outlives the run
+        torch.cuda.manual_seed_all(seed)
 
 
 @contextmanager

@@ -22,7 +22,8 @@ from harness.model.fitting import check_inputs, on_the_models_device, without_sp
 from harness.model.inputs.axes import Axis, parse_axes, parse_named_axes, program_axes
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
-from harness.model.slots import Weight, list_weights, slots
+from harness.model.lazy import lazy_names, materialised
+from harness.model.slots import Weight, list_weights
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -141,10 +142,6 @@ def _assemble(case: Case, model: Any) -> Model:
         raise UsageError(
             f"{case.name}: the function must return {MODEL_KINDS}; got {type(model).__name__}."
         )
-    for slot in slots(model):
-        if nn.parameter.is_lazy(slot.value):
-            raise UsageError(f"{case.name}: {slot.name} is lazy. Call the model once to create it.")
-
     positional, parameters, required, takes_any = _signature(model)
     labels = (*positional, *(f"args_{index}" for index in range(len(args))))[: len(args)]
     if twice := [label for label in labels if label in kwargs]:
@@ -156,6 +153,11 @@ def _assemble(case: Case, model: Any) -> Model:
             accepted = parameters if program is None else compat.program_keywords(program)
             case, call, notes = without_spare_keys(case, call, accepted, required)
         check_inputs(call)
+        if lazy_names(model):
+            model, notes = (
+                materialised(model, call),
+                (*notes, "lazy modules were run once, on a copy"),
+            )
         assembled = _with_axes(Model(case, model, call, (), parameters, program, notes=notes))
     except UsageError as error:
         raise UsageError(f"{case.name}: {error}") from None

@@ -1,21 +1,25 @@
 """A model that PyTorch cannot look into: an ONNX file that stands where the model would."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
 from harness.core.arrays import Array
-from harness.core.schema import Schema
+from harness.core.schema import NOISE_PORT, Schema
 from harness.model import compat
+from harness.model.noise.pinning import Draw
 from harness.model.tensors import as_tensor, view_as_array
 
 # With the manner of the run: "plain", "wide", or for a rough one its precision.
 Run = Callable[[Mapping[str, Array], str], Sequence[Any]]
 _manner = ContextVar("manner", default="plain")
+_noise = ContextVar("noise", default=0)
 
 
 class Roughly:
@@ -31,6 +35,16 @@ class Roughly:
         _manner.reset(self._earlier)
 
 
+@contextmanager
+def drawing(number: int) -> Iterator[None]:
+    """The hook that decides the noise of a random file."""
+    earlier = _noise.set(number)
+    try:
+        yield
+    finally:
+        _noise.reset(earlier)
+
+
 class Inside(NamedTuple):
     """`work` has the fields of a Work that no operator of PyTorch shows."""
 
@@ -38,6 +52,7 @@ class Inside(NamedTuple):
     schema: Schema
     run: Run
     work: Mapping[str, Any]
+    draws: tuple[Draw, ...]
 
 
 class Opaque(nn.Module):
@@ -70,6 +85,7 @@ class Opaque(nn.Module):
 
         with compat.without_hooks():
             arrays = {name: view_as_array(tensor) for name, tensor in read.items()}
+            arrays[NOISE_PORT.name] = np.array(_noise.get())
             return tuple(
                 map(given, self.inside().run(arrays, "wide" if is_wide else _manner.get()))
             )

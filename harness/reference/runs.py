@@ -18,7 +18,8 @@ from harness.model.inputs.call import Call, fingerprint
 from harness.model.inputs.literal import spell
 from harness.model.isolation import isolated
 from harness.model.loading import Model
-from harness.model.opaque import Roughly
+from harness.model.noise.pinning import Pinner
+from harness.model.opaque import Roughly, drawing
 from harness.model.slots import is_dense, swapped, tensor_slots
 from harness.model.tensors import snapshot
 from harness.reference.hooks import NanWatch, Tap, WorkLimit
@@ -35,7 +36,6 @@ class Step:
 
     values: dict[Key, Array]
     numbers: frozenset[Key]
-    drew_random: bool
 
 
 class Runner:
@@ -60,6 +60,10 @@ class Runner:
     def run(self, calls: Sequence[Call], seed: int = 0) -> list[Step]:
         """A refusal of the first call is raised."""
         return self._play(calls, nullcontext(), seed)
+
+    def run_drawing(self, call: Call, pinner: Hook, seed: int = 0) -> Step:
+        """With this hook in charge of the noise."""
+        return self._play([call], nullcontext(), seed, pinner=pinner)[0]
 
     def run_traced(
         self, calls: Sequence[Call], tracer: Tracer, gradients: bool = False
@@ -173,6 +177,7 @@ class Runner:
         has_wide_weights: bool = False,
         gradients: bool = False,
         weights: Mapping[str, torch.Tensor] | None = None,
+        pinner: Hook | None = None,
     ) -> list[Step]:
         written, work = self._behaviour.written, self._behaviour.work
         is_limited = work.follows_values and calls[0] is not self._model.call
@@ -184,8 +189,7 @@ class Runner:
                 copier if has_wide_weights == wide else Copier(), has_wide_weights
             )
             for call in calls:
-                used, random_state = copier.call(call).with_leaves(carried), torch.get_rng_state()
-                used = call if gradients else used
+                used = call if gradients else copier.call(call).with_leaves(carried)
                 if isinstance(hook, Tracer):
                     hook.start(*self._fixed_and_varying(module, used), bool(self._model.axes))
                 try:
@@ -194,6 +198,7 @@ class Runner:
                         swapped(module, weights) if weights else nullcontext(),
                         hook,
                         self._tap or nullcontext(),
+                        pinner or pinner_for(self._model, self._behaviour, call),
                     ):
                         result = module(*used.args, **used.kwargs)
                 except Exception:
@@ -207,9 +212,18 @@ class Runner:
                 numbers = frozenset(k for k, v in outputs.items() if not torch.is_tensor(v))
                 arrays = {key: snapshot(value) for key, value in (changed | outputs).items()}
                 arrays |= self._tap.values if self._tap else {}
-                steps.append(Step(arrays, numbers, not random_state.equal(torch.get_rng_state())))
+                steps.append(Step(arrays, numbers))
                 carried = {key.source: v for key, v in changed.items() if key.role != "state"}
         return steps
+
+
+def pinner_for(model: Model, behaviour: Behaviour, call: Call, **how: Any) -> Hook:
+    """What gives one call of a random model the noise that its file gets."""
+    if not behaviour.work.may_draw:
+        return nullcontext()
+    if behaviour.is_opaque:
+        return drawing(call.noise)
+    return Pinner(call.noise, compat.is_script_module(model.module), **how)
 
 
 class _Both:

@@ -68,13 +68,14 @@ class Trial:
 class Reference:
     """The eager side of a case. Building one raises UsageError if the case cannot be judged."""
 
-    def __init__(self, case: Case, seed: int) -> None:
+    def __init__(self, case: Case, seed: int, pins_noise: bool = True) -> None:
         self.seed = seed
         self._calibrated: dict[int, Trial] = {}
         self.model = load(case)
         self.behaviour = observe(self.model)
+        self.behaviour.work.may_draw &= pins_noise
         self._runner = Runner(self.model, self.behaviour)
-        self._given = run_repeatably(self.model, self._runner)
+        self._given, self.randomness = run_repeatably(self.model, self.behaviour, self._runner)
         drifts = any(not agree(self._given[0], step) for step in self._given[1:])
         self.is_stateful = bool(self.behaviour.written or self.behaviour.python_state or drifts)
         self._calls = CALLS if self.is_stateful else 1
@@ -94,13 +95,16 @@ class Reference:
 
     @cached_property
     def trials(self) -> list[Trial]:
-        """The given inputs, the samples, then each dynamic axis at a second size.
+        """The given inputs, the samples, each dynamic axis at a second size, then other noise.
 
-        For a large model, those last are left to be `calibrated` if a file turns out to need it.
+        That, and a large model's second sizes, are `calibrated` only if a file needs it.
         """
         is_lazy = self.behaviour.work.is_heavy and not self.is_stateful
         trials = [self.calibrate(trial, self._runner) for trial in self._real]
         trials += [t if is_lazy else self.calibrate(t, self._runner) for t in self.resized]
+        for number in self.randomness.other_numbers(self.behaviour.work.is_heavy):
+            calls = [replace(self.model.call, noise=number)] * self._calls
+            trials += filter(None, [self.attempt(calls, self._runner, f"{GIVEN}, other noise")])
         self._runner.release()
         return trials
 

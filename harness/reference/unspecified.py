@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.model import compat
+
 aten = torch.ops.aten
 
 
@@ -24,10 +26,7 @@ class Chooser:
         packet = getattr(operator, "overloadpacket", None)
         if packet not in _RULES or not args[0].dim():
             return None
-        arguments = operator._schema.arguments
-        given = {a.name: a.default_value for a in arguments if a.has_default_value()}
-        given |= {a.name: value for a, value in zip(arguments, args, strict=False)} | kwargs
-        return _RULES[packet](self, operator, given)
+        return _RULES[packet](self, operator, compat.named_arguments(operator, args, kwargs))
 
     def _ranked(self, operator: Any, given: dict[str, Any]) -> Any:
         if given.get("stable") or "dim" not in given or "values" in given:

@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ import onnx_ir as ir
 from harness.api.file_cases import examples
 from harness.artifact import graphs
 from harness.artifact.arithmetic import roughen, to_double
+from harness.artifact.noise.pinning import Pin, pin
+from harness.artifact.noise.sources import FAMILIES, has_noise, sources_of
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.tensors import read, stored_tensors
 from harness.artifact.storage.writing import save_graph
@@ -21,9 +24,11 @@ from harness.core.arrays import Array
 from harness.core.errors import FaultError, UsageError
 from harness.core.job import Job
 from harness.core.providers import CPU, DEFAULT_PROVIDERS, LOWER_LEVELS
-from harness.core.schema import Key, Schema
+from harness.core.schema import NOISE_PORT, Key, Schema
 from harness.exporters.given import declared_axes
 from harness.model.case import Case, is_onnx_file
+from harness.model.noise.pinning import Draw
+from harness.model.noise.streams import SHARED
 from harness.model.opaque import Inside, Opaque
 from harness.model.tensors import as_tensor
 from harness.runtime.registry import runtime_for
@@ -55,6 +60,7 @@ def wrapped(case: Case, job: Job) -> Case:
         tuple(
             graphs.port(v, Key("user", f"output.{n}")) for n, v in enumerate(graph.graph.outputs)
         ),
+        has_noise=has_noise(graph),
     )
     for port in (
         p for p in schema.inputs if p.is_sequence or p.dtype in (None, "object", "bfloat16")
@@ -73,8 +79,17 @@ def wrapped(case: Case, job: Job) -> Case:
         ready.dynamic_axes = declared_axes(schema, ready.kwargs)
     tables = ((str(v.name), t) for v, t in stored_tensors(graph) if t.dtype == ir.DataType.FLOAT)
     weights = {name: as_tensor(read(tensor)) for name, tensor in tables if len(tensor.shape) > 1}
-    ready.model = Opaque(Inside(path, schema, run, _work(graph, ready.kwargs)), weights)
+    work = _work(graph, ready.kwargs) | {"may_draw": schema.has_noise}
+    ready.model = Opaque(Inside(path, schema, run, work, tuple(_draws(graph).values())), weights)
     return ready
+
+
+def _draws(graph: ir.Model) -> dict[ir.Node, Draw]:
+    sources, streams = sources_of(graph), count(1)
+    return {
+        n: Draw(next(streams) if n.graph is graph.graph else SHARED, n.op_type, FAMILIES[n.op_type])
+        for n in sources
+    }
 
 
 def _sample(number: int, sample: Any, schema: Schema) -> Any:
@@ -113,22 +128,28 @@ class _Runs:
     def __call__(self, inputs: Mapping[str, Array], manner: str) -> Outputs:
         if manner not in self._sessions:
             try:
-                path = self._path if manner == "plain" else self._variant(manner)
+                is_plain = manner == "plain" and not self._schema.has_noise
+                path = self._path if is_plain else self._variant(manner)
                 session = self._runtime.kept_open(path, CPU, self._timeout, UNOPTIMISED)
                 self._sessions[manner] = session
             except FaultError as fault:
                 self._sessions[manner] = fault
         if isinstance(found := self._sessions[manner], FaultError):
             raise UsageError(f"{self._path} cannot be the reference: {found}")
-        return found.run({p.name: inputs[p.name].astype(p.dtype) for p in self._schema.inputs})
+        feeds = {p.name: inputs[p.name].astype(p.dtype) for p in self._schema.inputs}
+        if self._schema.has_noise:
+            feeds[NOISE_PORT.name] = inputs.get(NOISE_PORT.name, np.array(0))
+        return found.run(feeds)
 
     def _variant(self, manner: str) -> Path:
         folder = tempfile.TemporaryDirectory(prefix="onnx-parity-")
         weakref.finalize(self, folder.cleanup)
         graph, path = load_graph(self._path), Path(folder.name, "model.onnx")
+        if self._schema.has_noise:
+            pin(graph, {node: Pin(draw.stream) for node, draw in _draws(graph).items()})
         if manner == "wide":
             to_double(graph)
-        else:
+        elif manner != "plain":
             roughen(graph, manner)
         save_graph(graph, path)
         return path

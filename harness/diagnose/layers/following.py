@@ -30,6 +30,7 @@ from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.slots import is_dense
 from harness.model.tensors import as_tensor, snapshot, view_as_array
+from harness.reference.runs import pinner_for
 from harness.reference.trials import Reference
 
 Place = tuple[object, ...]  # of a tensor in the run
@@ -134,7 +135,7 @@ class Following:
         hook = _Hook(set(map(compat.storage_id, weights)), paths if notes_origins else None, visit)
         call = Copier().call(self._call)
         with isolated(), compat.plain_eager(self._reference.behaviour.takes_gradients):
-            with hook:
+            with hook, pinner_for(model, self._reference.behaviour, call):
                 result = model.module(*call.args, **call.kwargs)
             leaves = {
                 Key("user", n): t for n, t in tree.output_leaves(result).items() if is_dense(t)

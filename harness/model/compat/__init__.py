@@ -3,8 +3,11 @@
 from harness.model.compat.eager import (
     OperatorHook,
     Rebuild,
+    draws_noise,
     follows_values,
+    is_control_flow,
     is_script_module,
+    named_arguments,
     plain_eager,
     pytree_children,
     rounds_to_steps,

@@ -25,7 +25,7 @@ class OperatorHook(TorchDispatchMode):
         raise NotImplementedError
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if isinstance(func, torch._ops.HigherOrderOperator):
+        if is_control_flow(func):
             args = tuple(self._hooked(arg) if callable(arg) else arg for arg in args)
         return self.on_operator(func, args, kwargs or {})
 
@@ -37,11 +37,30 @@ class OperatorHook(TorchDispatchMode):
         return run
 
 
+def is_control_flow(operator: Any) -> bool:
+    return isinstance(operator, torch._ops.HigherOrderOperator)
+
+
+def named_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """With the defaults."""
+    arguments = operator._schema.arguments
+    given = {a.name: a.default_value for a in arguments if a.has_default_value()}
+    return given | {a.name: value for a, value in zip(arguments, args, strict=False)} | kwargs
+
+
+def draws_noise(operator: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Attention and recurrent kernels have the tag too, for a dropout that is mostly off."""
+    if torch.Tag.nondeterministic_seeded not in getattr(operator, "tags", ()):
+        return False
+    given = named_arguments(operator, args, kwargs)
+    return all(given.get(name) != 0 for name in ("dropout_p", "dropout", "train", "training"))
+
+
 def written_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
     schema = getattr(operator, "_schema", None)
-    if schema is None:
+    if schema is None or not (schema.is_mutable or schema.name in _UNDECLARED_WRITERS):
         return []
-    given = {arg.name: value for arg, value in zip(schema.arguments, args, strict=False)} | kwargs
+    given = named_arguments(operator, args, kwargs)
     names = [arg.name for arg in schema.arguments if arg.alias_info and arg.alias_info.is_write]
     if schema.name in _UNDECLARED_WRITERS and given.get("training"):
         names += ["running_mean", "running_var"]
@@ -51,7 +70,7 @@ def written_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[
 def follows_values(operator: Any) -> bool:
     """Whether it hands a tensor's value to Python, or sizes its result by one."""
     tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-    is_loop = isinstance(operator, torch._ops.HigherOrderOperator) and "while" in operator.name()
+    is_loop = is_control_flow(operator) and "while" in operator.name()
     return is_loop or bool(tags & set(getattr(operator, "tags", ())))
 
 

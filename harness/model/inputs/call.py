@@ -14,11 +14,13 @@ from harness.model.tensors import view_as_array
 
 @dataclass(frozen=True)
 class Call:
-    """`labels` names the positional arguments, so that every leaf has a name such as `past.0`."""
+    """`labels` names the positional arguments, so that every leaf has a name such as `past.0`.
+    `noise` is the number of the noise that a random model gets."""
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     labels: tuple[str, ...]
+    noise: int = 0
 
     @property
     def arguments(self) -> dict[str, Any]:

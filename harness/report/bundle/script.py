@@ -210,6 +210,8 @@ def main(argv: list[str] | None = None) -> int:
         path = given.onnx or given.folder / about["onnx"]
         if not path.is_file():
             raise LookupError(f"{path} is missing")
+        if about.get("is_pinned") and path != given.folder / about["onnx"]:
+            raise LookupError("another file of a random model would draw other noise; use verify")
         if given.child:
             run(about, given.folder, path)
             return GONE

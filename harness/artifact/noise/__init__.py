@@ -1,0 +1,1 @@
+"""The random nodes of a graph, and copies of it in which they are watched or replaced."""

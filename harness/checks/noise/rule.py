@@ -1,0 +1,79 @@
+"""The part of the `outputs` check that judges a file's own noise."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from harness.checks.noise.sampling import FEWEST_RUNS, Samples, Source
+from harness.checks.observed import Observed
+from harness.checks.outcome import Outcome, on_input, subject_of, title
+from harness.core.arrays import digest
+from harness.core.findings import Finding
+from harness.core.measure.criteria import Measure
+from harness.core.measure.distributions import how_apart, off_uniform
+
+_TELLING_RUNS = 64  # with fewer, even distributions that are far apart may pass
+_REMOVED = "onnxruntime's optimiser removes a Dropout whose mask is unused, even in training mode"
+_SEEDED = "the model seeds its own noise, and so repeats itself; the file draws anew on each call"
+
+
+def check_noise(seen: Observed, measure: Measure) -> Outcome:
+    pairing = seen.pairing
+    if pairing.fault or not pairing.sources:
+        return Outcome([*filter(None, [pairing.fault])])
+    samples, outcome = seen.samples, Outcome()
+    if samples.failure:
+        return Outcome([on_input(samples.failure, seen.reference.trials[0])])
+    outcome.findings += [*_check_sources(samples.sources)] or _check_results(seen, samples, measure)
+    if seen.reference.randomness.is_seeded:
+        outcome.findings.append(Finding("value", "noise", _SEEDED, "warning"))
+    if pairing.obstacle is None:
+        outcome.notes.append(
+            "both sides got the same noise, and the file's own was checked by its distribution"
+        )
+        return outcome
+    why = f"the two sides cannot get the same noise: {pairing.obstacle}"
+    if samples.of_model and measure.is_elementwise and samples.runs >= _TELLING_RUNS:
+        text = f"only distributions were compared, over {samples.runs} runs, since {why}"
+        outcome.findings.append(Finding("value", "noise", text, "warning"))
+    elif not outcome.errors:
+        outcome.skipped = why
+        finding = Finding("value", "noise", why, "warning", cause="no-evidence")
+        outcome.findings.append(finding.with_rows(next="pass the noise as an input"))
+    return outcome
+
+
+def _check_sources(sources: Sequence[Source]) -> Iterator[Finding]:
+    for source in sources:
+        if distance := off_uniform(np.concatenate(source.quantiles)):
+            headline = f"{source.node} does not draw from the distribution that it declares"
+            finding = Finding("value", "noise", headline, cause="noise-distribution")
+            worst = f"the two distribution functions are {distance:.2f} apart"
+            yield replace(finding.with_rows(worst=worst), stage="runtime", node=source.name)
+    for one, other in combinations((s for s in sources if s.is_continuous), 2):
+        if one.digests == other.digests and len(set(one.digests)) > 1:
+            headline = f"{one.node} and {other.node} draw the same noise, as equal seeds make them"
+            yield Finding("value", "noise", headline, node=other.name, cause="noise-distribution")
+
+
+def _check_results(seen: Observed, samples: Samples, measure: Measure) -> Iterator[Finding]:
+    for key, ours in samples.of_model.items():
+        subject, name = subject_of(key, seen.reference), title(key, seen.schema)
+        if len(theirs := samples.of_file.get(key, [])) != len(ours):
+            if seen.pairing.obstacle and key.role == "user" and key not in seen.schema.omitted:
+                yield Finding("missing-output", subject, f"the file does not return {name}")
+        elif len({*map(digest, ours)}) >= FEWEST_RUNS and len({*map(digest, theirs)}) == 1:
+            headline = f"{name} is random in PyTorch, and the same on {len(ours)} runs of the file"
+            finding = Finding("value", subject, headline, cause="frozen-noise")
+            yield finding.with_rows(note=_REMOVED if _has_dropout(samples) else None)
+        elif measure.of(key).uses_noise and (how := how_apart(ours, theirs)):
+            headline = f"{name} has another distribution over {len(ours)} runs"
+            yield Finding("value", subject, headline, cause="noise-distribution").with_rows(
+                worst=how
+            )
+
+
+def _has_dropout(samples: Samples) -> bool:
+    return any(source.node.startswith("Dropout") for source in samples.sources)

@@ -1,0 +1,1 @@
+"""The noise of a random model, and how both sides get the same."""
