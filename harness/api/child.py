@@ -57,7 +57,9 @@ def _answer(request: Request) -> tuple[str, Any]:
     except KeyboardInterrupt:
         raise
     except UsageError as error:
-        return "raised", UsageError(str(error))
+        plain = UsageError(str(error))
+        vars(plain)["in_the_child"] = traceback.format_exc()  # its causes do not pickle
+        return "raised", plain
     except BaseException:
         return "raised", ChildError(traceback.format_exc())
 

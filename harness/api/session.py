@@ -45,7 +45,7 @@ class CallableSession:
             lambda _, leaf: torch.from_numpy(leaf.copy()) if isinstance(leaf, np.ndarray) else leaf
         )
         for port in self._schema.inputs:
-            if port.role == "user" and port.source not in call.leaves():
+            if port.role == "user" and port.source not in call.leaves() and not port.is_derived:
                 raise UsageError(f"The file needs the input {port.source}.")
         feeds = {
             port.name: self._state[port.key] if port.key in self._state else feed(port, model, call)

@@ -1,5 +1,6 @@
 """Finding cases from what a user types: a module, a Python, .pt2 or ONNX file, or a model's id."""
 
+import copy
 import importlib
 import importlib.machinery
 import importlib.util
@@ -10,11 +11,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from harness.api.file_cases.examples import read_npz
 from harness.api.hub.cases import hf_case
+from harness.api.hub.source import SETTINGS
 from harness.core.errors import UsageError, summarise, unknown
 from harness.core.project import is_function
 from harness.model.case import Case, is_onnx_file
+from harness.model.inputs.media import read_npz
 from harness.model.isolation import isolated
 from harness.model.parts import Parts, parse_parts
 
@@ -29,19 +31,23 @@ def find_cases(targets: Iterable[str], root: Path) -> list[Case]:
 
 def find_subjects(target: str, root: Path, **hub: Any) -> Sequence[Case | Parts]:
     """The cases of a target, or the one model in parts that it names. `hub` goes to `hf_case`."""
-    target, inputs = target.strip(), hub.pop("inputs", None) or ()
+    target, inputs = target.strip(), [*(hub.pop("inputs", None) or ())]
     if is_onnx_file(target):
-        example, *samples = [*map(read_npz, inputs)] or [{}]
-        return [Case(root / target, kwargs=example, samples=samples)]
-    if inputs:
-        raise UsageError("--inputs is for a TARGET that is an ONNX file. A Case has its own.")
+        has_example = bool(inputs) and inputs[0].suffix.lower() == ".npz"
+        example = read_npz(inputs.pop(0)) if has_example else {}
+        return [Case(root / target, kwargs=example, samples=inputs)]
     if target[:3].lower() == "hf:" or _is_model_folder(target, root):
-        return [_from_the_hub(target, root, hub)]
+        return [_from_the_hub(target, root, hub | {"samples": inputs})]
     if hub.get("task") or hub.get("trust_remote_code"):
         raise UsageError("--task and --trust-remote-code are for an hf: model.")
-    subjects = list(_find(target, root))
-    check_distinct(dict.fromkeys(s for s in subjects if isinstance(s, Case)))
-    return list({id(subject): subject for subject in subjects}.values())
+    subjects = list({id(subject): subject for subject in _find(target, root)}.values())
+    check_distinct(s for s in subjects if isinstance(s, Case))
+    if not inputs:
+        return subjects
+    if len(subjects) > 1 or not isinstance(case := copy.copy(subjects[0]), Case):
+        raise UsageError(f"--inputs is for one case, and {target} has several. Name one.")
+    case.samples += tuple(inputs)
+    return [case]
 
 
 def find_one(target: str, needed_by: str, **hub: Any) -> Any:
@@ -71,9 +77,8 @@ def with_functions(options: Mapping[str, Any], root: Path) -> dict[str, Any]:
 
 def _is_model_folder(target: str, root: Path) -> bool:
     folder = root / Path(target).expanduser()
-    return (
-        bool(target) and (folder / "config.json").is_file() and not any(folder.glob("__init__.py"))
-    )
+    has_settings = any((folder / name).is_file() for name in SETTINGS)
+    return bool(target) and has_settings and not any(folder.glob("__init__.py"))
 
 
 def _from_the_hub(target: str, root: Path, hub: Mapping[str, Any]) -> Case | Parts:

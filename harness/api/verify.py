@@ -15,12 +15,14 @@ from harness.checks.tasks import Task
 from harness.core.errors import UsageError
 from harness.core.files import PathLike
 from harness.core.job import OPTIONS, Bound, Job
+from harness.core.progress import step
 from harness.exporters.function import ExportFunction
 from harness.exporters.graph_pass import GraphPass
 from harness.model.case import Case
 from harness.model.loading import load
 from harness.model.parts import Parts, files_of, parse_parts
 from harness.report.results import Report, Result
+from harness.runtime.registry import runtime_for
 
 
 def verify(
@@ -115,7 +117,9 @@ def verify_here(case: Case | Parts, options: dict[str, Any]) -> Report:
     }
     reports = [pipeline.run(part, jobs[name]) for name, part in parts.items()]
     results = [result for report in reports for result in report.results]
-    results += list(_across_parts(parts, results, jobs[next(iter(parts))]))
+    job = jobs[next(iter(parts))]
+    if len(parts) > 1 or not job.onnx:
+        results += [*_across_parts(parts, results, job), *_chained(parts, jobs, results)]
     return Report(tuple(results), reports[0].environment)
 
 
@@ -125,7 +129,8 @@ def _across_parts(parts: Parts, results: Sequence[Result], job: Job) -> Iterator
     filing = pipeline.filing_for("+".join(parts), job)
     known: dict[str, Identities] = {}
     for mode in dict.fromkeys(mode for _, mode in ties):
-        counted = [name for name in parts if ties[name, mode].weights]
+        by_file = {parts[name].fitted_to or name: name for name in reversed([*parts])}
+        counted = [n for n in parts if n in by_file.values() and ties[n, mode].weights]
         if not job.weights:
             outcome = Outcome(skipped="weights=False: the files store no weights")
         elif len(counted) < 2:
@@ -134,3 +139,22 @@ def _across_parts(parts: Parts, results: Sequence[Result], job: Job) -> Iterator
             known |= {name: identities(load(parts[name])) for name in counted if name not in known}
             outcome = check_repeats({n: (known[n], ties[n, mode].weights) for n in counted})
         yield filing.result(Task(mode, None, "ties"), outcome)
+
+
+def _chained(parts: Parts, jobs: Mapping[str, Job], results: Sequence[Result]) -> Iterator[Result]:
+    """A `state` result for each way to decode through the files that the cases were made for."""
+    job, fitted = (
+        jobs[next(iter(parts))],
+        {n: c for n, c in parts.items() if jobs[n].onnx == c.fitted_to},
+    )
+    chain = next((case.fitting.chain for case in fitted.values() if case.fitting.chain), None)
+    if chain is None or "state" not in job.checks or not job.weights:
+        return
+    runtime, filing = runtime_for(job.runtime_python), pipeline.filing_for("decoding", job)
+    exact = {
+        n: c for n, c in fitted.items() if not any(r.precision for r in results if r.case == n)
+    }
+    step("decoding through all parts")
+    for provider in (p for p in job.providers if runtime.why_unavailable(p) is None):
+        for outcome in chain.outcomes(exact, runtime, provider, job.timeout):
+            yield filing.result(Task("real", provider, "state"), outcome)

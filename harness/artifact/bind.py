@@ -14,7 +14,7 @@ from harness.artifact.mapping import Hints
 from harness.artifact.noise.sources import has_noise
 from harness.core.errors import FaultError
 from harness.core.findings import Finding
-from harness.core.schema import UNMATCHED, Key, Port, Schema
+from harness.core.schema import UNMATCHED, Key, Port, Schema, derived
 from harness.model import compat
 from harness.model.behaviour import Behaviour
 from harness.model.loading import Model
@@ -114,7 +114,10 @@ def _bind_inputs(
     for value in values:
         name = str(value.name)
         recorded = known.get(name)
-        if recorded is None:
+        key: Key | None
+        if name in model.case.fitting.inputs:
+            key = derived(name)
+        elif recorded is None:
             key = by_name.get(name) or weight_key(name) or by_path.get(name)
         elif recorded.role == "user":
             key = recorded if recorded.source in model.input_names else None

@@ -28,6 +28,7 @@ class FileRun:
     A trial is not run at all if the file has `frozen` an axis that the trial resizes. `shapes`
     has the actual shape of every port on each call, and `feeds` what went in. `choices` says,
     for each call and fed-back input of whole numbers, whether the file gave PyTorch's value.
+    Sets of rows are in PyTorch's order in `steps`; `reordered` names those that were far from it.
     """
 
     trial: Trial
@@ -37,6 +38,8 @@ class FileRun:
     failure: Finding | None = None
     frozen: list[Axis] = field(default_factory=list)
     choices: list[tuple[int, str, bool]] = field(default_factory=list)
+    reordered: list[Key] = field(default_factory=list)
+    excused_rows: int = 0
 
 
 def run_file(session: Runs, schema: Schema, reference: Reference, trial: Trial) -> FileRun:
@@ -48,6 +51,7 @@ def run_file(session: Runs, schema: Schema, reference: Reference, trial: Trial) 
     if done.frozen:
         return done
     values: dict[Key, Array] = {}
+    placeholders = model.case.fitting.placeholders
     wiring, call = trial.wiring if isinstance(trial, Rollout) else None, trial.call
     for planned in trial.calls:
         try:
@@ -77,8 +81,20 @@ def run_file(session: Runs, schema: Schema, reference: Reference, trial: Trial) 
             else:
                 values[port.key], shapes[port] = result, result.shape
         done.steps.append(values)
-        done.shapes.append(shapes)
+        done.shapes.append({p: s for p, s in shapes.items() if p.name not in placeholders})
+    _align_rows(done, reference)
     return done
+
+
+def _align_rows(run: FileRun, reference: Reference) -> None:
+    steps = [*run.trial.steps]
+    for number, actual in enumerate(run.steps[: len(steps)]):
+        if any(expected.is_row_set for expected in steps[number].values()):
+            aligned = reference.align(run.trial, number, actual)
+            steps[number], run.steps[number] = aligned.step, aligned.values
+            run.trial = replace(run.trial, steps=steps)
+            run.reordered += aligned.reordered
+            run.excused_rows += aligned.excused
 
 
 def without_omitted(trial: Trial, schema: Schema) -> Trial:
@@ -108,6 +124,8 @@ def feed(port: Port, model: Model, call: Call) -> Any:
     """An array, or a list of them for a sequence."""
     if port == NOISE_PORT:
         return np.array(call.noise, np.int64)
+    if port.is_derived:
+        return view_as_array(model.case.fitting.inputs[port.name](call.arguments))
     if port.role != "user":
         return view_as_array(model.weights_by_name[port.source].tensor)
     if port.is_sequence:

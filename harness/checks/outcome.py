@@ -45,6 +45,7 @@ class Outcome:
     similarity: dict[str, Similarity] = field(default_factory=dict)
     coverage: Coverage | None = None
     example: Evidence | None = None
+    is_asked: bool = True
     evidence: dict[Finding, Evidence] = field(default_factory=dict)
 
     @property

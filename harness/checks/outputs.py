@@ -43,6 +43,7 @@ def _check_values(seen: Observed, measure: Measure) -> Outcome:
             _report_frozen(outcome, axis, run)
         if run.steps:
             _compare_first_call(outcome, reference, schema, run, measure, is_ours)
+            _report_rows(outcome, reference, run)
             for finding in check_declared_shapes(run.shapes[0]):
                 outcome.add(on_input(finding, run.trial))
         elif run.failure:
@@ -159,6 +160,17 @@ def _least_accurate(outcome: Outcome, reference: Reference, run: FileRun) -> Evi
     return Evidence(run, min(floats, key=floats.__getitem__)) if floats else None
 
 
+def _report_rows(outcome: Outcome, reference: Reference, run: FileRun) -> None:
+    if any(expected.is_row_set for expected in run.trial.steps[0].values()):
+        outcome.notes.append("selected rows were matched as a set")
+    if run.excused_rows:
+        outcome.notes.append("rows at a threshold, which only one side has, were excused")
+        outcome.excused = (outcome.excused or 0) + run.excused_rows
+    for subject in (subject_of(key, reference) for key in run.reordered):
+        text = f"the rows of {subject} are PyTorch's, but not in its order of falling scores"
+        outcome.add(on_input(Finding("value", subject, text, "warning"), run.trial))
+
+
 def _report_frozen(outcome: Outcome, axis: Axis, run: FileRun) -> None:
     text = f"axis {axis.index} of {axis.input} is fixed in the file"
     if axis.optional:
@@ -204,7 +216,7 @@ def _check_order(reference: Reference, schema: Schema) -> Iterator[Finding]:
         text = f"the file returns {', '.join(in_file)}: right by name, but not in the model's order"
         yield Finding("name", "outputs", text, "warning")
     for port in schema.outputs:
-        if port.key == UNMATCHED:
+        if port.key == UNMATCHED and port.name not in reference.model.case.fitting.placeholders:
             text = f'the model has nothing like the output "{port.name}", so it was not compared'
             yield Finding("name", port.name, text, "warning")
 

@@ -107,7 +107,7 @@ class _Judge:
         if (reason := self._setup.runtime.why_unavailable(provider)) is None:
             return None
         if not provider.required or (mode, provider) in self._refused:
-            return Outcome(skipped=reason)
+            return Outcome(skipped=reason, is_asked=provider.required)
         self._refused.add((mode, provider))
         finding = Finding("provider", provider.name, reason)
         return Outcome([finding.with_rows(next="another build can be used with runtime_python")])
@@ -147,6 +147,7 @@ class Filing:
             excused=outcome.excused,
             precision=self.precision,
             coverage=outcome.coverage,
+            is_asked=outcome.is_asked,
             similarity=tuple(outcome.similarity.values()),
         )
         return mark_known(result, self.known_faults)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from harness.artifact.file import Record
 from harness.artifact.weights.account import WeightMap
 from harness.artifact.weights.entries import Entry
+from harness.artifact.weights.folds import folded_norms
 from harness.artifact.weights.nearly import Alteration
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome
@@ -28,7 +29,12 @@ def check_names(seen: Observed, measure: Measure) -> Outcome:
     if seen.behaviour.is_opaque:
         return Outcome(findings, notes=["the weights were matched by value alone"])
     misnamed = _misnamed(weights, {alteration.stored_as for alteration in altered})
-    return Outcome([*findings, *misnamed, *_lost_names(weights)])
+    renamed = [*misnamed, *_lost_names(weights)]
+    is_comparable = bool(renamed) and not seen.model.is_fake
+    folds = folded_norms(seen.model.module, seen.graph, weights) if is_comparable else []
+    expected = set().union(*folds)
+    findings += [f for f in renamed if f.severity == "error" or f.subject not in expected]
+    return Outcome(findings, notes=[f"batch norms that were folded: {len(folds)}"] * bool(folds))
 
 
 def check_ties(seen: Observed, measure: Measure) -> Outcome:

@@ -5,6 +5,7 @@ import io
 import os
 import re
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,11 +32,14 @@ exit codes: 0 passed, 1 errors found, 2 misuse
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # for names outside the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = argparse.Namespace(traceback=False)
     try:
         arguments = _parse(argv)
         with ending_in_good_order(), showing_progress():
             return arguments.run(arguments)
     except (UsageError, ExportError) as error:
+        if getattr(arguments, "traceback", False):
+            sys.stderr.write(getattr(error, "in_the_child", None) or traceback.format_exc())
         print(f"onnx-parity: {error}", file=sys.stderr)
         return MISUSE if isinstance(error, UsageError) else ERRORS_FOUND
     except KeyboardInterrupt as interrupt:

@@ -12,7 +12,7 @@ from harness.core.files import check_output
 from harness.core.project import as_word
 from harness.report.known import KnownFault
 from harness.report.render.html import save_html
-from harness.report.render.text import summary, warnings_of
+from harness.report.render.text import summary, tally, warnings_of
 from harness.report.results import Report, lacks_evidence
 
 
@@ -25,8 +25,8 @@ def add_target(parser: argparse.ArgumentParser, nargs: Any = None) -> None:
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
-    job = "for model.onnx: real inputs, by name; repeat it for more samples"
-    parser.add_argument("--inputs", metavar="FILE.npz", type=Path, action="append", help=job)
+    job = "real inputs: a picture, a sound, a .txt with a text on each line, or an .npz; repeatable"
+    parser.add_argument("--inputs", metavar="FILE", type=Path, action="append", help=job)
 
 
 def add_command(
@@ -35,6 +35,7 @@ def add_command(
     layout = argparse.RawDescriptionHelpFormatter
     parser = commands.add_parser(name, help=job, epilog=epilog, formatter_class=layout)
     parser.set_defaults(run=run)
+    parser.add_argument("--traceback", action="store_true", help="show what led to a refusal")
     return parser
 
 
@@ -53,14 +54,18 @@ def checking_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def hub_options(arguments: argparse.Namespace) -> dict[str, Any]:
     names = "task", "trust_remote_code", "onnx", "inputs"
-    return {name: getattr(arguments, name, None) for name in names}
+    options = {name: getattr(arguments, name, None) for name in names}
+    is_fake = getattr(arguments, "mode", None) == "fake"
+    return options | (
+        {"weights": False} if is_fake or vars(arguments).get("weights") is False else {}
+    )
 
 
 def print_verdict(name: str, report: Report) -> None:
     if report.ok:
-        say(f"{name}: ok ({str(report).splitlines()[0]})")  # the summary has the coverage
+        say(f"{name}: ok ({tally(report.results)})")
     elif any(result.status == "failed" or lacks_evidence(result) for result in report.results):
-        say(str(report))
+        say(str(report), f"{name}: not passed ({tally(report.results)})")
     else:
         say(f"{name}: {report}")
 

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,8 @@ def options_in(arguments: argparse.Namespace) -> dict[str, Any]:
     for name, typed in options.items():
         if OPTIONS[name].form == "pairs":
             options[name] = _pairs(flag_of(name), typed)
+        elif OPTIONS[name].form == "words":
+            options[name] = [word for text in typed for word in re.findall(r"[^\s,;]+", text)]
         elif OPTIONS[name].form == "figures":
             pairs = _pairs(flag := flag_of(name), typed)
             options[name] = {as_key(key): _number(f"{flag} {key}", v) for key, v in pairs.items()}

@@ -18,7 +18,10 @@ _ERASE = "\r\x1b[K"
 _RED, _GREEN, _YELLOW, _DIM = 31, 32, 33, 2
 _STYLES = (
     (re.compile(r"(?<=\]: )warning(?=: )|^warnings?(?=:)|^known(?=:)", re.MULTILINE), _YELLOW),
-    (re.compile(r"(?<=\]: )[a-z-]+(?=: )|^failed(?=:)|No check ran", re.MULTILINE), _RED),
+    (
+        re.compile(r"(?<=\]: )[a-z-]+(?=: )|^failed(?=:)|No check ran|not passed", re.MULTILINE),
+        _RED,
+    ),
     (re.compile(r"(?<=: )ok(?= \()"), _GREEN),
     (re.compile(r"(?<=^  )[a-z]+(?= +\S)", re.MULTILINE), _DIM),
 )

@@ -95,8 +95,8 @@ class Job:
     seed: int = option(0, "generated inputs", "whole", "default: 0", values.whole(0, 2**63 - 1))
 
     checks: tuple[CheckName, ...] = option(
-        None, "verdict", "words", "run only these checks",
-        values.some_of(get_args(CheckName)), None, unset=get_args(CheckName))
+        None, "verdict", "words", "run only these checks, such as outputs,state",
+        values.some_of(get_args(CheckName)), metavar="NAMES", unset=get_args(CheckName))
     rtol: Bound = option(
         None, "verdict", "number", "a fixed relative tolerance in place of the measured one",
         values.tolerance, toml=(int, float, dict))

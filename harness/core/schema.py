@@ -16,6 +16,10 @@ class Key(NamedTuple):
 UNMATCHED = Key("user", "")  # a graph output that the model does not have
 
 
+def derived(name: str) -> Key:
+    return Key("user", f"({name})")
+
+
 @dataclass(frozen=True)
 class Port:
     """A graph input or output. In `shape`, a dynamic axis is its name, or None."""
@@ -30,6 +34,11 @@ class Port:
     @property
     def key(self) -> Key:
         return Key(self.role, self.source)
+
+    @property
+    def is_derived(self) -> bool:
+        """An input that only the file has, which the case computes from the model's."""
+        return self.key == derived(self.name)
 
 
 # The last input of a random file's copy, which decides all of its noise.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,23 @@ from harness.core.errors import UsageError
 from harness.core.files import MOST_NESTING, is_too_deep
 
 MODEL_KINDS = "an nn.Module, a ScriptModule, an ExportedProgram or the path of a .pt2 file"
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """How a case from `hf_case` meets a file that another tool made.
+
+    Attributes:
+        inputs: Ports that the model lacks, each a function of the model's inputs by name.
+        placeholders: Outputs that mean nothing on the branch of the file that this case takes.
+        chain: What runs several parts' files one after another.
+        has_weights: False if the model is only a skeleton, for fake mode.
+    """
+
+    inputs: Mapping[str, Callable[[dict[str, Any]], torch.Tensor]] = field(default_factory=dict)
+    placeholders: frozenset[str] = frozenset()
+    chain: Any = None
+    has_weights: bool = True
 
 
 class Case:
@@ -26,7 +44,10 @@ class Case:
         dynamic_shapes: As for `torch.onnx.export`. Axes that share a name share a size.
         input_names, output_names: Names for the graph's user inputs and outputs, in order.
         dynamic_axes: In place of `dynamic_shapes`: by graph name, `{axis: name}` or a list of axes.
-        samples: More real inputs: each a tuple of `args`, or a dict by argument name.
+        samples: More real inputs: each a tuple of `args`, a dict by argument name, or the path of
+            a picture, a sound, a text file with a sample on each line, or an .npz file.
+        preprocess: From a file's content to a sample. It gets an RGB image of Pillow's, a pair of
+            a mono waveform and its rate, or a line of text.
         domains: By input name, what to generate: `(low, high)`, a Hypothesis strategy, or None
             to keep the example's values.
         ignore: A function from the inputs, as a dict by name, to a mask of the output positions
@@ -52,6 +73,7 @@ class Case:
         ignore: Callable[[dict[str, Any]], Any] | None = None,
         feedback: Mapping[str, str | Callable[..., Any]] | None = None,
         steps: int = 8,
+        preprocess: Callable[[Any], Any] | None = None,
     ) -> None:
         if not (
             callable(model) or isinstance(model, torch.export.ExportedProgram | str | os.PathLike)
@@ -86,6 +108,8 @@ class Case:
                 "ignore must be a function from the inputs to a mask, such as "
                 'lambda inputs: inputs["attention_mask"] == 0.'
             )
+        if preprocess is not None and not callable(preprocess):
+            raise UsageError("preprocess must be a function from a file's content to a sample.")
         _check_feedback(feedback, steps)
         _check_nesting([*args, *(kwargs or {}).values()])
 
@@ -100,6 +124,8 @@ class Case:
         self.ignore = ignore
         # The default of `onnx=`, which `hf_case` sets too.
         self.fitted_to = Path(model) if is_onnx_file(model) else None
+        self.fitting = Fitting()
+        self.preprocess = preprocess
         self.feedback = dict(feedback or {})
         self.steps = steps
         self.input_names = _names("input_names", input_names)

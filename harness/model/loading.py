@@ -84,6 +84,8 @@ def is_factory(model: Any) -> bool:
 
 
 def load(case: Case) -> Model:
+    if not case.fitting.has_weights:
+        raise UsageError(f"{case.name} was made with weights=False, so it is for fake mode alone.")
     model = _assemble(case, build(case))
     for weight in model.weights:
         if weight.tensor.is_meta or compat.is_fake(weight.tensor):

@@ -46,7 +46,11 @@ def files_of(parts: Parts, onnx: object) -> dict[str, object]:
             raise UsageError(f"onnx must have a file for each part: {', '.join(parts)}.")
         return dict(onnx)
     check_folder(folder := as_path(onnx, "onnx"))
-    return {name: file_of(name, folder) for name in parts}
+    fitted = {n: case.fitted_to for n, case in parts.items() if case.fitted_to}
+    inside = {
+        n: file for n, file in fitted.items() if file.absolute().is_relative_to(folder.absolute())
+    }
+    return {name: inside.get(name) or file_of(name, folder) for name in parts}
 
 
 def check_folder(folder: Path) -> None:

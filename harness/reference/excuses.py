@@ -9,6 +9,7 @@ import numpy as np
 from harness.core.arrays import Array, is_float
 from harness.core.measure.compare import Comparison
 from harness.core.measure.criteria import Measure
+from harness.core.measure.rows import as_noise
 from harness.core.measure.tolerance import (
     Expected,
     distance_between,
@@ -52,7 +53,11 @@ def excuse(
         return {place: comparison for place, comparison in found.items() if comparison.wrong}
 
     def results(runs: list[list[Step]], n: int, key: Key) -> list[Array]:
-        return [run[n].values[key] for run in runs if n < len(run) and key in run[n].values]
+        reached = (run[n].values for run in runs if n < len(run) and key in run[n].values)
+        return [
+            as_noise(known[n], run)[key] if known[n][key].is_row_set else run[key]
+            for run in reached
+        ]
 
     left = differences()
     if wanting := [place for place, comparison in left.items() if comparison.wants_slack]:

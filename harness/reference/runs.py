@@ -1,6 +1,6 @@
 """Runs of the eager model: as it is, in float64, with its inputs nudged, and perturbed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +25,7 @@ from harness.model.tensors import snapshot
 from harness.reference.hooks import NanWatch, Tap, WorkLimit
 from harness.reference.rough import Roughener, Stepper
 from harness.reference.rounding import WIDER, Perturber, Widener, nudge, random_signs, widen
+from harness.reference.selection import JITTERS, Jitterer, RowWatch
 from harness.reference.trace import Tracer
 
 Hook = AbstractContextManager[Any]
@@ -32,10 +33,12 @@ Hook = AbstractContextManager[Any]
 
 @dataclass(frozen=True)
 class Step:
-    """The results of one call. `numbers` are the outputs that were Python numbers."""
+    """The results of one call. `numbers` are the outputs that were Python numbers, and
+    `row_sets` those that a RowWatch found."""
 
     values: dict[Key, Array]
     numbers: frozenset[Key]
+    row_sets: frozenset[Key] = frozenset()
 
 
 class Runner:
@@ -114,6 +117,18 @@ class Runner:
 
     def run_stepped(self, calls: Sequence[Call], seed: int) -> list[list[Step]]:
         return self._both_ways(calls, seed, lambda way: Stepper(seed, way))
+
+    def run_jittered(self, calls: Sequence[Call], seed: int) -> Iterator[list[Step]]:
+        for number, share in enumerate(JITTERS):
+            with suppress(Exception):
+                yield self._play(calls, Jitterer((seed + number) % 2**63, share))
+
+    def row_sets(self) -> frozenset[Key]:
+        """The outputs whose number and order of rows depend on the data."""
+        with suppress(Exception):
+            if self._behaviour.work.follows_values:
+                return self._play([self._model.call], RowWatch())[0].row_sets
+        return frozenset()
 
     def makes_nan(self, calls: Sequence[Call]) -> bool:
         """Whether any value on the way is NaN, even one that no output shows."""
@@ -212,7 +227,12 @@ class Runner:
                 numbers = frozenset(k for k, v in outputs.items() if not torch.is_tensor(v))
                 arrays = {key: snapshot(value) for key, value in (changed | outputs).items()}
                 arrays |= self._tap.values if self._tap else {}
-                steps.append(Step(arrays, numbers))
+                sets = (
+                    k
+                    for k, v in outputs.items()
+                    if isinstance(hook, RowWatch) and hook.holds_a_set(v)
+                )
+                steps.append(Step(arrays, numbers, frozenset(sets)))
                 carried = {key.source: v for key, v in changed.items() if key.role != "state"}
         return steps
 

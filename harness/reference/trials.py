@@ -1,6 +1,6 @@
 """The inputs to try, each with what PyTorch gives for it and how noisy that is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +10,7 @@ import numpy as np
 
 from harness.core.arrays import Array
 from harness.core.errors import UsageError, summarise
+from harness.core.measure import rows
 from harness.core.measure.compare import compare
 from harness.core.measure.criteria import Measure
 from harness.core.measure.tolerance import Expected, is_plainly_right, scale_of, with_noise
@@ -53,8 +54,10 @@ class Trial:
     def with_noise_from(self: T, *runs: Sequence[Mapping[Key, Array]]) -> T:
         """The first run is the wider one, and any others are nudged. Each may have ended early."""
 
+        ordered = [[*map(rows.as_noise, self.steps, run)] for run in runs]
+
         def measured(number: int, key: Key, known: Expected) -> Expected:
-            wide, *nudged = (run[number].get(key) if number < len(run) else None for run in runs)
+            wide, *nudged = (run[number].get(key) if number < len(run) else None for run in ordered)
             found = with_noise(known.value, wide, [run for run in nudged if run is not None])
             measures = {name: getattr(found, name) for name in ("noise", "calibrated", "is_ragged")}
             return replace(known, **measures)
@@ -83,13 +86,15 @@ class Reference:
             case, self.behaviour.outputs, self.model.call, self._given[0].values
         )
         self._runner = self.runner()
+        self._row_sets = self._runner.row_sets()
         self.trace = self._trace_the_example()
-        self.samples = sample_calls(case, self.model.call, self.model.axes)
+        labelled = sample_calls(case, self.model.call, self.model.axes)
+        self.samples = [call for _, call in labelled]
         self._real = [
             self._trial(
                 [self.model.call] * self._calls, self._given[: self._calls], GIVEN, self.trace
             ),
-            *(self._run_sample(call, f"sample {n}") for n, call in enumerate(self.samples, 1)),
+            *(self._run_sample(call, label) for label, call in labelled),
         ]
         self._runner.release()
 
@@ -160,6 +165,15 @@ class Reference:
         runs = [_nearest_wide_run(trial, runner), *runner.run_nudged(trial.calls, self.seed)]
         return trial.with_noise_from(*([step.values for step in run] for run in runs))
 
+    def align(self, trial: Trial, number: int, actual: Mapping[Key, Array]) -> rows.Aligned:
+        """The file's results of one call, with each set of rows in PyTorch's order."""
+
+        def jittered() -> Iterator[Mapping[Key, Array]]:
+            runs = self.runner().run_jittered(trial.calls[: number + 1], self.seed)
+            return (run[number].values for run in runs if number < len(run))
+
+        return rows.align(trial.steps[number], actual, jittered)
+
     def reconsider(
         self, trial: Trial, actuals: Sequence[Mapping[Key, Array]], runner: Runner, measure: Measure
     ) -> Trial:
@@ -202,6 +216,7 @@ class Reference:
                     ignored=ignored.get(key),
                     by_parts=not is_widened(value),
                     is_widened=is_widened(value),
+                    is_row_set=key in self._row_sets,
                 )
                 for key, value in step.values.items()
             }

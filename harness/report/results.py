@@ -55,6 +55,7 @@ class Result:
         excused: The elements that agree only because PyTorch's own runs disagree.
         precision, similarity: For a half or quantized file, which it is, and its figures.
         coverage: What the inputs reached: on `generated`, or else on `outputs`.
+        is_asked: False on a provider that was only tried in case it is there, and is not.
     """
 
     case: str
@@ -77,6 +78,7 @@ class Result:
     precision: str | None = None
     similarity: tuple[Similarity, ...] = ()
     coverage: Coverage | None = None
+    is_asked: bool = True
 
     @property
     def label(self) -> str:
@@ -178,7 +180,7 @@ class Report:
             exports = [result for result in self.results if result.check == "export"]
             reasons = dict.fromkeys(str(result.reason) for result in exports or self.results)
             return f"No check ran: {'; '.join(reasons) or 'none was selected'}"
-        counts = Counter(result.status for result in self.results)
+        counts = Counter(result.status for result in self.results if result.is_asked)
         verdict = ", ".join(f"{count} {status}" for status, count in counts.items())
         return "\n".join([verdict, *warning_lines(self.results), *coverage_lines(self.results)])
 

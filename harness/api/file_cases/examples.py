@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import torch
 from harness.artifact import graphs
 from harness.artifact.arithmetic import MOVING
 from harness.core.arrays import Array, is_float
-from harness.core.errors import FaultError, UsageError, summarise, unknown
+from harness.core.errors import FaultError, UsageError, unknown
 from harness.core.project import as_key
 from harness.core.schema import Port, Schema
 from harness.diagnose.layers.signals import constant_of
@@ -24,18 +23,6 @@ _BATCHES, _LENGTHS = (2, 1), (8, 64, 224, 1, 3000, 16000)
 _MOST_ELEMENTS = 2**24
 _MOST_BYTES = 2**31
 _PASSING_ON = {*MOVING, "Cast"} - {"Gather"}
-
-
-def read_npz(path: Path) -> dict[str, Array]:
-    try:
-        with np.load(path, allow_pickle=False) as stored:
-            if sum(item.file_size for item in stored.zip.infolist()) <= _MOST_BYTES:
-                return dict(stored)
-    except Exception as error:  # zip, zlib and numpy each have their own
-        raise UsageError(
-            f"Cannot read {path} as a file of numpy.savez: {summarise(error)}"
-        ) from None
-    raise UsageError(f"{path} holds more than the limit of 2 GiB.")
 
 
 def fitted(given: Mapping[str, Any], schema: Schema) -> dict[str, torch.Tensor]:

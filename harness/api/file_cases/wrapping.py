@@ -27,6 +27,7 @@ from harness.core.providers import CPU, DEFAULT_PROVIDERS, LOWER_LEVELS
 from harness.core.schema import NOISE_PORT, Key, Schema
 from harness.exporters.given import declared_axes
 from harness.model.case import Case, is_onnx_file
+from harness.model.inputs.media import read_npz
 from harness.model.noise.pinning import Draw
 from harness.model.noise.streams import SHARED
 from harness.model.opaque import Inside, Opaque
@@ -93,6 +94,10 @@ def _draws(graph: ir.Model) -> dict[ir.Node, Draw]:
 
 
 def _sample(number: int, sample: Any, schema: Schema) -> Any:
+    if isinstance(sample, str | Path):
+        if Path(sample).suffix.lower() != ".npz":
+            return sample
+        sample = read_npz(Path(sample))
     if not isinstance(sample, Mapping):
         arrays = sample if isinstance(sample, tuple | list) else [sample]
         sample = {f"arr_{place}": array for place, array in enumerate(arrays)}

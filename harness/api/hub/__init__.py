@@ -1,1 +1,1 @@
-"""Cases built from Hugging Face models. Nothing here imports transformers before it is needed."""
+"""Cases built from Hugging Face models. No library is imported before it is needed."""

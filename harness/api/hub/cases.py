@@ -1,23 +1,33 @@
 """`hf_case`: from a model's id to its case."""
 
 import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from harness.api.hub.examples import Sizes, example_for
-from harness.api.hub.generation import causal_case, decoder_case, encoder_case
-from harness.api.hub.plain import Ports, plain_case
-from harness.api.hub.source import Source
-from harness.artifact import graphs
-from harness.artifact.storage.reading import load_graph
+from harness.api.hub import optimum, pipelines
+from harness.api.hub.decoding import Chain
+from harness.api.hub.examples import Sizes, example_for, takes_text_and_pictures
+from harness.api.hub.files import Ports, files_in
+from harness.api.hub.generation import PAST, causal_case, decoder_case, encoder_case
+from harness.api.hub.plain import plain_case
+from harness.api.hub.sentences import pooling_of, with_pooling
+from harness.api.hub.signatures import Contrastive, adapted_like, with_signature
+from harness.api.hub.skeletons import with_factory
+from harness.api.hub.source import SETTINGS, Source
+from harness.api.hub.tasks import Loaded, load_model
+from harness.api.hub.timm_models import is_timm, timm_case
 from harness.core.errors import UsageError, unknown
 from harness.core.files import PathLike, as_path
 from harness.core.progress import step
-from harness.core.schema import UNMATCHED
 from harness.model.case import Case
-from harness.model.parts import file_of
 
-_PARTS = {"encoder_model": encoder_case, "decoder_model": decoder_case}
-_IN_PARTS = ("text2text-generation", "speech-to-text")
+_DECODERS = ("decoder_model", "decoder_with_past_model")
+_IN_PARTS = ("text2text-generation", "speech-to-text", "image-to-text")
+# From a part's name and its file's ports to its cases, by what each adds to that name.
+Make = Callable[[str, Ports | None], dict[str, Case]]
 
 
 def hf_case(
@@ -27,71 +37,134 @@ def hf_case(
     part: str | None = None,
     onnx: PathLike | None = None,
     trust_remote_code: bool = False,
+    samples: Sequence[Any] = (),
+    weights: bool = True,
 ) -> Case | dict[str, Case]:
-    """The case of a transformers model on the Hugging Face Hub, or in a folder.
+    """The case of a model on the Hugging Face Hub, or in a folder.
 
     Args:
         model: Its id, or the folder.
         task: Such as "text-generation". By default, its architecture decides.
-        part: "encoder_model" or "decoder_model". Without it, such a model gives a dict of both.
-        onnx: The file or folder that the case is to judge. It has a cache only if the file does.
+        part: Such as "encoder_model" or "unet". Without it, a model in parts gives a dict of all.
+        onnx: The file that the case is to judge, or a folder, which gives a dict by file.
         trust_remote_code: Let the model's own code run.
+        samples: Pictures, sounds or text files, which go through the model's own preprocessor.
+        weights: False loads none, and gives a case for fake mode alone.
 
     Raises:
         UsageError: If the model cannot be loaded, or needs its own code and that is not trusted.
     """
     if not isinstance(model, str | os.PathLike) or not str(model).strip():
         raise UsageError(f"Name a model's id or folder, as in hf:org/model; got {model!r}.")
-    if not isinstance(trust_remote_code, bool):
-        raise UsageError(f"trust_remote_code must be True or False, not {trust_remote_code!r}.")
-    if part is not None and part not in _PARTS:
-        raise unknown("part", part, _PARTS)
+    for name, value in (("trust_remote_code", trust_remote_code), ("weights", weights)):
+        if not isinstance(value, bool):
+            raise UsageError(f"{name} must be True or False, not {value!r}.")
+    if not isinstance(samples, list | tuple):
+        raise UsageError(f"samples must be a list of files, not {type(samples).__name__}.")
     place = os.fspath(model).strip()
-    source = Source(str(Path(place).expanduser()) if place[0] == "~" else place, trust_remote_code)
+    place = str(Path(place).expanduser()) if place[0] == "~" else place
+    source = Source(place, trust_remote_code, weights)
     given = None if onnx is None else as_path(onnx, "onnx")
-    ports = None if given is None or given.is_dir() else _ports(given)  # before any download
+    is_file = given is not None and not given.is_dir()
+    ports = Ports(given) if given and is_file else None  # before any download
     step(f"loading {source.name}")
-    loaded, task = source.model(task)
-
-    if task not in _IN_PARTS:
-        if part is not None:
-            raise UsageError(f"{source.name} is not an encoder-decoder model, so it has no {part}.")
-        example = example_for(source, loaded, task, _sizes(ports))
-        build = causal_case if task == "text-generation" else plain_case
-        return _for_file(build(source.name, loaded, example, ports), given)
-    if ports is not None and part is None:
-        raise UsageError(
-            f"{source.name} has two parts. Give their folder as the ONNX path, or say which one "
-            f"{given} is, as in hf:{place}:encoder_model."
-        )
+    parts, make = _maker(source, task)
+    files = _files(source, parts, part, given)
     cases = {}
-    for name in [part] if part else _PARTS:
-        own = _ports(file_of(name, given)) if given and given.is_dir() else ports
-        example = example_for(
-            source, loaded, task, _sizes(own if name == "encoder_model" else None)
-        )
-        case = _PARTS[name](f"{source.name}:{name}", loaded, example, own)
-        cases[name] = _for_file(case, file_of(name, given) if given and given.is_dir() else given)
-    return cases[part] if part else cases
+    for name, file in files.items():
+        for suffix, case in make(name, Ports(file) if file and not is_file else ports).items():
+            case.fitted_to, cases[name + suffix] = file, case
+    takers = [case for case in cases.values() if case.preprocess] or cases.values()
+    for case in takers:
+        case.samples += tuple(samples)
+    is_single = len(cases) == 1 and (part or is_file or (given is None and parts[0] == "model"))
+    return next(iter(cases.values())) if is_single else cases
 
 
-def _for_file(case: Case, file: Path | None) -> Case:
-    case.fitted_to = file
-    return case
-
-
-def _ports(file: Path) -> Ports:
-    inputs = graphs.fed_inputs(load_graph(file))
-    return {str(value.name): graphs.port(value, UNMATCHED) for value in inputs}
-
-
-def _sizes(ports: Ports | None) -> Sizes:
-    return Sizes(
-        {
-            (name, axis): size
-            for name, port in (ports or {}).items()
-            for axis, size in enumerate(port.shape or ())
-            if isinstance(size, int) and size > 0
-        },
-        takes_mask=ports is None or len(ports) > 1,
+def _files(
+    source: Source, parts: Sequence[str], part: str | None, given: Path | None
+) -> dict[str, Path | None]:
+    """The file of each part that is wanted."""
+    is_whole = parts[0] == "model"
+    if given is not None and given.is_dir():
+        files: dict[str, Path | None] = {**files_in(given, parts)}
+        if part is not None and part not in files:
+            raise unknown(f"part in {given}", part, files)
+        return {part: files[part]} if part else files
+    if part is not None and is_whole:
+        raise UsageError(f"{source.name} is not an encoder-decoder model, so it has no {part}.")
+    exported = ["model"] if is_whole else [name for name in parts if name != _DECODERS[1]]
+    if part is not None and part not in (parts if given else exported):
+        raise unknown("part", part, exported)
+    if given is None or is_whole or part:
+        return dict.fromkeys([part] if part else exported, given)
+    if given.stem.lower().startswith(tuple(parts)):
+        return {given.stem: given}
+    raise UsageError(
+        f"{source.name} has {'two' if len(exported) == 2 else len(exported)} parts. Give their "
+        f"folder as the ONNX path, or say which one {given} is, as in hf:{source.place}:{parts[0]}."
     )
+
+
+def _maker(source: Source, task: str | None) -> tuple[Sequence[str], Make]:
+    """The names that the model's files may have, and what makes their cases."""
+    config, adapter, index = (source.settings(name) for name in SETTINGS)
+    if index and not config:
+        parts = tuple(pipelines.parts_of(index))
+
+        def make(name: str, ports: Ports | None) -> dict[str, Case]:
+            part = max((part for part in parts if name.lower().startswith(part)), key=len)
+            return {"": pipelines.pipeline_case(source, index, part, ports)}
+
+        return parts, make
+    if is_timm(config) and task is None:
+        return ("model",), lambda name, ports: {"": timm_case(source, ports)}
+    loaded = load_model(source, task, {} if config else adapter)
+    if loaded.task in _IN_PARTS and loaded.model.config.is_encoder_decoder:
+        return ("encoder_model", *_DECODERS), partial(_parts, source.name, loaded)
+    if loaded.task in _IN_PARTS:
+        raise UsageError(f"{source.name} is no encoder with a decoder. Write a Case for it.")
+    pooling = pooling_of(source) if task is None and loaded.task == "feature-extraction" else []
+    names = ("model", *_DECODERS) if loaded.task == "text-generation" else ("model",)
+    return names, partial(_whole, source.name, loaded, pooling)
+
+
+def _whole(
+    name: str, loaded: Loaded, pooling: list[Any], part: str, ports: Ports | None
+) -> dict[str, Case]:
+    model, sizes = loaded.model, Sizes.fixed_by(ports)
+    if any(port.startswith(PAST) for port in ports or ()):  # its ids are only the new ones
+        sizes = replace(
+            sizes, fixed={k: v for k, v in sizes.fixed.items() if k != ("input_ids", 1)}
+        )
+    example = example_for(loaded.source, model, loaded.task, sizes)
+    if loaded.task == "text-generation":
+        return {"": _finished(causal_case(name, model, example, ports), loaded)}
+    adapt = None
+    if takes_text_and_pictures(model, loaded.task):
+        model = with_signature(model, Contrastive)
+    elif pooling and (ports is None or "sentence_embedding" in ports.outputs):
+        adapt = partial(with_pooling, pooling, bool(ports and "token_embeddings" in ports.outputs))
+    case = plain_case(name, adapt(model) if adapt else model, example, ports)
+    return {"": _finished(case, loaded, adapt)}
+
+
+def _parts(name: str, loaded: Loaded, part: str, ports: Ports | None) -> dict[str, Case]:
+    model, name, is_encoder = loaded.model, f"{name}:{part}", part.lower().startswith("encoder")
+    sizes = Sizes.fixed_by(ports if is_encoder else None)
+    example = example_for(loaded.source, model, loaded.task, sizes)
+    if is_encoder:
+        cases = {"": encoder_case(name, model, example, ports)}
+        cases[""].fitting = replace(cases[""].fitting, chain=ports and Chain(model, example))
+    elif ports and optimum.has_cross_cache(ports):
+        cases = optimum.decoder_cases(name, model, example, ports)
+    else:
+        cases = {"": decoder_case(name, model, example, ports)}
+    return {suffix: _finished(case, loaded) for suffix, case in cases.items()}
+
+
+def _finished(case: Case, loaded: Loaded, adapt: Callable[[Any], Any] | None = None) -> Case:
+    if (build := loaded.build) is None:
+        return case
+    adapted = adapt or adapted_like(case.model, loaded.model)
+    return with_factory(case, lambda: adapted(build()))

@@ -1,19 +1,25 @@
 """Example inputs that resemble real ones: sentences, pictures and speech."""
 
 import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 import torch
 
+from harness.api.hub import preprocessing
 from harness.api.hub.source import Source
 from harness.core.errors import UsageError
+from harness.core.schema import Port
 
 _SENTENCES = ["The ferry leaves at dawn, unless it rains.", "Seventeen is a prime number."]
 _QUESTIONS = ["When does the ferry leave?", "What is seventeen?"]
 _USUAL_SIDE = 224
+
+Preprocess = Callable[[Any], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,14 @@ class Sizes:
 
     fixed: dict[tuple[str, int], int] = field(default_factory=dict)
     takes_mask: bool = True
+
+    @classmethod
+    def fixed_by(cls, ports: Mapping[str, Port] | None) -> "Sizes":
+        sizes = (
+            (n, *size) for n, port in (ports or {}).items() for size in enumerate(port.shape or ())
+        )
+        fixed = {(name, axis): s for name, axis, s in sizes if isinstance(s, int) and s > 0}
+        return cls(fixed, takes_mask=ports is None or len(ports) > 1)
 
     def of(self, name: str, axis: int) -> int | None:
         return self.fixed.get((name, axis))
@@ -32,11 +46,13 @@ class Sizes:
 
 @dataclass
 class Example:
-    """By input name: the tensors, their dynamic axes, and the values that may be generated."""
+    """By input name: the tensors, their dynamic axes, and the values that may be generated.
+    `preprocess` makes such inputs of a user's picture, sound or text."""
 
     inputs: dict[str, Any]
     axes: dict[str, dict[int, str]]
     domains: dict[str, Any] = field(default_factory=dict)
+    preprocess: Preprocess | None = None
 
 
 def example_for(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
@@ -47,13 +63,19 @@ def example_for(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
         "input_values": _speech,
         "input_features": _speech,
     }.get(str(model.main_input_name))
-    is_mixed = task == "feature-extraction" and {"input_ids", "pixel_values"} <= accepted.keys()
-    if make is None or is_mixed:
-        what = "both text and images" if is_mixed else model.main_input_name
+    if takes_text_and_pictures(model, task):
+        make = _text_and_pictures
+    if make is None:
         raise UsageError(
-            f"{source.name} takes {what}, for which there is no built-in example. Write a Case."
+            f"{source.name} takes {model.main_input_name}, for which there is no built-in example. "
+            "Write a Case."
         )
     return only(make(source, model, task, sizes), accepted)
+
+
+def takes_text_and_pictures(model: Any, task: str) -> bool:
+    accepted = inspect.signature(model.forward).parameters
+    return task == "feature-extraction" and {"input_ids", "pixel_values"} <= accepted.keys()
 
 
 def only(example: Example, names: Any) -> Example:
@@ -61,7 +83,8 @@ def only(example: Example, names: Any) -> Example:
         {name: value for name, value in table.items() if name in names}
         for table in (example.inputs, example.axes, example.domains)
     )
-    return Example(inputs, axes, domains)
+    kept = example.preprocess and partial(preprocessing.only, [*inputs], example.preprocess)
+    return Example(inputs, axes, domains, kept)
 
 
 def token_range(model: Any) -> tuple[int, int]:
@@ -80,16 +103,17 @@ def _text(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
     if task == "text-classification" and model.config.pad_token_id is None:
         model.config.pad_token_id = tokenizer.pad_token_id  # or a decoder refuses a batch
     texts = [_QUESTIONS, _SENTENCES] if task == "question-answering" else [_SENTENCES]
-    most = length or getattr(model.config, "max_position_embeddings", None) or 512
-    inputs = tokenizer(
-        *(list(islice(cycle(some), batch)) for some in texts),
+    most = length or getattr(model.config.get_text_config(), "max_position_embeddings", None) or 512
+    most = length or min(most, tokenizer.model_max_length)
+    encode = partial(
+        tokenizer,
         padding="max_length" if length else True,
         truncation=True,
         max_length=most if most > 0 else None,
         return_tensors="pt",
         return_attention_mask=True,
     )
-    inputs = dict(inputs)
+    inputs = dict(encode(*(list(islice(cycle(some), batch)) for some in texts)))
     if not sizes.takes_mask:  # so it cannot be given padding
         is_real = inputs["attention_mask"].bool().all(0) | bool(length)
         inputs = {"input_ids": inputs["input_ids"][:, is_real]}
@@ -97,17 +121,38 @@ def _text(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
     domains = {"input_ids": token_range(model)}
     if kinds := getattr(model.config, "type_vocab_size", 0):
         domains["token_type_ids"] = 0, kinds - 1
-    return only(Example(inputs, axes, domains), inputs)
+    return only(Example(inputs, axes, domains, partial(preprocessing.text, encode)), inputs)
+
+
+def _text_and_pictures(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
+    text, pictures = _text(source, model, task, sizes), _pictures(source, model, task, sizes)
+    axes = {name: {**found, 0: "text_batch_size"} for name, found in text.axes.items()}
+    return Example(
+        text.inputs | pictures.inputs,
+        axes | {"pixel_values": {0: "image_batch_size"}},
+        text.domains | pictures.domains,
+        partial(preprocessing.either, text.preprocess, pictures.preprocess),
+    )
 
 
 def _pictures(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
+    # As plain JSON, since the processor's class needs Pillow or torchvision.
+    settings = source.settings("preprocessor_config.json")
+    settings = settings or source.settings("processor_config.json").get("image_processor", {})
+    config, name = getattr(model.config, "vision_config", model.config), "pixel_values"
+    height, width = _picture_size(settings, config)
+    size = sizes.of(name, 2) or height, sizes.of(name, 3) or width
+    example = picture_example(
+        name, (sizes.batch(name), getattr(config, "num_channels", 3), *size), settings
+    )
+    example.preprocess = partial(preprocessing.picture, source, size)
+    return example
+
+
+def picture_example(name: str, shape: tuple[int, ...], settings: dict[str, Any]) -> Example:
     """Soft blobs of colour with a sharp-edged patch and some grain, normalised as photos are."""
-    settings, name = source.image_settings(), "pixel_values"
-    height, width = _picture_size(settings, model.config)
-    height, width = sizes.of(name, 2) or height, sizes.of(name, 3) or width
-    shape = sizes.batch(name), getattr(model.config, "num_channels", 3)
-    generator = torch.Generator().manual_seed(0)
-    coarse = torch.rand(*shape, 7, 7, generator=generator)
+    generator, (height, width) = torch.Generator().manual_seed(0), shape[2:]
+    coarse = torch.rand(*shape[:2], 7, 7, generator=generator)
     pixels = torch.nn.functional.interpolate(coarse, (height, width), mode="bicubic")
     pixels[..., height // 4 : height // 2, width // 3 : 2 * width // 3] = coarse[..., :1, :1]
     pixels = (pixels + 0.03 * torch.randn(pixels.shape, generator=generator)).clamp(0, 1)
@@ -152,4 +197,6 @@ def _speech(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
     inputs = dict(extractor(sounds, sampling_rate=rate, return_tensors="pt"))
     # Only a raw waveform may have any length: features are padded to the model's window.
     length = {1: "sequence_length"} if inputs[name].dim() == 2 else {}
-    return Example(inputs, {key: {0: "batch_size"} | length for key in inputs})
+    fixed = sizes.of(name, 1) if name == "input_values" else None
+    axes = {key: {0: "batch_size"} | length for key in inputs}
+    return Example(inputs, axes, {}, partial(preprocessing.sound, extractor, fixed))

@@ -7,16 +7,15 @@ from typing import Any
 import torch
 
 from harness.api.hub.examples import Example, only
+from harness.api.hub.files import Ports
+from harness.api.hub.skeletons import call_skeleton, is_skeleton
 from harness.core.errors import UsageError, summarise
 from harness.core.progress import LOG
-from harness.core.schema import Port
 from harness.model import tree
 from harness.model.case import Case
 from harness.model.isolation import isolated
 
-Ports = Mapping[str, Port]  # the inputs of a file made elsewhere, by name
-
-_PER_TOKEN = ("last_hidden_state", "logits", "start_logits", "end_logits")
+_PER_TOKEN = ("last_hidden_state", "token_embeddings", "logits", "start_logits", "end_logits")
 
 
 def plain_case(name: str, model: Any, example: Example, ports: Ports | None) -> Case:
@@ -47,13 +46,14 @@ def assemble(name: str, model: Any, example: Example, ports: Ports | None, **opt
             "output_names": [leaf for leaf, value in outputs.items() if tree.is_data(value)],
             "dynamic_axes": example.axes,
         }
+    options.setdefault("preprocess", example.preprocess)
     return Case(model, kwargs=example.inputs, name=name, domains=example.domains, **options)
 
 
 def run(name: str, model: Any, inputs: Mapping[str, Any]) -> Any:
     try:
         with isolated(), torch.no_grad():
-            return model(**inputs)
+            return call_skeleton(model, dict(inputs)) if is_skeleton(model) else model(**inputs)
     except Exception as error:
         raise UsageError(
             f"{name} refuses the built-in example ({', '.join(inputs)}): {summarise(error)}. "

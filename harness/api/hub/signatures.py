@@ -5,6 +5,7 @@ Each is mixed into the model's own class. A wrapper would put a prefix on every 
 
 import copy
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,6 +18,14 @@ def with_signature(model: Any, signature: type) -> Any:
     adapted = copy.copy(model)
     adapted.__class__ = type(type(model).__name__, (signature, type(model)), {})
     return adapted
+
+
+def adapted_like(adapted: Any, whole: Any) -> Callable[[Any], Any]:
+    """What made `adapted` of `whole`, to be done to another model of its kind."""
+    signature, *others = type(adapted).__bases__
+    if others and others[0] is type(whole):
+        return lambda model: with_signature(model, signature)
+    return (lambda model: model) if adapted is whole else (lambda model: model.get_encoder())
 
 
 class _Signature:
@@ -48,6 +57,18 @@ class Causal(_Signature):
         return {"logits": logits} | ({} if cache is None else {"present": _tensors_of(cache)})
 
 
+class Prompted(Causal):
+    """The first call alone, which returns a cache and takes none."""
+
+    def forward(  # type: ignore[override]
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor | None = None,
+        position_ids: torch.Tensor | None = None,
+    ) -> dict[str, Any]:
+        return super().forward(input_ids, attention_mask, position_ids, [])
+
+
 class Decoder(_Signature):
     """The cache is that of self-attention. Cross-attention reads the encoder's result each time."""
 
@@ -74,6 +95,56 @@ class Decoder(_Signature):
         if own is None:
             return {"logits": logits}
         return {"logits": logits, "present": [{"decoder": layer} for layer in _tensors_of(own)]}
+
+
+class CrossCached(_Signature):
+    """Optimum's decoders. The first call fills the cache of cross-attention, and later ones read
+    that and not the encoder's result."""
+
+    config: Any
+
+    def forward(
+        self,
+        input_ids: torch.Tensor,
+        encoder_hidden_states: torch.Tensor | None = None,
+        encoder_attention_mask: torch.Tensor | None = None,
+        past_key_values: Past | None = None,
+    ) -> dict[str, Any]:
+        from transformers import EncoderDecoderCache
+        from transformers.modeling_outputs import BaseModelOutput
+
+        past = past_key_values or []
+        own, cross = (_cache_of([layer[side] for layer in past]) for side in ("decoder", "encoder"))
+        if encoder_hidden_states is None:  # only its shape is read
+            config = getattr(self.config, "encoder", self.config)
+            batch, _, length, _ = (key := past[0]["encoder"]["key"]).shape
+            encoder_hidden_states = key.new_zeros(batch, length, config.hidden_size)
+        logits = self._own_forward(
+            EncoderDecoderCache(own, cross),
+            decoder_input_ids=input_ids,
+            encoder_outputs=BaseModelOutput(encoder_hidden_states),
+            attention_mask=encoder_attention_mask,
+        )
+        present = [{"decoder": layer} for layer in _tensors_of(own)]
+        for layer, crossed in zip(present, [] if past else _tensors_of(cross), strict=False):
+            layer["encoder"] = crossed
+        return {"logits": logits, "present": present}
+
+
+class Contrastive:
+    """A model of texts and pictures, without the inner results of its two towers."""
+
+    def forward(
+        self,
+        input_ids: torch.Tensor,
+        pixel_values: torch.Tensor,
+        attention_mask: torch.Tensor | None = None,
+    ) -> dict[str, torch.Tensor]:
+        forward = super().forward  # type: ignore[misc]
+        outputs = forward(
+            input_ids=input_ids, pixel_values=pixel_values, attention_mask=attention_mask
+        )
+        return {name: value for name, value in outputs.items() if torch.is_tensor(value)}
 
 
 def _cache_of(past: Past) -> Any:

@@ -45,6 +45,7 @@ class Expected:
         by_parts: Each part is also held to its own size.
         slack: The usual distance of the rough runs, which excuses such a part and nothing else.
         is_widened: It is float64 only by a `dtype=` argument, and has the digits of float32.
+        is_row_set: Its rows were selected and ranked by value, and are matched as a set.
     """
 
     value: Array
@@ -58,6 +59,7 @@ class Expected:
     by_parts: bool = False
     slack: Array | None = None
     is_widened: bool = False
+    is_row_set: bool = False
 
     @cached_property
     def percentiles(self) -> tuple[float, float]:

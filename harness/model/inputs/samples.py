@@ -1,7 +1,9 @@
 """The further real inputs of a case, as calls that one exported file can take."""
 
+import os
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,19 +13,40 @@ from harness.model.case import Case
 from harness.model.fitting import check_inputs
 from harness.model.inputs.axes import Axis
 from harness.model.inputs.call import Call
+from harness.model.inputs.media import samples_in
 from harness.model.inputs.resize import Sizes
 
 
-def sample_calls(case: Case, example: Call, axes: Sequence[Axis]) -> list[Call]:
-    calls = []
-    for number, sample in enumerate(case.samples, 1):
+def sample_calls(case: Case, example: Call, axes: Sequence[Axis]) -> list[tuple[str, Call]]:
+    """Each with its label. A file may hold several."""
+    calls: list[tuple[str, Call]] = []
+    for given in case.samples:
+        file = Path(given).expanduser() if isinstance(given, str | os.PathLike) else None
+        label = f"sample {len(calls) + 1}"
         try:
-            calls.append(_as_call(sample, example, case.kwargs.keys()))
-            check_inputs(calls[-1])
-            _check_like(calls[-1], example, axes)
+            for sample in samples_in(file, case.preprocess, example) if file else [given]:
+                label = f"sample {len(calls) + 1}" + (f", from {file.name}" if file else "")
+                call = _as_call(sample, example, case.kwargs.keys())
+                call = _filling_the_batch(call, example, axes) if file else call
+                check_inputs(call)
+                _check_like(call, example, axes)
+                calls.append((label, call))
         except UsageError as error:
-            raise UsageError(f"{case.name}: sample {number}: {error}") from None
+            raise UsageError(f"{case.name}: {label}: {error}") from error.__cause__
     return calls
+
+
+def _filling_the_batch(call: Call, example: Call, axes: Sequence[Axis]) -> Call:
+    """One picture or text is repeated where the model takes no batch of one."""
+    usual, single = example.tensors(), {a.input for a in axes if not a.index and allows(a, 1)}
+    lone = {n: t for n, t in call.tensors().items() if t.shape[:1] == (1,) and n not in single}
+    return call.with_leaves(
+        {
+            n: torch.cat([t] * len(usual[n]))
+            for n, t in lone.items()
+            if n in usual and usual[n].dim() and len(usual[n])
+        }
+    )
 
 
 def sizes_in(axes: Sequence[Axis], call: Call) -> Sizes:

@@ -14,6 +14,8 @@ _SHOWN_NAMES = 3
 
 def summary(results: Sequence[Result], faults: Sequence[KnownFault] = ()) -> Iterator[str]:
     """Counts by check, then what failed, what is known and what was skipped, and why."""
+    absent = {result.provider: result.reason for result in results if not result.is_asked}
+    results = [result for result in results if result.is_asked]
     counts = Counter((result.check, result.status) for result in results)
     statuses = get_args(Status)
     yield _row("check", statuses)
@@ -30,6 +32,7 @@ def summary(results: Sequence[Result], faults: Sequence[KnownFault] = ()) -> Ite
     yield from _section(
         "notes", ((r.reason, r) for r in results if r.status == "passed" and r.reason)
     )
+    yield from (f"not run on {provider}: {reason}" for provider, reason in absent.items())
     yield from _provider_shares(results)
     yield from _generated(results)
     yield from coverage_lines(results)
@@ -37,6 +40,14 @@ def summary(results: Sequence[Result], faults: Sequence[KnownFault] = ()) -> Ite
     yield from misspelt(faults, {result.case for result in results})
     for fault in stale_faults(faults, results):
         yield f"stale known fault: {fault.origin} ({fault.case}, {fault.code}) no longer fires"
+
+
+def tally(results: Sequence[Result]) -> str:
+    """The margin is the largest share of its allowance that any element used."""
+    counts = Counter(result.status for result in results if result.is_asked)
+    margins = [result.margin for result in results if result.margin is not None]
+    text = ", ".join(f"{count} {status}" for status, count in counts.items())
+    return f"{text}; margin {max(margins):.2g}" if margins else text
 
 
 def warnings_of(results: Sequence[Result]) -> Iterator[str]:

@@ -1,0 +1,40 @@
+"""Files that another tool has exported: their ports, and the parts that a folder of them has."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from harness.artifact import graphs
+from harness.artifact.storage.reading import load_graph
+from harness.core.errors import UsageError
+from harness.core.progress import LOG
+from harness.core.schema import UNMATCHED, Port
+
+
+class Ports(dict[str, Port]):
+    """A file's inputs by name."""
+
+    def __init__(self, file: Path) -> None:
+        graph = load_graph(file)
+        super().__init__({str(v.name): graphs.port(v, UNMATCHED) for v in graphs.fed_inputs(graph)})
+        self.outputs = [str(value.name) for value in graph.graph.outputs]
+
+    def outputs_under(self, container: str) -> list[str]:
+        return [name for name in self.outputs if name.partition(".")[0] == container]
+
+
+def files_in(folder: Path, parts: Iterable[str]) -> dict[str, Path]:
+    """By name, the files of these parts with their variants, such as `model_quantized.onnx`.
+
+    They lie in the folder or in its `onnx` folder, or each as `model.onnx` in a folder of its own.
+    """
+    parts = [*parts]
+    is_part = re.compile(f"({'|'.join(map(re.escape, parts))})($|[_.-])", re.IGNORECASE).match
+    for home in (folder, folder / "onnx"):
+        files = {f.stem: f for f in sorted(home.glob("*")) if f.suffix.lower() == ".onnx"}
+        files |= {part: f for part in parts if (f := home / part / "model.onnx").is_file()}
+        if found := {name: file for name, file in files.items() if is_part(name)}:
+            for name in files.keys() - found.keys():
+                LOG.info("%s is no part of this model by its name, so it is left out", files[name])
+            return {re.sub(r"[^\w.-]", "_", name): file for name, file in found.items()}
+    raise UsageError(f"{folder} has none of {', '.join(f'{part}.onnx' for part in parts)}.")

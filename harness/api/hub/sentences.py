@@ -1,0 +1,54 @@
+"""A sentence-transformers model: its encoder, followed by its pooling."""
+
+import importlib
+import importlib.util
+from typing import Any
+
+import torch
+
+from harness.api.hub.signatures import with_signature
+from harness.api.hub.source import Source
+from harness.core.errors import UsageError
+from harness.core.progress import LOG
+
+
+def pooling_of(source: Source) -> list[Any]:
+    """The modules after the encoder, or none if it is no such model."""
+    listed = source.settings("modules.json")[1:] if source.file("modules.json") else []
+    if listed and importlib.util.find_spec("sentence_transformers") is None:
+        LOG.info("%s: its pooling is left out without the sentence-transformers extra", source.name)
+        return []
+    return [_module(source, entry) for entry in listed]
+
+
+def _module(source: Source, entry: dict[str, str]) -> Any:
+    with source.reading("pooling", "sentence_transformers") as library:
+        if not entry["type"].startswith("sentence_transformers."):
+            raise UsageError(f"{source.name} pools with its own {entry['type']}. Write a Case.")
+        kind = library.util.import_from_string(entry["type"])
+        return kind.load(source.place, subfolder=entry["path"]).float().eval()
+
+
+def with_pooling(pooling: list[Any], names_tokens: bool, model: Any) -> Any:
+    """If it `names_tokens`, the outputs are those of sentence-transformers' own export."""
+    pooled = with_signature(model, Pooled)
+    pooled._modules = {**pooled._modules, "pooling": torch.nn.Sequential(*pooling)}
+    pooled.names_tokens = names_tokens
+    return pooled
+
+
+class Pooled:
+    pooling: torch.nn.Sequential
+    names_tokens: bool
+
+    def forward(
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor,
+        token_type_ids: torch.Tensor | None = None,
+    ) -> dict[str, torch.Tensor]:
+        kinds = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
+        outputs = super().forward(input_ids=input_ids, attention_mask=attention_mask, **kinds)  # type: ignore[misc]
+        tokens = {"token_embeddings": outputs.last_hidden_state}
+        pooled = self.pooling(tokens | {"attention_mask": attention_mask})["sentence_embedding"]
+        return (tokens if self.names_tokens else dict(outputs)) | {"sentence_embedding": pooled}
