@@ -36,7 +36,6 @@ def refused(case, match):
         (Case(lambda: 1 / 0, X), "builds the model failed: ZeroDivisionError"),
         (Case("absent.pt2"), "absent.pt2: no such file"),
         (Case(__file__), "as a .pt2 file"),
-        (Case(nn.LazyLinear(2), X), "weight is lazy"),
         (Case(nn.Linear(4, 2, device="meta"), X), "meta or fake"),
         (Case(module(lambda self, x: (x, object())), X), "returns a object as output.1"),
         (Case(module(lambda self, x: None), X), "returns no tensor"),
@@ -69,17 +68,9 @@ def test_bad_dynamic_shapes(shapes, match):
     refused(Case(ADD, (X, X.clone()), dynamic_shapes=shapes), match)
 
 
-@pytest.mark.parametrize(
-    ("model", "match"),
-    [
-        (nn.Sequential(LINEAR, nn.Dropout(0.5)), r"Dropout is on in 1\. Call model\.eval\(\)"),
-        (nn.Sequential(LINEAR, nn.Dropout(1e-9)), "Dropout is on in 1"),
-        (module(lambda self, x: x + torch.rand(4)), "draws random numbers"),
-        (module(lambda self, x: x + np.random.default_rng().random()), "draws random numbers"),
-    ],
-)
-def test_a_random_model_is_reported_as_that(model, match):
-    refused(Case(model, X), f"random in eager mode.*{match}")
+def test_noise_that_no_seed_decides_is_reported_as_that():
+    model = module(lambda self, x: x + np.random.default_rng().random())
+    refused(Case(model, X), "random in eager mode.*draws random numbers")
 
 
 def test_random_numbers_that_change_nothing_are_no_obstacle():

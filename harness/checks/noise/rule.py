@@ -9,13 +9,14 @@ import numpy as np
 from harness.checks.noise.sampling import FEWEST_RUNS, Samples, Source
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome, on_input, subject_of, title
-from harness.core.arrays import digest
+from harness.core.arrays import Array, digest
 from harness.core.findings import Finding
 from harness.core.measure.criteria import Measure
 from harness.core.measure.distributions import how_apart, off_uniform
 
 _TELLING_RUNS = 64  # with fewer, even distributions that are far apart may pass
 _REMOVED = "onnxruntime's optimiser removes a Dropout whose mask is unused, even in training mode"
+_FIRST = "onnxruntime's Dropout gives its first element the same fate on run after run"
 _SEEDED = "the model seeds its own noise, and so repeats itself; the file draws anew on each call"
 
 
@@ -59,21 +60,23 @@ def _check_sources(sources: Sequence[Source]) -> Iterator[Finding]:
 
 
 def _check_results(seen: Observed, samples: Samples, measure: Measure) -> Iterator[Finding]:
+    dropouts = [source.size for source in samples.sources if source.is_dropout]
     for key, ours in samples.of_model.items():
         subject, name = subject_of(key, seen.reference), title(key, seen.schema)
         if len(theirs := samples.of_file.get(key, [])) != len(ours):
             if seen.pairing.obstacle and key.role == "user" and key not in seen.schema.omitted:
                 yield Finding("missing-output", subject, f"the file does not return {name}")
-        elif len({*map(digest, ours)}) >= FEWEST_RUNS and len({*map(digest, theirs)}) == 1:
+        elif {*dropouts} != {1} and _is_frozen(ours, theirs):
             headline = f"{name} is random in PyTorch, and the same on {len(ours)} runs of the file"
             finding = Finding("value", subject, headline, cause="frozen-noise")
-            yield finding.with_rows(note=_REMOVED if _has_dropout(samples) else None)
+            yield finding.with_rows(note=_REMOVED if dropouts else None)
         elif measure.of(key).uses_noise and (how := how_apart(ours, theirs)):
             headline = f"{name} has another distribution over {len(ours)} runs"
-            yield Finding("value", subject, headline, cause="noise-distribution").with_rows(
-                worst=how
-            )
+            finding = Finding("value", subject, headline, cause="noise-distribution")
+            if dropouts and not seen.pairing.obstacle:
+                finding = replace(finding, severity="warning").with_rows(note=_FIRST)
+            yield finding.with_rows(worst=how)
 
 
-def _has_dropout(samples: Samples) -> bool:
-    return any(source.node.startswith("Dropout") for source in samples.sources)
+def _is_frozen(ours: Sequence[Array], theirs: Sequence[Array]) -> bool:
+    return len({*map(digest, ours)}) >= FEWEST_RUNS and len({*map(digest, theirs)}) == 1

@@ -35,6 +35,12 @@ class Source:
     is_continuous: bool
     quantiles: list[Array] = field(default_factory=list)
     digests: list[object] = field(default_factory=list)
+    size: int = 0
+
+    @property
+    def is_dropout(self) -> bool:
+        """onnxruntime seeds each run with the next number, so the first element is not random."""
+        return self.node.startswith("Dropout")
 
 
 @dataclass
@@ -95,7 +101,9 @@ def _of_sources(
             for node, source, (drawn, odds) in zip(nodes, sources, places, strict=True):
                 value = np.asarray(results[drawn], np.float64)
                 given = None if odds is None else np.asarray(results[odds], np.float64)
-                source.quantiles.append(_thinned(_quantiles(node, value, given, chance)).ravel())
+                quantiles = _thinned(_quantiles(node, value, given, chance)).ravel()
+                source.quantiles.append(quantiles[source.is_dropout :])
+                source.size = value.size
                 source.digests.append(digest(value))
             if all(sum(map(len, source.quantiles)) > _ENOUGH_SAMPLES for source in sources):
                 break
