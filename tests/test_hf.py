@@ -8,24 +8,10 @@ import torch
 
 from harness import UsageError, export, hf_case
 from harness.cli import main
+from tests.small_models import SMALL, WORDS, saved
 from tests.support import check, codes, errors, planted, result, written
 
 transformers = pytest.importorskip("transformers", minversion="5")
-
-WORDS = ["[PAD]", "[UNK]", "the", "ferry", "leaves", "at", "dawn", "is", "a", "prime", "number"]
-SMALL = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
-SMALL |= {"num_hidden_layers": 1}
-
-
-def saved(folder, model):
-    from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
-
-    words = Tokenizer(models.WordLevel({word: i for i, word in enumerate(WORDS)}, "[UNK]"))
-    words.normalizer, words.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="[PAD]")
-    tokenizer.save_pretrained(folder)
-    model.save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture

@@ -157,4 +157,5 @@ def test_a_lazy_module_is_built_on_a_copy(tmp_path):
     assert report.ok
     assert "lazy modules were run once" in result(report, "export").reason
     assert nn.parameter.is_lazy(model[0].weight)
+    torch.manual_seed(1)
     assert not check(case, onnx=impostor(case, nn.Linear(6, 3), tmp_path), diagnose=False).ok

@@ -72,7 +72,7 @@ def run_file(session: Runs, schema: Schema, reference: Reference, trial: Trial) 
             done.failure = fault.finding
             break
         values = {}
-        shapes = {port: array.shape for port, array in feeds.items() if not port.is_sequence}
+        shapes = {p: a.shape for p, a in feeds.items() if not (p.is_sequence or p.is_derived)}
         for port, result in zip(schema.outputs, results, strict=True):
             if isinstance(result, list):
                 values |= {
