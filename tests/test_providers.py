@@ -103,8 +103,8 @@ def test_processes_take_turns_on_the_gpu(tmp_path):
     holder = """
 import sys
 from harness.core.providers import Provider
-from harness.runtime.remote import _turn_on_the_device
-with _turn_on_the_device(Provider("cuda")):
+from harness.runtime.devices import device_of, turn_on
+with turn_on(device_of(Provider("cuda"))):
     print("holding", flush=True)
     sys.stdin.read()
 """

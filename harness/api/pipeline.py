@@ -40,7 +40,7 @@ from harness.reference.generate.profile import profiles_of
 from harness.reference.trials import Reference
 from harness.report.known import load_known_faults, misspelt
 from harness.report.results import Report, Result, environment
-from harness.runtime.registry import runtime_for
+from harness.runtime.registry import runtime_for, runtime_of
 
 Outcomes = Mapping[Task, Outcome]
 Results = dict[Task, Result]
@@ -106,7 +106,9 @@ def unforeseen(error: BaseException) -> Finding:
 def set_up(case: Case, job: Job, folder: Path, supplies: Supplies = _AFRESH) -> Setup:
     """All that comes before an export. Raises UnsupportedError with the reason for a skip."""
     step("running the model")
-    producer, runtime = _producer(job, supplies), runtime_for(job.runtime_python)
+    if case.custom_ops:
+        job = replace(job, custom_ops=(*case.custom_ops, *job.custom_ops))
+    producer, runtime = _producer(job, supplies), runtime_of(job)
     if job.metric and not case.samples:
         raise UsageError(
             f"{case.name}: a metric is taken over Case(samples=...), and there are none."

@@ -22,7 +22,7 @@ from harness.model.case import Case
 from harness.model.loading import load
 from harness.model.parts import Parts, files_of, parse_parts
 from harness.report.results import Report, Result
-from harness.runtime.registry import runtime_for
+from harness.runtime.registry import runtime_of
 
 
 def verify(
@@ -58,6 +58,8 @@ def verify(
     metric: Callable[[list[dict[str, Any]]], float] | None = None,
     max_drop: float | None = None,
     max_rise: float | None = None,
+    custom_ops: PathLike | Sequence[PathLike] | None = None,
+    session_options: Mapping[str, Any] | None = None,
 ) -> Report:
     """Export `case`, or take the file `onnx`, and compare it with the eager model.
 
@@ -91,6 +93,8 @@ def verify(
         recipe: Export with the steps that `fix` stored in this file.
         metric: A score of the task, from a dict of outputs by name for each of the case's samples.
         max_drop, max_rise: How far the file's score may be below the model's, or above it.
+        custom_ops: Libraries of custom operators, or packages that have one, beside the case's own.
+        session_options: Attributes and configuration entries of onnxruntime's SessionOptions.
 
     Returns:
         A result for each check, mode and provider. A defect of the export is a finding in it.
@@ -150,7 +154,7 @@ def _chained(parts: Parts, jobs: Mapping[str, Job], results: Sequence[Result]) -
     chain = next((case.fitting.chain for case in fitted.values() if case.fitting.chain), None)
     if chain is None or "state" not in job.checks or not job.weights:
         return
-    runtime, filing = runtime_for(job.runtime_python), pipeline.filing_for("decoding", job)
+    runtime, filing = runtime_of(job), pipeline.filing_for("decoding", job)
     exact = {
         n: c for n, c in fitted.items() if not any(r.precision for r in results if r.case == n)
     }

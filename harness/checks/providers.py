@@ -4,14 +4,18 @@ from dataclasses import replace
 
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding
+from harness.core.providers import Provider
 
 
-def check_share(provider: str, share: float | None) -> Outcome | None:
+def check_share(provider: Provider, share: float | None) -> Outcome | None:
     """onnxruntime gives the CPU whatever a provider declines, which can be the whole graph."""
     if share != 0:
         return None
-    text = f"no node of this file ran on {provider}: onnxruntime gave them all to the CPU"
-    return Outcome([Finding("provider", provider, text, cause="no-node-ran")], provider_share=0.0)
+    text = f"no node of this file ran on {provider.name}: onnxruntime gave them all to the CPU"
+    if not provider.required:
+        return Outcome(skipped=text, provider_share=0.0, is_asked=False)
+    finding = Finding("provider", provider.name, text, cause="no-node-ran")
+    return Outcome([finding], provider_share=0.0)
 
 
 def compare_with_cpu(outcome: Outcome, on_cpu: Outcome) -> Outcome:

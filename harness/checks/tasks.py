@@ -88,7 +88,7 @@ class _Judge:
                 return unavailable
             self.applied.append(task)
             outcome = check.rule(seen, measure)
-            if unused := check_share(task.provider.name, seen.share):
+            if unused := check_share(task.provider, seen.share):
                 return unused
             if check.per_mode and (rounded := seen.in_real_half):
                 outcome = with_real_half(outcome, check.rule(rounded, measure))
@@ -110,7 +110,7 @@ class _Judge:
             return Outcome(skipped=reason, is_asked=provider.required)
         self._refused.add((mode, provider))
         finding = Finding("provider", provider.name, reason)
-        return Outcome([finding.with_rows(next="another build can be used with runtime_python")])
+        return Outcome([finding.with_rows(next="`onnx-parity providers` lists what works here")])
 
 
 @dataclass(frozen=True)

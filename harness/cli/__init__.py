@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
-from harness.cli import fixing, making, replaying, reports, verifying
+from harness.cli import fixing, making, providers, replaying, reports, verifying
 from harness.cli.codes import ERRORS_FOUND, INTERRUPTED, MISUSE, READER_LEFT, TERMINATED
 from harness.cli.terminal import showing_progress
 from harness.core.errors import ExportError, UsageError, unknown
@@ -75,6 +75,6 @@ def _parser() -> tuple[argparse.ArgumentParser, Any]:
         "--version", action="version", version=str(installed_version("onnx-parity"))
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for group in (verifying, fixing, making, replaying, reports):
+    for group in (verifying, fixing, making, replaying, reports, providers):
         group.add_commands(commands)
     return parser, commands

@@ -11,6 +11,7 @@ from harness.cli.common import add_command
 from harness.cli.flags import add_options
 from harness.cli.terminal import say
 from harness.core.errors import UsageError
+from harness.core.providers import LIBRARY
 from harness.runtime.process import shared_worker
 
 _EXAMPLES = """\
@@ -30,6 +31,8 @@ def add_commands(commands: Any) -> None:
     instead = replay.add_mutually_exclusive_group().add_argument
     instead("--onnx", metavar="FILE", type=Path, help="try this file in place of the bundle's")
     instead("--case", metavar="TARGET", help="export this case again, and try that")
+    job = "a provider's plugin or a library of custom operators that the bundle needs; repeatable"
+    replay.add_argument("--library", metavar="PATH", action="append", default=[], help=job)
     add_options(replay, "runtime_python")
 
 
@@ -38,6 +41,7 @@ def _replay(arguments: argparse.Namespace) -> int:
 
     about, python = bundle.read(arguments.folder), shared_worker(arguments.runtime_python).python
     if arguments.case:
+        about["job"] |= _with_libraries(about, arguments.library)
         return _replay_case(arguments.case, arguments.folder, about, python)
     if not (about["onnx"] or arguments.onnx):
         print(
@@ -51,7 +55,7 @@ def _replay(arguments: argparse.Namespace) -> int:
             from harness.api.replay import in_real_half
 
             file = in_real_half(file, Path(folder))
-        done = bundle.run_script(arguments.folder, python, file)
+        done = bundle.run_script(arguments.folder, python, file, arguments.library)
     sys.stdout.write(done.stdout)
     sys.stderr.write(done.stderr)
     return done.returncode
@@ -68,3 +72,12 @@ def _replay_case(target: str, folder: Path, about: dict[str, Any], python: str) 
     fault = fault_on_bundle((named or cases)[0], folder, about, python)
     say("The fault is gone." if fault is None else f"The fault is there: {fault}")
     return PASSED if fault is None else ERRORS_FOUND
+
+
+def _with_libraries(about: dict[str, Any], libraries: list[str]) -> dict[str, Any]:
+    plugins = [library for library in libraries if Path(library).name == about["plugin"]]
+    options: dict[str, Any] = {"custom_ops": [name for name in libraries if name not in plugins]}
+    if plugins:
+        name, given = about["job"]["providers"][0]
+        options["providers"] = [(name, {**given, LIBRARY: plugins[0]})]
+    return options

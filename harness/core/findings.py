@@ -30,6 +30,7 @@ Cause = Literal[
     "declared-shape",
     "no-node-ran",
     "no-kernel",
+    "unknown-operator",
     "too-new",
     "altered-weight",
     "inner-value",

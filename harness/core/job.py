@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from harness.core import values
+from harness.core import serving, values
 from harness.core.errors import UsageError
 from harness.core.findings import CheckName
 from harness.core.measure.scores import THRESHOLDS
@@ -120,6 +120,12 @@ class Job:
         values.providers, "--provider", unset=DEFAULT_PROVIDERS)
     runtime_python: Path | None = option(
         None, "runtime", "path", "run onnxruntime with this Python", values.path, metavar="PATH")
+    custom_ops: tuple[str, ...] = option(
+        None, "runtime", "texts", "a library of custom operators, or a package that has one",
+        serving.libraries, metavar="LIBRARY", unset=())
+    session_options: Mapping[str, Any] = option(
+        None, "runtime", "pairs", "as the file will be served", serving.session_options,
+        "--session-option", "NAME=VALUE", unset={})
     timeout: float = option(
         300.0, "runtime", "number", "seconds for one export, pass, load or run (default: 300)",
         values.number(lambda n: n > 0, "a positive number of seconds"))

@@ -138,6 +138,8 @@ def _settings(table: dict[str, Any], keys: _Keys, root: Path) -> dict[str, Any]:
             value = root / Path(value).expanduser()
         elif form in ("word", "words"):
             value = [*map(as_word, value)] if form == "words" else as_word(value)
+        elif key == "custom_ops":
+            value = [str(root / name) if (root / name).is_file() else name for name in value]
         elif form == "figures":
             value = with_plain_keys(value, key)
         settings[key] = value

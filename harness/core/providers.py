@@ -1,12 +1,16 @@
 """Execution providers, by the names that users type."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from harness.core.errors import UsageError
 from harness.core.wording import short_name
 
+LIBRARY = "library"  # the option that gives a plugin's path
+_PATH_OF_A_LIBRARY = re.compile(r"([^=]*\.(?:so|dll|dylib)(?:\.\d+)*)\s*(?::(.*))?", re.IGNORECASE)
 _DEFAULT_OPTIONS = {
     # TF32 keeps 10 bits of a float32 product, which would drown the faults that we look for.
     # The arena would otherwise take far more of a shared GPU than the model needs.
@@ -27,8 +31,17 @@ class Provider:
         return ",".join(f"{key}={value}" for key, value in self.options) or None
 
     @property
+    def library(self) -> str | None:
+        return dict(self.options).get(LIBRARY)
+
+    @property
+    def own_options(self) -> dict[str, str]:
+        return {key: value for key, value in self.options if key != LIBRARY}
+
+    @property
     def all_options(self) -> dict[str, str]:
-        return _DEFAULT_OPTIONS.get(self.name, {}) | dict(self.options)
+        """What onnxruntime gets."""
+        return _DEFAULT_OPTIONS.get(self.name, {}) | self.own_options
 
     def __str__(self) -> str:
         return f"{self.name}:{self.options_text}" if self.options else self.name
@@ -41,16 +54,23 @@ DEFAULT_PROVIDERS = (CPU, Provider("cuda", required=False))
 
 
 def parse_provider(given: object) -> Provider:
-    """`"openvino"`, `"openvino:precision=FP32,num_of_threads=1"` or `(name, options)`."""
+    """`"openvino"`, `"openvino:precision=FP32,num_of_threads=1"` or `(name, options)`. The path
+    of a plugin's library may stand for the name."""
     if isinstance(given, Provider):
         return given
+    if isinstance(given, os.PathLike):
+        given = os.fspath(given), {}
     if isinstance(given, str):
-        name, _, text = given.partition(":")
+        path = _PATH_OF_A_LIBRARY.fullmatch(given.strip())
+        name, text = path.groups("") if path else given.partition(":")[::2]
         # A comma starts a new option only before `key=`, so that `HETERO:GPU,CPU` stays one value.
         pairs = [item.partition("=") for item in re.split(r",(?=[^,]*=)", text) if item.strip()]
         if all(equals for _, equals, _ in pairs):
             given = name, {key.strip(): value.strip() for key, _, value in pairs}
     match given:
+        case (str(name), Mapping() as options) if _PATH_OF_A_LIBRARY.fullmatch(name):
+            stem = re.sub(r"^(lib)?(onnxruntime_providers_)?|\..*", "", Path(name).name.lower())
+            return parse_provider((stem.removesuffix("_plugin"), {**options, LIBRARY: name}))
         case (str(name), Mapping() as options):
             return Provider(
                 short_name(name), tuple(sorted((k, str(v)) for k, v in options.items()))

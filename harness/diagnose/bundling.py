@@ -90,11 +90,12 @@ def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> Non
     export = {"exporter": exporter, "opset": job.opset, "lift": job.lift, "export_options": options}
     own: dict[str, Any] = {
         "modes": [material.result.mode],
-        "providers": [(provider.name, dict(provider.options))],
+        "providers": [(provider.name, provider.own_options)],
     }
     timeout = min(job.timeout, _LONGEST)
     own |= {"precision": job.precision, "thresholds": job.thresholds} if job.precision else {}
     own |= {"recipe": job.recipe.to_dict()} if job.recipe else {}
+    own |= {"session_options": job.session_options} if job.session_options else {}
     about = {
         "case": material.result.case,
         "finding": {
@@ -110,6 +111,9 @@ def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> Non
         "timeout": min(timeout * (len(trial.calls) + 1), _LONGEST),
         "calls": len(trial.calls),
     }
+    # Only their names: a bundle from someone else must not make the script load a library.
+    about |= {"plugin": Path(provider.library).name} if provider.library else {}
+    about |= {"custom_ops": [Path(name).name for name in job.custom_ops]} if job.custom_ops else {}
     files = {}
     if file is not None:
         about |= {"is_pinned": True} if NOISE_PORT in file.schema.inputs else {}
@@ -229,7 +233,9 @@ def _cut_out(
         path = bench.new_path()
         onnx.save(_tiny_model(graph.model, nodes, result, {n: arrays[n] for n in edge}), path)
         bundle.write(folder, contents, {"model.onnx": path}, home)
-        if bundle.run_script(folder, bench.setup.runtime.python).returncode == THERE:
+        libraries = [*bench.job.custom_ops, *filter(None, [symptom.backend.provider.library])]
+        done = bundle.run_script(folder, bench.setup.runtime.python, libraries=libraries)
+        if done.returncode == THERE:
             return True
         if not inner:
             break

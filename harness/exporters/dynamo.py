@@ -31,9 +31,10 @@ def export_dynamo(model: Model, behaviour: Behaviour, settings: Settings, path: 
         "dynamo": True,
         "opset_version": settings.opset,
     }
-    if of_kind(settings.remedies, "operator"):
-        theirs = options.get("custom_translation_table") or {}
-        options["custom_translation_table"] = {**own_translations(), **theirs}
+    ours = own_translations() if of_kind(settings.remedies, "operator") else {}
+    theirs = options.get("custom_translation_table") or {}
+    if table := {**ours, **model.case.translations, **theirs}:
+        options["custom_translation_table"] = table
     if compat.is_script_module(model.module):
         return _export_script(model, options)
     if settings.lift or not _takes_directly(model, behaviour):

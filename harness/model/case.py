@@ -10,6 +10,7 @@ import torch
 
 from harness.core.errors import UsageError
 from harness.core.files import MOST_NESTING, is_too_deep
+from harness.core.serving import libraries
 
 MODEL_KINDS = "an nn.Module, a ScriptModule, an ExportedProgram or the path of a .pt2 file"
 
@@ -55,6 +56,8 @@ class Case:
         feedback: By input name, what feeds it on the next call: the name of an output, or a
             function of the inputs and the outputs, both as dicts by name.
         steps: With `feedback`, the number of calls after the first.
+        custom_ops: Libraries of custom operators that its file needs, or packages that have one.
+        translations: The dynamo exporter's `custom_translation_table`.
     """
 
     def __init__(
@@ -74,6 +77,8 @@ class Case:
         feedback: Mapping[str, str | Callable[..., Any]] | None = None,
         steps: int = 8,
         preprocess: Callable[[Any], Any] | None = None,
+        custom_ops: Any = (),
+        translations: Mapping[Any, Any] | None = None,
     ) -> None:
         if not (
             callable(model) or isinstance(model, torch.export.ExportedProgram | str | os.PathLike)
@@ -110,6 +115,8 @@ class Case:
             )
         if preprocess is not None and not callable(preprocess):
             raise UsageError("preprocess must be a function from a file's content to a sample.")
+        if translations is not None and not isinstance(translations, Mapping):
+            raise UsageError("translations must be a dict from PyTorch's operators to functions.")
         _check_feedback(feedback, steps)
         _check_nesting([*args, *(kwargs or {}).values()])
 
@@ -128,6 +135,8 @@ class Case:
         self.preprocess = preprocess
         self.feedback = dict(feedback or {})
         self.steps = steps
+        self.custom_ops = libraries("custom_ops", custom_ops)
+        self.translations = dict(translations or {})
         self.input_names = _names("input_names", input_names)
         self.output_names = _names("output_names", output_names)
         if shared := sorted({*(self.input_names or ())} & {*(self.output_names or ())}):

@@ -3,7 +3,8 @@
 import random
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ def isolated(seed: int = 0) -> Iterator[None]:
             torch.inference_mode(False),
             torch.enable_grad(),
             torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False) if devices else nullcontext(),
+            whole_float32(on_gpu=bool(devices)),
         ):
             warnings.simplefilter("ignore")
             random.seed(seed)
@@ -30,6 +33,27 @@ def isolated(seed: int = 0) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextmanager
+def whole_float32(on_gpu: bool) -> Iterator[None]:
+    """cuDNN multiplies in TF32 by default, and a user may have asked the same of any product. That
+    noise in the reference would widen every tolerance a thousandfold."""
+    backends: Any = torch.backends
+    with ExitStack() as undo:
+        try:
+            if (precision := torch.get_float32_matmul_precision()) != "highest":
+                undo.callback(torch.set_float32_matmul_precision, precision)
+                torch.set_float32_matmul_precision("highest")
+            if on_gpu and backends.cudnn.allow_tf32:
+                undo.callback(setattr, backends.cudnn, "allow_tf32", True)
+                backends.cudnn.allow_tf32 = False
+        except RuntimeError:  # those cannot be read once one of the newer switches is set
+            cudnn, mkldnn = backends.cudnn, backends.mkldnn
+            for switch in (backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv):
+                undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+                switch.fp32_precision = "ieee"
+        yield
 
 
 def seed_torch(seed: int) -> None:

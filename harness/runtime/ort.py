@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,11 +14,13 @@ from harness.core.errors import FaultError, UsageError, unknown
 from harness.core.providers import CPU, REAL_HALF, Provider
 from harness.core.threads import thread_budget
 from harness.core.wording import short_name
-from harness.runtime.process import Worker
+from harness.runtime.plugins import devices_of, installed_plugins, packages, plugin_for
+from harness.runtime.process import Worker, shared_worker
 from harness.runtime.remote import InWorker
 from harness.runtime.session import Abilities, Tuning
 
 _CPU_OPTIONS = "use_arena=0", "use_arena=1", "arithmetic=half", "level=basic", "level=extended"
+_KNOWN_PLUGINS = {"cuda": "CUDAExecutionProvider", "webgpu": "WebGpuExecutionProvider"}
 _PROBE_SECONDS = 120
 _PROBE_GRAPH = """
 <ir_version: 8, opset_import: ["" : 17]>
@@ -29,9 +32,13 @@ class OnnxRuntime(InWorker):
     abilities: ClassVar = Abilities(("ORT_ENABLE_EXTENDED", "ORT_ENABLE_BASIC", "ORT_DISABLE_ALL"))
 
     def name_of(self, provider: Provider) -> str:
-        names = {short_name(name): name for name in self.worker.greeting["all_providers"]}
-        if provider.name not in names:
-            raise unknown("provider", provider.name, sorted(names))
+        names = {short_name(name): name for name in self._home.greeting["all_providers"]}
+        if plugin := plugin_for(self._home, provider):
+            offered = [name for name, _ in devices_of(self._home, plugin).found]
+            alike = [name for name in offered if short_name(name) == provider.name]
+            return str([*alike, *offered, names.get(provider.name, provider.name)][0])
+        if provider.name not in (names := _KNOWN_PLUGINS | names):
+            raise unknown("provider", provider.name, sorted(names | installed_plugins(self._home)))
         for option in provider.options if provider.name == CPU.name else ():
             if "=".join(option) not in _CPU_OPTIONS:  # onnxruntime would ignore it
                 raise unknown("option of the CPU provider", "=".join(option), _CPU_OPTIONS)
@@ -39,25 +46,46 @@ class OnnxRuntime(InWorker):
                 raise UsageError(f"{REAL_HALF} takes no other option.")
         return str(names[provider.name])
 
+    @property
+    def _home(self) -> Worker:
+        """Knows the environment, also for a runtime apart."""
+        return shared_worker(self.python)
+
     def why_unavailable(self, provider: Provider) -> str | None:
-        return _probe(self.worker, provider)
+        return _probe(self._home, provider)
+
+    def survey(self) -> Iterator[tuple[Provider, list[str]]]:
+        """The providers that are built in, installed or usual, each with its devices."""
+        built_in = map(short_name, self._home.greeting["providers"])
+        for name in dict.fromkeys(
+            ["cpu", *built_in, *installed_plugins(self._home), *_KNOWN_PLUGINS]
+        ):
+            yield (provider := Provider(name)), self.devices(provider)
+
+    def devices(self, provider: Provider) -> list[str]:
+        found = devices_of(self._home, plugin_for(self._home, provider)).found
+        return [device for name, device in found if name == self.name_of(provider)]
 
     def request_for(self, provider: Provider, tuning: Tuning) -> dict[str, Any]:
         threads = thread_budget() or 0  # 0 leaves the choice to onnxruntime
         place = {"provider": self.name_of(provider), "options": provider.all_options}
+        served = {"plugin": plugin_for(self._home, provider), **asdict(self.serving)}
         # A fusion would skip the rounding between the nodes of a graph in real half arithmetic.
         level = "basic" if provider == REAL_HALF else dict(provider.options).get("level")
         if provider.name == CPU.name and level and not tuning.level:
             tuning = replace(tuning, level=f"ORT_ENABLE_{level.upper()}")
-        return {"do": "open", "threads": threads, **place, **asdict(tuning)}
+        return {"do": "open", "threads": threads, **place, **served, **asdict(tuning)}
 
 
 @functools.cache
 def _probe(worker: Worker, provider: Provider) -> str | None:
     """None if the provider really runs a graph. Being listed proves nothing."""
     name = (runtime := OnnxRuntime(worker)).name_of(provider)
-    if name not in runtime.worker.greeting["providers"]:
-        return f"this build of onnxruntime has no {name}"
+    if plugin := plugin_for(worker, provider):
+        if not (devices := devices_of(worker, plugin)).found:
+            return f"{name} does not work here: {devices.why_none}"
+    elif name not in worker.greeting["providers"]:
+        return f"this build of onnxruntime has no {name}{_how_to_get(worker, provider)}"
     if provider.name == CPU.name:
         return None
     with tempfile.TemporaryDirectory() as folder:
@@ -69,3 +97,13 @@ def _probe(worker: Worker, provider: Provider) -> str | None:
         except FaultError as fault:
             return f"{name} does not work here: {fault}"
     return None
+
+
+def _how_to_get(worker: Worker, provider: Provider) -> str:
+    if provider.name in ("cuda", "tensorrt") and packages(worker)["has_gpu_build"]:
+        return (
+            ", though onnxruntime-gpu is installed: the CPU build has overwritten it. Uninstall "
+            "both, and install onnxruntime-gpu again"
+        )
+    is_plugin = provider.name in _KNOWN_PLUGINS
+    return f", and no onnxruntime-ep-{provider.name} package is installed" if is_plugin else ""

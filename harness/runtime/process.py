@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,7 +22,11 @@ from harness.runtime import worker
 
 _STARTUP_SECONDS = 120
 _LOG_TAIL = 400
-_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # loading is mostly page faults
+_DEFAULTS = {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # loading is mostly page faults
+    "ORT_DISABLE_TELEMETRY": "1",
+}
+_TF32 = "NVIDIA_TF32_OVERRIDE"  # read once, and all that TensorRT and older builds offer
 _IMPORT_PATHS = ("PYTHONPATH", "PYTHONHOME")
 
 
@@ -36,6 +40,9 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
         self._watchdog: Watchdog | None = None
+        self._allows_tf32 = False
+        self.is_spent = False  # a device's error has left it unfit for another file
+        self.until_it_stops = ExitStack()
 
     @property
     def greeting(self) -> dict[str, Any]:
@@ -49,14 +56,19 @@ class Worker:
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
-    def start(self) -> None:
+    def start(self, allows_tf32: bool = False) -> None:
         """A worker that died while idle is replaced here, so that no file gets the blame."""
+        if self.is_spent or allows_tf32 != self._allows_tf32:
+            self.stop()
+        self.is_spent, self._allows_tf32 = False, allows_tf32
         if self._process is not None:
             with suppress(FaultError):
                 self.request({"do": "hello"}, [], _STARTUP_SECONDS, "idling")
                 return
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 closed by stop()
-        environment = {**_HUGE_PAGES, **os.environ, "NVIDIA_TF32_OVERRIDE": "0"}
+        environment = {**_DEFAULTS, **os.environ, _TF32: "0"}
+        if allows_tf32:
+            del environment[_TF32]
         if self.python != sys.executable:  # or it would import this environment's packages
             environment = {k: v for k, v in environment.items() if k not in _IMPORT_PATHS}
         try:
@@ -89,6 +101,7 @@ class Worker:
                 with suppress(OSError):
                     if stream is not None:
                         stream.close()
+        self.until_it_stops.close()
 
     def request(
         self,

@@ -1,6 +1,7 @@
 """onnxruntime's error texts, read here and nowhere else."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -8,16 +9,23 @@ import onnx
 from harness.core.errors import one_line
 from harness.core.findings import Code, Finding
 
+_UNKNOWN_OPERATOR = re.compile(r"([\w.]+:\w+)\(-?\d+\) is not a registered function/op")
+_OUT_OF_MEMORY = re.compile("out of memory|Failed to allocate memory|ALLOC_FAILED|Available memory")
+
 
 def refusal(code: Code, doing: str, error: str, path: Path) -> Finding:
     text = one_line(error.replace(str(path.absolute()), path.name))
     if code == "load-error" and (headline := _too_new(text, path)):
         finding = Finding(code, "model", headline, cause="too-new")
         return finding.with_rows(next="upgrade onnxruntime, or export with an older opset")
-    headline = f"onnxruntime failed {doing} the file: {text}"
-    return Finding(
-        code, "model", headline, cause="no-kernel" if "NOT_IMPLEMENTED" in text else None
-    )
+    if code == "load-error" and (missing := _UNKNOWN_OPERATOR.search(text)):
+        headline = f"onnxruntime does not know the operator {missing[1]}"
+        finding = Finding(code, "model", headline, cause="unknown-operator")
+        return finding.with_rows(next="give its library as custom_ops=, or --custom-ops")
+    finding = Finding(code, "model", f"onnxruntime failed {doing} the file: {text}")
+    if _OUT_OF_MEMORY.search(text):
+        return replace(finding, cause="out-of-memory")
+    return replace(finding, cause="no-kernel" if "NOT_IMPLEMENTED" in text else None)
 
 
 def _too_new(text: str, path: Path) -> str | None:

@@ -6,8 +6,10 @@ depends on pickle or on numpy's version.
 """
 
 import ctypes
+import importlib
 import json
 import os
+import pkgutil
 import signal
 import sys
 import tempfile
@@ -18,6 +20,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 REFERENCE = "reference"
+_PLUGIN = "onnxruntime_ep_"
 
 # ONNX element types that numpy lacks, with the unsigned integers that carry their bits.
 _CARRIED = {
@@ -102,6 +105,17 @@ class _Reference:
         return [r if isinstance(r, list) else numpy.asarray(r) for r in results]
 
 
+class MisuseError(Exception):
+    """What was asked for cannot be set up, whatever the file."""
+
+
+def _library_of(package: str) -> str:
+    try:
+        return str(importlib.import_module(package).get_library_path())
+    except Exception as error:
+        raise MisuseError(f"Cannot get a library from the package {package}: {error!r}.") from None
+
+
 class Server:
     def __init__(self) -> None:
         # Not at the top: the parent imports this file for the wire format alone.
@@ -112,57 +126,117 @@ class Server:
         self.ort.set_default_logger_severity(3)
         self.session: Any = None
         self.profile: Any = None
+        self.built_in = self.ort.get_available_providers()  # a plugin adds to that list
+        self.registered: dict[str, set[str]] = {}
 
     def hello(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
         return {
             "onnxruntime": self.ort.__version__,
             "numpy": self.np.__version__,
-            "providers": self.ort.get_available_providers(),
-            "all_providers": [*self.ort.get_all_providers(), *self.ort.get_available_providers()],
+            "providers": self.built_in,
+            "all_providers": [*self.ort.get_all_providers(), *self.built_in],
             "torch": "torch" in sys.modules,
         }, []
+
+    def packages(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
+        """The plugins that are installed, and whether a GPU build is."""
+        from importlib import metadata
+
+        names = [found.name for found in pkgutil.iter_modules() if found.name.startswith(_PLUGIN)]
+        has_gpu_build = any(True for _ in metadata.distributions(name="onnxruntime-gpu"))
+        return {"plugins": sorted(names), "has_gpu_build": has_gpu_build}, []
+
+    def devices(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
+        """Of a plugin, or else of the providers that are built in."""
+        found = self._devices_of(request["plugin"]) if request["plugin"] else self._devices()
+        listed = []
+        for entry in found:
+            about = entry.device.metadata
+            name = about.get("Description") or entry.device.vendor or "unnamed"
+            listed.append([entry.ep_name, f"{name} {entry.device.type.name}"])
+        return {"devices": listed}, []
+
+    def _devices(self) -> list[Any]:
+        return self.ort.get_ep_devices() if hasattr(self.ort, "get_ep_devices") else []
+
+    def _devices_of(self, plugin: list[str]) -> list[Any]:
+        name, library = plugin
+        if library not in self.registered:
+            if not hasattr(self.ort, "register_execution_provider_library"):
+                raise RuntimeError(f"onnxruntime {self.ort.__version__} cannot load plugins")
+            self._preload(name)
+            before = Counter(device.ep_name for device in self._devices())
+            path = _library_of(library) if library.isidentifier() else library
+            self.ort.register_execution_provider_library(f"{name}-{len(self.registered)}", path)
+            self.registered[library] = {*(Counter(d.ep_name for d in self._devices()) - before)}
+        return [device for device in self._devices() if device.ep_name in self.registered[library]]
 
     def open(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
         self.session, self.profile = None, None
         provider, provider_options = request["provider"], request["options"]
-        options = self.ort.SessionOptions()
-        if request["level"]:
-            levels = self.ort.GraphOptimizationLevel
-            options.graph_optimization_level = getattr(levels, request["level"])
-        if request["verbose"]:
-            options.log_severity_level = 1
-        options.enable_cpu_mem_arena = provider_options.get("use_arena") != "0"
-        options.intra_op_num_threads = request["threads"]
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if hasattr(self.ort.InferenceSession, "get_provider_graph_assignment_info"):
-            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        elif provider != "CPUExecutionProvider":
-            self.profile = tempfile.TemporaryDirectory()
-            options.enable_profiling = True
-            options.profile_file_prefix = str(Path(self.profile.name, "profile"))
-        if provider == "CUDAExecutionProvider":
-            self._prepare_cuda(provider_options)
+        options, providers = self._options(request), None
+        if request["plugin"]:
+            found = [d for d in self._devices_of(request["plugin"]) if d.ep_name == provider]
+            number = provider_options.get("device_id", "0")
+            if not number.isdecimal() or int(number) >= len(found):
+                raise RuntimeError(f"it has {len(found)} devices, so none is number {number}")
+            options.add_provider_for_devices([found[int(number)]], provider_options)
+        else:
+            self._preload(provider)
+            if self.ort.__version__.startswith("1.17."):  # NVIDIA_TF32_OVERRIDE serves there
+                provider_options.pop("use_tf32", None)
+            providers = [(provider, provider_options)]
         # Left on, onnxruntime answers a failure of the provider by retrying on the CPU.
         self.session = self.ort.InferenceSession(
             request["path"],
             options,
-            [(provider, provider_options)],
+            providers,
             enable_fallback=0,
             disabled_optimizers=set(request["disabled"]),
         )
         self.session.disable_fallback()
         return {"providers": self.session.get_providers()}, []
 
+    def _options(self, request: dict[str, Any]) -> Any:
+        options = self.ort.SessionOptions()
+        settings = {
+            "enable_cpu_mem_arena": request["options"].get("use_arena") != "0",
+            "intra_op_num_threads": request["threads"],
+            "session.intra_op.allow_spinning": "0",
+            **request["session_options"],
+            **({"graph_optimization_level": request["level"]} if request["level"] else {}),
+            **({"log_severity_level": 1} if request["verbose"] else {}),
+        }
+        if hasattr(self.ort.InferenceSession, "get_provider_graph_assignment_info"):
+            settings["session.record_ep_graph_assignment_info"] = "1"
+        elif request["provider"] != "CPUExecutionProvider":
+            self.profile = tempfile.TemporaryDirectory()
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(self.profile.name, "profile"))
+        for key, value in settings.items():
+            if "." in key:
+                options.add_session_config_entry(key, value)
+            else:
+                choices = type(getattr(options, key))
+                setattr(options, key, getattr(choices, value) if isinstance(value, str) else value)
+        for library in request["custom_ops"]:
+            path = _library_of(library) if library.isidentifier() else library
+            try:
+                options.register_custom_ops_library(path)
+            except Exception as error:
+                raise MisuseError(f"{library} is no library of custom operators: {error}") from None
+        return options
+
     def interpret(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
         self.session, self.profile = None, None
         self.session = _Reference(request["path"])
         return {"providers": [REFERENCE]}, []
 
-    def _prepare_cuda(self, options: dict[str, str]) -> None:
-        if hasattr(self.ort, "preload_dlls"):
-            self.ort.preload_dlls()  # CUDA libraries that were installed with pip
-        if self.ort.__version__.startswith("1.17."):
-            options.pop("use_tf32", None)  # it has no such option; NVIDIA_TF32_OVERRIDE serves
+    def _preload(self, provider: str) -> None:
+        """CUDA's and cuDNN's libraries, where pip has put them."""
+        is_nvidias = any(word in provider.lower() for word in ("cuda", "tensorrt"))
+        if is_nvidias and hasattr(self.ort, "preload_dlls"):
+            self.ort.preload_dlls()
 
     def nodes(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
         """How many nodes each provider took. Without a record of that, a profile shows it."""
@@ -247,6 +321,8 @@ def main() -> None:
             return
         try:
             reply = getattr(server, request["do"])(request, tensors)
+        except MisuseError as error:
+            reply = {"misuse": str(error)}, []
         except Exception as error:
             reply = {"error": str(error) or type(error).__name__}, []
         send(replies, *reply)

@@ -32,7 +32,7 @@ from harness.model.noise.pinning import Draw
 from harness.model.noise.streams import SHARED
 from harness.model.opaque import Inside, Opaque
 from harness.model.tensors import as_tensor
-from harness.runtime.registry import runtime_for
+from harness.runtime.registry import runtime_of
 from harness.runtime.session import UNOPTIMISED, Outputs, Runs
 
 _WIDTH = 256  # a guess at the values that a graph computes for each token
@@ -127,7 +127,7 @@ class _Runs:
 
     def __init__(self, path: Path, schema: Schema, job: Job) -> None:
         self._path, self._schema, self._timeout = path, schema, job.timeout
-        self._runtime = runtime_for(job.runtime_python)
+        self._runtime = runtime_of(job)
         self._sessions: dict[str, Runs | FaultError] = {}
 
     def __call__(self, inputs: Mapping[str, Array], manner: str) -> Outputs:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from harness.core import values
 from harness.core.arrays import Array, numpy_dtype
 from harness.core.errors import UsageError
 from harness.core.files import check_format, read_text
@@ -26,7 +27,7 @@ JOB_FIELDS = (
     *("providers", "rtol", "atol", "seed", "timeout"),
 )
 
-_IF_SET = "recipe", "precision", "thresholds"
+_IF_SET = "recipe", "precision", "thresholds", "session_options"
 _LARGE = 2**20  # bytes; a smaller file is copied, so that it can be overwritten safely
 
 
@@ -115,7 +116,10 @@ def read(folder: Path) -> dict[str, Any]:
             raise TypeError("its recipe is no table")
         if about["provider"] == "CPUExecutionProvider" and "job" not in about:
             job["providers"] = ["cpu"]  # that release took any option for it, and applied none
+        if any(provider.library for provider in values.providers("providers", job["providers"])):
+            raise ValueError("it names a library to load")
         return {
+            "plugin": about.get("plugin"),
             "is_real_half": about["provider_options"] == dict(REAL_HALF.options),
             "carried": dict(about.get("carried", {})),
             **{key: about[key] for key in ("onnx", "case", "inputs", "calls")},
@@ -128,11 +132,12 @@ def read(folder: Path) -> dict[str, Any]:
 
 
 def run_script(
-    folder: Path, python: str, onnx: Path | None = None
+    folder: Path, python: str, onnx: Path | None = None, libraries: Iterable[str] = ()
 ) -> "subprocess.CompletedProcess[str]":
     """Our own copy of the script: a bundle from someone else is data, not code to run."""
     command = [python, script.__file__, str(folder.absolute())]
     command += ["--onnx", str(onnx.absolute())] if onnx else []
+    command += [f"--library={library}" for library in libraries]
     return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
 
 

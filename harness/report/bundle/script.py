@@ -1,6 +1,6 @@
 """Shows the fault that bundle.json describes. It needs only numpy and onnxruntime.
 
-usage: python repro.py [FOLDER] [--onnx FILE]
+usage: python repro.py [FOLDER] [--onnx FILE] [--library PATH ...]
 
 Exits 1 while the fault is there, 0 once it is gone, and 2 if it cannot tell.
 """
@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import argparse
 import ctypes
+import importlib
 import json
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -80,21 +82,59 @@ def compare_as_a_whole(what: str, expected: Any, allowed: Any, actual: Any, most
         )
 
 
-def open_session(about: dict[str, Any], path: Path) -> Any:
+def library_called(name: str, given: list[str]) -> str:
+    """One that the caller gave, or that of an installed package of onnxruntime's."""
+    found = next((library for library in given if Path(library).name == name), None)
+    if found is None and not (name.startswith("onnxruntime_") and name.isidentifier()):
+        raise LookupError(f"it needs the library {name}. Give its path with --library")
+    if found and not found.isidentifier():
+        return str(Path(found).absolute())
+    return str(importlib.import_module(name).get_library_path())
+
+
+def add_plugin(about: dict[str, Any], settings: Any, given: list[str]) -> None:
     import onnxruntime
 
     provider, options = about["provider"], about["provider_options"]
-    if provider not in onnxruntime.get_available_providers():
+    prefix = "onnxruntimeep" + provider.lower().replace("executionprovider", "")
+    installed = [
+        m.name for m in pkgutil.iter_modules() if m.name.replace("_", "").startswith(prefix)
+    ]
+    if not (name := about.get("plugin") or next(iter(installed), None)):
         raise LookupError(f"this onnxruntime has no {provider}")
+    onnxruntime.register_execution_provider_library("plugin", library_called(name, given))
+    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == provider]
+    if (number := int(options.get("device_id", 0))) >= len(devices):
+        raise LookupError(f"{provider} finds no device here")
+    settings.add_provider_for_devices([devices[number]], options)
+
+
+def open_session(about: dict[str, Any], path: Path, libraries: list[str]) -> Any:
+    import onnxruntime
+
+    provider, options = about["provider"], about["provider_options"]
     onnxruntime.set_default_logger_severity(4)
-    settings = onnxruntime.SessionOptions()
+    if ("CUDA" in provider or "Tensor" in provider) and hasattr(onnxruntime, "preload_dlls"):
+        onnxruntime.preload_dlls()  # CUDA's libraries, where pip has put them
+    settings, providers = onnxruntime.SessionOptions(), [(provider, options)]
+    if "plugin" in about or provider not in onnxruntime.get_available_providers():
+        add_plugin(about, settings, libraries)
+        providers = []
+    for name in about.get("custom_ops", ()):
+        settings.register_custom_ops_library(library_called(name, libraries))
+    served = dict(about.get("job", {}).get("session_options", {}))
     level = "basic" if options.get("arithmetic") else options.get("level")
     if level and provider == "CPUExecutionProvider":
-        name = f"ORT_ENABLE_{level.upper()}"
-        settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, name)
+        served["graph_optimization_level"] = f"ORT_ENABLE_{level.upper()}"
+    for key, value in served.items():
+        if "." in key:
+            settings.add_session_config_entry(key, value)
+        else:
+            choices = type(getattr(settings, key))
+            setattr(settings, key, getattr(choices, value) if isinstance(value, str) else value)
     try:
         session = onnxruntime.InferenceSession(
-            str(path), settings, providers=[(provider, options)], enable_fallback=0
+            str(path), settings, providers=providers or None, enable_fallback=0
         )
     except Exception as error:
         raise FaultError(f"onnxruntime cannot load the file: {error}") from None
@@ -125,7 +165,7 @@ def call_once(session: Any, feeds: dict[str, Any], dtypes: dict[str, str]) -> di
     return results
 
 
-def run(about: dict[str, Any], folder: Path, path: Path) -> None:
+def run(about: dict[str, Any], folder: Path, path: Path, libraries: list[str]) -> None:
     import numpy as np
 
     arrays: dict[str, Any] = {}
@@ -136,7 +176,7 @@ def run(about: dict[str, Any], folder: Path, path: Path) -> None:
     for port in about["inputs"]:
         if port["id"] not in arrays and f"call1_{port['id']}" not in arrays:
             raise LookupError(f"{'data' if port['role'] == 'user' else 'weights'}.npz is missing")
-    session = open_session(about, path)
+    session = open_session(about, path, libraries)
     needed = [port.name for port in session.get_inputs() if not port.type.startswith("optional")]
     own = {name for port in about["inputs"] for name in port["names"]}
     spare = (*session.get_inputs(), *session.get_overridable_initializers())
@@ -199,6 +239,7 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parent)
     parser.add_argument("--onnx", type=Path, help="try this file in place of the bundle's")
+    parser.add_argument("--library", action="append", default=[], help="one that the bundle needs")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args(argv)
     try:
@@ -213,10 +254,11 @@ def main(argv: list[str] | None = None) -> int:
         if about.get("is_pinned") and path != given.folder / about["onnx"]:
             raise LookupError("another file of a random model would draw other noise; use verify")
         if given.child:
-            run(about, given.folder, path)
+            run(about, given.folder, path, given.library)
             return GONE
         # In a process of its own, so that a crash or a hang is a result too.
         command = [sys.executable, __file__, str(given.folder), "--onnx", str(path), "--child"]
+        command += [f"--library={library}" for library in given.library]
         code = subprocess.run(command, timeout=about["timeout"], check=False).returncode
     except FaultError as fault:
         print(f"The fault is there: {fault}")
