@@ -16,11 +16,13 @@ import tempfile
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 REFERENCE = "reference"
 _PLUGIN = "onnxruntime_ep_"
+_NVIDIAS = ("cudart", "cublasLt", "cublas", "nvrtc", "curand", "cufft", "cudnn")
 
 # ONNX element types that numpy lacks, with the unsigned integers that carry their bits.
 _CARRIED = {
@@ -234,9 +236,16 @@ class Server:
 
     def _preload(self, provider: str) -> None:
         """CUDA's and cuDNN's libraries, where pip has put them."""
-        is_nvidias = any(word in provider.lower() for word in ("cuda", "tensorrt"))
-        if is_nvidias and hasattr(self.ort, "preload_dlls"):
+        if not any(word in provider.lower() for word in ("cuda", "tensorrt")):
+            return
+        if getattr(self.ort, "cuda_version", "") and hasattr(self.ort, "preload_dlls"):
             self.ort.preload_dlls()
+            return
+        for name in _NVIDIAS:  # in the CPU build, which a plugin joins, that call does nothing
+            for folder in sys.path:
+                for library in Path(folder).glob(f"nvidia/*/lib/lib{name}.so.*"):
+                    with suppress(OSError):  # the provider will say what it lacks
+                        ctypes.CDLL(str(library))
 
     def nodes(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
         """How many nodes each provider took. Without a record of that, a profile shows it."""

@@ -14,6 +14,7 @@ import json
 import pkgutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,20 @@ def library_called(name: str, given: list[str]) -> str:
     return str(importlib.import_module(name).get_library_path())
 
 
+def load_cuda_libraries() -> None:
+    """From where pip has put them. The CPU build, which a plugin joins, does not look there."""
+    import onnxruntime
+
+    if getattr(onnxruntime, "cuda_version", "") and hasattr(onnxruntime, "preload_dlls"):
+        onnxruntime.preload_dlls()
+        return
+    for name in ("cudart", "cublasLt", "cublas", "nvrtc", "curand", "cufft", "cudnn"):
+        for folder in sys.path:
+            for library in Path(folder).glob(f"nvidia/*/lib/lib{name}.so.*"):
+                with suppress(OSError):
+                    ctypes.CDLL(str(library))
+
+
 def add_plugin(about: dict[str, Any], settings: Any, given: list[str]) -> None:
     import onnxruntime
 
@@ -114,8 +129,8 @@ def open_session(about: dict[str, Any], path: Path, libraries: list[str]) -> Any
 
     provider, options = about["provider"], about["provider_options"]
     onnxruntime.set_default_logger_severity(4)
-    if ("CUDA" in provider or "Tensor" in provider) and hasattr(onnxruntime, "preload_dlls"):
-        onnxruntime.preload_dlls()  # CUDA's libraries, where pip has put them
+    if "cuda" in provider.lower() or "tensorrt" in provider.lower():
+        load_cuda_libraries()
     settings, providers = onnxruntime.SessionOptions(), [(provider, options)]
     if "plugin" in about or provider not in onnxruntime.get_available_providers():
         add_plugin(about, settings, libraries)
