@@ -28,13 +28,15 @@ def saved(folder, model=None, **options):
     return folder
 
 
-def scale_a_weight(file: Path, factor: float = 1.05) -> None:
-    """Plant a fault in the last weight of a product or a convolution."""
+def scale_a_weight(file: Path) -> None:
+    """Plant a fault in the last weight of a product or a convolution: half of it is 5% too large."""
     model = onnx.load(file)
     weights = {t.name: t for t in model.graph.initializer if len(t.dims) > 1}
     readers = [n for n in model.graph.node if n.op_type in ("Conv", "Gemm", "MatMul")]
     weight = weights[[name for node in readers for name in node.input if name in weights][-1]]
-    weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight) * factor, weight.name))
+    values = numpy_helper.to_array(weight).copy()
+    values.reshape(-1)[::2] *= 1.05
+    weight.CopyFrom(numpy_helper.from_array(values, weight.name))
     onnx.save(model, file)
 
 

@@ -60,6 +60,6 @@ def test_a_picture_and_a_text_go_through_their_preprocessors(tmp_path):
 def test_fake_mode_loads_no_weights(tmp_path):
     folder = folder_of("Qwen3", tmp_path)
     (folder / "model.safetensors").unlink()
-    report = verify(hf_case(folder, weights=False), mode="fake", providers=["cpu"])
+    report = verify(hf_case(folder, weights=False), weights=False, providers=["cpu"])
     assert result(report, "export").status == "passed"
     assert result(report, "outputs").status == "skipped"

@@ -120,7 +120,7 @@ def test_ignoring_everything_is_no_quiet_pass():
         ({"samples": [{"xx": torch.rand(4)}]}, "Did you mean 'x'"),
         ({"samples": [torch.rand(4).double()]}, "float64"),
         ({"samples": torch.rand(4)}, "must be a list"),
-        ({"samples": ["text"]}, "must be a tuple of inputs"),
+        ({"samples": ["text"]}, "Cannot tell what text holds"),
         ({"domains": {"xx": (0, 1)}}, "Did you mean 'x'"),
         ({"domains": {"x": (1, 0)}}, r"must be \(low, high\)"),
         ({"domains": {"x": (2, 3)}}, "but the example goes from"),
