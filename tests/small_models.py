@@ -29,7 +29,7 @@ def saved(folder, model=None, **options):
 
 
 def scale_a_weight(file: Path) -> None:
-    """Plant a fault in the last weight of a product or a convolution: half of it is 5% too large."""
+    """Plant a fault in the last weight of a product or convolution: half of it is 5% too large."""
     model = onnx.load(file)
     weights = {t.name: t for t in model.graph.initializer if len(t.dims) > 1}
     readers = [n for n in model.graph.node if n.op_type in ("Conv", "Gemm", "MatMul")]
@@ -85,9 +85,9 @@ def clip(folder):
 def trocr(folder):
     import transformers
 
-    reader = transformers.TrOCRConfig(
-        len(WORDS), 16, 2, 2, 16, max_position_embeddings=64, init_std=0.5, pad_token_id=0
-    )
+    sizes = {"d_model": 16, "decoder_layers": 2, "decoder_attention_heads": 2}
+    sizes |= {"decoder_ffn_dim": 16, "max_position_embeddings": 64, "vocab_size": len(WORDS)}
+    reader = transformers.TrOCRConfig(init_std=0.5, pad_token_id=0, **sizes)
     config = transformers.VisionEncoderDecoderConfig.from_encoder_decoder_configs(
         transformers.ViTConfig(**PICTURES), reader, decoder_start_token_id=2, pad_token_id=0
     )

@@ -5,8 +5,10 @@ import pytest
 import torch
 from torch import nn
 
-from harness import Case, UsageError
+from harness import Case, UsageError, export
 from harness.cli import main
+from tests.small_detectors import FCOS, FasterRCNN, RetinaNet
+from tests.small_models import scale_a_weight
 from tests.support import check, codes, impostor, module, result
 
 BOXES = torch.rand(60, 4, generator=torch.Generator().manual_seed(0))
@@ -79,7 +81,7 @@ def test_suppression_by_torchvision(head, tmp_path):
 
     def suppressing(overlap):
         def forward(self, x):
-            boxes, scores = torch.cat([x[:, :2], x[:, :2] + x[:, 2:]], 1), self.head(x)[:, 0]
+            boxes, scores = torch.cat([x[:, :2], x[:, :2] + x[:, 2:].abs()], 1), self.head(x)[:, 0]
             kept = ops.nms(boxes, scores, overlap)
             return boxes[kept], scores[kept]
 
@@ -88,6 +90,16 @@ def test_suppression_by_torchvision(head, tmp_path):
     case = Case(suppressing(0.3), BOXES)
     assert check(case, exporter="torchscript", examples=20).ok
     assert not check(case, onnx=impostor(case, suppressing(0.35), tmp_path), diagnose=False).ok
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize("case", [FasterRCNN, RetinaNet, FCOS], ids=lambda case: case.name)
+def test_a_detector_of_torchvision(case, tmp_path):
+    pytest.importorskip("torchvision", exc_type=(ImportError, RuntimeError))
+    file = export(case, tmp_path / "m.onnx", "torchscript").path
+    check(case, onnx=file, examples=8).assert_ok()
+    scale_a_weight(file)
+    assert not check(case, onnx=file, diagnose=False).ok
 
 
 @pytest.fixture

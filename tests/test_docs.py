@@ -64,9 +64,8 @@ def test_the_source_points_at_pages_that_exist():
 @pytest.mark.parametrize(("command", "parser"), _parser()[1].choices.items())
 def test_each_flag_of_each_command_is_described(command, parser):
     flags = {flag for action in parser._actions for flag in action.option_strings if flag[1] == "-"}
-    assert set(re.findall(r"(?<=[` ])--[a-z-]+", section(command))) - {"--help"} >= flags - {
-        "--help"
-    }
+    described = set(re.findall(r"(?<=[` ])--[a-z-]+", section(command)))
+    assert flags - described <= {"--help", "--traceback"}  # the top of the page has those
 
 
 def test_each_flag_of_the_plugin_is_described():

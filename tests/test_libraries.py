@@ -7,6 +7,7 @@ from harness import export, hf_case, verify
 from tests.small_models import MODELS, build, scale_a_weight
 from tests.support import check, codes, result
 
+EXPORTERS = {"VITS": "torchscript"}  # dynamo cannot translate an assertion of its spline
 QUICK = ("CLIP", "LoRA", "Sentence-BERT")
 
 
@@ -27,7 +28,7 @@ def cases_of(folder, **options):
 )
 def test_it_passes_and_a_wrong_weight_does_not(architecture, tmp_path):
     for case in cases_of(folder_of(architecture, tmp_path)):
-        file = export(case, tmp_path / "m.onnx").path
+        file = export(case, tmp_path / "m.onnx", EXPORTERS.get(architecture, "dynamo")).path
         assert check(case, onnx=file, checks=["outputs"]).ok
         scale_a_weight(file)
         assert "value" in codes(check(case, onnx=file, checks=["outputs"], diagnose=False))

@@ -159,3 +159,17 @@ def test_a_lazy_module_is_built_on_a_copy(tmp_path):
     assert nn.parameter.is_lazy(model[0].weight)
     torch.manual_seed(1)
     assert not check(case, onnx=impostor(case, nn.Linear(6, 3), tmp_path), diagnose=False).ok
+
+
+def test_noise_whose_size_was_drawn_is_paired_too(tmp_path):
+    def speaking(deviation):
+        def forward(self, x):
+            frames = x[torch.rand_like(x) > 0.5]
+            return (frames + torch.randn_like(frames) * deviation).sum()
+
+        return module(forward)
+
+    case = Case(speaking(1.0), torch.randn(400))
+    report = check(case, exporter="torchscript")
+    assert "both sides got the same noise" in result(report, "outputs").reason
+    assert not check(case, onnx=impostor(case, speaking(1.01), tmp_path), diagnose=False).ok

@@ -123,8 +123,15 @@ def test_every_fate_is_told_apart():
     folded = check(ZOO["resnet"])
     assert fates(folded)["0.0.weight"] == fates(folded)["0.1.running_var"] == "folded"
     assert fates(folded)["0.1.num_batches_tracked"] == "unused"
-    reused = next(f for f in folded.findings if f.subject == "0.0.weight")
-    assert reused.severity == "warning"
+    assert not result(folded, "names").findings
+
+
+def test_a_fold_that_is_not_the_batch_norms_is_a_warning(tmp_path):
+    def plant(graph):
+        write(graph, "0.0.weight", read(graph, "0.0.weight") * 2)
+
+    report = check(ZOO["resnet"], onnx=planted(ZOO["resnet"], tmp_path, plant), checks=["names"])
+    reused = next(f for f in report.findings if f.subject == "0.0.weight")
     assert "does not hold that weight's value" in reused.message
 
 

@@ -16,22 +16,27 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        env: [torch2.2, torch2.6, torch2.9, torch2.11, torch2.13, torch2.16, openvino, latest, nightly]
+        env: [torch2.2, torch2.6, torch2.9, torch2.11, torch2.13, torch2.16, openvino, webgpu, latest, nightly]
         exclude:
           - env: ${{ vars.TORCH_NIGHTLY_INDEX == '' && 'nightly' || 'none' }}
     env:
       TOXENV: ${{ matrix.env }}
       TORCH_NIGHTLY_INDEX: ${{ vars.TORCH_NIGHTLY_INDEX }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Make room for torch
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
+      - name: Use the software adapter of the runner's Chrome
+        if: matrix.env == 'webgpu'
+        run: |
+          sudo apt-get update && sudo apt-get install -y --no-install-recommends libvulkan1
+          echo "VK_ICD_FILENAMES=/opt/google/chrome/vk_swiftshader_icd.json" >> "$GITHUB_ENV"
       - run: pip install tox tox-uv
       - run: tox
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: report-${{ matrix.env }}
@@ -43,11 +48,11 @@ jobs:
     env:
       PARITY_TEST_NIGHTLY: "1"
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - run: pip install -e '.[dev]'
+      - run: pip install -e '.[dev,timm,sentence-transformers,peft,diffusers]'
       - run: pytest tests/ -n auto -q -m nightly
 
   gpu:
@@ -55,13 +60,13 @@ jobs:
     runs-on: ${{ vars.PARITY_GPU_RUNNER }}
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: pip install tox tox-uv
       - run: tox -e cuda
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: report-cuda
@@ -73,13 +78,13 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Install the command, which reads reports without torch
         run: pip install --no-deps . && pip install packaging
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           pattern: report-*
           merge-multiple: true

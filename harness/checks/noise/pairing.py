@@ -112,10 +112,22 @@ class _Pairer:
         for draw in self._draws:
             groups[draw.family, is_sized and draw.size][1].append(draw)
         first = {p: d for some, draws in groups.values() for p, d in zip(some, draws, strict=False)}
+        for place in (p for p in places if p not in first and self._may_vary(sources, p)):
+            family = FAMILIES[sources[place].op_type]
+            first |= {place: d for d in self._left_by(first)[::-1] if d.family == family}
         yield first
         for some, draws in groups.values():
             for order in islice(permutations(draws, min(len(some), len(draws))), 1, None):
                 yield first | dict(zip(some, order, strict=False))
+
+    @staticmethod
+    def _may_vary(sources: Sequence[ir.Node], place: int) -> bool:
+        """Whether earlier noise can decide its size, as a drawn duration does in speech."""
+        seen, todo = set[ir.Node](), [sources[place]]
+        while todo:
+            todo += (new := {*todo.pop().predecessors()} - seen)
+            seen |= new
+        return not seen.isdisjoint(sources)
 
     def _best(
         self, ways: Sequence[tuple[Match, set[str]]], has_spare: bool
