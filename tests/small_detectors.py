@@ -19,11 +19,10 @@ def _build(kind: str, **options) -> nn.Module:
 
 def _case(kind: str, **options) -> Case:
     picture = torch.rand(3, 64, 64, generator=torch.Generator().manual_seed(0))
-    return Case(
-        lambda: _build(kind, **options), ([picture],), name=kind, domains={"images.0": (0.0, 1.0)}
-    )
+    domains = {"images.0": (0.0, 1.0)}
+    return Case(lambda: _build(kind, **options), ([picture],), name=kind, domains=domains)
 
 
 FasterRCNN = _case("FasterRCNN", rpn_post_nms_top_n_test=30)
-RetinaNet = _case("RetinaNet", score_thresh=0.0102, detections_per_img=30)
+RetinaNet = _case("RetinaNet", score_thresh=0.005, detections_per_img=30)
 FCOS = _case("FCOS", score_thresh=0.07, detections_per_img=30)

@@ -114,7 +114,8 @@ class _Pairer:
         first = {p: d for some, draws in groups.values() for p, d in zip(some, draws, strict=False)}
         for place in (p for p in places if p not in first and self._may_vary(sources, p)):
             family = FAMILIES[sources[place].op_type]
-            first |= {place: d for d in self._left_by(first)[::-1] if d.family == family}
+            if left := [draw for draw in self._left_by(first) if draw.family == family]:
+                first[place] = left[0]
         yield first
         for some, draws in groups.values():
             for order in islice(permutations(draws, min(len(some), len(draws))), 1, None):
