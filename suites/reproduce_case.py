@@ -4,11 +4,12 @@ usage: python suites/reproduce_case.py EXPORTER CASE ... [--fake] [--then-negate
        [--provider NAME]
 
 EXPORTER is dynamo, torchscript, legacy, or legacy-program (torch.export, then the legacy exporter).
-For another provider, put its build of onnxruntime first on PYTHONPATH.
+NAME is webgpu, for that plugin, or the full name of a provider whose build is first on PYTHONPATH.
 """
 
 import argparse
 import contextlib
+import functools
 import io
 import logging
 import tempfile
@@ -77,6 +78,23 @@ def export(case, exporter, fake, path):
     return []
 
 
+@functools.cache
+def webgpu_device():
+    import onnxruntime_ep_webgpu as plugin
+
+    onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+    return next(d for d in onnxruntime.get_ep_devices() if d.ep_name == plugin.get_ep_name())
+
+
+def start(file, provider):
+    settings = onnxruntime.SessionOptions()
+    settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    if provider != "webgpu":
+        return onnxruntime.InferenceSession(file, settings, [provider], enable_fallback=0)
+    settings.add_provider_for_devices([webgpu_device()], {})
+    return onnxruntime.InferenceSession(file, settings, enable_fallback=0)
+
+
 def steps(case, options, path):
     with contextlib.redirect_stdout(io.StringIO()):
         lifted = export(case, options.exporter, options.fake, path)
@@ -91,9 +109,7 @@ def steps(case, options, path):
         onnx.checker.check_model(path, full_check=True)
     except Exception as error:
         yield f"checker: {error}"
-    settings = onnxruntime.SessionOptions()
-    settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    session = onnxruntime.InferenceSession(path, settings, [options.provider], enable_fallback=0)
+    session = start(path, options.provider)
     if hasattr(session, "get_provider_graph_assignment_info"):
         parts = session.get_provider_graph_assignment_info()
         yield f"nodes on {sorted({part.ep_name for part in parts})}"

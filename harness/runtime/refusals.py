@@ -10,6 +10,10 @@ from harness.core.errors import one_line
 from harness.core.findings import Code, Finding
 
 _UNKNOWN_OPERATOR = re.compile(r"([\w.]+:\w+)\(-?\d+\) is not a registered function/op")
+# A plugin that declines a node which the CPU lacks too leaves it with no provider at all.
+_NO_KERNEL = re.compile(
+    r"NOT_IMPLEMENTED|Provider type for .* is not set|requires f16 but the device"
+)
 _OUT_OF_MEMORY = re.compile("out of memory|Failed to allocate memory|ALLOC_FAILED|Available memory")
 
 
@@ -25,7 +29,7 @@ def refusal(code: Code, doing: str, error: str, path: Path) -> Finding:
     finding = Finding(code, "model", f"onnxruntime failed {doing} the file: {text}")
     if _OUT_OF_MEMORY.search(text):
         return replace(finding, cause="out-of-memory")
-    return replace(finding, cause="no-kernel" if "NOT_IMPLEMENTED" in text else None)
+    return replace(finding, cause="no-kernel" if _NO_KERNEL.search(text) else None)
 
 
 def _too_new(text: str, path: Path) -> str | None:
