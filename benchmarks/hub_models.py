@@ -37,9 +37,7 @@ PRETRAINED = {
     "facebook/wav2vec2-base-960h": ("transformers", "Wav2Vec2"),
     "timm/resnet18.a1_in1k": ("timm", "ResNet"),
 }
-SMALL = {
-    name: (library.replace("_", "-"), name) for name, (library, _) in small_models.MODELS.items()
-}
+SMALL = {name: (made[0].replace("_", "-"), name) for name, made in small_models.MODELS.items()}
 DETECTORS = {name: ("torchvision", name) for name in ("FasterRCNN", "RetinaNet", "FCOS")}
 MODELS = PRETRAINED | SMALL | DETECTORS
 # Dynamo refuses these, as a plain torch.onnx.export shows.

@@ -40,6 +40,23 @@ def scale_a_weight(file: Path) -> None:
     onnx.save(model, file)
 
 
+def swap_two_layers_caches(file: Path) -> None:
+    """Plant a fault in a decoder: each of the first two layers reads the other's past keys."""
+    model = onnx.load(file)
+    keys = [p.name for p in model.graph.input if p.name.endswith(".key")]
+    first, second = [name for name in keys if ".encoder." not in name][:2]
+    swapped = {first: second, second: first}
+
+    def rewire(graph):
+        for node in graph.node:
+            node.input[:] = [swapped.get(name, name) for name in node.input]
+            for attribute in node.attribute:
+                rewire(attribute.g)
+
+    rewire(model.graph)
+    onnx.save(model, file)
+
+
 def _with_pictures(folder):
     settings = {"image_processor_type": "ViTImageProcessor", "size": {"height": 32, "width": 32}}
     (folder / "preprocessor_config.json").write_text(json.dumps(settings))
