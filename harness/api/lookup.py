@@ -1,6 +1,7 @@
 """The cases of a command, by what the user typed. Only the process that runs one imports it."""
 
 import functools
+import pkgutil
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -29,7 +30,7 @@ class Lookup:
         return self._call(None, _names)
 
     def run(self, number: int, name: str, function: str, *args: Any) -> Any:
-        """Calls this public function with the case of that number, `args` and its options."""
+        """Calls a public function, or `module:name`, with that case, `args` and its options."""
         return self._call(name, _run, number, function, args)
 
     def _call(self, name: str | None, work: Callable[..., T], *args: Any) -> T:
@@ -45,7 +46,6 @@ def _names(lookup: Lookup, is_in_child: bool) -> list[str]:
 
 
 def _run(lookup: Lookup, is_in_child: bool, number: int, function: str, args: Any) -> Any:
-    import harness
     from harness.api.targets import with_functions
 
     name, subject = _subjects(lookup, is_in_child)[number]
@@ -54,7 +54,8 @@ def _run(lookup: Lookup, is_in_child: bool, number: int, function: str, args: An
     options.setdefault("bundles", Path("parity-out"))
     if is_in_child:
         options |= {"isolate": None, "memory": None}
-    return getattr(harness, function)(subject, *args, **options)
+    place = function if ":" in function else f"harness:{function}"
+    return pkgutil.resolve_name(place)(subject, *args, **options)
 
 
 @functools.lru_cache(maxsize=1)

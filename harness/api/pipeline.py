@@ -56,12 +56,14 @@ def with_diagnoses(setup: Setup, outcomes: Outcomes, results: Results) -> Result
 @dataclass(frozen=True)
 class Supplies:
     """Where the eager side and the exports come from, for a caller who has them already.
-    `conclude` is the last step that sees the files. A search needs no `audits` of layers."""
+    `conclude` is the last step that sees the files. A search needs no `audits` of layers, and one
+    over throwaway programs `remembers` no failing input."""
 
     reference: Callable[[Case, int], Reference] = Reference
     producer: Callable[[Export], Producer] = lambda export: export
     conclude: Conclude = with_diagnoses
     audits: bool = True
+    remembers: bool = True
 
 
 _AFRESH = Supplies()
@@ -126,6 +128,7 @@ def set_up(case: Case, job: Job, folder: Path, supplies: Supplies = _AFRESH) -> 
         reference = Reference(case, job.seed, pins_noise=False)  # the file may hold that very noise
     measure, model = measure_for(job, reference, producer.given), reference.model
     setup = Setup(job, model, reference.behaviour, reference, producer, runtime, measure, folder)
+    setup = replace(setup, remembers=supplies.remembers)
     if case.domains:
         profiles_of(reference)  # refuses a bad domain before any export starts
     setup.rollouts  # noqa: B018 and likewise bad feedback

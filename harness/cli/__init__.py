@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
-from harness.cli import fixing, making, providers, replaying, reports, verifying
+from harness.cli import fixing, hunting, making, providers, replaying, reports, verifying
 from harness.cli.codes import ERRORS_FOUND, INTERRUPTED, MISUSE, READER_LEFT, TERMINATED
 from harness.cli.terminal import showing_progress
 from harness.core.errors import ExportError, UsageError, unknown
@@ -23,6 +23,7 @@ examples:
   onnx-parity verify cases.py:net --onnx net.onnx   a file that you already have
   onnx-parity fix cases.py:net net.onnx             mend the export, and write a verified file
   onnx-parity export cases.py:net net.onnx          write the file that verify judges
+  onnx-parity hunt --seconds 600                    look for faults of torch and onnxruntime
   onnx-parity verify --help                         the flags of one command
 
 exit codes: 0 passed, 1 errors found, 2 misuse
@@ -75,6 +76,6 @@ def _parser() -> tuple[argparse.ArgumentParser, Any]:
         "--version", action="version", version=str(installed_version("onnx-parity"))
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for group in (verifying, fixing, making, replaying, reports, providers):
+    for group in (verifying, fixing, making, replaying, hunting, reports, providers):
         group.add_commands(commands)
     return parser, commands

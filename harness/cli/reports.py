@@ -8,19 +8,21 @@ from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.core.errors import UsageError
 from harness.core.files import check_output
 from harness.report.changes import compare_reports
+from harness.report.hunts.ledger import Ledger
+from harness.report.hunts.pages import differences
 from harness.report.render import markdown
 from harness.report.render.html import save_html
 from harness.report.results import Report
 
 
 def add_commands(commands: Any) -> None:
-    diff = commands.add_parser("diff", help="say what changed between two JSON reports")
+    diff = commands.add_parser("diff", help="say what changed between two JSON reports, or hunts")
     diff.set_defaults(run=_diff)
     diff.epilog = (
-        "Prints Markdown. Exits 1 on a regression: a new failure, or a check that stopped."
+        "Prints Markdown. Exits 1 on a regression: a new failure or cause, or a check that stopped."
     )
-    diff.add_argument("old", metavar="OLD.json", type=Path)
-    diff.add_argument("new", metavar="NEW.json", type=Path)
+    diff.add_argument("old", metavar="OLD", type=Path)
+    diff.add_argument("new", metavar="NEW", type=Path)
 
     table = commands.add_parser("table", help="merge JSON reports into a case-by-version table")
     table.set_defaults(run=_table)
@@ -42,6 +44,10 @@ def _html(arguments: argparse.Namespace) -> int:
 
 
 def _diff(arguments: argparse.Namespace) -> int:
+    if arguments.old.is_dir() or arguments.new.is_dir():
+        lines, has_news = differences(Ledger(arguments.old), Ledger(arguments.new))
+        print(*lines, sep="\n")
+        return ERRORS_FOUND if has_news else PASSED
     changes = compare_reports(Report.load(arguments.old), Report.load(arguments.new))
     print(*markdown.changes(changes), sep="\n")
     return ERRORS_FOUND if changes.has_regression else PASSED

@@ -51,6 +51,10 @@ class OnnxRuntime(InWorker):
         """Knows the environment, also for a runtime apart."""
         return shared_worker(self.python)
 
+    def library_of(self, provider: Provider) -> str | None:
+        plugin = plugin_for(self._home, provider)
+        return plugin.library if plugin else None
+
     def why_unavailable(self, provider: Provider) -> str | None:
         return _probe(self._home, provider)
 

@@ -56,6 +56,9 @@ class Runtime(Protocol):
     def name_of(self, provider: Provider) -> str:
         """Its own name for the provider. Raises UsageError if it knows none."""
 
+    def library_of(self, provider: Provider) -> str | None:
+        """The package or path of a provider that is a plugin."""
+
     def why_unavailable(self, provider: Provider) -> str | None: ...
 
     def open(

@@ -13,6 +13,7 @@ from harness.model.compat.eager import (
     rounds_to_steps,
     script_arguments,
     storage_id,
+    version_of,
     without_gradients,
     without_hooks,
     written_arguments,

@@ -79,6 +79,11 @@ def storage_id(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
+def version_of(tensor: torch.Tensor) -> int:
+    """It rises with each write to the tensor, or to a view of it."""
+    return tensor._version
+
+
 def pytree_children(value: object) -> tuple[list[Any], Rebuild] | None:
     """One level of a type that is registered with torch's pytree, or None if it is not."""
     node = _pytree.SUPPORTED_NODES.get(type(value))

@@ -27,24 +27,24 @@ def issue_text(
     has_node: bool,
 ) -> str:
     operator = finding.diagnosis and finding.diagnosis.operator
-    where = f" in {_span(operator)}" if operator else ""
+    where = f" in {span(operator)}" if operator else ""
     parts = [
         f"# ONNX export: {finding.code} fault{where}, stage {finding.stage or 'undecided'}",
         f"For: {_OWNERS.get(finding.stage or '', 'undecided; see the stage below')}.",
         "## What happens",
-        _block(f"{result.label}: {finding.message}"),
+        block(f"{result.label}: {finding.message}"),
     ]
     if code:
-        parts += ["## The model's code", _block(code, "py")]
+        parts += ["## The model's code", block(code, "py")]
     if has_file:
         steps = "python repro.py" + ("\npython node/repro.py  # the node alone" if has_node else "")
         parts += [
             "## To reproduce",
             "The attached folder has the ONNX file, its inputs and the results of eager PyTorch. "
             "With numpy and onnxruntime installed, this exits 1 while the fault is there:",
-            _block(steps, "sh"),
+            block(steps, "sh"),
         ]
-    parts += ["## Versions", _block("\n".join(f"{k}: {v}" for k, v in versions.items() if v))]
+    parts += ["## Versions", block("\n".join(f"{k}: {v}" for k, v in versions.items() if v))]
     return "\n\n".join(parts) + "\n"
 
 
@@ -53,11 +53,11 @@ def _fence(text: str, least: int) -> str:
     return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
 
 
-def _block(text: str, language: str = "text") -> str:
+def block(text: str, language: str = "text") -> str:
     return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"
 
 
-def _span(text: str) -> str:
+def span(text: str) -> str:
     text = " ".join(text.split())
     padded = f" {text} " if "`" in text else text
     return f"{_fence(text, 1)}{padded}{_fence(text, 1)}"

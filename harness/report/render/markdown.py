@@ -33,7 +33,7 @@ def changes(found: Changes) -> Iterator[str]:
     yield f"**{verdict}.** " + (f"Checks by change: {counts}." if counts else "No result changed.")
     if found.versions:
         rows = ([name, old or "-", new or "-"] for name, (old, new) in found.versions.items())
-        yield from ("", "### Versions", "", *_table(["", "old", "new"], _escaped(rows)))
+        yield from ("", "### Versions", "", *table(["", "old", "new"], _escaped(rows)))
     for title, group, detail in sections:
         if group:
             yield from ("", f"### {title}", "", *_change_table(group, detail))
@@ -65,7 +65,7 @@ def totals(reports: Mapping[str, Report]) -> Iterator[str]:
         + [sum(result.status == status for result in report.results) for status in statuses]
         for heading, report in reports.items()
     )
-    return _table(["report", "onnxruntime", *statuses], _escaped(rows))
+    return table(["report", "onnxruntime", *statuses], _escaped(rows))
 
 
 def cases(reports: Mapping[str, Report]) -> Iterator[str]:
@@ -76,10 +76,10 @@ def cases(reports: Mapping[str, Report]) -> Iterator[str]:
             row = cells.setdefault((result.case, result.exporter), {})
             row.setdefault(heading, []).append(result)
     rows = (
-        [_escape(case), _escape(exporter), *(_cell(row.get(heading, [])) for heading in reports)]
+        [escape(case), escape(exporter), *(_cell(row.get(heading, [])) for heading in reports)]
         for (case, exporter), row in sorted(cells.items())
     )
-    return _table(["case", "exporter", *map(_escape, reports)], rows)
+    return table(["case", "exporter", *map(escape, reports)], rows)
 
 
 def _cell(results: Sequence[Result]) -> str:
@@ -120,7 +120,7 @@ def _change_table(group: Sequence[Change], detail: Callable[[Change], str]) -> I
         ]
         for (exporters, text), results in merged.items()
     ]
-    yield from _table(["cases", "with", "modes", "checks", "detail"], _escaped(rows[:_MAX_ROWS]))
+    yield from table(["cases", "with", "modes", "checks", "detail"], _escaped(rows[:_MAX_ROWS]))
     if len(rows) > _MAX_ROWS:
         yield from ("", f"And {len(rows) - _MAX_ROWS} more rows.")
 
@@ -156,15 +156,15 @@ def _fallback(change: Change) -> str:
     return f"the provider's share went from {old:.0%} to {new:.0%}"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
     for cells in (header, ["---"] * len(header), *rows):
         yield f"| {' | '.join(cells)} |"
 
 
 def _escaped(rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:
-    return ([_escape(cell) for cell in row] for row in rows)
+    return ([escape(cell) for cell in row] for row in rows)
 
 
-def _escape(text: object) -> str:
+def escape(text: object) -> str:
     """Names and messages come from users' models, and must stay text."""
     return _MARKUP.sub(r"\\\1", " ".join(str(text).split())).replace(r" -\> ", " -> ")

@@ -1,0 +1,1 @@
+"""Looking for upstream faults, and cutting each down to a script."""

@@ -1,0 +1,117 @@
+"""Gathering hunts into a catalogue. What an entry already records is not worked out again."""
+
+import ast
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.api.hunt.confirming import run_script
+from harness.api.hunt.hunting import in_the_child
+from harness.api.supervisor import ChildError
+from harness.core.errors import UsageError, unknown
+from harness.core.files import MOST_TOML_BYTES, read_text, read_toml, staged
+from harness.core.progress import step
+from harness.report.hunts.entry import NO_REPORT, SCRIPT, Entry, read_entry, update_entry
+from harness.report.hunts.ledger import ABOUT, About, Ledger, start
+from harness.report.hunts.pages import catalogue_page
+
+_ASK = "from importlib.metadata import version; print(version('torch'))"
+
+
+@dataclass(frozen=True)
+class Extras:
+    """`expected` is onnxscript's `ops_test_data.py`, and `reports` a TOML file of tracker links."""
+
+    pythons: Sequence[Path] = ()
+    fixes: bool = False
+    expected: Path | None = None
+    reports: Path | None = None
+
+
+def catalogue(hunts: Sequence[Path], folder: Path, extras: Extras) -> list[Entry]:
+    found = [pair for hunt in hunts for pair in Ledger(hunt).entries().items()]
+    pythons = {_torch_of(python): python for python in map(_interpreter, extras.pythons)}
+    listed = _listed_operators(extras.expected) if extras.expected else None
+    earlier = Ledger(folder).entries() if (folder / ABOUT).exists() else {}
+    names = {entry.cause.name for entry in (*dict(found).values(), *earlier.values())}
+    links = _links(extras.reports, names) if extras.reports else {}
+    if not (folder / ABOUT).exists():
+        start(folder, About())
+    ledger = Ledger(folder)
+    for source, entry in sorted(found, key=lambda pair: len(pair[1].operators)):
+        if not (home := ledger.folder_of(entry.cause)).exists():
+            draft = shutil.copytree(source, home.with_name(".parity-copy"), dirs_exist_ok=True)
+            draft.rename(home)
+        kept = read_entry(home)
+        update_entry(replace(kept, versions={**entry.sights, **kept.sights}), home)
+    entries = ledger.entries()
+    for number, (home, entry) in enumerate(entries.items(), 1):
+        step(f"entry {number} of {len(entries)}")
+        lacking = {v: python for v, python in pythons.items() if v not in entry.versions}
+        sights = {v: run_script(home / SCRIPT, python).sight for v, python in lacking.items()}
+        entry = replace(entry, versions={**entry.versions, **sights})
+        entry = replace(entry, upstream=links.get(entry.cause.name, entry.upstream))
+        if listed is not None and entry.cause.project == "microsoft/onnxscript":
+            entry = replace(entry, is_listed=entry.cause.operator in listed)
+        if extras.fixes and entry.export and entry.remedy is None:
+            entry = replace(entry, remedy=_remedy(entry, home))
+        update_entry(entry, home)
+        entries[home] = entry
+    with staged(folder / "README.md") as page:
+        page.write_text("\n".join(catalogue_page([*entries.values()])) + "\n", "utf-8")
+    return [*entries.values()]
+
+
+def _remedy(entry: Entry, home: Path) -> str | None:
+    try:
+        return in_the_child("remedies:remedy_for", entry, home.absolute())
+    except (UsageError, ChildError):
+        return None
+
+
+def _interpreter(path: Path) -> Path:
+    return path / "bin" / "python" if path.is_dir() else path
+
+
+def _torch_of(python: Path) -> str:
+    try:
+        done = subprocess.run([python, "-c", _ASK], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        raise UsageError(f"{python} is no Python that has torch.") from None
+    return done.stdout.strip().partition("+")[0]
+
+
+def _listed_operators(path: Path) -> set[str]:
+    """Those whose `TorchLibOpInfo(...)` is followed by `.xfail` or `.skip`."""
+    try:
+        nodes = ast.walk(ast.parse(read_text(path, MOST_TOML_BYTES)))
+    except (SyntaxError, ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not Python: {error}.") from None
+    names = set()
+    for node in nodes:
+        match node:
+            case ast.Attribute(
+                ast.Call(ast.Name("TorchLibOpInfo"), [ast.Constant(str(name)), function, *_]),
+                "xfail" | "skip",
+            ):
+                names.add(name.rpartition(".")[2])
+                names.add(ast.unparse(function).partition("aten_")[2].strip("_"))
+    if not names:
+        raise UsageError(f"{path} lists no expected failure. Is it onnxscript's ops_test_data.py?")
+    return names
+
+
+def _links(path: Path, names: set[str]) -> dict[str, str]:
+    links = {}
+    for key, value in read_toml(path).items():
+        if (name := key.strip().lower()) not in names:
+            raise UsageError(
+                f"{path}: " + str(unknown("entry", key, names)).partition(" Choose")[0]
+            )
+        text = value.strip() if isinstance(value, str) else ""
+        if not (text.lower() == NO_REPORT or text.startswith("https://")):
+            raise UsageError(f'{path}: {key} must be an https:// link, or "{NO_REPORT}".')
+        links[name] = NO_REPORT if text.lower() == NO_REPORT else text
+    return links

@@ -1,0 +1,124 @@
+"""What makes two faults one, and which of them only say "not supported".
+
+Upstream errors have no codes, so here their texts are read.
+"""
+
+import re
+
+import numpy as np
+
+from harness.api.hunt.judging import Fault
+from harness.core.wording import name_of
+from harness.exporters.internals.optimizer import RULE
+from harness.model.programs.cutting import Cutter
+from harness.report.hunts.entry import RUNTIME, Cause, Symptom
+
+_REFUSAL = re.compile(
+    r"not (yet |currently )?(supported|implemented)|unsupported|n[o']t support|only support"
+    r"|No ONNX function found|NotImplemented|data-dependent|is not a registered function"
+    r"|was added in version|supports only|no adapter|unexpected tensor scalar type",
+    re.IGNORECASE,
+)
+_TYPE_ERROR = re.compile("has unsupported type|Type Error")
+_NO_SUCH_TYPE = re.compile(r"typestr: T\d?, has unsupported type: tensor\((\w+)\)")
+_TWO_TYPES = re.compile("has inconsistent type|bound to different types")
+_AXIS = re.compile(r"\baxis\b|\brank\b|\bdim\b|index out of range|input_shape\.size", re.IGNORECASE)
+_PARTICULARS = re.compile(
+    r"""node name: [^)]*|Name:'[^']*'|"[^"]*"|\(/?[\w./]+\)|\[[^]]*\]|[-, ]*\d+"""
+)
+_FLOAT32 = 1e-6
+SYMPTOMS: dict[str, Symptom] = {
+    **dict.fromkeys(("value", "shape"), "wrong-result"),
+    "dtype": "wrong-dtype",
+    **dict.fromkeys(("invalid-model", "load-error"), "invalid-file"),
+    "run-error": "run-error",
+    "export-error": "export-error",
+    "crash": "crash",
+    "timeout": "hang",
+}
+
+
+def symptom_of(fault: Fault) -> Symptom:
+    return SYMPTOMS[fault.finding.code]
+
+
+def only_lacks_support(fault: Fault) -> bool:
+    finding = fault.finding
+    if fault.job.graph_pass:
+        return False
+    if finding.cause in ("no-kernel", "too-new", "axis-fixed") or finding.subject == "opset":
+        return True
+    if finding.code == "export-error" and finding.stage == "capture":
+        return True
+    is_loud = finding.code in ("export-error", "load-error", "run-error")
+    is_refusal = _REFUSAL.search(finding.headline) and not _TYPE_ERROR.search(finding.headline)
+    return is_loud and bool(is_refusal)
+
+
+def gist(fault: Fault) -> str:
+    """What a smaller program must keep for its fault to be the same one."""
+    if fault.wrong or fault.finding.cause == "died":
+        return symptom_of(fault)
+    first_error = "(op_type:".join(fault.finding.headline.split("(op_type:")[:2])
+    return _PARTICULARS.sub("", first_error).strip()[:200]
+
+
+def glance(fault: Fault) -> str | None:
+    """Known before any shrinking. Two faults with the same one are taken to have one cause."""
+    details = fault.finding.diagnosis
+    where = (details.culprit or details.operator) if details else None
+    if not where and len({*fault.program.operators}) == 1:
+        where = fault.program.operators[0]
+    if fault.wrong and not where:
+        return None
+    return f"{_exporter(fault)} {fault.finding.stage} {where} {gist(fault)}"
+
+
+def cause_of(fault: Fault) -> Cause:
+    """Of a fault that is shrunk and diagnosed. In doubt, two faults get one cause."""
+    finding, job, symptom = fault.finding, fault.job, symptom_of(fault)
+    culprit = finding.diagnosis.culprit if finding.diagnosis else None
+    if job.graph_pass:
+        return Cause(name_of(job.graph_pass), "optimize", symptom, _operator(fault))
+    if finding.stage in ("runtime", "runtime-opt"):
+        provider, nodes = job.providers[0].name, fault.file.graph.node if fault.file else ()
+        subject = RUNTIME if provider == "cpu" else f"{RUNTIME} {provider}"
+        node = next((node.op_type for node in nodes if node.name == finding.node), None)
+        return Cause(subject, finding.stage, symptom, culprit or node or _operator(fault))
+    if finding.stage == "optimize" and culprit and culprit.startswith(RULE):
+        return Cause(_exporter(fault), "optimize", symptom, culprit.rpartition(" ")[2])
+    if shared := _shared_flaw(fault):
+        return Cause(_exporter(fault), "translate", symptom, shared)
+    stage = finding.stage if finding.stage in ("capture", "optimize") else "translate"
+    return Cause(_exporter(fault), stage, symptom, _operator(fault))
+
+
+def _shared_flaw(fault: Fault) -> str | None:
+    """One that an exporter has for many operators at once."""
+    program, headline = fault.program, fault.finding.headline
+    if fault.job.exporter == "torchscript" and len(program.steps) > 1 and Cutter(program).writes:
+        return "a write in place"
+    if (wrong := fault.wrong) and fault.finding.code == "value" and wrong.actual.dtype == "float64":
+        scale = np.abs(np.nan_to_num(wrong.expected.value, posinf=0, neginf=0)).max()
+        if np.allclose(wrong.actual, wrong.expected.value, 0, _FLOAT32 * scale, equal_nan=True):
+            return "float64 with the digits of float32"
+    if refused := _NO_SUCH_TYPE.search(headline):
+        return "an operator that takes no " + re.sub(r"u?int\d+", "integer", refused[1])
+    if _TWO_TYPES.search(headline):
+        return "operands of two types"
+    is_scalar = any(value.tensor.dim() == 0 for value in program.values[:1])
+    return "an axis of a 0-d tensor" if is_scalar and _AXIS.search(headline) else None
+
+
+def _operator(fault: Fault) -> str:
+    """Variants in place, or for another rank, share their code."""
+    details, operators = fault.finding.diagnosis, fault.program.operators
+    names = " ".join(dict.fromkeys(operators))
+    if details and details.operator and (len(operators) > 1 or fault.job.exporter == "dynamo"):
+        names = details.operator.split(".")[1].strip("_")
+    return re.sub(r"[123]d(?=_|\b)", "Nd", fault.root or names)
+
+
+def _exporter(fault: Fault) -> str:
+    exporter = fault.job.exporter
+    return exporter if isinstance(exporter, str) else name_of(exporter)

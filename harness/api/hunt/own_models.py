@@ -1,0 +1,91 @@
+"""`shrink`: from the failure of a user's model to a script that holds almost none of it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from harness.api import pipeline
+from harness.api.hunt.causes import SYMPTOMS, symptom_of
+from harness.api.hunt.examining import check_script_can, draft_of
+from harness.api.hunt.judging import Fault, first_to_show, judge
+from harness.api.hunt.shrinking import shrink
+from harness.api.options import check_case, job_for
+from harness.checks.observed import Setup
+from harness.core.errors import ExportError, UsageError, summarise
+from harness.core.findings import Finding
+from harness.core.progress import step
+from harness.exporters.dispatch import exporter_at_work
+from harness.exporters.dynamo import dynamic_shapes
+from harness.model.case import Case
+from harness.model.inputs.call import Call
+from harness.model.loading import Model, load
+from harness.model.programs.program import Program
+from harness.model.programs.recording import captured, taped
+from harness.report.hunts.entry import Draft
+
+
+def shrink_case(
+    case: Case, typed: Mapping[str, Any], seconds: float, **options: Any
+) -> tuple[Draft, int, int] | str:
+    """The entry, the model's number of operators, and that of its own tensors which are left in the
+    entry. Or else why there is none."""
+    if isinstance(case, dict):
+        raise UsageError("shrink takes one model. Name one of its parts.")
+    check_case(case)
+    options = {"providers": ["cpu"], **options}
+    check_script_can(job := job_for(options))
+    if case.fitted_to:
+        raise UsageError(f"shrink needs a PyTorch model, and {case.fitted_to.name} is a file.")
+    seen: list[tuple[Finding, Call | None]] = []
+
+    def conclude(_: Setup, outcomes: pipeline.Outcomes, results: pipeline.Results) -> Any:
+        if first := first_to_show(outcomes, results):
+            seen.append((first[1], first[2].run.trial.call if first[2] else None))
+        return results
+
+    report = pipeline.run(case, job, pipeline.Supplies(conclude=conclude))
+    if not seen:
+        return "it passes" if report.ok else f"no single call shows its failure:\n{report}"
+    (finding, call), reasons = seen[0], []
+    for attempt in _faults(load(case), call, options | {"examples": 0}):
+        if isinstance(attempt, str):
+            reasons.append(attempt)
+        elif symptom_of(attempt) == SYMPTOMS[finding.code]:
+            small = shrink(attempt, options, seconds or math.inf, hides_values=True)
+            own = sum(v.code is None or v.trigger is not None for v in small.program.values)
+            return draft_of(small, typed, "a model"), len(attempt.program.operators), own
+    why = "; ".join(dict.fromkeys(reasons))
+    return (
+        f"its operators alone do not show the fault{f' ({why})' * bool(why)}. It may lie in a "
+        "Python branch or a custom translation, and `verify` names the line"
+    )
+
+
+def _faults(model: Model, call: Call | None, options: dict[str, Any]) -> Iterator[Fault | str]:
+    for write_down in (taped, _exported):
+        step("writing down the model's operators")
+        try:
+            program = write_down(model)
+            if call and len(tensors := call.tensors()) == len(program.example):
+                given = (tensor.detach().cpu() for tensor in tensors.values())
+                program = program.triggered_by(dict(zip(program.example, given, strict=True)))
+            if fault := judge(program, options, diagnoses=False).fault:
+                yield fault
+        except ExportError:
+            yield "torch.export refuses the model"
+        except Exception as error:
+            yield summarise(error)[:200]
+
+
+def _exported(model: Model) -> Program:
+    subject = model.copy()
+    with exporter_at_work():
+        exported = subject.program or torch.export.export(
+            subject.module,
+            subject.call.args,
+            subject.call.kwargs,
+            dynamic_shapes=dynamic_shapes(subject, as_dims=True),
+        )
+    return captured(model, exported)

@@ -1,0 +1,146 @@
+"""`onnx-parity hunt`, `shrink` and `catalogue`."""
+
+import argparse
+import fnmatch
+import math
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from harness.cli import common
+from harness.cli.codes import ERRORS_FOUND, PASSED
+from harness.cli.flags import add_options, options_in
+from harness.cli.terminal import say, working_on
+from harness.core import values
+from harness.core.errors import UsageError
+from harness.core.files import check_writable
+from harness.core.progress import step
+from harness.core.project import Project, as_word
+from harness.report.hunts.entry import FAULTS, REPORT, SCRIPT
+from harness.report.hunts.ledger import LOG, Ledger, Trail
+from harness.report.hunts.pages import tally
+
+_HUNT = """\
+examples:
+  onnx-parity hunt --seconds 3600 --seed 1 --out hunt     a rerun goes on where it stopped
+  onnx-parity hunt --source operators --only 'linalg.*'
+  onnx-parity hunt --pass tool.py:fuse                    the faults that your pass adds
+  onnx-parity hunt --provider webgpu                      those that the CPU does not have
+
+exit codes: 0 the hunt ran, whatever it found; 1 no case could be judged; 2 misuse
+"""
+_SHRINK = """\
+examples:
+  onnx-parity shrink cases.py:detector bug        writes bug/repro.py and bug/report.md
+
+exit codes: 0 a script was written and shows the fault, 1 nothing was written, 2 misuse
+"""
+_CATALOGUE = """\
+examples:
+  onnx-parity catalogue hunt1 hunt2 --out catalogue --fix
+  onnx-parity catalogue --out catalogue --python .tox/torch2.9     add another version
+
+With --python or --fix it runs the entries' scripts, so take only hunts that you trust.
+"""
+_SUBJECT = "opset", "graph_pass", "providers", "seed", "examples", "timeout"
+_EXPORTERS = "dynamo", "torchscript"
+_POSITIVE = values.number(lambda n: 0 < n < math.inf, "a finite, positive number")
+
+
+def add_commands(commands: Any) -> None:
+    job = "look for upstream faults, and cut each down to a script"
+    hunt = common.add_command(commands, "hunt", job, _hunt, _HUNT)
+    add = hunt.add_argument
+    add("--out", type=Path, default=Path("hunt"), metavar="DIR", help="default: hunt")
+    add("--seconds", type=float, default=600, help="how long this run takes (default: 600)")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    sources = "operators, modules, programs or patterns (default: all); repeatable"
+    add("--source", type=as_word, help=sources, **repeated)
+    add("--only", metavar="GLOB", help="only the families of this name; repeatable", **repeated)
+    exporters = "dynamo, torchscript (default: both) or MODULE:FUNCTION; repeatable"
+    add("--exporter", type=as_word, help=exporters, **repeated)
+    add_options(hunt, *_SUBJECT)
+
+    job = "cut a failing model down to a short script that you can post"
+    shrink = common.add_command(commands, "shrink", job, _shrink, _SHRINK)
+    common.add_target(shrink)
+    common.add_inputs(shrink)
+    shrink.add_argument("output", metavar="DIR", type=Path, help="a new folder")
+    limit = "time for cutting (default: 1800)"
+    shrink.add_argument("--search-seconds", type=float, default=1800, metavar="SECONDS", help=limit)
+    add_options(shrink, "exporter", *_SUBJECT)
+
+    job = "gather hunts into a table, with versions and remedies"
+    add = common.add_command(commands, "catalogue", job, _catalogue, _CATALOGUE).add_argument
+    add("hunts", metavar="HUNT", type=Path, nargs="*", help="the folder of a hunt")
+    add("--out", type=Path, required=True, metavar="DIR", help="a new folder, or a catalogue")
+    pythons = "run each script in this Python or environment too; repeatable"
+    add("--python", type=Path, metavar="PATH", help=pythons, **repeated)
+    add("--fix", action="store_true", help="look for a remedy for each entry")
+    add("--expected", type=Path, metavar="FILE", help="onnxscript's ops_test_data.py")
+    add("--reports", type=Path, metavar="FILE", help="a TOML file of tracker links, by entry")
+
+
+def _hunt(arguments: argparse.Namespace) -> int:
+    from harness.api.hunt.hunting import hunt
+
+    def is_wanted(trail: Trail) -> bool:
+        globs = arguments.only or ["*"]
+        return any(fnmatch.fnmatchcase(trail.family.lower(), glob.lower()) for glob in globs)
+
+    seconds, folder = _POSITIVE("seconds", arguments.seconds), arguments.out.expanduser()
+    sources, exporters = _words(arguments.source), _words(arguments.exporter) or [*_EXPORTERS]
+    typed = {"seed": 0} | options_in(arguments)
+    step("starting")
+    for entry in hunt(folder, seconds, sources, exporters, typed, is_wanted):
+        say(f"{folder / FAULTS / entry.cause.name}: {entry.headline[:160]}")
+    ledger = Ledger(folder)
+    outcomes = Counter(attempt.outcome for attempt in ledger.attempts())
+    counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common())
+    say("", f"{outcomes.total():,} cases: {counts or 'no time for any'}; see {folder / LOG}")
+    say(tally([*ledger.entries().values()]))
+    return PASSED if outcomes.keys() - {"skipped", "error"} else ERRORS_FOUND
+
+
+def _shrink(arguments: argparse.Namespace) -> int:
+    from harness.api.hunt.confirming import confirmed
+    from harness.api.lookup import Lookup
+
+    seconds, folder = _POSITIVE("--search-seconds", arguments.search_seconds), arguments.output
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} exists. Give a new or an empty folder.")
+    check_writable(folder / SCRIPT)
+    typed, hub = options_in(arguments), common.hub_options(arguments)
+    step("starting")
+    lookup = Lookup(arguments.target, Project(Path.cwd()), typed, hub, "shrink")
+    (name,) = lookup.names()
+    working_on(name)
+    done = lookup.run(0, name, "harness.api.hunt.own_models:shrink_case", typed, seconds)
+    step("running the script in a fresh process")
+    if isinstance(done, str) or not (entry := confirmed(done[0], folder)):
+        why = done if isinstance(done, str) else "a script in a fresh process does not show it"
+        say(f"{name}: nothing was written, since {why}")
+        return ERRORS_FOUND
+    say(
+        f"{name}: {entry.headline}",
+        f"cut from {done[1]} operators to {len(entry.operators)}: {', '.join(entry.operators)}",
+        f"tensors that still have values from your model or its inputs: {done[2]}",
+        f"wrote {folder / SCRIPT}, and {folder / REPORT} for {entry.cause.project}",
+    )
+    return PASSED
+
+
+def _catalogue(arguments: argparse.Namespace) -> int:
+    from harness.api.hunt.cataloguing import Extras, catalogue
+
+    if not (arguments.hunts or arguments.out.exists()):
+        raise UsageError("Name the folder of at least one hunt.")
+    extras = Extras(arguments.python, arguments.fix, arguments.expected, arguments.reports)
+    entries = catalogue(arguments.hunts, arguments.out, extras)
+    say(tally(entries), f"wrote {arguments.out / 'README.md'}")
+    return PASSED
+
+
+def _words(typed: list[str]) -> list[str]:
+    return [*dict.fromkeys(word for text in typed for word in re.findall(r"[^\s,;]+", text))]

@@ -1,0 +1,1 @@
+"""What a hunt leaves on disk, and the pages made of it."""

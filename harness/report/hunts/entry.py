@@ -1,0 +1,153 @@
+"""One confirmed cause: a folder with its script, its report and its data."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from harness.core.errors import UsageError
+from harness.core.files import check_format, from_json, read_json, staged
+from harness.core.findings import Stage
+from harness.report.bundle.folder import plain_name
+from harness.report.bundle.issue import block, span
+
+FORMAT = 1
+DATA, REPORT, SCRIPT = "entry.json", "report.md", "repro.py"
+FROM_PYTORCH, TENSORS = "from_pytorch.py", "tensors.safetensors"
+FAULTS, RUNTIME, NO_REPORT = "faults", "onnxruntime", "no report found"
+
+Symptom = Literal[
+    "wrong-result", "wrong-dtype", "invalid-file", "run-error", "export-error", "crash", "hang"
+]
+Sight = Literal["shows", "gone", "unknown"]
+
+_EXPECTED = {
+    "wrong-result": "The file gives what eager PyTorch gives.",
+    "wrong-dtype": "The file gives the dtype that eager PyTorch gives.",
+    "invalid-file": "The file is valid, and onnxruntime loads it.",
+    "export-error": "The export works, or says what it does not support.",
+}
+_VERSIONS = "torch", "onnxscript", "onnx", "onnx-ir", "onnxruntime", "numpy", "python"
+
+
+@dataclass(frozen=True)
+class Cause:
+    """`subject` is the exporter, pass or runtime at fault. `operator` may be a rewrite rule."""
+
+    subject: str
+    stage: Stage
+    symptom: Symptom
+    operator: str
+
+    @property
+    def name(self) -> str:
+        """Of its folder. One flaw fails loudly in several ways, so those have one name. The digest
+        tells apart what a file system would not."""
+        parts = self.subject, self.operator, self.symptom if self.is_silent else "failure"
+        digest = hashlib.sha256(repr((*parts, self.stage)).encode()).hexdigest()[:4]
+        return "-".join([*(plain_name(part)[:40].lower() for part in parts), digest])
+
+    @property
+    def is_silent(self) -> bool:
+        return self.symptom in ("wrong-result", "wrong-dtype")
+
+    @property
+    def project(self) -> str:
+        if self.subject.startswith(RUNTIME):
+            return "microsoft/onnxruntime"
+        if self.subject == "dynamo" and self.stage != "capture":
+            return "microsoft/onnxscript"
+        is_torchs = self.subject in ("dynamo", "torchscript")
+        return "pytorch/pytorch" if is_torchs else f"whoever wrote {self.subject}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`operators` are those of its script, and `origin` is the case that it was cut from. `came` is
+    what the script said. `export` is how to make its file, unless that needs a user's code. A
+    catalogue adds the last four, of which `versions` says what its script does on each torch."""
+
+    cause: Cause
+    headline: str
+    operators: tuple[str, ...]
+    origin: str
+    environment: dict[str, Any] = field(default_factory=dict)
+    worst: str | None = None
+    blame: str | None = None
+    came: str = ""
+    export: dict[str, Any] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    is_listed: bool = False
+    upstream: str | None = None
+    remedy: str | None = None
+
+    @property
+    def sights(self) -> dict[str, str]:
+        return {str(self.environment.get("torch")).partition("+")[0]: "shows", **self.versions}
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An entry that no script has confirmed yet. Each choice is a set of files, the best first."""
+
+    entry: Entry
+    choices: tuple[Mapping[str, bytes], ...]
+
+
+def write_entry(entry: Entry, files: Mapping[str, bytes], folder: Path) -> None:
+    """Whole or not at all."""
+    files = {**files, DATA: as_versioned(entry), REPORT: _report(entry, files).encode()}
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".parity-") as scratch:
+        (draft := Path(scratch, "entry")).mkdir()
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
+        draft.replace(folder)
+
+
+def update_entry(entry: Entry, folder: Path) -> None:
+    with staged(folder / DATA) as draft:
+        draft.write_bytes(as_versioned(entry))
+
+
+def as_versioned(data: Any) -> bytes:
+    return json.dumps({"format": FORMAT, **asdict(data)}, indent=1).encode() + b"\n"
+
+
+def read_entry(folder: Path) -> Entry:
+    return read_versioned(Entry, folder / DATA)
+
+
+def read_versioned(kind: type, path: Path) -> Any:
+    data = read_json(path)
+    if not (isinstance(data, dict) and type(data.get("format")) is int):
+        raise UsageError(f'{path} is not from a hunt: it has no "format" number.')
+    check_format(path, data["format"], FORMAT)
+    try:
+        return from_json(kind, data, path.stem)
+    except ValueError as error:
+        raise UsageError(f"{path} is not from a hunt: {error}.") from None
+
+
+def _report(entry: Entry, files: Mapping[str, bytes]) -> str:
+    cause, beside = entry.cause, f" It needs `{TENSORS}` beside it." * (TENSORS in files)
+    versions = (f"{name} {entry.environment.get(name)}" for name in _VERSIONS)
+    came = (entry.headline, entry.worst, entry.came and f"\n{entry.came}")
+    parts = [
+        f"# {span(cause.subject)}: {cause.symptom.replace('-', ' ')} with {span(cause.operator)}",
+        f"For: {span(cause.project)}",
+        "## Expected",
+        _EXPECTED.get(cause.symptom, "The file runs on an input that eager PyTorch takes."),
+        "## What came",
+        block("\n".join(filter(None, came))),
+        *(["## Where", block(entry.blame)] if entry.blame else []),
+        "## To reproduce",
+        f"This exits with an error while the fault is there.{beside}",
+        block(files[SCRIPT].decode().rstrip(), "python"),
+        "## Versions",
+        block("\n".join(versions)),
+    ]
+    return "\n\n".join(parts) + "\n"

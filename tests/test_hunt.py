@@ -1,0 +1,203 @@
+"""`hunt`, `shrink` and `catalogue`, on faults that a pass or an exporter plants."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from harness import Case
+from harness.api.hunt.causes import cause_of, only_lacks_support
+from harness.api.hunt.choosing import Chooser
+from harness.api.hunt.confirming import confirmed, run_script
+from harness.api.hunt.examining import draft_of
+from harness.api.hunt.judging import judge
+from harness.api.hunt.shrinking import shrink
+from harness.cli import main
+from harness.model.loading import load
+from harness.model.programs.recording import taped
+from harness.report.hunts.entry import Cause, Entry, write_entry
+from harness.report.hunts.ledger import About, Attempt, Ledger, Trail, start
+
+TOOL = """
+import torch
+from harness import Case
+
+class Secret(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.ModuleList(torch.nn.Linear(4, 4) for _ in range(6))
+
+    def forward(self, x):
+        for number, layer in enumerate(self.layers):
+            x = layer(x).sin() if number == 3 else layer(x).tanh()
+        return x
+
+secret = Case(Secret().eval(), torch.randn(2, 4))
+"""
+SPOIL = """
+def spoil(model):
+    for node in model.graph.node:
+        node.op_type = {"Sin": "Cos", "Not": "Identity"}.get(node.op_type, node.op_type)
+"""
+HUNT = "hunt --source patterns --only NOT_* --exporter torchscript --pass spoil.py:spoil"
+QUICK = {"exporter": "torchscript", "providers": ["cpu"], "examples": 4}
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("tool.py").write_text(TOOL)
+    Path("spoil.py").write_text(SPOIL)
+    return tmp_path
+
+
+def program_of(function, *args, **options):
+    module = type("Net", (torch.nn.Module,), {"forward": lambda self, x: function(x)})
+    return taped(load(Case(module(), args, **options)))
+
+
+def hunt_with(folder, *causes, script=b"raise SystemExit(0)\n"):
+    start(folder, About())
+    for cause in causes:
+        entry = Entry(cause, "wrong | <b>", ("sin",), "test", {"torch": "2.0.0+cpu"})
+        write_entry(entry, {"repro.py": script}, Ledger(folder).folder_of(cause))
+    return str(folder)
+
+
+def test_a_killed_hunt_goes_on_and_has_one_entry_for_the_planted_fault(folder, capsys):
+    command = [sys.executable, "-m", "harness.cli", *HUNT.split()]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        log = folder / "hunt" / "log.jsonl"
+        while process.poll() is None and not (log.exists() and '"repeat"' in log.read_text()):
+            time.sleep(0.2)
+        process.kill()
+    before = list(Ledger(folder / "hunt").attempts())
+    log.write_text(log.read_text() + '\n{"trail": {"sou')
+
+    assert main([*HUNT.split(), "--seconds", "1"]) == 0
+    ledger = Ledger(folder / "hunt")
+    after = list(ledger.attempts())
+    assert after[: len(before)] == before
+    assert [attempt.number for attempt in after] == list(range(len(after)))
+    assert len(after) > len(before)
+    ((home, entry),) = ledger.entries().items()
+    assert (entry.cause.subject, entry.cause.symptom) == ("spoil", "wrong-result")
+    assert len(entry.operators) == 1
+    assert "harness" not in (home / "repro.py").read_text()
+    assert "Tensor-likes are not" in (home / "report.md").read_text()
+
+    assert main([*HUNT.split(), "--seed", "2"]) == 2
+    assert "whose seed is 0" in capsys.readouterr().err
+
+
+def test_shrink_leaves_one_operator_and_none_of_the_weights(folder, capsys):
+    flags = "--exporter", "torchscript"
+    assert main(["shrink", "tool.py:secret", "bug", *flags]) == 1
+    assert "since it passes" in capsys.readouterr().out
+    assert not Path("bug").exists()
+
+    assert main(["shrink", "tool.py:secret", "bug", *flags, "--pass", "spoil.py:spoil"]) == 0
+    said = capsys.readouterr().out
+    assert "cut from 12 operators to 1: sin" in said
+    assert "from your model or its inputs: 0" in said
+    Path("spoil.py").write_text("def spoil(model): pass")
+    assert run_script(Path("bug/repro.py")).sight == "gone"
+    assert main(["shrink", "tool.py:secret", "bug"]) == 2
+
+
+def test_a_fault_that_needs_another_size_keeps_its_axis(folder):
+    def freeze(model):
+        for node in (node for node in model.graph.node if node.op_type == "ReduceMax"):
+            node.op_type = "ReduceMin"
+
+    program = program_of(
+        lambda x: x.tanh().amax(0).cos(), torch.ones(1, 3), dynamic_shapes=[{0: "n"}]
+    )
+    options = QUICK | {"graph_pass": freeze, "examples": None}
+    small = shrink(judge(program, options, diagnoses=False).fault, options).program
+    assert small.operators == ["amax"]
+    assert small.trigger["x0"].shape[0] > 1
+
+
+def test_a_fault_of_the_runtime_is_a_graph_in_text(tmp_path):
+    one = torch.ones(1, 1, 1)
+    program = program_of(lambda x: (torch.div(one, x.exp()) * x).neg(), torch.randn(2, 3))
+    if not (fault := judge(program, QUICK, diagnoses=False).fault):
+        pytest.skip("this onnxruntime's DivMulFusion keeps the rank")
+    small = shrink(fault, QUICK)
+    assert small.program.operators == ["div", "mul"]
+    assert cause_of(small) == Cause("onnxruntime", "runtime-opt", "wrong-result", "DivMulFusion")
+    assert confirmed(draft_of(small, QUICK, "test"), tmp_path / "entry")
+    assert "torch" not in (tmp_path / "entry/repro.py").read_text()
+
+
+def test_what_is_not_supported_is_no_fault():
+    program = program_of(torch.special.bessel_j0, torch.randn(3))
+    assert only_lacks_support(judge(program, QUICK, diagnoses=False).fault)
+
+
+@pytest.mark.parametrize(
+    ("script", "sight"),
+    [("x = 1\nassert not x\n", "shows"), ("import nothing\nassert 0\n", "unknown"), ("1\n", "gone"),
+     ("import os\nos.abort()\n", "shows")],
+)  # fmt: skip
+def test_only_a_failure_in_the_last_line_confirms(tmp_path, script, sight):
+    (tmp_path / "repro.py").write_text(script)
+    assert run_script(tmp_path / "repro.py").sight == sight
+
+
+def test_time_goes_where_faults_turn_up():
+    rich, poor = Trail("a", "rich", "dynamo"), Trail("a", "poor", "dynamo")
+    chooser = Chooser([rich, poor], seed=0)
+    chosen = []
+    for _ in range(30):
+        trail, number = chooser.next()
+        outcome = "found" if trail == rich and number % 3 == 0 else "passed"
+        chooser.learn(Attempt(trail, number, outcome, seconds=1))
+        chosen.append(trail)
+    assert chosen.count(rich) > 20
+    assert poor in chosen
+
+
+A, B = (Cause("dynamo", "translate", "wrong-result", name) for name in ("sin", "cos"))
+
+
+def test_diff_of_two_hunts(tmp_path, capsys):
+    old, new = hunt_with(tmp_path / "old", A), hunt_with(tmp_path / "new", A, B)
+    assert main(["diff", old, new]) == 1
+    assert r"wrong \| \<b\>" in capsys.readouterr().out
+    assert main(["diff", new, old]) == 0
+    assert "Not found again" in capsys.readouterr().out
+    assert main(["diff", str(tmp_path), new]) == 2
+
+
+def test_a_catalogue_has_versions_links_and_expected_failures(folder, capsys):
+    hunts = hunt_with(folder / "old", A), hunt_with(folder / "new", A, B)
+    Path("data.py").write_text(
+        'T = TorchLibOpInfo("sin", ops.aten_sin).xfail(), TorchLibOpInfo("cos", 0)'
+    )
+    Path("links.toml").write_text(
+        f'{A.name} = "https://example.org/7"\n{B.name} = "No report found"'
+    )
+    extras = "--python", sys.executable, "--expected", "data.py", "--reports", "links.toml"
+    assert main(["catalogue", *hunts, "--out", "all", *extras]) == 0
+    cos, sin = Path("all/README.md").read_text().splitlines()[-2:]
+    assert f"| 2.0.0, not {torch.__version__.partition('+')[0]} | no report found |" in cos
+    assert "| listed; [#7](https://example.org/7) |" in sin
+
+    Path("links.toml").write_text(f'{A.name} = "new"')
+    assert main(["catalogue", "--out", "all", *extras]) == 2
+    assert "no report found" in capsys.readouterr().err
+    assert main(["catalogue", *hunts, "--out", str(folder)]) == 2
+    assert "has other files" in capsys.readouterr().err
+
+
+def test_a_newer_format_is_refused(tmp_path, capsys):
+    hunt = hunt_with(tmp_path / "hunt")
+    (tmp_path / "hunt/hunt.json").write_text(json.dumps({"format": 2}))
+    assert main(["diff", hunt, hunt]) == 2
+    assert "Upgrade onnx-parity" in capsys.readouterr().err
