@@ -78,7 +78,7 @@ def test_a_killed_hunt_goes_on_and_has_one_entry_for_the_planted_fault(folder, c
     before = list(Ledger(folder / "hunt").attempts())
     log.write_text(log.read_text() + '\n{"trail": {"sou')
 
-    assert main([*HUNT.split(), "--seconds", "1"]) == 0
+    assert main([*HUNT.split(), "--seconds", "1", "--jobs", "2"]) == 0
     ledger = Ledger(folder / "hunt")
     after = list(ledger.attempts())
     assert after[: len(before)] == before
@@ -155,7 +155,7 @@ def test_time_goes_where_faults_turn_up():
     chooser = Chooser([rich, poor], seed=0)
     chosen = []
     for _ in range(30):
-        trail, number = chooser.next()
+        trail, number = chooser.take()
         outcome = "found" if trail == rich and number % 3 == 0 else "passed"
         chooser.learn(Attempt(trail, number, outcome, seconds=1))
         chosen.append(trail)

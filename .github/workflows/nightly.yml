@@ -55,6 +55,25 @@ jobs:
       - run: pip install -e '.[dev,timm,sentence-transformers,peft,diffusers]'
       - run: pytest tests/ -n auto -q -m nightly
 
+  hunt:
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: pip install -e '.[hunt]'
+      - run: onnx-parity hunt --seconds 900 --jobs 2 --seed "$GITHUB_RUN_NUMBER" --out tonight
+      - name: List the causes that the catalogue lacks, which fail no run
+        run: onnx-parity diff catalogue tonight > changes.md || [ $? = 1 ]
+      - run: sed '/^### Not found again/,$d' changes.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v6
+        if: ${{ !cancelled() }}
+        with:
+          name: hunt
+          path: tonight
+
   gpu:
     if: vars.PARITY_GPU_RUNNER != ''
     runs-on: ${{ vars.PARITY_GPU_RUNNER }}

@@ -59,9 +59,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         flags = re.findall(r"--[a-z-]+", command.format_usage())
         if not spare[0].startswith("--"):
             command.error(f"unrecognized arguments: {' '.join(spare)}")
-        command.error(
-            str(unknown("flag", spare[0].partition("=")[0], flags)).partition(" Choose")[0]
-        )
+        command.error(str(unknown("flag", spare[0].partition("=")[0], flags, lists=False)))
     return arguments
 
 

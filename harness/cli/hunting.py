@@ -1,7 +1,6 @@
 """`onnx-parity hunt`, `shrink` and `catalogue`."""
 
 import argparse
-import fnmatch
 import math
 import re
 from collections import Counter
@@ -18,7 +17,7 @@ from harness.core.files import check_writable
 from harness.core.progress import step
 from harness.core.project import Project, as_word
 from harness.report.hunts.entry import FAULTS, REPORT, SCRIPT
-from harness.report.hunts.ledger import LOG, Ledger, Trail
+from harness.report.hunts.ledger import LOG, Ledger
 from harness.report.hunts.pages import tally
 
 _HUNT = """\
@@ -45,6 +44,7 @@ With --python or --fix it runs the entries' scripts, so take only hunts that you
 """
 _SUBJECT = "opset", "graph_pass", "providers", "seed", "examples", "timeout"
 _EXPORTERS = "dynamo", "torchscript"
+_JOBS, _JOBS_HELP = values.whole(1, 256), "how many processes work at once (default: 1)"
 _POSITIVE = values.number(lambda n: 0 < n < math.inf, "a finite, positive number")
 
 
@@ -54,6 +54,7 @@ def add_commands(commands: Any) -> None:
     add = hunt.add_argument
     add("--out", type=Path, default=Path("hunt"), metavar="DIR", help="default: hunt")
     add("--seconds", type=float, default=600, help="how long this run takes (default: 600)")
+    add("--jobs", type=int, default=1, metavar="N", help=_JOBS_HELP)
     repeated: dict[str, Any] = {"action": "append", "default": []}
     sources = "operators, modules, programs or patterns (default: all); repeatable"
     add("--source", type=as_word, help=sources, **repeated)
@@ -77,24 +78,24 @@ def add_commands(commands: Any) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder, or a catalogue")
     pythons = "run each script in this Python or environment too; repeatable"
     add("--python", type=Path, metavar="PATH", help=pythons, **repeated)
+    add("--jobs", type=int, default=1, metavar="N", help=_JOBS_HELP)
     add("--fix", action="store_true", help="look for a remedy for each entry")
     add("--expected", type=Path, metavar="FILE", help="onnxscript's ops_test_data.py")
     add("--reports", type=Path, metavar="FILE", help="a TOML file of tracker links, by entry")
 
 
 def _hunt(arguments: argparse.Namespace) -> int:
-    from harness.api.hunt.hunting import hunt
+    from harness.api.hunt.hunting import Plan, hunt
 
-    def is_wanted(trail: Trail) -> bool:
-        globs = arguments.only or ["*"]
-        return any(fnmatch.fnmatchcase(trail.family.lower(), glob.lower()) for glob in globs)
-
-    seconds, folder = _POSITIVE("seconds", arguments.seconds), arguments.out.expanduser()
-    sources, exporters = _words(arguments.source), _words(arguments.exporter) or [*_EXPORTERS]
-    typed = {"seed": 0} | options_in(arguments)
+    folder, typed = arguments.out.expanduser(), {"seed": 0} | options_in(arguments)
+    sources, exporters = _words(arguments.source), _words(arguments.exporter) or _EXPORTERS
+    limits = _POSITIVE("--seconds", arguments.seconds), _JOBS("--jobs", arguments.jobs)
     step("starting")
-    for entry in hunt(folder, seconds, sources, exporters, typed, is_wanted):
-        say(f"{folder / FAULTS / entry.cause.name}: {entry.headline[:160]}")
+    hunt(
+        folder,
+        Plan(sources, exporters, _words(arguments.only), typed, *limits),
+        lambda entry: say(f"{folder / FAULTS / entry.cause.name}: {entry.headline[:160]}"),
+    )
     ledger = Ledger(folder)
     outcomes = Counter(attempt.outcome for attempt in ledger.attempts())
     counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common())
@@ -136,7 +137,8 @@ def _catalogue(arguments: argparse.Namespace) -> int:
 
     if not (arguments.hunts or arguments.out.exists()):
         raise UsageError("Name the folder of at least one hunt.")
-    extras = Extras(arguments.python, arguments.fix, arguments.expected, arguments.reports)
+    jobs = _JOBS("--jobs", arguments.jobs)
+    extras = Extras(arguments.python, arguments.fix, arguments.expected, arguments.reports, jobs)
     entries = catalogue(arguments.hunts, arguments.out, extras)
     say(tally(entries), f"wrote {arguments.out / 'README.md'}")
     return PASSED

@@ -49,8 +49,9 @@ def one_line(text: str) -> str:
     return text if len(text) <= _MAX_SUMMARY else f"{text[:_MAX_SUMMARY]}..."
 
 
-def unknown(what: str, given: object, choices: Iterable[str]) -> UsageError:
+def unknown(what: str, given: object, choices: Iterable[str], lists: bool = True) -> UsageError:
     choices = list(choices)
     nearest = difflib.get_close_matches(str(given).lower(), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return UsageError(f"Unknown {what} {given!r}.{hint} Choose from: {', '.join(choices)}.")
+    rest = f" Choose from: {', '.join(choices)}." if lists else ""
+    return UsageError(f"Unknown {what} {given!r}.{hint}{rest}")

@@ -3,17 +3,26 @@
 import ast
 import shutil
 import subprocess
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.api.hunt.confirming import run_script
-from harness.api.hunt.hunting import in_the_child
+from harness.api.hunt.crew import Child, until_done
 from harness.api.supervisor import ChildError
 from harness.core.errors import UsageError, unknown
 from harness.core.files import MOST_TOML_BYTES, read_text, read_toml, staged
 from harness.core.progress import step
-from harness.report.hunts.entry import NO_REPORT, SCRIPT, Entry, read_entry, update_entry
+from harness.report.hunts.entry import (
+    NO_REPORT,
+    SCRIPT,
+    Entry,
+    of_any_rank,
+    read_entry,
+    update_entry,
+)
 from harness.report.hunts.ledger import ABOUT, About, Ledger, start
 from harness.report.hunts.pages import catalogue_page
 
@@ -28,6 +37,7 @@ class Extras:
     fixes: bool = False
     expected: Path | None = None
     reports: Path | None = None
+    jobs: int = 1
 
 
 def catalogue(hunts: Sequence[Path], folder: Path, extras: Extras) -> list[Entry]:
@@ -46,9 +56,14 @@ def catalogue(hunts: Sequence[Path], folder: Path, extras: Extras) -> list[Entry
             draft.rename(home)
         kept = read_entry(home)
         update_entry(replace(kept, versions={**entry.sights, **kept.sights}), home)
-    entries = ledger.entries()
-    for number, (home, entry) in enumerate(entries.items(), 1):
-        step(f"entry {number} of {len(entries)}")
+    waiting = deque(ledger.entries().items())
+
+    def complete_one(child: Child) -> bool:
+        try:
+            home, entry = waiting.popleft()
+        except IndexError:
+            return False
+        step(f"{len(waiting) + 1} entries to go")
         lacking = {v: python for v, python in pythons.items() if v not in entry.versions}
         sights = {v: run_script(home / SCRIPT, python).sight for v, python in lacking.items()}
         entry = replace(entry, versions={**entry.versions, **sights})
@@ -56,19 +71,17 @@ def catalogue(hunts: Sequence[Path], folder: Path, extras: Extras) -> list[Entry
         if listed is not None and entry.cause.project == "microsoft/onnxscript":
             entry = replace(entry, is_listed=entry.cause.operator in listed)
         if extras.fixes and entry.export and entry.remedy is None:
-            entry = replace(entry, remedy=_remedy(entry, home))
+            with suppress(UsageError, ChildError):  # it stays "not tried"
+                remedy = child.call("remedies:remedy_for", entry, home.absolute())
+                entry = replace(entry, remedy=remedy)
         update_entry(entry, home)
-        entries[home] = entry
+        return True
+
+    until_done(extras.jobs, complete_one)
+    entries = [*ledger.entries().values()]
     with staged(folder / "README.md") as page:
-        page.write_text("\n".join(catalogue_page([*entries.values()])) + "\n", "utf-8")
-    return [*entries.values()]
-
-
-def _remedy(entry: Entry, home: Path) -> str | None:
-    try:
-        return in_the_child("remedies:remedy_for", entry, home.absolute())
-    except (UsageError, ChildError):
-        return None
+        page.write_text("\n".join(catalogue_page(entries)) + "\n", "utf-8")
+    return entries
 
 
 def _interpreter(path: Path) -> Path:
@@ -100,16 +113,14 @@ def _listed_operators(path: Path) -> set[str]:
                 names.add(ast.unparse(function).partition("aten_")[2].strip("_"))
     if not names:
         raise UsageError(f"{path} lists no expected failure. Is it onnxscript's ops_test_data.py?")
-    return names
+    return {*map(of_any_rank, names)}
 
 
 def _links(path: Path, names: set[str]) -> dict[str, str]:
     links = {}
     for key, value in read_toml(path).items():
         if (name := key.strip().lower()) not in names:
-            raise UsageError(
-                f"{path}: " + str(unknown("entry", key, names)).partition(" Choose")[0]
-            )
+            raise UsageError(f"{path}: {unknown('entry', key, names, lists=False)}")
         text = value.strip() if isinstance(value, str) else ""
         if not (text.lower() == NO_REPORT or text.startswith("https://")):
             raise UsageError(f'{path}: {key} must be an https:// link, or "{NO_REPORT}".')

@@ -11,7 +11,7 @@ from harness.api.hunt.judging import Fault
 from harness.core.wording import name_of
 from harness.exporters.internals.optimizer import RULE
 from harness.model.programs.cutting import Cutter
-from harness.report.hunts.entry import RUNTIME, Cause, Symptom
+from harness.report.hunts.entry import RUNTIME, Cause, Symptom, of_any_rank
 
 _REFUSAL = re.compile(
     r"not (yet |currently )?(supported|implemented)|unsupported|n[o']t support|only support"
@@ -111,12 +111,11 @@ def _shared_flaw(fault: Fault) -> str | None:
 
 
 def _operator(fault: Fault) -> str:
-    """Variants in place, or for another rank, share their code."""
     details, operators = fault.finding.diagnosis, fault.program.operators
     names = " ".join(dict.fromkeys(operators))
     if details and details.operator and (len(operators) > 1 or fault.job.exporter == "dynamo"):
         names = details.operator.split(".")[1].strip("_")
-    return re.sub(r"[123]d(?=_|\b)", "Nd", fault.root or names)
+    return of_any_rank(fault.root or names)
 
 
 def _exporter(fault: Fault) -> str:

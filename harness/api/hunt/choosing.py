@@ -19,6 +19,7 @@ class Chooser:
 
     def __init__(self, trails: Sequence[Trail], seed: int) -> None:
         self.glances: set[str] = set()
+        self._taken: set[Trail] = set()
         self._marks: set[tuple[str, str]] = set()
         self._trails: dict[str, list[Trail]] = defaultdict(list)
         for trail in random.Random(seed).sample(trails, len(trails)):
@@ -29,16 +30,20 @@ class Chooser:
         self._yield: dict[str, float] = defaultdict(float)
         self._seconds: dict[str, float] = defaultdict(float)
 
-    def next(self) -> tuple[Trail, int]:
-        source = min(self._trails, key=self._time_per_yield)
-        trail = max(self._trails[source], key=lambda t: self._promise[t] / self._wear[t])
-        return trail, self._numbers[trail]
+    def take(self) -> tuple[Trail, int] | None:
+        """A trail and the number of its next case. It is taken until that case is learnt from."""
+        for source in sorted(self._trails, key=self._time_per_yield):
+            if free := [trail for trail in self._trails[source] if trail not in self._taken]:
+                self._taken.add(trail := max(free, key=lambda t: self._promise[t] / self._wear[t]))
+                return trail, self._numbers[trail]
+        return None
 
     def is_new(self, trail: Trail, mark: str) -> bool:
         return (trail.exporter, mark) not in self._marks
 
     def learn(self, attempt: Attempt) -> None:
         trail = attempt.trail
+        self._taken.discard(trail)
         gain = _PROMISE.get(attempt.outcome, 0) + _NEW_MARK * bool(attempt.marks)
         self._numbers[trail] = attempt.number + 1
         self._promise[trail] += gain

@@ -101,7 +101,7 @@ def draft_of(fault: Fault, typed: Mapping[str, Any], origin: str) -> Draft:
     entry = Entry(
         cause,
         headline=one_line(finding.headline),
-        operators=tuple(fault.program.operators),
+        operators=(fault.root,) if fault.root else tuple(fault.program.operators),
         origin=origin,
         environment=environment(fault.job.seed, runtime_of(fault.job).versions()),
         worst=rows.get("worst"),

@@ -1,81 +1,97 @@
-"""The loop of a hunt. It imports no torch: each case runs in the supervised child."""
+"""The loop of a hunt. It imports no torch: each case runs in a supervised child."""
 
-import pkgutil
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import count
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from harness.api.hunt.choosing import Chooser
 from harness.api.hunt.confirming import confirmed
-from harness.api.supervisor import ChildError, close_supervisor, shared_supervisor, wants_a_child
-from harness.core.errors import UsageError, one_line
+from harness.api.hunt.crew import Child, until_done
+from harness.api.supervisor import ChildError
+from harness.core.errors import UsageError, one_line, unknown
 from harness.core.progress import step
 from harness.report.hunts.entry import Entry
 from harness.report.hunts.ledger import Attempt, Ledger, Trail
 
-_CASES_PER_CHILD = 250  # torch's caches only grow
-_MEMORY = 6  # GiB
+
+@dataclass(frozen=True)
+class Plan:
+    """`only` has globs of families, and `typed` the options of `verify` as the user gave them."""
+
+    sources: Sequence[str]
+    exporters: Sequence[str]
+    only: Sequence[str]
+    typed: Mapping[str, Any]
+    seconds: float
+    jobs: int
 
 
-def hunt(
-    folder: Path,
-    seconds: float,
-    sources: Sequence[str],
-    exporters: Sequence[str],
-    typed: Mapping[str, Any],
-    is_wanted: Callable[[Trail], bool],
-) -> Iterator[Entry]:
-    """Yields each new entry once it is in `folder`. `typed` are options as the user gave them."""
-    wants_a_child({"isolate": True}, by_default=True)  # refuses a system that has none
-    trails, environment = in_the_child("examining:survey", sources, exporters, typed)
-    if not (trails := [*filter(is_wanted, trails)]):
-        raise UsageError("No family of cases has such a name.")
-    with Ledger.opened(folder, typed, environment) as ledger:
-        chooser = Chooser(trails, typed["seed"])
+def hunt(folder: Path, plan: Plan, tell: Callable[[Entry], None]) -> None:
+    """`tell` gets each new entry once it is in `folder`."""
+    with ExitStack() as stack, ExitStack() as unless_it_starts:
+        unless_it_starts.callback((child := Child()).close)
+        trails, versions = child.call("examining:survey", plan.sources, plan.exporters, plan.typed)
+        trails = _chosen(trails, plan.only)
+        ledger = stack.enter_context(Ledger.opened(folder, plan.typed, versions))
+        unless_it_starts.pop_all()  # the thread that drives the child closes it
+        until_done(plan.jobs, _Hunter(ledger, trails, plan, tell).try_one, child)
+
+
+def _chosen(trails: list[Trail], globs: Sequence[str]) -> list[Trail]:
+    def fitting(glob: str) -> list[Trail]:
+        if found := [t for t in trails if fnmatchcase(t.family.lower(), glob.lower())]:
+            return found
+        raise unknown("family", glob, {trail.family for trail in trails}, lists=False)
+
+    return [*dict.fromkeys(trail for glob in globs or ["*"] for trail in fitting(glob))]
+
+
+class _Hunter:
+    def __init__(
+        self, ledger: Ledger, trails: list[Trail], plan: Plan, tell: Callable[[Entry], None]
+    ) -> None:
+        self._ledger, self._typed, self._tell = ledger, plan.typed, tell
+        self._chooser, self._lock = Chooser(trails, plan.typed["seed"]), threading.Lock()
         for attempt in ledger.attempts():
-            chooser.learn(attempt)
-        deadline = time.monotonic() + seconds
-        for tried in count(1):
-            if (start := time.monotonic()) > deadline:
-                return
-            trail, number = chooser.next()
-            step(f"{trail.source} {trail.family}, with {trail.exporter}")
-            attempt, entry = _attempt(ledger, trail, number, typed, chooser.glances)
-            marks = tuple(mark for mark in attempt.marks if chooser.is_new(trail, mark))
+            self._chooser.learn(attempt)
+        self._confirming: set[str] = set()
+        self._deadline = time.monotonic() + plan.seconds
+
+    def try_one(self, child: Child) -> bool:
+        with self._lock:
+            start, glances = time.monotonic(), {*self._chooser.glances}
+            if start > self._deadline or not (case := self._chooser.take()):
+                return False
+        step("{0.source} {0.family}, with {0.exporter}".format(case[0]))
+        attempt = self._attempt(child, *case, glances)
+        with self._lock:
+            marks = tuple(mark for mark in attempt.marks if self._chooser.is_new(case[0], mark))
             attempt = replace(attempt, marks=marks, seconds=round(time.monotonic() - start, 2))
-            ledger.add(attempt)
-            chooser.learn(attempt)
-            if entry:
-                yield entry
-            if tried % _CASES_PER_CHILD == 0:
-                close_supervisor()
+            self._ledger.add(attempt)
+            self._chooser.learn(attempt)
+        return True
 
-
-def _attempt(
-    ledger: Ledger, trail: Trail, number: int, typed: Mapping[str, Any], glances: set[str]
-) -> tuple[Attempt, Entry | None]:
-    try:
-        attempt, draft = in_the_child("examining:examine", trail, number, typed, glances)
-    except (UsageError, ChildError) as error:
-        return Attempt(trail, number, "error", one_line(str(error)[-400:])), None
-    if draft is None:
-        return attempt, None
-    if (home := ledger.folder_of(draft.entry.cause)).exists():
-        return replace(attempt, outcome="repeat"), None
-    step("confirming a fault in a fresh process")
-    if entry := confirmed(draft, home):
-        return attempt, entry
-    return replace(attempt, outcome="unconfirmed", glances=()), None
-
-
-def in_the_child(function: str, *args: Any) -> Any:
-    """`function` is `module:name` in this package, so that only the child imports it."""
-    return shared_supervisor().run(partial(_call, function, *args), _MEMORY)
-
-
-def _call(function: str, *args: Any) -> Any:
-    return pkgutil.resolve_name(f"{__package__}.{function}")(*args)
+    def _attempt(self, child: Child, trail: Trail, number: int, glances: set[str]) -> Attempt:
+        try:
+            attempt, draft = child.call("examining:examine", trail, number, self._typed, glances)
+        except (UsageError, ChildError) as error:
+            return Attempt(trail, number, "error", one_line(str(error)[-400:]))
+        if draft is None:
+            return attempt
+        home = self._ledger.folder_of(draft.entry.cause)
+        with self._lock:
+            if home.name in self._confirming or home.exists():
+                return replace(attempt, outcome="repeat")
+            self._confirming.add(home.name)
+        step("confirming a fault in a fresh process")
+        entry = confirmed(draft, home)
+        self._confirming.remove(home.name)
+        if entry is None:
+            return replace(attempt, outcome="unconfirmed", glances=())
+        self._tell(entry)
+        return attempt

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -66,7 +67,7 @@ class Cause:
 
 @dataclass(frozen=True)
 class Entry:
-    """`operators` are those of its script, and `origin` is the case that it was cut from. `came` is
+    """`operators` are those that it needs, and `origin` is the case that it was cut from. `came` is
     what the script said. `export` is how to make its file, unless that needs a user's code. A
     catalogue adds the last four, of which `versions` says what its script does on each torch."""
 
@@ -95,6 +96,11 @@ class Draft:
 
     entry: Entry
     choices: tuple[Mapping[str, bytes], ...]
+
+
+def of_any_rank(operator: str) -> str:
+    """`avg_pool2d` shares its code with `avg_pool3d`."""
+    return re.sub(r"[123]d(?=_|\b)", "Nd", operator)
 
 
 def write_entry(entry: Entry, files: Mapping[str, bytes], folder: Path) -> None:

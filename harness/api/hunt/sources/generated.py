@@ -184,8 +184,11 @@ def generate(draw: Draw, family: str, is_first: bool, length: int | None = None)
                     if _is_tame(result):
                         results.append(result)
                         pool.tensors.append(result)
-    whole = tape.program([results[-1], *pool.sample(results, min(3, len(results)))])
-    numbers = (cutter := Cutter(whole)).behind(whole.outputs)
+    read = {name for step in tape.steps for name in step.reads}
+    ends = [result for result in results if tape.name_of(result) not in read]
+    whole = tape.program([*ends, *pool.sample(results, min(2, len(results)))])
+    if not (numbers := (cutter := Cutter(whole)).behind(whole.outputs)):
+        return None
     program = cutter.part(numbers[: max(length, _MOST)])
     if len(program.steps) < _FEWEST or not program.outputs:
         return None

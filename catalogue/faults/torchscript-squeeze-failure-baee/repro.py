@@ -1,0 +1,31 @@
+"""Fails in its last line while the fault is there."""
+
+import copy
+import os
+import tempfile
+
+import onnx
+import torch
+
+
+def noise(seed, *shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+class Model(torch.nn.Module):
+    def forward(self, x0):
+        v0 = x0.squeeze(1)
+        v1 = v0.permute([1, 0, 2])
+        return v0, v1
+
+
+example = (
+    noise(3, 2, 4, 4).abs(),
+)
+inputs = example
+
+if __name__ == "__main__":
+    expected = Model()(*copy.deepcopy(inputs))
+    path = os.path.join(tempfile.mkdtemp(), "model.onnx")
+    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=False, input_names=['x0'], dynamic_axes={'x0': {1: 'n0'}})
+    onnx.checker.check_model(path, full_check=True)
