@@ -113,9 +113,11 @@ class RemoteSession:
             return 1.0
         if self._worker.pid is None:
             return None
-        nodes = self._ask({"do": "nodes"}, [], "provider", "counting the nodes of")[0]["nodes"]
-        total = sum(nodes.values())
+        total = sum((nodes := self.nodes_by_provider()).values())
         return nodes.get(self._provider, 0) / total if total else None
+
+    def nodes_by_provider(self) -> dict[str, int]:
+        return self._ask({"do": "nodes"}, [], "provider", "counting the nodes of")[0]["nodes"]
 
     def _load(self, meanwhile: Meanwhile = None) -> None:
         self._worker.start(self._request.get("options", {}).get("use_tf32") == "1")
