@@ -62,6 +62,15 @@ def test_a_right_file_passes_and_a_wrong_one_does_not(webgpu, tmp_path):
     assert "has this fault too" in result(report, "outputs").findings[0].message
 
 
+def test_the_node_of_a_providers_fault_is_not_the_first_that_rounds_otherwise(webgpu):
+    weight = torch.randn(8, 8)
+    case = Case(module(lambda self, x: (x @ weight * 3).sin() + x), torch.randn(4, 8))
+    report = verify(case, examples=0, **webgpu)
+    if report.ok:
+        pytest.skip("this adapter has an exact Sin")
+    assert (report.findings[0].stage, report.findings[0].node) == ("runtime", "node_sin")
+
+
 def test_a_file_of_which_it_takes_no_node_is_no_pass(webgpu, tmp_path):
     case = Case(module(lambda self, x: torch.linalg.det(x)), torch.randn(4, 3, 3))
     file = written(tmp_path, "g (float[4, 3, 3] x) => (float[4] y) { y = Det(x) }")

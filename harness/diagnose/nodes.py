@@ -153,7 +153,8 @@ class NodeSearch:
     def _with_right(
         self, shares: dict[str, float], other: Graph, feeds: Mapping[str, Array], backend: Backend
     ) -> Culprit | None:
-        found = self._at(twin.first_wrong(self.graph, self._output, shares), shares)
+        is_alike = backend == self._symptom.backend
+        found = self._at(twin.first_wrong(self.graph, self._output, shares, is_alike), shares)
         if found is None or found.value is None:
             return None
         right = other.evaluate([found.value], feeds, backend)[found.value]

@@ -31,8 +31,11 @@ def shares_between(right: Mapping[str, Sketch], wrong: Mapping[str, Sketch]) -> 
     return {name: share(right[name], sketch) for name, sketch in wrong.items() if name in right}
 
 
-def first_wrong(graph: Graph, output: str, shares: Mapping[str, float]) -> str | None:
-    """The value that brings in the error which reaches `output`."""
+def first_wrong(
+    graph: Graph, output: str, shares: Mapping[str, float], rounds_alike: bool = True
+) -> str | None:
+    """The value that brings in the error which reaches `output`. Another provider's kernels never
+    round alike."""
     upstream = ancestors([graph.values[output]])
     differing = [
         name
@@ -46,7 +49,7 @@ def first_wrong(graph: Graph, output: str, shares: Mapping[str, float]) -> str |
         return [read for read in differing if read in reads]
 
     # Equal graphs give equal bits, so a lone start of all differences is the fault, however small.
-    if differing and len(_starts(graph, upstream, set(differing))) == 1:
+    if rounds_alike and differing and len(_starts(graph, upstream, set(differing))) == 1:
         return differing[0]
     name = next((name for name in differing if shares[name] > 1), None)
     while name and (notable := [read for read in parents(name) if shares[read] > _NOTABLE]):
