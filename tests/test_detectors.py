@@ -1,5 +1,7 @@
 """Outputs that are sets of rows, and real files as inputs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,9 @@ from torch import nn
 
 from harness import Case, UsageError, export
 from harness.cli import main
+from harness.core.measure.rows import align
+from harness.core.measure.tolerance import with_noise
+from harness.core.schema import Key
 from tests.small_detectors import FCOS, FasterRCNN, RetinaNet
 from tests.small_models import scale_a_weight
 from tests.support import check, codes, impostor, module, result
@@ -62,6 +67,17 @@ def test_a_row_at_the_threshold_is_excused(head, tmp_path):
 )
 def test_any_other_difference_in_the_rows_is_an_error(fault, code, head, tmp_path):
     assert codes(judged(head, tmp_path, **fault)) == {code}
+
+
+@pytest.mark.parametrize(("score", "excused"), [(0.5, 2), (0.6, 0)])
+def test_another_choice_among_equal_scores_is_excused(score, excused):
+    def rows(last_place, last_score):
+        return np.array([[1, 0.9], [9, 0.7], [last_place, last_score]], np.float32)
+
+    key, ours = Key("user", "rows"), rows(3, 0.5)
+    step = {key: replace(with_noise(ours, ours, []), is_row_set=True)}
+    aligned = align(step, {key: rows(4, score)}, lambda: [{key: rows(5, 0.5)}])
+    assert aligned.excused == excused
 
 
 def test_a_detector_that_finds_nothing_does_not_pass(head, tmp_path):

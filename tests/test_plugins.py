@@ -69,6 +69,7 @@ def test_the_node_of_a_providers_fault_is_not_the_first_that_rounds_otherwise(we
     if report.ok:
         pytest.skip("this adapter has an exact Sin")
     assert (report.findings[0].stage, report.findings[0].node) == ("runtime", "node_sin")
+    assert "opset=23; then more falls back to the CPU" in report.findings[0].message
 
 
 def test_a_file_of_which_it_takes_no_node_is_no_pass(webgpu, tmp_path):

@@ -42,7 +42,10 @@ def extended():
 def test_a_library_of_custom_operators(extended, tmp_path):
     assert check(extended, examples=4).ok
     file, bare = export(extended, tmp_path / "m.onnx").path, Case(extended.model, X)
-    (finding,) = (f for f in check(bare, onnx=file).findings if f.severity == "error")
+    report = check(bare, onnx=file, bundles=tmp_path / "bundles")
+    (finding,) = (f for f in report.findings if f.severity == "error")
+    assert main(["replay", finding.diagnosis.bundle]) == 1
+    assert main(["replay", finding.diagnosis.bundle, "--library", "onnxruntime_extensions"]) == 0
     assert finding.cause == "unknown-operator"
     assert "ai.onnx.contrib:NegPos" in finding.message
     assert "--custom-ops" in finding.message

@@ -13,7 +13,7 @@ from harness.core.project import as_word
 from harness.report.known import KnownFault
 from harness.report.render.html import save_html
 from harness.report.render.text import summary, tally, warnings_of
-from harness.report.results import Report, lacks_evidence
+from harness.report.results import Report, lacks_evidence, warning_lines
 
 
 def add_target(parser: argparse.ArgumentParser, nargs: Any = None) -> None:
@@ -84,4 +84,6 @@ def conclude(
 ) -> int:
     save_reports(report, arguments)
     say("", *summary(report.results, faults))
+    if not arguments.warnings and warning_lines(report.results):
+        say("--warnings prints each warning")
     return PASSED if report.ok else ERRORS_FOUND

@@ -78,3 +78,10 @@ def parse_provider(given: object) -> Provider:
     raise UsageError(
         f"A provider is a name, 'name:key=value,key=value' or (name, options); got {given!r}."
     )
+
+
+def moved_to_the_cpu(name: str, before: float | None, after: float | None) -> str | None:
+    """From the provider's share of the nodes of two files."""
+    if before is None or after is None or after >= before:
+        return None
+    return f"more falls back to the CPU: {name} runs {after:.0%} of the nodes, and ran {before:.0%}"

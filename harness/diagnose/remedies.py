@@ -1,17 +1,19 @@
 """Cheap changes that may fix a fault. One is named only after it has been seen to pass."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from harness.artifact.file import Artifact
 from harness.checks import advice
+from harness.core.errors import FaultError
 from harness.core.findings import CheckName, Code, Finding, Stage
-from harness.core.providers import Provider
+from harness.core.providers import CPU, Provider, moved_to_the_cpu
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.exporters.exporter import Settings
 from harness.exporters.registry import EXPORTERS
-from harness.runtime.session import Tuning
+from harness.runtime.session import Backend, Tuning
 
 _BEHAVIOUR: tuple[CheckName, ...] = ("export", "outputs", "state", "generated")
 
@@ -45,8 +47,23 @@ def export_remedy(
             continue
         errors = bench.errors_in(attempt, provider, [*dict.fromkeys([*_BEHAVIOUR, check])])
         if {error.identity for error in errors} <= others - {finding.identity}:
-            return text
+            return text + _fallback(bench, file, attempt.artifact, provider)
     return None
+
+
+def _fallback(bench: Workbench, old: Artifact | None, new: Artifact, on: Provider | None) -> str:
+    """A provider's fault also goes away if the provider no longer takes the node."""
+    if old is None or on is None or on.name == CPU.name:
+        return ""
+    shares = []
+    for file in (old, new):
+        with (
+            suppress(FaultError),
+            bench.session(file.path, Backend(bench.setup.runtime, on)) as run,
+        ):
+            shares.append(run.provider_share())
+    moved = moved_to_the_cpu(on.name, *shares) if len(shares) == 2 else None
+    return f"; then {moved}" if moved else ""
 
 
 def _candidates(

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from harness.api.fixing.attempts import Attempt
 from harness.core.findings import Finding
+from harness.core.providers import moved_to_the_cpu
 from harness.core.recipe import Remedy
 from harness.core.schema import Port
 from harness.core.wording import listed
@@ -27,6 +28,11 @@ def _changes(before: Attempt, after: Attempt) -> Iterator[str]:
     assert after.file is not None
     if before.file and before.opset != after.opset:
         yield f"the opset is {after.opset}, and was {before.opset}"
+    shares, later = (
+        {r.provider: r.provider_share for r in a.report.results if r.provider_share is not None}
+        for a in (before, after)
+    )
+    yield from filter(None, (moved_to_the_cpu(str(p), shares[p], later.get(p)) for p in shares))
     for side in ("inputs", "outputs"):
         new: Sequence[Port] = getattr(after.file.schema, side)
         plain = [port for port in new if port.role == "user"]

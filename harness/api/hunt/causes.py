@@ -114,7 +114,7 @@ def _operator(fault: Fault) -> str:
     details, operators = fault.finding.diagnosis, fault.program.operators
     names = " ".join(dict.fromkeys(operators))
     if details and details.operator and (len(operators) > 1 or fault.job.exporter == "dynamo"):
-        names = details.operator.split(".")[1].strip("_")
+        names = details.operator.split(".")[:2][-1].strip("_")
     return of_any_rank(fault.root or names)
 
 

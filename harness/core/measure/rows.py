@@ -13,6 +13,7 @@ Values = Mapping[Key, Array]
 Step = Mapping[Key, Expected]
 
 _SAME_ROW = 1e-4  # of an output's largest value; it only pairs rows, and the tolerance judges them
+_SAME_SCORE = 1e-6
 _MOST_ROWS, _MOST_COLUMNS = 4096, 16
 
 
@@ -27,7 +28,8 @@ class Aligned:
 
 
 def align(step: Step, values: Values, other_runs: Callable[[], Iterable[Values]]) -> Aligned:
-    """A row that one side lacks is excused if PyTorch's `other_runs` lack it, or have it, too."""
+    """A row that one side lacks is excused if PyTorch's `other_runs` lack it, or have it, too.
+    So is one with the score of such a row: equals have more orders than a few runs show."""
     aligned = Aligned(dict(step), dict(values))
     for keys in _sets(step, values):
         ours, theirs = {k: step[k].value for k in keys}, {k: values[k] for k in keys}
@@ -36,8 +38,9 @@ def align(step: Step, values: Values, other_runs: Callable[[], Iterable[Values]]
         apart = int(lost.sum() + spare.sum())
         for run in other_runs() if apart else ():
             if _is_like(ours, run):
-                lost &= _pair(ours, run, ours) >= 0
-                spare &= _pair(theirs, run, ours) < 0
+                wavers = _pair(ours, run, ours) < 0
+                lost &= ~wavers & ~_ties(ours, wavers, ours)
+                spare &= (_pair(theirs, run, ours) < 0) & ~_ties(ours, wavers, theirs)
             if not (lost.any() or spare.any()):
                 break
         if lost.sum() != spare.sum():
@@ -105,6 +108,15 @@ def _pair(left: Values, right: Values, usual: Values, within: float = _SAME_ROW)
             places[rows[n]] = columns[n]
             taken.add(columns[n])
     return places
+
+
+def _ties(ours: Values, chosen: Array, other: Values) -> Array:
+    """The rows of `other` that have the score of a `chosen` row of ours. Scores fall."""
+    for key in (key for key, value in ours.items() if is_float(value.dtype) and len(value) > 1):
+        for score, theirs in zip(_columns(ours[key]), _columns(other[key]), strict=True):
+            if (np.diff(score) <= 0).all() and score[0] > score[-1]:
+                return np.isclose(theirs[:, None], score[chosen], _SAME_SCORE, 0).any(axis=1)
+    return np.zeros(_count(other), bool)
 
 
 def _in_order(ours: Array, theirs: Array, places: Array) -> Array:

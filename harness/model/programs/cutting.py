@@ -12,7 +12,7 @@ from harness.model.isolation import isolated
 from harness.model.programs.program import Program, Step, Tensors, Value, new_scope
 from harness.model.programs.spelling import spell
 
-_GROWTH = 2
+_GROWTHS = 2, 3, 4, 5
 
 
 @dataclass
@@ -56,7 +56,7 @@ def grown(program: Program) -> Tensors:
     for name, axes in program.axes.items():
         for axis, symbol in axes.items():
             size = inputs[name].shape[axis]
-            more = _GROWTH * (1 + symbols.index(symbol))
+            more = _GROWTHS[symbols.index(symbol) % len(_GROWTHS)]
             inputs[name] = inputs[name].index_select(axis, torch.arange(size + more) % size)
     return inputs
 

@@ -135,7 +135,9 @@ def open_session(about: dict[str, Any], path: Path, libraries: list[str]) -> Any
     if "plugin" in about or provider not in onnxruntime.get_available_providers():
         add_plugin(about, settings, libraries)
         providers = []
-    for name in about.get("custom_ops", ()):
+    spare = [Path(given).name for given in libraries if Path(given).name != about.get("plugin")]
+    spare = spare if "plugin" in about or providers else []  # or it may be the provider's own
+    for name in dict.fromkeys([*about.get("custom_ops", ()), *spare]):
         settings.register_custom_ops_library(library_called(name, libraries))
     served = dict(about.get("job", {}).get("session_options", {}))
     level = "basic" if options.get("arithmetic") else options.get("level")
@@ -254,7 +256,9 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parent)
     parser.add_argument("--onnx", type=Path, help="try this file in place of the bundle's")
-    parser.add_argument("--library", action="append", default=[], help="one that the bundle needs")
+    parser.add_argument(
+        "--library", action="append", default=[], help="a provider, or custom operators"
+    )
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args(argv)
     try:
