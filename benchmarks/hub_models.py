@@ -1,6 +1,6 @@
 """Verify models with `onnx-parity verify` and its defaults, and print the table of docs/results.md.
 
-usage: python benchmarks/hub_models.py [NAME ...] [--reports DIR] [FLAG OF verify ...]
+usage: python benchmarks/hub_models.py [NAME ...] [--reports DIR] [--jobs N] [FLAG OF verify ...]
 
 It downloads about 6 GB. A report that is already in DIR is used again. A NAME is an id on the Hub,
 or an architecture that tests/ builds from its library's classes with a small configuration.
@@ -8,10 +8,12 @@ or an architecture that tests/ builds from its library's classes with a small co
 
 import argparse
 import json
+import multiprocessing
 import resource
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -81,7 +83,11 @@ def row(name: str, folder: Path, flags: list[str]) -> str:
     library, architecture = MODELS.get(name, ("", ""))
     start = f"| {f'`{name}`' if '/' in name else 'Small, untrained'} | {library} | {architecture}"
     if not (kept := file.with_suffix(".measured")).exists():
-        if (measured := measure(name, file, flags)) is None:
+        try:
+            measured = measure(name, file, flags)
+        except Exception as error:
+            measured = print(f"{name}: {error!r}", file=sys.stderr)
+        if measured is None:
             return f"{start} | did not run | | | | |"
         kept.write_text(json.dumps(measured))
     report, measured = Report.load(file), json.loads(kept.read_text())
@@ -100,12 +106,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--reports", type=Path, default=Path("parity-out/pretrained"))
+    parser.add_argument("--jobs", type=int, default=1)
     arguments, flags = parser.parse_known_args()
     columns = "Library | Architecture | Verdict | Planted fault | Generated inputs | Margin"
     print(f"| Model | {columns} | CPU seconds |")
     print("|---|---|---|---|---|--:|--:|--:|")
-    for model in arguments.models:
-        print(row(model, arguments.reports, flags), flush=True)
+    measure_one = partial(row, folder=arguments.reports, flags=flags)
+    with multiprocessing.get_context("spawn").Pool(arguments.jobs, maxtasksperchild=1) as pool:
+        for line in pool.imap(measure_one, arguments.models):
+            print(line, flush=True)
 
 
 if __name__ == "__main__":
