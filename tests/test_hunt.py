@@ -21,6 +21,7 @@ from harness.model.loading import load
 from harness.model.programs.recording import taped
 from harness.report.hunts.entry import Cause, Entry, write_entry
 from harness.report.hunts.ledger import About, Attempt, Ledger, Trail, start
+from harness.report.hunts.likeness import likenesses
 
 TOOL = """
 import torch
@@ -164,6 +165,19 @@ def test_time_goes_where_faults_turn_up():
 
 
 A, B = (Cause("dynamo", "translate", "wrong-result", name) for name in ("sin", "cos"))
+
+
+def test_failures_with_the_same_words_and_twin_operators_have_one_cause():
+    def marks(operator, headline, symptom="invalid-file"):
+        return likenesses(Entry(Cause("dynamo", "translate", symptom, operator), headline, (), ""))
+
+    refusal = "onnx.checker refuses the file: (op_type:{}, node name: {}): Invalid perm {{{}}}"
+    permute = marks("permute", refusal.format("Transpose", "a", "0, -1"))
+    assert permute & marks("movedim", refusal.format("Transpose", "b", "-2, 1, 0"))
+    assert not permute & marks("pad", refusal.format("Pad", "b", "0, -1"))
+    argmax = marks("argmax", "differs", "wrong-result")
+    assert argmax & marks("argmin", "differs", "wrong-result")
+    assert not argmax & marks("atan2", "differs", "wrong-result")
 
 
 def test_diff_of_two_hunts(tmp_path, capsys):

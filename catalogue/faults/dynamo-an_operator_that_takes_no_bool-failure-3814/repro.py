@@ -10,17 +10,17 @@ import torch
 
 class Model(torch.nn.Module):
     def forward(self, x0):
-        v0 = x0.pow(1)
+        v0 = x0.min()
         return v0
 
 
 example = (
-    torch.full((5, 1), True),
+    torch.full((4, 3, 5), False),
 )
 inputs = example
 
 if __name__ == "__main__":
     expected = Model()(*copy.deepcopy(inputs))
     path = os.path.join(tempfile.mkdtemp(), "model.onnx")
-    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=True)
+    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=True, opset_version=18)
     onnx.checker.check_model(path, full_check=True)

@@ -14,13 +14,13 @@ def noise(seed, *shape):
 
 class Model(torch.nn.Module):
     def forward(self, x0, x1):
-        v0 = x0.repeat_interleave(1, -1)
+        v0 = x0.repeat_interleave(2, -1)
         v1, v2, v3 = x1.unbind(-1)
         return v0, v2
 
 
 example = (
-    noise(3, 15),
+    noise(6, 14),
     noise(1, 5, 3).abs(),
 )
 inputs = example

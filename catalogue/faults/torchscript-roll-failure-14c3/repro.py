@@ -7,18 +7,14 @@ import tempfile
 import torch
 
 
-def noise(seed, *shape):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
-
-
 class Model(torch.nn.Module):
     def forward(self, x0):
-        v0 = x0.roll(-1, ())
+        v0 = x0.roll(-5, ())
         return v0
 
 
 example = (
-    noise(4, 6, 6, 6, 4),
+    torch.tensor([[[[-0.8, -0.3]]], [[[-0.8, -0.3]]]]),
 )
 inputs = example
 

@@ -14,12 +14,12 @@ def noise(seed, *shape):
 
 class Model(torch.nn.Module):
     def forward(self, x0):
-        v0 = x0.roll(7, -1)
+        v0 = x0.roll(7, 1)
         return v0
 
 
 example = (
-    noise(0, 4, 4, 2).to(torch.float64),
+    noise(14, 4, 3, 2),
 )
 inputs = example
 
@@ -30,4 +30,4 @@ if __name__ == "__main__":
     session = onnxruntime.InferenceSession(path, providers=['CPUExecutionProvider'])
     actual = session.run(None, {'x0': inputs[0].numpy()})
     actual = torch.from_numpy(actual[0])
-    torch.testing.assert_close(actual, expected, rtol=1e-10, atol=3.3e-09, equal_nan=True)
+    torch.testing.assert_close(actual, expected, rtol=1e-05, atol=1.3e-05, equal_nan=True)

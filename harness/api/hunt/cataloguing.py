@@ -24,6 +24,7 @@ from harness.report.hunts.entry import (
     update_entry,
 )
 from harness.report.hunts.ledger import ABOUT, About, Ledger, start
+from harness.report.hunts.likeness import likenesses
 from harness.report.hunts.pages import catalogue_page
 
 _ASK = "from importlib.metadata import version; print(version('torch'))"
@@ -50,12 +51,7 @@ def catalogue(hunts: Sequence[Path], folder: Path, extras: Extras) -> list[Entry
     if not (folder / ABOUT).exists():
         start(folder, About())
     ledger = Ledger(folder)
-    for source, entry in sorted(found, key=lambda pair: len(pair[1].operators)):
-        if not (home := ledger.folder_of(entry.cause)).exists():
-            draft = shutil.copytree(source, home.with_name(".parity-copy"), dirs_exist_ok=True)
-            draft.rename(home)
-        kept = read_entry(home)
-        update_entry(replace(kept, versions={**entry.sights, **kept.sights}), home)
+    _gather(found, ledger)
     waiting = deque(ledger.entries().items())
 
     def complete_one(child: Child) -> bool:
@@ -82,6 +78,19 @@ def catalogue(hunts: Sequence[Path], folder: Path, extras: Extras) -> list[Entry
     with staged(folder / "README.md") as page:
         page.write_text("\n".join(catalogue_page(entries)) + "\n", "utf-8")
     return entries
+
+
+def _gather(found: Sequence[tuple[Path, Entry]], ledger: Ledger) -> None:
+    """Of entries with one cause, that with the fewest operators stands for all."""
+    marks = {mark for entry in ledger.entries().values() for mark in likenesses(entry)}
+    for source, entry in sorted(found, key=lambda pair: len(pair[1].operators)):
+        home = ledger.folder_of(entry.cause)
+        if home.exists():
+            kept = read_entry(home)
+            update_entry(replace(kept, versions={**entry.sights, **kept.sights}), home)
+        elif likenesses(entry).isdisjoint(marks):
+            shutil.copytree(source, home.with_name(".parity-copy"), dirs_exist_ok=True).rename(home)
+            marks |= likenesses(entry)
 
 
 def _interpreter(path: Path) -> Path:

@@ -12,19 +12,21 @@ from harness.core.wording import name_of
 from harness.exporters.internals.optimizer import RULE
 from harness.model.programs.cutting import Cutter
 from harness.report.hunts.entry import RUNTIME, Cause, Symptom, of_any_rank
+from harness.report.hunts.likeness import error_words
 
 _REFUSAL = re.compile(
-    r"not (yet |currently )?(supported|implemented)|unsupported|n[o']t support|only support"
+    r"not (yet |currently )?(supported|implemented)|unsupported|only support"
+    r"|n[o']t (currently )?support"
     r"|No ONNX function found|NotImplemented|data-dependent|is not a registered function"
-    r"|was added in version|supports only|no adapter|unexpected tensor scalar type",
+    r"|was added in version|supports only|no adapter|unexpected tensor scalar type"
+    r"|SymbolicValueError|embedding_bag with",
     re.IGNORECASE,
 )
 _TYPE_ERROR = re.compile("has unsupported type|Type Error")
 _NO_SUCH_TYPE = re.compile(r"typestr: T\d?, has unsupported type: tensor\((\w+)\)")
 _TWO_TYPES = re.compile("has inconsistent type|bound to different types")
-_AXIS = re.compile(r"\baxis\b|\brank\b|\bdim\b|index out of range|input_shape\.size", re.IGNORECASE)
-_PARTICULARS = re.compile(
-    r"""node name: [^)]*|Name:'[^']*'|"[^"]*"|\(/?[\w./]+\)|\[[^]]*\]|[-, ]*\d+"""
+_AXIS = re.compile(
+    r"scalar|\[0,-1\]|\baxis\b|\brank\b|\bdim\b|index out of range|input_shape\.size", re.IGNORECASE
 )
 _FLOAT32 = 1e-6
 SYMPTOMS: dict[str, Symptom] = {
@@ -59,8 +61,7 @@ def gist(fault: Fault) -> str:
     """What a smaller program must keep for its fault to be the same one."""
     if fault.wrong or fault.finding.cause == "died":
         return symptom_of(fault)
-    first_error = "(op_type:".join(fault.finding.headline.split("(op_type:")[:2])
-    return _PARTICULARS.sub("", first_error).strip()[:200]
+    return f"{fault.finding.code} {error_words(fault.finding.headline)[:200]}"
 
 
 def glance(fault: Fault) -> str | None:
@@ -107,7 +108,10 @@ def _shared_flaw(fault: Fault) -> str | None:
     if _TWO_TYPES.search(headline):
         return "operands of two types"
     is_scalar = any(value.tensor.dim() == 0 for value in program.values[:1])
-    return "an axis of a 0-d tensor" if is_scalar and _AXIS.search(headline) else None
+    is_refused = fault.finding.code != "export-error" or fault.job.exporter == "torchscript"
+    return (
+        "an axis of a 0-d tensor" if is_scalar and is_refused and _AXIS.search(headline) else None
+    )
 
 
 def _operator(fault: Fault) -> str:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.report.hunts.entry import SCRIPT, Draft, Entry, Sight, write_entry
+from harness.report.hunts.entry import SCRIPT, Draft, Entry, Sight, without_folders, write_entry
 
 _SECONDS = 120
 _MOST_LINES, _LONGEST_LINE = 12, 400
@@ -65,5 +65,5 @@ def _gist(stderr: str) -> str:
     """The first exception, which is the innermost cause, with no paths of this machine."""
     first = re.split(r"\n\n(?:The above exception|During handling)", stderr)[0]
     found = _EXCEPTION.search(first.partition("Traceback (most recent call last)")[2])
-    text = re.sub(r"(?<![\w.])/(?:[\w.+-]+/)+", "", found[0]) if found else ""
+    text = without_folders(found[0]) if found else ""
     return "\n".join(line[:_LONGEST_LINE] for line in text.strip().splitlines()[:_MOST_LINES])

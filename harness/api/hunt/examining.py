@@ -20,7 +20,15 @@ from harness.core.job import Job
 from harness.exporters.dispatch import check_present
 from harness.exporters.registry import exporter_for
 from harness.model.programs.program import Program
-from harness.report.hunts.entry import FROM_PYTORCH, RUNTIME, SCRIPT, TENSORS, Draft, Entry
+from harness.report.hunts.entry import (
+    FROM_PYTORCH,
+    RUNTIME,
+    SCRIPT,
+    TENSORS,
+    Draft,
+    Entry,
+    without_folders,
+)
 from harness.report.hunts.ledger import Attempt, Trail
 from harness.report.results import environment
 from harness.runtime.registry import runtime_of
@@ -100,12 +108,12 @@ def draft_of(fault: Fault, typed: Mapping[str, Any], origin: str) -> Draft:
     rows = dict(finding.rows)
     entry = Entry(
         cause,
-        headline=one_line(finding.headline),
+        headline=without_folders(one_line(finding.headline)),
         operators=(fault.root,) if fault.root else tuple(fault.program.operators),
         origin=origin,
         environment=environment(fault.job.seed, runtime_of(fault.job).versions()),
         worst=rows.get("worst"),
-        blame=rows.get("stage"),
+        blame=without_folders(rows.get("stage", "")) or None,
         export=_export_of(fault),
     )
     return Draft(entry, tuple(choices))

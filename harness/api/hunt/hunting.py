@@ -17,6 +17,7 @@ from harness.core.errors import UsageError, one_line, unknown
 from harness.core.progress import step
 from harness.report.hunts.entry import Entry
 from harness.report.hunts.ledger import Attempt, Ledger, Trail
+from harness.report.hunts.likeness import likenesses
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class _Hunter:
         self._chooser, self._lock = Chooser(trails, plan.typed["seed"]), threading.Lock()
         for attempt in ledger.attempts():
             self._chooser.learn(attempt)
-        self._confirming: set[str] = set()
+        self._likenesses = {m for entry in ledger.entries().values() for m in likenesses(entry)}
         self._deadline = time.monotonic() + plan.seconds
 
     def try_one(self, child: Child) -> bool:
@@ -83,15 +84,14 @@ class _Hunter:
             return Attempt(trail, number, "error", one_line(str(error)[-400:]))
         if draft is None:
             return attempt
-        home = self._ledger.folder_of(draft.entry.cause)
         with self._lock:
-            if home.name in self._confirming or home.exists():
+            if self._likenesses & (marks := likenesses(draft.entry)):
                 return replace(attempt, outcome="repeat")
-            self._confirming.add(home.name)
+            self._likenesses |= marks
         step("confirming a fault in a fresh process")
-        entry = confirmed(draft, home)
-        self._confirming.remove(home.name)
-        if entry is None:
+        if not (entry := confirmed(draft, self._ledger.folder_of(draft.entry.cause))):
+            with self._lock:
+                self._likenesses -= marks
             return replace(attempt, outcome="unconfirmed", glances=())
         self._tell(entry)
         return attempt

@@ -45,11 +45,15 @@ class Cause:
 
     @property
     def name(self) -> str:
-        """Of its folder. One flaw fails loudly in several ways, so those have one name. The digest
-        tells apart what a file system would not."""
-        parts = self.subject, self.operator, self.symptom if self.is_silent else "failure"
+        """Of its folder. The digest tells apart what a file system would not."""
+        parts = self.subject, self.operator, self.kind
         digest = hashlib.sha256(repr((*parts, self.stage)).encode()).hexdigest()[:4]
         return "-".join([*(plain_name(part)[:40].lower() for part in parts), digest])
+
+    @property
+    def kind(self) -> str:
+        """One flaw can fail loudly in several ways."""
+        return self.symptom if self.is_silent else "failure"
 
     @property
     def is_silent(self) -> bool:
@@ -101,6 +105,11 @@ class Draft:
 def of_any_rank(operator: str) -> str:
     """`avg_pool2d` shares its code with `avg_pool3d`."""
     return re.sub(r"[123]d(?=_|\b)", "Nd", operator)
+
+
+def without_folders(text: str) -> str:
+    """A report is for posting, and the paths of a machine are nobody's business."""
+    return re.sub(r"(?<![\w.:/])/(?:[\w.+-]+/){2,}", "", text)
 
 
 def write_entry(entry: Entry, files: Mapping[str, bytes], folder: Path) -> None:

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from harness.report.hunts.entry import FAULTS, NO_REPORT, REPORT, SCRIPT, Entry
 from harness.report.hunts.ledger import Ledger
+from harness.report.hunts.likeness import likenesses
 from harness.report.render.markdown import escape, table
 
 
@@ -42,18 +43,21 @@ def catalogue_page(entries: Sequence[Entry]) -> Iterator[str]:
 
 def differences(old: Ledger, new: Ledger) -> tuple[list[str], bool]:
     """The page, and whether the new hunt has a cause that the old one lacks."""
-    before, after = ({e.cause.name: e for e in hunt.entries().values()} for hunt in (old, new))
-    sections = {
-        "Only in the new hunt": [entry for name, entry in after.items() if name not in before],
-        "Not found again": [entry for name, entry in before.items() if name not in after],
-    }
+    before, after = ([*hunt.entries().values()] for hunt in (old, new))
+    news = _lacking(after, before)
+    sections = {"Only in the new hunt": news, "Not found again": _lacking(before, after)}
     counts = "; ".join(f"{title.lower()}: {len(group)}" for title, group in sections.items())
-    lines = [f"Causes in both hunts: {len(before.keys() & after.keys())}; {counts}."]
+    lines = [f"Causes in both hunts: {len(after) - len(news)}; {counts}."]
     lines += ["", "A hunt tries only a sample. A cause is mended once its script passes."]
     for title, group in sections.items():
         rows = ([escape(e.cause.name), escape(e.headline[:160])] for e in group)
         lines += ["", f"### {title}", "", *table(["Entry", "Fault"], rows)] * bool(group)
-    return lines, bool(after.keys() - before.keys())
+    return lines, bool(news)
+
+
+def _lacking(entries: Sequence[Entry], others: Sequence[Entry]) -> list[Entry]:
+    marks = {mark for other in others for mark in likenesses(other)}
+    return [entry for entry in entries if marks.isdisjoint(likenesses(entry))]
 
 
 def _row(entry: Entry) -> list[str]:

@@ -1,0 +1,25 @@
+"""Fails in its last line while the fault is there."""
+
+import numpy as np
+import onnx
+import onnxruntime
+
+text = """
+<
+   ir_version: 10,
+   opset_import: ["" : 20]
+>
+main_graph (float x0) => (float log_sigmoid) {
+   tmp = Sigmoid (x0)
+   log_sigmoid = Log (tmp)
+}
+"""
+feeds = {
+    'x0': np.array([-8.6], 'float32').reshape(()),
+}
+model = onnx.parser.parse_model(text)
+onnx.checker.check_model(model, full_check=True)
+session = onnxruntime.InferenceSession(model.SerializeToString(), providers=['CPUExecutionProvider'])
+actual = session.run(None, feeds)
+expected = np.array([-8.600184], 'float32').reshape(())  # from PyTorch
+np.testing.assert_allclose(actual[0], expected, rtol=1e-05, atol=8e-05, strict=True)

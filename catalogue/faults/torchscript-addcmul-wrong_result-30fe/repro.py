@@ -1,0 +1,31 @@
+"""Fails in its last line while the fault is there."""
+
+import copy
+import os
+import tempfile
+
+import onnxruntime
+import torch
+
+
+class Model(torch.nn.Module):
+    def forward(self, x0, x1, x2):
+        v0 = torch.addcmul(x0, x1, x2)
+        return v0
+
+
+example = (
+    torch.tensor(-8.5),
+    torch.tensor(-1.8),
+    torch.tensor(-4.3),
+)
+inputs = example
+
+if __name__ == "__main__":
+    expected = Model()(*copy.deepcopy(inputs))
+    path = os.path.join(tempfile.mkdtemp(), "model.onnx")
+    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=False, input_names=['x0', 'x1', 'x2'])
+    session = onnxruntime.InferenceSession(path, providers=['CPUExecutionProvider'])
+    actual = session.run(None, {'x0': inputs[0].numpy(), 'x1': inputs[1].numpy(), 'x2': inputs[2].numpy()})
+    actual = torch.from_numpy(actual[0])
+    torch.testing.assert_close(actual, expected, rtol=0.01, atol=0.01, equal_nan=True)

@@ -1,0 +1,28 @@
+"""Fails in its last line while the fault is there."""
+
+import copy
+import os
+import tempfile
+
+import onnx
+import torch
+
+
+class Model(torch.nn.Module):
+    def forward(self, x0, x1, x2):
+        v0 = torch.hstack((x0, x1, x2))
+        return v0
+
+
+example = (
+    torch.tensor([-8.5, -1.8, -4.3, -2.4, -8.0]),
+    torch.tensor([3.6, -8.1, -0.6, 3.1, -3.0]),
+    torch.tensor([5.1, 1.1, 4.9, 5.8, -4.0]),
+)
+inputs = example
+
+if __name__ == "__main__":
+    expected = Model()(*copy.deepcopy(inputs))
+    path = os.path.join(tempfile.mkdtemp(), "model.onnx")
+    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=False, input_names=['x0', 'x1', 'x2'])
+    onnx.checker.check_model(path, full_check=True)
