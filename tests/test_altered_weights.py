@@ -103,3 +103,11 @@ def test_a_weight_that_the_model_computes_may_be_folded(tmp_path, combine):
     case = Case(module(lambda self, x: x @ combine(self), **weights), torch.randn(4, 24))
     path = export(case, tmp_path / "m.onnx", exporter="torchscript").path
     check(case, onnx=converted(path, "optimised")).assert_ok()
+
+
+def test_the_exporters_zeros_are_not_an_unused_weight():
+    def forward(self, x):
+        return torch.nn.functional.group_norm(x, 4, self.norm.weight, self.norm.bias)
+
+    model = module(forward, norm=torch.nn.GroupNorm(4, 8), spare=torch.nn.Linear(3, 4))
+    assert check(Case(model, torch.randn(2, 8, 3)), checks=["names"]).ok

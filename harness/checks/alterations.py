@@ -30,6 +30,9 @@ def unexplained(weights: WeightMap, reference: Reference, measure: Measure) -> l
     for alteration in weights.alterations:
         weight, place = alteration.weight, places[alteration.weight]
         beside = [gone[p] for p in range(place - _NEIGHBOURS, place + _NEIGHBOURS + 1) if p in gone]
+        is_idle = not weights.entries[place].is_used and alteration.stored_as not in weight.names
+        if is_idle and not alteration.values().any():
+            continue  # the exporter's own zeros are any weight of that size, times 0
         if weight.name in reference.trace.transformed or _may_be_folded(
             alteration, beside, reference, measure
         ):

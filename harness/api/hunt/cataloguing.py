@@ -130,7 +130,7 @@ def _links(path: Path, names: set[str]) -> dict[str, str]:
     for key, value in read_toml(path).items():
         if (name := key.strip().lower()) not in names:
             raise UsageError(f"{path}: {unknown('entry', key, names, lists=False)}")
-        text = value.strip() if isinstance(value, str) else ""
+        text = " ".join(value.split()) if isinstance(value, str) else ""
         if not (text.lower() == NO_REPORT or text.startswith("https://")):
             raise UsageError(f'{path}: {key} must be an https:// link, or "{NO_REPORT}".')
         links[name] = NO_REPORT if text.lower() == NO_REPORT else text
