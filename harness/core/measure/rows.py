@@ -13,7 +13,7 @@ Values = Mapping[Key, Array]
 Step = Mapping[Key, Expected]
 
 _SAME_ROW = 1e-4  # of an output's largest value; it only pairs rows, and the tolerance judges them
-_SAME_SCORE = 1e-6
+_SAME_SCORE = 2.0**-16  # as far as PyTorch's other runs move a decision
 _MOST_ROWS, _MOST_COLUMNS = 4096, 16
 
 
