@@ -62,7 +62,7 @@ def catches_a_planted_fault(name: str, target: str, folder: Path) -> bool:
     case = [*found.values()][-1] if isinstance(found, dict) else found
     file = export(case, folder / "planted.onnx", EXPORTERS.get(name, "dynamo")).path
     small_models.scale_a_weight(file)
-    report = verify(case, onnx=file, checks=["outputs"], providers=["cpu"], diagnose=False)
+    report = verify(case, onnx=file, checks=["outputs", "names"], providers=["cpu"], diagnose=False)
     return any(f.code in ("value", "shape") and f.severity == "error" for f in report.findings)
 
 
