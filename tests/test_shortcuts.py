@@ -168,10 +168,11 @@ def test_xdist_workers_share_the_cores_and_torchs_setting_is_put_back(monkeypatc
 
 
 def test_copies_of_the_weights_do_not_pile_up(tmp_path):
-    alive = weakref.WeakSet()
+    alive, counts = weakref.WeakSet(), []
 
     def exporter(model, args, kwargs, path):
         alive.add(model)
+        counts.append(len(alive))
         vars(model)["cycle"] = [model]
         written(tmp_path, "g (float[1] x) => (float[1] y) { y = Identity(x) }").rename(path)
 
@@ -182,7 +183,7 @@ def test_copies_of_the_weights_do_not_pile_up(tmp_path):
             export(case, tmp_path / "model.onnx", exporter)
     finally:
         gc.enable()
-    assert 1 <= len(alive) <= 4
+    assert 2 <= max(counts) <= 4
 
 
 def test_two_inputs_with_one_label_keep_their_own_expected_values():

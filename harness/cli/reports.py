@@ -21,8 +21,8 @@ def add_commands(commands: Any) -> None:
     diff.epilog = (
         "Prints Markdown. Exits 1 on a regression: a new failure or cause, or a check that stopped."
     )
-    diff.add_argument("old", metavar="OLD", type=Path)
-    diff.add_argument("new", metavar="NEW", type=Path)
+    diff.add_argument("old", metavar="OLD.json", type=Path, help="or the folder of a hunt")
+    diff.add_argument("new", metavar="NEW.json", type=Path)
 
     table = commands.add_parser("table", help="merge JSON reports into a case-by-version table")
     table.set_defaults(run=_table)

@@ -43,3 +43,7 @@ def short_path(path: str) -> str:
     with suppress(ValueError, OSError):
         return str(Path(path).relative_to(Path.cwd()))
     return path
+
+
+def plain_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:60] or "case"

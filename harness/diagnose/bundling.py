@@ -24,6 +24,7 @@ from harness.core.measure.criteria import Criterion, Measured
 from harness.core.measure.tolerance import Expected, magnitude, mask_values
 from harness.core.providers import CPU
 from harness.core.schema import NOISE_PORT, Key, Port
+from harness.core.wording import plain_name
 from harness.diagnose.culprit import Culprit
 from harness.diagnose.nodes import NodeSearch, feeds_of
 from harness.diagnose.symptom import Symptom
@@ -66,7 +67,7 @@ def write_bundle(bench: Workbench, material: Material) -> Path:
     shapes = [tuple(weight.tensor.shape) for weight in model.weights]
     which = result.label, layers, shapes, model.call.describe()
     identity = repr((*which, result.check, finding.code, finding.subject, material.place))
-    name = f"{bundle.plain_name(result.case)}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+    name = f"{plain_name(result.case)}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
     with tempfile.TemporaryDirectory(dir=home, prefix=".parity-") as scratch:
         draft = Path(scratch, name)
         _fill(draft, home, bench, material)

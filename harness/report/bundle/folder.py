@@ -3,7 +3,6 @@
 import filecmp
 import json
 import os
-import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
@@ -139,10 +138,6 @@ def run_script(
     command += ["--onnx", str(onnx.absolute())] if onnx else []
     command += [f"--library={library}" for library in libraries]
     return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-
-
-def plain_name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:60] or "case"
 
 
 def _place(source: Path, target: Path, others: Iterable[Path]) -> None:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from harness.core.errors import UsageError
 from harness.core.files import check_format, from_json, read_json, staged
 from harness.core.findings import Stage
-from harness.report.bundle.folder import plain_name
+from harness.core.wording import plain_name
 from harness.report.bundle.issue import block, span
 
 FORMAT = 1
