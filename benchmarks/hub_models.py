@@ -86,7 +86,8 @@ def row(name: str, folder: Path, flags: list[str]) -> str:
         try:
             measured = measure(name, file, flags)
         except Exception as error:
-            measured = print(f"{name}: {error!r}", file=sys.stderr)
+            print(f"{name}: {error!r}", file=sys.stderr)
+            measured = None
         if measured is None:
             return f"{start} | did not run | | | | |"
         kept.write_text(json.dumps(measured))

@@ -1,20 +1,16 @@
 """torch's own samples of its operators, as cases."""
 
 import copy
-import functools
 
 import torch
 from torch.utils import _pytree
 
 from harness import Case
+from harness.model.compat.samples import own_tests
 
 
-@functools.cache
 def operators():
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    torch.set_grad_enabled(True)
-    return {".".join(filter(None, (op.name, op.variant_test_name))): op for op in op_db}
+    return own_tests()[0]
 
 
 class Operator(torch.nn.Module):

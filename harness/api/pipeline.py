@@ -127,8 +127,17 @@ def set_up(case: Case, job: Job, folder: Path, supplies: Supplies = _AFRESH) -> 
     ):
         reference = Reference(case, job.seed, pins_noise=False)  # the file may hold that very noise
     measure, model = measure_for(job, reference, producer.given), reference.model
-    setup = Setup(job, model, reference.behaviour, reference, producer, runtime, measure, folder)
-    setup = replace(setup, remembers=supplies.remembers)
+    setup = Setup(
+        job,
+        model,
+        reference.behaviour,
+        reference,
+        producer,
+        runtime,
+        measure,
+        folder,
+        remembers=supplies.remembers,
+    )
     if case.domains:
         profiles_of(reference)  # refuses a bad domain before any export starts
     setup.rollouts  # noqa: B018 and likewise bad feedback

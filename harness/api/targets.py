@@ -13,7 +13,6 @@ from typing import Any
 
 from harness.api.hub.cases import hf_case
 from harness.api.hub.source import SETTINGS
-from harness.api.hunt.sources.registry import cases_of
 from harness.core.errors import UsageError, summarise, unknown
 from harness.core.project import is_function
 from harness.model.case import Case, is_onnx_file
@@ -105,6 +104,8 @@ def check_distinct(cases: Iterable[Case]) -> None:
 
 def _find(target: str, root: Path) -> Sequence[Case | Parts]:
     if target.lower().startswith("hunt:") and not (root / "hunt.py").exists():
+        from harness.api.hunt.sources.registry import cases_of
+
         return cases_of(target)
     if target.lower().endswith(".pt2"):
         return [Case(root / target)]

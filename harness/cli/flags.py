@@ -50,11 +50,15 @@ def options_in(arguments: argparse.Namespace) -> dict[str, Any]:
         if OPTIONS[name].form == "pairs":
             options[name] = _pairs(flag_of(name), typed)
         elif OPTIONS[name].form == "words":
-            options[name] = [word for text in typed for word in re.findall(r"[^\s,;]+", text)]
+            options[name] = words_in(typed)
         elif OPTIONS[name].form == "figures":
             pairs = _pairs(flag := flag_of(name), typed)
             options[name] = {as_key(key): _number(f"{flag} {key}", v) for key, v in pairs.items()}
     return options
+
+
+def words_in(typed: Sequence[str]) -> list[str]:
+    return [word for text in typed for word in re.findall(r"[^\s,;]+", text)]
 
 
 def without_none(options: dict[str, Any]) -> dict[str, Any]:

@@ -2,14 +2,13 @@
 
 import argparse
 import math
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from harness.cli import common
 from harness.cli.codes import ERRORS_FOUND, PASSED
-from harness.cli.flags import add_options, options_in
+from harness.cli.flags import add_options, options_in, words_in
 from harness.cli.terminal import say, working_on
 from harness.core import values
 from harness.core.errors import UsageError
@@ -145,4 +144,4 @@ def _catalogue(arguments: argparse.Namespace) -> int:
 
 
 def _words(typed: list[str]) -> list[str]:
-    return [*dict.fromkeys(word for text in typed for word in re.findall(r"[^\s,;]+", text))]
+    return [*dict.fromkeys(words_in(typed))]

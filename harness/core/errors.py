@@ -44,8 +44,12 @@ def summarise(error: BaseException) -> str:
     return one_line(f"{type(error).__name__}: {error}")
 
 
+def without_colour(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
 def one_line(text: str) -> str:
-    text = " ".join(_COLOUR.sub("", text).split())
+    text = " ".join(without_colour(text).split())
     return text if len(text) <= _MAX_SUMMARY else f"{text[:_MAX_SUMMARY]}..."
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.core.errors import without_colour
 from harness.report.hunts.entry import SCRIPT, Draft, Entry, Sight, without_folders, write_entry
 
 _SECONDS = 120
@@ -16,7 +17,6 @@ _MOST_LINES, _LONGEST_LINE = 12, 400
 _EXCEPTION = re.compile(
     r"^[\w.]+(Error|Exception|Fail|Argument|Graph|Implemented)\b.*", re.M | re.S
 )
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # It prints the line at which a script hangs or crashes, as a traceback would.
 _RUN = (
     "import faulthandler, runpy, sys; faulthandler.enable(); "
@@ -40,7 +40,7 @@ def run_script(script: Path, python: Path | None = None) -> Run:
             stdin=subprocess.DEVNULL,
             check=False,
         )
-        said = _COLOUR.sub("", done.stderr.decode(errors="replace")).replace(scratch, "")
+        said = without_colour(done.stderr.decode(errors="replace")).replace(scratch, "")
     last_line = len(script.read_text("utf-8").rstrip().splitlines())
     shows = re.search(rf'{re.escape(script.name)}", line {last_line}\b', said)
     sight: Sight = "gone" if done.returncode == 0 else "shows" if shows else "unknown"

@@ -1,6 +1,5 @@
 """`shrink`: from the failure of a user's model to a script that holds almost none of it."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -53,7 +52,7 @@ def shrink_case(
         if isinstance(attempt, str):
             reasons.append(attempt)
         elif symptom_of(attempt) == SYMPTOMS[finding.code]:
-            small = shrink(attempt, options, seconds or math.inf, hides_values=True)
+            small = shrink(attempt, options, seconds, hides_values=True)
             own = sum(v.code is None or v.trigger is not None for v in small.program.values)
             return draft_of(small, typed, "a model"), len(attempt.program.operators), own
     why = "; ".join(dict.fromkeys(reasons))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,30 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from harness.api.hunt.sources.drawing import Draw
-from harness.model.programs.program import Program
 
 Pattern = Callable[[Draw], Any]
 PATTERNS: dict[str, Pattern] = {}
-_OTHER_DTYPES = torch.float64, torch.float16, torch.int64, torch.int32
-_TRIES = 20
-
-
-def build(draw: Draw, family: str, is_first: bool) -> Program | None:
-    """Any pattern also misses by its dtype, a second consumer, or sizes that are not known."""
-    for _ in range(_TRIES):
-        d = Draw(str(draw.random()))
-        d.dtype = torch.float32 if is_first else d.near(torch.float32, *_OTHER_DTYPES)
-        try:
-            with d.tape:
-                result = PATTERNS[family](d)
-        except (RuntimeError, ValueError, IndexError):  # too far a miss for PyTorch
-            continue
-        program = d.tape.program(result)
-        inner = [n for step in program.steps for n in step.defines if n not in program.outputs]
-        if inner and d.near(False, True):
-            program = replace(program, outputs=(*program.outputs, d.choice(inner)))
-        return d.near(program, d.with_dynamic_axes(program, [[*program.example]]))
-    return None
 
 
 def pattern(function: Pattern) -> Pattern:
