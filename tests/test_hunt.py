@@ -169,7 +169,9 @@ A, B = (Cause("dynamo", "translate", "wrong-result", name) for name in ("sin", "
 
 def test_failures_with_the_same_words_and_twin_operators_have_one_cause():
     def marks(operator, headline, symptom="invalid-file"):
-        return likenesses(Entry(Cause("dynamo", "translate", symptom, operator), headline, (), ""))
+        return likenesses(
+            Entry(Cause("dynamo", "translate", symptom, operator), headline, ("x",), "")
+        )
 
     refusal = "onnx.checker refuses the file: (op_type:{}, node name: {}): Invalid perm {{{}}}"
     permute = marks("permute", refusal.format("Transpose", "a", "0, -1"))
@@ -178,6 +180,24 @@ def test_failures_with_the_same_words_and_twin_operators_have_one_cause():
     argmax = marks("argmax", "differs", "wrong-result")
     assert argmax & marks("argmin", "differs", "wrong-result")
     assert not argmax & marks("atan2", "differs", "wrong-result")
+
+
+def test_an_operator_that_spoils_whatever_follows_is_one_cause():
+    def marks(symptom, *operators):
+        cause = Cause("torchscript", "translate", symptom, " ".join(operators))
+        return likenesses(Entry(cause, symptom, operators, ""))
+
+    first = marks("wrong-result", "repeat_interleave", "flatten")
+    assert first & marks("run-error", "repeat_interleave", "unbind")
+    assert not first & marks("wrong-result", "roll", "flatten")
+
+
+def test_an_input_that_pytorch_forbids_is_no_fault():
+    def fault(function):
+        return judge(program_of(function, torch.tensor([-5, 0, 3])), QUICK, False).fault
+
+    assert fault(lambda x: x.floor_divide(4))
+    assert not fault(lambda x: torch.unravel_index(x, (2, 4)))
 
 
 def test_diff_of_two_hunts(tmp_path, capsys):

@@ -60,6 +60,8 @@ def add_commands(commands: Any) -> None:
     add("--only", metavar="GLOB", help="only the families of this name; repeatable", **repeated)
     exporters = "dynamo, torchscript (default: both) or MODULE:FUNCTION; repeatable"
     add("--exporter", type=as_word, help=exporters, **repeated)
+    known = "a catalogue or hunt whose causes get no entry; repeatable"
+    add("--known", type=Path, metavar="DIR", help=known, **repeated)
     add_options(hunt, *_SUBJECT)
 
     job = "cut a failing model down to a short script that you can post"
@@ -92,7 +94,7 @@ def _hunt(arguments: argparse.Namespace) -> int:
     step("starting")
     hunt(
         folder,
-        Plan(sources, exporters, _words(arguments.only), typed, *limits),
+        Plan(sources, exporters, _words(arguments.only), typed, *limits, arguments.known),
         lambda entry: say(f"{folder / FAULTS / entry.cause.name}: {entry.headline[:160]}"),
     )
     ledger = Ledger(folder)

@@ -22,7 +22,8 @@ from harness.report.hunts.likeness import likenesses
 
 @dataclass(frozen=True)
 class Plan:
-    """`only` has globs of families, and `typed` the options of `verify` as the user gave them."""
+    """`only` has globs of families, and `typed` the options of `verify` as the user gave them.
+    The causes in the `known` folders get no entry."""
 
     sources: Sequence[str]
     exporters: Sequence[str]
@@ -30,17 +31,19 @@ class Plan:
     typed: Mapping[str, Any]
     seconds: float
     jobs: int
+    known: Sequence[Path] = ()
 
 
 def hunt(folder: Path, plan: Plan, tell: Callable[[Entry], None]) -> None:
     """`tell` gets each new entry once it is in `folder`."""
+    known = [entry for other in plan.known for entry in Ledger(other).entries().values()]
     with ExitStack() as stack, ExitStack() as unless_it_starts:
         unless_it_starts.callback((child := Child()).close)
         trails, versions = child.call("examining:survey", plan.sources, plan.exporters, plan.typed)
         trails = _chosen(trails, plan.only)
         ledger = stack.enter_context(Ledger.opened(folder, plan.typed, versions))
         unless_it_starts.pop_all()  # the thread that drives the child closes it
-        until_done(plan.jobs, _Hunter(ledger, trails, plan, tell).try_one, child)
+        until_done(plan.jobs, _Hunter(ledger, trails, plan, known, tell).try_one, child)
 
 
 def _chosen(trails: list[Trail], globs: Sequence[str]) -> list[Trail]:
@@ -54,13 +57,18 @@ def _chosen(trails: list[Trail], globs: Sequence[str]) -> list[Trail]:
 
 class _Hunter:
     def __init__(
-        self, ledger: Ledger, trails: list[Trail], plan: Plan, tell: Callable[[Entry], None]
+        self,
+        ledger: Ledger,
+        trails: list[Trail],
+        plan: Plan,
+        known: list[Entry],
+        tell: Callable[[Entry], None],
     ) -> None:
         self._ledger, self._typed, self._tell = ledger, plan.typed, tell
         self._chooser, self._lock = Chooser(trails, plan.typed["seed"]), threading.Lock()
         for attempt in ledger.attempts():
             self._chooser.learn(attempt)
-        self._likenesses = {m for entry in ledger.entries().values() for m in likenesses(entry)}
+        self._likenesses = {m for e in (*known, *ledger.entries().values()) for m in likenesses(e)}
         self._deadline = time.monotonic() + plan.seconds
 
     def try_one(self, child: Child) -> bool:

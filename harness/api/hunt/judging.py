@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+import torch
 
 from harness.api import pipeline
 from harness.api.options import job_for
@@ -29,6 +30,7 @@ _NEEDS_THE_HARNESS = (
     *("inner-value", "altered-weight", "frozen-branch", "declared-shape", "no-evidence"),
     *("frozen-noise", "added-noise", "noise-distribution", "harness-error", "out-of-memory"),
 )
+_NO_NEGATIVES = {"unravel_index"}
 _RULE_NOTE = "pkg.onnxscript.rewriter.rule_name"
 _LARGEST_KEPT = 2**20  # bytes of a file
 
@@ -101,9 +103,20 @@ def judge(program: Program, options: Mapping[str, Any], diagnoses: bool) -> Verd
     if not verdict.fault:  # a death ends the pipeline before it concludes
         died = (f for f in verdict.report.findings if f.cause == "died" and f.severity == "error")
         verdict.fault = next((Fault(program, job, f, None, None, None) for f in died), None)
-    if verdict.fault and verdict.fault.finding.stage == "eager":
+    if (fault := verdict.fault) and (
+        fault.finding.stage == "eager" or _is_undefined(fault.program)
+    ):
         verdict.fault = None
     return verdict
+
+
+def _is_undefined(program: Program) -> bool:
+    """PyTorch's documentation forbids this input, although its code takes it."""
+    if _NO_NEGATIVES.isdisjoint(program.operators):
+        return False
+    reads = zip(program.steps, replay(program, program.trigger).read, strict=True)
+    values = (v for step, read in reads if step.operator in _NO_NEGATIVES for v in read.values())
+    return any(torch.is_tensor(value) and (value < 0).any() for value in values)
 
 
 def first_to_show(

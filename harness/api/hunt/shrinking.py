@@ -15,7 +15,7 @@ from harness.api.hunt.judging import Fault, judge
 from harness.core.errors import UsageError
 from harness.core.progress import step
 from harness.diagnose.passes import fewest
-from harness.model.programs.cutting import Cutter
+from harness.model.programs.cutting import Cutter, needed
 from harness.model.programs.program import SHORT, Program, Value, evaluated
 from harness.model.programs.spelling import UnspellableError
 
@@ -110,9 +110,8 @@ class _Shrinker:
                 self.keeps(self.program.with_values, [value])
 
 
-def _needed(program: Program) -> Program:
-    cutter = Cutter(program)
-    return replace(cutter.part(cutter.behind(program.outputs)), outputs=program.outputs)
+def _needed(program: Program) -> Program | None:
+    return (part := needed(program)) and replace(part, outputs=program.outputs)
 
 
 def _on_its_example(program: Program) -> Program | None:

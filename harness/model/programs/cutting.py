@@ -49,6 +49,12 @@ def replay(program: Program, inputs: Tensors, seed: int = 0) -> Replay:
     return done
 
 
+def needed(program: Program, most_steps: int | None = None) -> Program | None:
+    """Without the steps that no output depends on, or None if that leaves no result."""
+    numbers = (cutter := Cutter(program)).behind(program.outputs)[:most_steps]
+    return part if numbers and (part := cutter.part(numbers)).outputs else None
+
+
 def grown(program: Program) -> Tensors:
     """The example, with each dynamic axis longer by an amount of its own."""
     symbols = sorted({symbol for axes in program.axes.values() for symbol in axes.values()})
@@ -82,10 +88,10 @@ class Cutter:
 
     def behind(self, names: Collection[str]) -> list[int]:
         """The numbers of the steps that these values depend on."""
-        needed, numbers = {*names}, []
+        wanted, numbers = {*names}, []
         for number, step in reversed([*enumerate(self._program.steps)]):
-            if needed & {*step.defines, *self._example.written[number]}:
-                needed.update(step.reads)
+            if wanted & {*step.defines, *self._example.written[number]}:
+                wanted.update(step.reads)
                 numbers.append(number)
         return numbers[::-1]
 
@@ -114,12 +120,12 @@ class Cutter:
     def _with_their_helpers(self, numbers: Sequence[int]) -> list[int]:
         """Sizes and items of tuples cannot be inputs, so the steps that get them stay."""
         kept, steps, final = {*numbers}, self._program.steps, self._example.final
-        needed: set[str] = set()
+        wanted: set[str] = set()
         for number in reversed(range(len(steps))):
             step = steps[number]
-            if number in kept or needed & {*step.defines}:
+            if number in kept or wanted & {*step.defines}:
                 kept.add(number)
-                needed.update(name for name in step.reads if not torch.is_tensor(final[name]))
+                wanted.update(name for name in step.reads if not torch.is_tensor(final[name]))
         tuples = {n for k in kept for n in steps[k].defines if isinstance(final[n], tuple | list)}
         return sorted(kept | {n for n, s in enumerate(steps) if tuples & {*s.reads[:1]}})
 

@@ -10,9 +10,17 @@ _PARTICULARS = re.compile(
 _PREAMBLE = re.compile(r"^.*?(the export failed:|Inference error\(s\):|Status Message:|the file:) ")
 # Any wrong shape ends in one of these, so their words say nothing of its cause.
 _SAYS_LITTLE = re.compile("Reshape|reshaped|Concat|Slice|broadcast|list index")
+_NO_LONGER_SCALAR = "has shape [] in PyTorch and [1] in ONNX"
 _TELLING = 100  # characters, after which an error tells of the one case
 # Operators that are written once, with a switch.
-_TWINS = {"min": "max", "std": "var", "tril": "triu", "left": "right", "_bag": ""}
+_TWINS = {
+    "aminmax": "amax",
+    "min": "max",
+    "std": "var",
+    "tril": "triu",
+    "left": "right",
+    "_bag": "",
+}
 _TWINS |= dict.fromkeys(("bfloat16", "float16", "double"), "such float")
 
 
@@ -27,6 +35,11 @@ def likenesses(entry: Entry) -> set[tuple[str, ...]]:
     cause, words = entry.cause, error_words(entry.headline)
     stem = re.sub("|".join(_TWINS), lambda twin: _TWINS[twin[0]], cause.operator)
     marks: set[tuple[str, ...]] = {(cause.subject, cause.stage, cause.kind, stem)}
+    if " ".join(dict.fromkeys(entry.operators)) == cause.operator != entry.operators[0]:
+        # No one of them was blamed, so the first may spoil whatever follows it.
+        marks.add((cause.subject, "after", entry.operators[0]))
+    if _NO_LONGER_SCALAR in entry.headline:
+        marks.add((cause.subject, _NO_LONGER_SCALAR))
     if not (cause.is_silent or _SAYS_LITTLE.search(words)):
         marks.add((cause.subject, words[:_TELLING]))
     return marks

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from harness.api.hunt.sources.drawing import Draw
-from harness.model.programs.cutting import Cutter
+from harness.model.programs.cutting import needed
 from harness.model.programs.program import Program
 
 _FEWEST, _MOST, _LARGEST, _LARGEST_VALUE = 2, 30, 2000, 1e4
@@ -187,10 +187,8 @@ def generate(draw: Draw, family: str, is_first: bool, length: int | None = None)
     read = {name for step in tape.steps for name in step.reads}
     ends = [result for result in results if tape.name_of(result) not in read]
     whole = tape.program([*ends, *pool.sample(results, min(2, len(results)))])
-    if not (numbers := (cutter := Cutter(whole)).behind(whole.outputs)):
-        return None
-    program = cutter.part(numbers[: max(length, _MOST)])
-    if len(program.steps) < _FEWEST or not program.outputs:
+    program = needed(whole, max(length, _MOST))
+    if not program or len(program.steps) < _FEWEST:
         return None
     is_dynamic = family == "sizes" or pool.random() < 0.4
     return pool.with_dynamic_axes(program, [[*program.example]]) if is_dynamic else program

@@ -9,7 +9,7 @@ from harness.api.hunt.sources.drawing import Draw
 from harness.core.errors import UsageError, unknown
 from harness.model.case import Case
 from harness.model.isolation import isolated
-from harness.model.programs.cutting import Cutter
+from harness.model.programs.cutting import needed
 from harness.model.programs.program import Program
 from harness.model.programs.spelling import UnspellableError
 
@@ -40,10 +40,9 @@ def program_of(source: str, family: str, number: int, seed: int | str) -> Progra
     draw = Draw(f"{seed}/{source}/{family}/{number}")
     try:
         with isolated(draw.getrandbits(32)):
-            if not (whole := SOURCES[source].make(draw, family, number == 0)):
-                return None
-            numbers = (cutter := Cutter(whole)).behind(whole.outputs)
-            return cutter.part(numbers).tidied() if numbers else None
+            whole = SOURCES[source].make(draw, family, number == 0)
+            part = whole and needed(whole)
+            return part and part.tidied()
     except UnspellableError:
         return None
 

@@ -11,7 +11,7 @@ import torch
 from harness.api.hunt.sources.drawing import Draw
 from harness.model import tree
 from harness.model.compat.samples import own_tests
-from harness.model.programs.cutting import Cutter, replay
+from harness.model.programs.cutting import needed, replay
 from harness.model.programs.program import Program
 from harness.model.tensors import why_not_an_array
 
@@ -85,10 +85,7 @@ def _packed(draw: Draw, samples: Iterator[Sample], is_first: bool) -> Program | 
         with suppress(Exception), tape:  # some samples are there to be refused
             results.append(function(*args, **kwargs))
     whole = tape.program([t for t in _tensors(results) if _is_small([t])])
-    if not (whole.steps and (numbers := (cutter := Cutter(whole)).behind(whole.outputs))):
-        return None
-    program = cutter.part(numbers)
-    if not program.outputs or _is_random(program):
+    if not (whole.steps and (program := needed(whole))) or _is_random(program):
         return None
     if not is_first and draw.random() < _DYNAMIC_SHARE:
         groups = [[name for name in group if name in program.example] for group in groups]
