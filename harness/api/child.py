@@ -1,26 +1,27 @@
 """The supervised child: it does the work that its parent sends, one piece at a time."""
 
 import faulthandler
+import gc
 import logging
 import os
 import resource
 import signal
 import sys
 import tempfile
+import threading
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
-
-import torch._dynamo  # noqa: F401 torch would import it within the first step's time limit
 
 from harness.api.supervisor import ChildError, Request
 from harness.core.errors import UsageError
 from harness.core.progress import LOG
 from harness.core.supervision import Marker, Watch, watched_by
-from harness.runtime import remote  # noqa: F401 it notes the shared temporary folder
-from harness.runtime.process import stop_workers
+from harness.runtime import devices  # noqa: F401 it notes the shared temporary folder
+from harness.runtime.process import shared_worker, stop_workers
 
 
 def main() -> None:
@@ -34,6 +35,8 @@ def main() -> None:
     LOG.addHandler(_ToParent(channel))
     LOG.setLevel(logging.DEBUG)
     LOG.propagate = False
+    threading.Thread(target=_start_onnxruntime, daemon=True).start()
+    _import_torch()
     import_path: tuple[str, ...] = ()
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:
@@ -49,6 +52,22 @@ def main() -> None:
             channel.send(answer)
     stop_workers()
     os._exit(0)  # taking torch down in good order would cost a second
+
+
+def _start_onnxruntime() -> None:
+    with suppress(UsageError):  # whoever needs it gets the error
+        shared_worker().greeting  # noqa: B018
+
+
+def _import_torch() -> None:
+    """Or torch would import its compiler within the first step's time limit."""
+    gc.disable()  # an import makes no garbage, and collecting takes a fifth of its time
+    try:
+        import_module("torch._dynamo")
+    finally:
+        gc.freeze()
+        gc.unfreeze()  # which leaves all in the oldest generation
+        gc.enable()
 
 
 def _answer(request: Request) -> tuple[str, Any]:

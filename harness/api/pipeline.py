@@ -4,7 +4,9 @@ import math
 import tempfile
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from harness.api.file_cases.wrapping import against_itself, wrapped
@@ -20,7 +22,7 @@ from harness.core.errors import UnsupportedError, UsageError, summarise
 from harness.core.findings import Finding
 from harness.core.job import Job
 from harness.core.measure.criteria import Measure
-from harness.core.progress import announce, step
+from harness.core.progress import announce, found_so_far, step
 from harness.core.stacks import with_stack
 from harness.core.supervision import DiedError, whole_case
 from harness.core.threads import thread_budget
@@ -30,6 +32,7 @@ from harness.diagnose.workbench import Workbench
 from harness.exporters import dispatch
 from harness.exporters.given import Given
 from harness.exporters.graph_pass import AfterPass
+from harness.exporters.head_start import HeadStart
 from harness.exporters.producers import Export, Producer
 from harness.exporters.registry import settings_of
 from harness.model.behaviour import Behaviour, observe
@@ -77,8 +80,10 @@ def run(case: Case, job: Job, supplies: Supplies = _AFRESH) -> Report:
             whole_case(case.name, job.timeout) as lost_runs,
             tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder,
             threads_at_most(thread_budget()),
+            closing(HeadStart(job, Path(folder))) as head_start,
         ):
-            setup = set_up(case, job, Path(folder), supplies)
+            setup = set_up(case, job, Path(folder), supplies, head_start)
+            setup.exports.update(head_start.finish(setup.work_ahead))
             # On small tensors more threads gain nothing, and on a busy machine they wait for
             # each other for far longer than the work takes.
             with threads_at_most(None if setup.behaviour.work.is_heavy else 1):
@@ -105,7 +110,13 @@ def unforeseen(error: BaseException) -> Finding:
     return finding.with_rows(next="isolate=False raises it, with its traceback")
 
 
-def set_up(case: Case, job: Job, folder: Path, supplies: Supplies = _AFRESH) -> Setup:
+def set_up(
+    case: Case,
+    job: Job,
+    folder: Path,
+    supplies: Supplies = _AFRESH,
+    head_start: HeadStart | None = None,
+) -> Setup:
     """All that comes before an export. Raises UnsupportedError with the reason for a skip."""
     step("running the model")
     if case.custom_ops:
@@ -119,7 +130,12 @@ def set_up(case: Case, job: Job, folder: Path, supplies: Supplies = _AFRESH) -> 
     if not job.weights:
         model, behaviour = prepare(case, producer, "fake")
         return Setup(job, model, behaviour, None, producer, runtime, Measure(), folder)
-    reference = supplies.reference(case, job.seed)
+    begin = partial(head_start.begin, producer) if head_start else lambda model, behaviour: None
+    if supplies.reference is Reference:
+        reference = Reference(case, job.seed, on_observed=begin)
+    else:
+        reference = supplies.reference(case, job.seed)
+        begin(reference.model, reference.behaviour)
     if (
         reference.randomness.is_seeded
         and producer.given
@@ -174,8 +190,10 @@ def _results(
         audit(Workbench(setup, setup.reference, math.inf), outcomes)
     note_lost_runs(outcomes, [*lost_runs.values()])
     results = {task: filing.result(task, outcome) for task, outcome in outcomes.items()}
-    has_failed = any(result.status == "failed" for result in results.values())
-    before = _before_the_pass(setup, filing) if has_failed else []
+    failed = [result for result in results.values() if result.status == "failed"]
+    for error in (f for result in failed for f in result.findings if f.severity == "error"):
+        found_so_far(error.headline)
+    before = _before_the_pass(setup, filing) if failed else []
     if before:
         results = {task: attributed(result, before) for task, result in results.items()}
     results = supplies.conclude(setup, outcomes, results)

@@ -100,6 +100,7 @@ class _Shared(Producer):
     def __init__(self, export: Export, folder: Path, identity: Callable[[], str]) -> None:
         self._export, self._folder, self._identity = export, folder, identity
         self.name, self.settings, self.given = export.name, export.settings, export.given
+        self.can_fork = export.can_fork
 
     def fit(self, case: Case) -> Case:
         return self._export.fit(case)

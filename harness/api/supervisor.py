@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -24,6 +25,7 @@ from harness.core.job import Job
 from harness.core.progress import LOG
 from harness.core.stacks import Frame, frames_in
 from harness.core.supervision import NO_STEP, WHOLE_CASE, Death, Mark, Marker, how_it_ended
+from harness.core.threads import HUGE_PAGES
 
 IS_SUPPORTED = os.name == "posix"
 _GIB = 2**30
@@ -155,6 +157,7 @@ class Supervisor:
                 self._child = subprocess.Popen(
                     [sys.executable, "-c", _START, str(theirs.fileno()), self.folder, import_path],
                     stdin=subprocess.DEVNULL,
+                    env={**HUGE_PAGES, **os.environ},
                     pass_fds=[theirs.fileno()],
                     start_new_session=True,  # so that all which it starts ends with it
                 )
@@ -194,13 +197,23 @@ class Supervisor:
 
 
 def _largest_if_over(family: list[psutil.Process], limit: float) -> psutil.Process | None:
-    """Mapped files are left out, since the system can drop their pages."""
-    sizes = {}
-    for process in family:
-        with suppress(psutil.Error):
-            memory = process.memory_info()
-            sizes[process] = memory.rss - getattr(memory, "shared", 0)
+    if sum(memory_of(process) for process in family) <= limit:
+        return None
+    sizes = {process: memory_of(process, shares_with_forks=True) for process in family}
     return max(sizes, key=sizes.__getitem__) if sum(sizes.values()) > limit else None
+
+
+def memory_of(process: psutil.Process, shares_with_forks: bool = False) -> int:
+    """Mapped files are left out, since the system can drop their pages. It is slower to count
+    only a share of each page that a fork has too."""
+    with suppress(OSError):
+        rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text() if shares_with_forks else ""
+        if found := re.search(r"Pss_Anon: *(\d+) kB", rollup):
+            return int(found[1]) * 1024
+    with suppress(psutil.Error):
+        memory = process.memory_info()
+        return int(memory.rss - getattr(memory, "shared", 0))
+    return 0
 
 
 def wants_a_child(options: Mapping[str, Any], by_default: bool) -> bool:

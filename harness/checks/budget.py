@@ -15,9 +15,10 @@ from harness.reference.trace import Side
 from harness.reference.trials import Reference
 
 _DRAWN = 48  # inputs beyond the sweep, by default
-_FEWEST = 12
+_FEWEST, _ENOUGH = 12, 32
 _HUGE, _FEWEST_IF_HUGE = 3 * 10**8, 4  # elements that a call writes
 _BUDGET = 2 * 10**9  # in elements read; about what a CPU core reads in a few seconds
+_BUDGET_FOR_ENOUGH = 7 * _BUDGET
 _OPERATOR_COST, _OUTPUT_COST = 10**5, 100
 _MOST_REPEATS = 200  # in a row, after which there is no new input to find
 _MOST_STEERED, _MOST_STEERING_RUNS = 100, 600
@@ -32,10 +33,27 @@ class Candidate(NamedTuple):
 
 
 def affordable(reference: Reference) -> int:
+    return max(_FEWEST, _BUDGET // _cost(reference))
+
+
+def usual_count(reference: Reference, space: Space) -> int:
+    """Of planned inputs. Up to `_ENOUGH` get a larger budget, since fewer leave out patterns."""
+    if reference.behaviour.work.elements_written > _HUGE:
+        return _FEWEST_IF_HUGE
+    cost = _cost(reference)
+    least = _ENOUGH if _ENOUGH * cost <= _BUDGET_FOR_ENOUGH else _FEWEST
+    return min(len(space.sweep) * 4 // 3 + _DRAWN, max(least, _BUDGET // cost))
+
+
+def planned(space: Space) -> Iterator[Candidate]:
+    return (Candidate([space.render(recipe) for recipe in plan], plan) for plan in space.plans())
+
+
+def _cost(reference: Reference) -> int:
     work, trial = reference.behaviour.work, reference.trials[0]
     outputs = sum(expected.value.size for expected in trial.steps[0].values())
     cost = work.elements_read + _OPERATOR_COST * work.operators + _OUTPUT_COST * outputs
-    return max(_FEWEST, _BUDGET // max(cost * len(trial.calls), 1))
+    return max(cost * len(trial.calls), 1)
 
 
 def steering_runs(reference: Reference) -> int:
@@ -51,9 +69,7 @@ def candidates(
 
     The steered ones are on top of the default budget, and at most a quarter of `examples`.
     """
-    usual = min(len(space.sweep) * 4 // 3 + _DRAWN, affordable(reference))
-    if reference.behaviour.work.elements_written > _HUGE:
-        usual = _FEWEST_IF_HUGE
+    usual = usual_count(reference, space)
     first, total = usual, job.examples or math.inf
     if job.examples:
         first = min(usual, job.examples - job.examples // 4)
@@ -70,11 +86,11 @@ def candidates(
                 seen.add(mark)
                 yield one
 
-    planned = (Candidate([space.render(recipe) for recipe in plan], plan) for plan in space.plans())
+    from_plans = planned(space)
     distant = (Candidate([space.at(sizes)]) for sizes in space.sizes.distant)
     steered = (Candidate([call], sides=sides) for call, sides in steering.inputs())
-    yield from islice(new(planned), first)
+    yield from islice(new(from_plans), first)
     most = max(usual // 8, 2) if reference.behaviour.work.is_heavy else _MOST_STEERED
     yield from islice(new(chain(distant, steered)), most)
     if job.examples or job.seconds:
-        yield from new(planned)
+        yield from new(from_plans)

@@ -4,13 +4,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from harness.checks.file_runs import FileRun
-from harness.checks.outcome import Evidence
+from harness.checks.outcome import Evidence, title
 from harness.core.arrays import Array
 from harness.core.findings import Code
 from harness.core.measure.compare import Comparison
 from harness.core.measure.criteria import Measure
 from harness.core.measure.tolerance import Expected, has_content, is_plainly_right
-from harness.core.schema import Key
+from harness.core.progress import found_so_far
+from harness.core.schema import Key, Schema
 from harness.model.inputs.axes import Axis
 from harness.model.inputs.resize import Sizes
 from harness.model.inputs.samples import sizes_in
@@ -119,6 +120,14 @@ def differences(
     if run.failure and not found:
         found[None] = Difference(run.failure.code, None, len(run.steps) + 1)
     return list(found.values()), excused
+
+
+def tell_early(run: FileRun, difference: Difference, schema: Schema) -> None:
+    if difference.key:
+        what = f"{title(difference.key, schema)} {difference.comparison.headline}"
+    else:
+        what = run.failure.headline if run.failure else difference.code
+    found_so_far(f"{what} ({run.trial.label})")
 
 
 def _says_much(measure: Measure, key: Key, expected: Expected, actual: Array) -> bool:

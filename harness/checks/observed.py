@@ -16,8 +16,9 @@ from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import save_graph
 from harness.artifact.weights.account import WeightMap, map_inputs, map_weights
 from harness.artifact.weights.nearly import Alteration
+from harness.checks.ahead import Ahead
 from harness.checks.alterations import unexplained
-from harness.checks.differences import Failure, SearchResult, differences
+from harness.checks.differences import Failure, SearchResult, differences, tell_early
 from harness.checks.file_runs import FileRun, rows_alone, run_file, without_omitted
 from harness.checks.inner_values import InnerValue, hiding_outputs, wrong_inner_values
 from harness.checks.noise.pairing import Pairing, pair
@@ -57,6 +58,16 @@ class Setup:
     exports: dict[str, Exported] = field(default_factory=dict)
     remembers: bool = True
     pairings: dict[Path, Pairing] = field(default_factory=dict)
+    ahead: Ahead = field(default_factory=Ahead)
+
+    def work_ahead(self, has_time: Callable[[], bool]) -> None:
+        """The eager runs that any file will need."""
+        if self.reference and has_time() and self.reference.trials and self.searches:
+            self.ahead.prepare(self.reference, self.job, has_time)
+
+    @property
+    def searches(self) -> bool:
+        return "generated" in self.job.checks and self.job.examples != 0
 
     def exported(self, mode: str) -> Exported:
         if mode not in self.exports:
@@ -186,6 +197,8 @@ class Observed:
 
     @cached_property
     def weights(self) -> WeightMap:
+        if self.provider is not None:
+            return self._at(self.mode, None).weights
         mapped = map_inputs if self.model.is_fake else map_weights
         return mapped(self.graph, self.schema, self.model.weights, self.behaviour)
 
@@ -279,11 +292,17 @@ class Observed:
         path, schema = self.compared.path, self.compared.schema
         step("running the file")
         is_asked = self.provider in (*job.providers, REAL_HALF)
-        searches = "generated" in job.checks and job.examples != 0 and is_asked
-        trials = reference.trials
+        searches, trials = self.setup.searches and is_asked, reference.trials
+
+        def meanwhile() -> None:
+            """Like loading a file, these keep only one core busy."""
+            if searches:
+                reference.boundaries  # noqa: B018
+            if "names" in job.checks and self.behaviour.work.is_heavy:
+                with suppress(Exception):  # it comes again, where that check can tell of it
+                    self.weights  # noqa: B018
+
         try:
-            # Loading a file and reading the size guards each keep only one core busy.
-            meanwhile = (lambda: reference.boundaries) if searches else None
             with self._open_file(path, meanwhile) as session:
                 runs = [self._run(session, trial) for trial in trials]
                 work = _SessionWork(runs, session.provider_share())
@@ -294,10 +313,15 @@ class Observed:
                 is_needed = job.examples != 0 and not self._on_given(runs).nonzero
                 if not (searches or is_needed) or work.share == 0:
                     return work
+                for run in runs if self.behaviour.work.is_heavy else ():
+                    for difference in differences(run, measure)[0][:1]:
+                        tell_early(run, difference, schema)
                 step("trying generated inputs")
                 parts = self.setup.producer.name, job.opset, job.lift, self.mode, self.provider
                 variant = " ".join(map(str, parts)) if self.setup.remembers else None
-                searched = search(reference, schema, session, runs, measure, job, variant)
+                searched = search(
+                    reference, schema, session, runs, measure, job, variant, self.setup.ahead
+                )
                 return replace(work, search=searched)
         except FaultError as fault:
             return _SessionWork([FileRun(trial, failure=fault.finding) for trial in trials])
@@ -318,8 +342,12 @@ class Observed:
     def _run(self, session: Session, trial: Trial) -> FileRun:
         reference, measure = self.reference, self.setup.measure
         run = run_file(session, self.compared.schema, reference, trial)
+
+        def against(noisy: Trial) -> FileRun:
+            return replace(run, trial=without_omitted(noisy, self.schema))
+
         if not trial.is_calibrated and self._needs_noise(run):
-            run = replace(run, trial=without_omitted(reference.calibrated(trial), self.schema))
+            run = against(reference.calibrated(trial, lambda t: not self._needs_noise(against(t))))
         free = [{k: v for k, v in s.items() if k not in measure.fixed} for s in run.steps]
         return replace(
             run, trial=reference.reconsider(run.trial, free, reference.runner(), measure)

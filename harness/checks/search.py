@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from harness.checks.ahead import Ahead
 from harness.checks.budget import Candidate, affordable, candidates, steering_runs
-from harness.checks.differences import Difference, Failure, SearchResult, differences
+from harness.checks.differences import Difference, Failure, SearchResult, differences, tell_early
 from harness.checks.file_runs import FileRun, run_file
 from harness.checks.near_ties import NEAR_TIE, is_near_tie
 from harness.core.job import Job
 from harness.core.measure.criteria import Measure
+from harness.core.progress import step
 from harness.core.schema import Key, Schema
 from harness.core.wording import listed
 from harness.model.behaviour import CALLS
@@ -44,6 +46,7 @@ def search(
     measure: Measure,
     job: Job,
     variant: str | None,
+    ahead: Ahead,
 ) -> SearchResult:
     """What is already wrong in the `given` runs is left out, since other checks report it.
 
@@ -72,7 +75,7 @@ def search(
     searcher = _Search(
         reference, schema, session, measure, left_out, Space(reference, calls, pinned), given
     )
-    searched = searcher.run(job, variant)
+    searched = searcher.run(job, variant, ahead)
     reported = {d.key for done in given for d in differences(done, measure)[0] if d.code == "shape"}
     searched.failures = [
         f
@@ -120,6 +123,7 @@ class _Search:
         self._measure, self._left_out, self._space = measure, left_out, space
         self._runner = reference.runner()
         self._result = SearchResult()
+        self._last_calibrated: Trial | None = None
         self._failures: dict[tuple[object, ...], Failure] = {}
         self._affordable = affordable(reference)
         self._plausibly_reached, self._steered_to = Trace(), set[Side]()
@@ -127,7 +131,7 @@ class _Search:
             self._result.note(done, measure, reference.model.axes)
         self._plausibly_reached.add(self._result.reached)
 
-    def run(self, job: Job, variant: str | None) -> SearchResult:
+    def run(self, job: Job, variant: str | None, ahead: Ahead) -> SearchResult:
         searched, memory = self._result, Memory(self._space, variant)
         for entry in memory.entries():
             verdict = self._confirm(entry.calls, entry.label)
@@ -143,7 +147,9 @@ class _Search:
         )
         for candidate in candidates(self._reference, self._space, steering, job):
             self._steered_to = {*candidate.sides}
-            self._try(candidate, memory)
+            if self._reference.behaviour.work.is_heavy:
+                step(f"trying generated input {searched.compared + searched.discarded + 1}")
+            self._try(candidate, memory, ahead)
             if any(failure.difference.code == "timeout" for failure in self._failures.values()):
                 searched.notes.append("the search ended at the timeout")
                 break
@@ -159,9 +165,10 @@ class _Search:
             searched.notes.append(f"the model acts otherwise at {listed(far)}, too large to try")
         return searched
 
-    def _try(self, candidate: Candidate, memory: Memory) -> None:
+    def _try(self, candidate: Candidate, memory: Memory, ahead: Ahead) -> None:
         calls, searched = candidate.calls, self._result
-        if (verdict := self._judge(calls)) is None:
+        ready = ahead.take(calls)
+        if (verdict := self._compared(ready()) if ready else self._judge(calls)) is None:
             if candidate.plan:
                 searched.discarded += 1
                 searched.plausible_discarded += self._space.why_extreme(calls) is None
@@ -181,6 +188,7 @@ class _Search:
                 )
                 if not failure.extreme:
                     trial = failure.run.trial
+                    tell_early(failure.run, failure.difference, self._schema)
                     memory.keep(trial.calls, trial.label, str(identity[-1]))
         searched.excused += verdict.excused
         searched.note(verdict.run, self._measure, self._space.model.axes)
@@ -238,9 +246,13 @@ class _Search:
         return Failure(done, difference, verdict.extreme)
 
     def _judge(self, calls: Calls, label: str | None = None) -> _Verdict | None:
-        """None if the eager model refuses. The noise is measured only if there is a difference."""
+        """None if the eager model refuses."""
+        label = label or self._reference.generated_label
+        return self._compared(self._reference.attempt(calls, self._runner, label))
+
+    def _compared(self, trial: Trial | None) -> _Verdict | None:
+        """The noise is measured only if there is a difference."""
         reference = self._reference
-        trial = reference.attempt(calls, self._runner, label or f"generated, seed {reference.seed}")
         if trial is None:
             return None
         extreme = self._why_extreme(trial)
@@ -248,8 +260,21 @@ class _Search:
         done = run_file(self._session, self._schema, reference, trial)
         verdict = self._verdict(done, done.trial, extreme)
         if self._measure.is_elementwise and any(difference.key for difference in verdict.found):
-            verdict = self._verdict(done, reference.calibrate(done.trial, self._runner), extreme)
+            verdict = self._verdict(done, self._with_noise(done), extreme)
         return verdict
+
+    def _with_noise(self, done: FileRun) -> Trial:
+        """To confirm a difference, a large model's noise is not measured a second time."""
+
+        def suffices(trial: Trial) -> bool:
+            return not differences(replace(done, trial=trial), self._measure, self._left_out)[0]
+
+        trial, last = done.trial, self._last_calibrated
+        if last and last.is_calibrated and trial.repeats(last):
+            return replace(last, label=trial.label)
+        trial = self._reference.calibrate(trial, self._runner, suffices)
+        self._last_calibrated = trial if self._reference.behaviour.work.is_heavy else None
+        return trial
 
     def _confirm(self, calls: Calls, label: str | None = None) -> _Verdict | None:
         """The full verdict, from a new copy of the model: earlier inputs may have changed it."""

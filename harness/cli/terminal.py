@@ -1,6 +1,7 @@
 """What the command shows beside its results: colour, and a line that says what is under way."""
 
 import logging
+import math
 import os
 import re
 import shutil
@@ -10,10 +11,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from harness.core.progress import LOG
+from harness.core.progress import FOUND, LOG
 
 _LOG_SECONDS = 30  # between lines in a file or a pipe, which keeps each one
 _TICK_SECONDS = 1
+_PATIENCE = 3  # seconds that an error waits for its verdict, before it is shown ahead of it
 _ERASE = "\r\x1b[K"
 _RED, _GREEN, _YELLOW, _DIM = 31, 32, 33, 2
 _STYLES = (
@@ -68,6 +70,8 @@ class _Status(logging.Handler):
         self.label, self._doing, self._since = "", "", time.monotonic()
         self._is_live, self._done = _is_terminal(sys.stderr), threading.Event()
         self._number: int | None = None
+        self._found: tuple[str, float] | None = None
+        self._logged = self._since
         with suppress(OSError, AttributeError):  # a stream that is no file gets no progress
             self._number = os.dup(sys.stderr.fileno())
         self._ticker = threading.Thread(target=self._tick, daemon=True)
@@ -79,12 +83,15 @@ class _Status(logging.Handler):
             print(record.getMessage(), file=sys.stderr, flush=True)
         elif record.levelno == logging.DEBUG:
             self._doing = record.getMessage()
+        elif record.levelno == FOUND:
+            self._found = self._found or (record.getMessage(), time.monotonic() + _PATIENCE)
 
     def rest(self) -> None:
         """Make way for other output."""
         assert self.lock is not None
         with self.lock:
-            self._doing, self._since = "", time.monotonic()
+            self._doing, self._found = "", None
+            self._since = self._logged = time.monotonic()
             if self._is_live:
                 self._write(_ERASE)
 
@@ -99,13 +106,18 @@ class _Status(logging.Handler):
 
     def _tick(self) -> None:
         assert self.lock is not None
-        while not self._done.wait(_TICK_SECONDS if self._is_live else _LOG_SECONDS):
+        while not self._done.wait(_TICK_SECONDS):
             with self.lock:
-                seconds = time.monotonic() - self._since
-                text = f"{self.label}{self._doing} ({seconds:.0f} s)"
+                now = time.monotonic()
+                if self._found and self._found[1] <= now:
+                    line = f"{self.label}found so far: {self._found[0]}\n"
+                    self._write(_ERASE * self._is_live + line)
+                    self._found = self._found[0], math.inf  # one for each case
+                text = f"{self.label}{self._doing} ({now - self._since:.0f} s)"
                 if self._doing and self._is_live:
                     self._write(_ERASE + text[: shutil.get_terminal_size().columns - 1])
-                elif self._doing and seconds >= _LOG_SECONDS - 1:
+                elif self._doing and now - self._logged >= _LOG_SECONDS:
+                    self._logged = now
                     self._write(f"{text}\n")
 
     def _write(self, text: str) -> None:

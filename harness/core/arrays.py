@@ -10,6 +10,8 @@ import numpy.typing as npt
 
 Array = npt.NDArray[Any]
 
+_PIECE = 2**18  # bytes, so that a comparison stays in the cache
+
 
 def bytes_of(array: Array) -> memoryview:
     return _as_uint8(array).data
@@ -18,7 +20,9 @@ def bytes_of(array: Array) -> memoryview:
 def same_bits(left: Array, right: Array) -> bool:
     if left.shape != right.shape or left.dtype != right.dtype:
         return False
-    return np.array_equal(_as_uint8(left), _as_uint8(right))
+    left, right = _as_uint8(left), _as_uint8(right)
+    pieces = (slice(start, start + _PIECE) for start in range(0, left.size, _PIECE))
+    return all(np.array_equal(left[piece], right[piece]) for piece in pieces)
 
 
 def digest(array: Array) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 LOG = logging.getLogger("harness")
+FOUND = logging.DEBUG + 1
 
 _WORTH_A_BAR = 256 * 2**20
 
@@ -33,6 +34,11 @@ def progress(doing: str, total_bytes: int) -> Iterator[Callable[[int], object]]:
 def step(doing: str) -> None:
     """Say what is under way. The command shows it when the wait gets long."""
     LOG.debug("%s", doing)
+
+
+def found_so_far(headline: str) -> None:
+    """An error whose verdict may be minutes away. The command shows it if that is so."""
+    LOG.log(FOUND, "%s", headline)
 
 
 def announce(notes: Iterable[str]) -> tuple[str, ...]:

@@ -5,21 +5,22 @@ that were fatal. Those then raise DiedError in place of running, and the pipelin
 does after any other error. In a process that nobody supervises, the marks do nothing.
 """
 
-import faulthandler
 import hashlib
 import math
 import mmap
-import os
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from harness.core.errors import FaultError
 from harness.core.findings import Finding, Stage
+from harness.core.forking import Fork
 from harness.core.stacks import Frame, with_stack
+
+T = TypeVar("T")
 
 _KEY = 16  # bytes
 
@@ -151,6 +152,20 @@ def eager_run(
     watch.longest_run = max(watch.longest_run, time.monotonic() - start)
 
 
+def unsupervised_fork(work: Callable[[], T], seconds: float) -> Fork[T]:
+    """Its steps leave no marks, which the parent would take for this process's."""
+
+    def unmarked() -> T:
+        _watch.clear()
+        return work()
+
+    return Fork(unmarked, seconds)
+
+
+def has_died_before() -> bool:
+    return bool(_watch and _watch[0].deaths)
+
+
 def how_it_ended(exit_code: int) -> str:
     names = {-member.value: member.name for member in signal.Signals}
     if exit_code in names:
@@ -175,16 +190,8 @@ def _marked(watch: Watch, step: bytes, seconds: float) -> Iterator[None]:
 
 def _rehearsed(watch: Watch, rehearse: Callable[[], object]) -> Death | None:
     seconds = min(watch.timeout, max(_REHEARSAL_FACTOR * watch.longest_run, _SHORTEST_REHEARSAL))
-    if not (fork := os.fork()):
-        try:
-            _watch.clear()
-            faulthandler.disable()
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.setitimer(signal.ITIMER_REAL, seconds)
-            rehearse()
-        finally:
-            os._exit(0)  # an exception will come again in the real run
-    exit_code = os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1])
+    with closing(unsupervised_fork(rehearse, seconds)) as fork:
+        exit_code = fork.wait()  # an exception will come again in the real run
     if exit_code == -signal.SIGALRM:
         return Death("timeout", f"was stopped after {seconds:.3g} s")
     return Death("crash", how_it_ended(exit_code)) if exit_code else None

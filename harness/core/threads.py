@@ -1,13 +1,21 @@
-"""How many threads this process may use."""
+"""How much of the machine this process may use."""
 
 import os
+
+# For a process that we start. Work on large tensors is mostly page faults without it.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def thread_budget() -> int | None:
     """Under xdist, the workers share the cores. Elsewhere there is no limit of ours."""
     workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT") or 0)
-    if not workers:
-        return None
+    return max(1, _cores() // workers) if workers else None
+
+
+def usable_cores() -> int:
+    return thread_budget() or _cores()
+
+
+def _cores() -> int:
     # In a container, the machine may have far more cores than this process can run on.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cores or 1) // workers)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

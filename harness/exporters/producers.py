@@ -52,11 +52,13 @@ class Exported:
 
 class Producer(Protocol):
     """`name` is for reports: "dynamo", "file" or "dynamo+my_pass". `settings` are None if no
-    exporter can make the file again. `given` is the finished file that it starts from, if any."""
+    exporter can make the file again. `given` is the finished file that it starts from, if any.
+    One that `can_fork` leaves nothing behind but its files and its result."""
 
     name: str
     settings: Settings | None
     given: Path | None
+    can_fork: bool = False
 
     def fit(self, case: Case) -> Case:
         """Comes before any work on the case. Raises UnsupportedError with the reason for a skip."""
@@ -79,6 +81,7 @@ class Export(Producer):
         self.name, self.settings, self.given = settings.exporter.name, settings, None
         self._settings, self._finish = settings, finish
         self._validates, self._keeps_details = validates, keeps_details
+        self.can_fork = settings.exporter.is_configurable and not (finish or keeps_details)
 
     def fit(self, case: Case) -> Case:
         dispatch.check_present(self._settings.exporter)

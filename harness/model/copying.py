@@ -1,7 +1,8 @@
 """Copies of a model and its inputs in which tensors share memory as the originals do."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from operator import is_
 from typing import Any
 
@@ -11,11 +12,15 @@ from torch import nn
 from harness.core.errors import UsageError, summarise
 from harness.model import compat
 from harness.model.inputs.call import Call
+from harness.model.shelf import Shelf
 from harness.model.slots import is_dense, slots, tensor_slots
-from harness.model.tensors import quick_copy
+from harness.model.tensors import quick_copy, view_as_array
 
 Convert = Callable[[torch.Tensor], torch.Tensor]
+Storages = dict[tuple[int, torch.dtype], torch.Tensor]
 Stamp = list[tuple[dict[str, Any], list[Any], list[int]]]
+
+_SHELVED_BYTES, _WORTH_A_SHELF = 2**16, 2**25  # of one weight, and of all
 
 
 class Copier:
@@ -25,9 +30,8 @@ class Copier:
     was computed from a Parameter.
     """
 
-    def __init__(self, convert: Convert | None = None) -> None:
-        self._convert = convert
-        self._storages: dict[tuple[int, torch.dtype], torch.Tensor] = {}
+    def __init__(self, convert: Convert | None = None, copied: Storages | None = None) -> None:
+        self._convert, self._storages = convert, copied or {}
         self._memo: dict[int, Any] = {}
         self._originals: list[torch.Tensor] = []  # alive, so that their ids stay theirs
 
@@ -61,10 +65,9 @@ class Copier:
     def _tensor(self, original: torch.Tensor) -> torch.Tensor:
         key = (compat.storage_id(original), original.dtype)
         if key not in self._storages:
-            count = original.untyped_storage().nbytes() // original.element_size()
             plain: Convert = quick_copy if isinstance(original, nn.Parameter) else torch.clone
             convert = self._convert or plain
-            self._storages[key] = convert(original.detach().as_strided((count,), (1,), 0))
+            self._storages[key] = convert(_whole_storage(original))
         view = self._storages[key].as_strided(
             original.shape, original.stride(), original.storage_offset()
         )
@@ -92,6 +95,32 @@ class Copier:
                     copy.deepcopy(slot.value, dict(self._memo))
                 except Exception:
                     self._memo[id(slot.value)] = slot.value
+
+
+class ShelvedWeights:
+    """A large model's weights, written to a file once so that each later copy costs nothing."""
+
+    def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
+        self._originals = {
+            (compat.storage_id(tensor), tensor.dtype): tensor
+            for tensor in tensors
+            if type(tensor) is nn.Parameter and is_dense(tensor) and not compat.is_fake(tensor)
+            if tensor.is_cpu and tensor.is_floating_point() and tensor.nbytes >= _SHELVED_BYTES
+        }
+        self._shelf = None
+        if sum(tensor.nbytes for tensor in self._originals.values()) >= _WORTH_A_SHELF:
+            storages = (_whole_storage(t).view(torch.uint8) for t in self._originals.values())
+            with suppress(OSError):  # the copies then stay in memory
+                self._shelf = Shelf(map(view_as_array, storages))
+
+    def copier(self) -> Copier:
+        pairs = zip(self._originals, self._shelf.copies(), strict=True) if self._shelf else ()
+        return Copier(copied={key: torch.from_numpy(array).view(key[1]) for key, array in pairs})
+
+
+def _whole_storage(tensor: torch.Tensor) -> torch.Tensor:
+    count = tensor.untyped_storage().nbytes() // tensor.element_size()
+    return tensor.detach().as_strided((count,), (1,), 0)
 
 
 def faking_copier(mode: Any) -> Copier:

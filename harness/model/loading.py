@@ -17,7 +17,7 @@ from harness.core.supervision import DiedError, supervised
 from harness.core.wording import claim
 from harness.model import compat, tree
 from harness.model.case import MODEL_KINDS, Case, is_onnx_file
-from harness.model.copying import Copier, faking_copier
+from harness.model.copying import Copier, ShelvedWeights, faking_copier
 from harness.model.fitting import check_inputs, on_the_models_device, without_spare_keys
 from harness.model.inputs.axes import Axis, parse_axes, parse_named_axes, program_axes
 from harness.model.inputs.call import Call
@@ -64,9 +64,17 @@ class Model:
         taken = {*given, *(self.case.output_names or ())}
         return {name: names.get(name) or claim(name.replace(".", "_"), taken) for name in data}
 
+    @cached_property
+    def _shelved(self) -> ShelvedWeights:
+        return ShelvedWeights(() if self.is_fake else (weight.tensor for weight in self.weights))
+
+    def copier(self) -> Copier:
+        """For one copy of the module."""
+        return self._shelved.copier()
+
     @isolated()
     def copy(self, copier: Copier | None = None) -> "Model":
-        copier = copier or Copier()
+        copier = copier or self.copier()
         program = self.program and compat.map_program_tensors(self.program, copier.leaf)
         module, call = copier.module(self.module), copier.call(self.call)
         return replace(self, module=module, call=call, program=program)

@@ -14,6 +14,7 @@ from harness.reference.unspecified import Chooser
 Convert = Callable[[torch.Tensor, torch.dtype], torch.Tensor]
 
 NUDGE_ULPS = 2
+_MOST_SIGNS = 1_000_003  # a prime, after which they repeat: drawing is slower than most operators
 _FFT_ULPS, _MOST_CHIRP_ULPS = 8, 512
 WIDER = {
     torch.float16: torch.float64,
@@ -39,12 +40,17 @@ def widen(value: Any, exact_scalars: bool = True, convert: Convert = torch.Tenso
 
 
 def random_signs(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    return (torch.randint(2, like.shape, generator=generator) * 2 - 1).to(like.device)
+    count = like.numel()
+    signs = torch.randint(2, (min(count, _MOST_SIGNS),), generator=generator) * 2 - 1
+    signs = signs.to(torch.int8).repeat(count // _MOST_SIGNS + 1)
+    return signs[:count].view(like.shape).to(like.device)
 
 
 def nudge(tensor: torch.Tensor, signs: torch.Tensor) -> torch.Tensor:
-    exact = tensor.detach().to(torch.complex128 if tensor.is_complex() else torch.float64)
     step = NUDGE_ULPS * torch.finfo(tensor.dtype).eps
+    if tensor.dtype == torch.float32:  # the factor is exact, so this too rounds only once
+        return signs.to(tensor.dtype).mul_(step).add_(1).mul_(tensor.detach())
+    exact = tensor.detach().to(torch.complex128 if tensor.is_complex() else torch.float64)
     return (exact * (1 + step * signs.double())).to(tensor.dtype)
 
 
@@ -64,13 +70,19 @@ def is_elementwise(operator: Any) -> bool:
 
 
 class Widener(compat.OperatorHook):
-    """`.double()` is not enough: models cast to float32 inside, and make new float32 tensors."""
+    """`.double()` is not enough: models cast to float32 inside, and make new float32 tensors.
+
+    Unless it `has_rounded` a Python float, `exact_scalars` made no difference.
+    """
 
     def __init__(self, exact_scalars: bool) -> None:
         super().__init__()
-        self._exact_scalars = exact_scalars
+        self._exact_scalars, self.has_rounded = exact_scalars, False
 
     def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not self._exact_scalars and is_elementwise(operator):
+            numbers = [value for value in (*args, *kwargs.values()) if type(value) is float]
+            self.has_rounded |= widen(numbers, exact_scalars=False) != numbers
         return widen(run_wider(operator, args, kwargs, self._exact_scalars))
 
 

@@ -30,6 +30,8 @@ from harness.reference.trace import Tracer
 
 Hook = AbstractContextManager[Any]
 
+_MOST_WIDENED_AT_ONCE = 2**30  # bytes of weights
+
 
 @dataclass(frozen=True)
 class Step:
@@ -55,6 +57,7 @@ class Runner:
         self._model, self._behaviour, self._reuse, self._tap = model, behaviour, reuse, tap
         self._kept: dict[bool, tuple[nn.Module, Stamp]] = {}
         self._slots: dict[int, dict[str, torch.Tensor]] = {}  # of the kept copy, by its id
+        self.has_rounded_scalars = False  # in the last wide run
 
     def release(self) -> None:
         self._kept.clear()
@@ -80,7 +83,11 @@ class Runner:
 
     def run_watched(self, calls: Sequence[Call], watch: Hook, wide: bool = False) -> list[Step]:
         widener = Widener(self._behaviour.work.uses_float64) if wide else nullcontext()
-        return self._play(calls, _Both(widener, watch), wide=wide, has_wide_weights=wide)
+        is_huge = sum(weight.bytes for weight in self._model.weights) > _MOST_WIDENED_AT_ONCE
+        has_wide_weights = wide and not (is_huge and self._reuse)
+        return self._play(
+            calls, _Both(widener, watch), wide=wide, has_wide_weights=has_wide_weights
+        )
 
     def run_wide(self, calls: Sequence[Call], exact_scalars: bool = False) -> list[Step]:
         """Empty if the model has nothing to widen, or cannot run in float64."""
@@ -93,20 +100,21 @@ class Runner:
         is_large = self._reuse and self._behaviour.work.is_heavy
         for has_wide_weights in (False, True) if is_large else (True,):
             with suppress(Exception):
-                return self._play(calls, widener, wide=True, has_wide_weights=has_wide_weights)
+                steps = self._play(calls, widener, wide=True, has_wide_weights=has_wide_weights)
+                self.has_rounded_scalars = widener.has_rounded
+                return steps
         return []
 
-    def run_nudged(self, calls: Sequence[Call], seed: int) -> list[list[Step]]:
+    def run_nudged(self, calls: Sequence[Call], seed: int) -> Iterator[list[Step]]:
         """Two runs with each float input moved by 2 ulp, in opposite directions."""
-        if not any(map(_is_inexact, calls[0].tensors().values())):
-            return []
-        return self._both_ways(calls, seed, lambda direction: nullcontext())
+        if any(map(_is_inexact, calls[0].tensors().values())):
+            yield from self._both_ways(calls, seed, lambda direction: nullcontext())
 
     def run_perturbed(self, calls: Sequence[Call], seed: int, number: int) -> list[list[Step]]:
         """Two nudged runs in which every operator also uses the freedom that PyTorch leaves it."""
         seed = (seed + 1 + number) % 2**63
         exact_scalars = self._behaviour.work.uses_float64
-        return self._both_ways(calls, seed, lambda way: Perturber(seed, way, number, exact_scalars))
+        return [*self._both_ways(calls, seed, lambda w: Perturber(seed, w, number, exact_scalars))]
 
     def run_rough(self, calls: Sequence[Call], seed: int, precision: str) -> list[list[Step]]:
         """One run, or none if the model refuses."""
@@ -116,7 +124,7 @@ class Runner:
         return []
 
     def run_stepped(self, calls: Sequence[Call], seed: int) -> list[list[Step]]:
-        return self._both_ways(calls, seed, lambda way: Stepper(seed, way))
+        return [*self._both_ways(calls, seed, lambda way: Stepper(seed, way))]
 
     def run_jittered(self, calls: Sequence[Call], seed: int) -> Iterator[list[Step]]:
         for number, share in enumerate(JITTERS):
@@ -146,12 +154,13 @@ class Runner:
         state = slots.keys() & {key.source for key in self._behaviour.written}
         return fixed, [*call.tensors().values(), *(slots[name] for name in state)]
 
-    def _module(self, copier: Copier, is_wide: bool) -> nn.Module:
+    def _module(self, widener: Copier | None) -> nn.Module:
+        is_wide = widener is not None
         kept, stamp = self._kept.pop(is_wide, (None, []))
         if kept is None or not is_unchanged(stamp):
             del kept, stamp  # before the next copy is made
             self._slots.clear()
-            kept = copier.module(self._model.module)
+            kept = (widener or self._model.copier()).module(self._model.module)
             stamp = stamp_of(kept) if self._reuse else []
         if self._reuse:
             self._kept[is_wide] = kept, stamp
@@ -159,13 +168,11 @@ class Runner:
 
     def _both_ways(
         self, calls: Sequence[Call], seed: int, hook: Callable[[int], Hook]
-    ) -> list[list[Step]]:
-        runs = []
+    ) -> Iterator[list[Step]]:
         for direction in (1, -1):
             # A nudge may leave the model's domain, and then this run says nothing.
             with suppress(Exception):
-                runs.append(self._play(_nudged(calls, seed, direction), hook(direction)))
-        return runs
+                yield self._play(_nudged(calls, seed, direction), hook(direction))
 
     def _play(self, calls: Sequence[Call], hook: Hook, seed: int = 0, **how: Any) -> list[Step]:
         def key() -> object:
@@ -200,9 +207,7 @@ class Runner:
         carried: dict[str, torch.Tensor] = {}
         with isolated(seed), compat.plain_eager(gradients or self._behaviour.takes_gradients):
             copier = Copier(lambda s: s.to(widen(s.dtype), copy=True)) if wide else Copier()
-            module = self._module(
-                copier if has_wide_weights == wide else Copier(), has_wide_weights
-            )
+            module = self._module(copier if has_wide_weights else None)
             for call in calls:
                 used = call if gradients else copier.call(call).with_leaves(carried)
                 if isinstance(hook, Tracer):

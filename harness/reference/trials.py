@@ -1,6 +1,6 @@
 """The inputs to try, each with what PyTorch gives for it and how noisy that is."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from harness.core.arrays import Array
+from harness.core.arrays import Array, digest
 from harness.core.errors import UsageError, summarise
 from harness.core.measure import rows
 from harness.core.measure.compare import compare
@@ -16,12 +16,12 @@ from harness.core.measure.criteria import Measure
 from harness.core.measure.tolerance import Expected, is_plainly_right, scale_of, with_noise
 from harness.core.schema import Key
 from harness.core.supervision import DiedError
-from harness.model.behaviour import CALLS, observe
+from harness.model.behaviour import CALLS, Behaviour, observe
 from harness.model.case import Case
 from harness.model.inputs.call import Call
 from harness.model.inputs.resize import Sizes, other_sizes, resize
 from harness.model.inputs.samples import changed_sizes, sample_calls
-from harness.model.loading import load
+from harness.model.loading import Model, load
 from harness.reference.excuses import excuse
 from harness.reference.guards import size_boundaries
 from harness.reference.hooks import Tap
@@ -31,6 +31,7 @@ from harness.reference.runs import Runner, Step
 from harness.reference.trace import Trace, Tracer, rows_of
 
 T = TypeVar("T", bound="Trial")
+Suffices = Callable[["Trial"], bool] | None
 GIVEN = "the given inputs"
 _STEP = 10  # times the allowance that rounding gets
 
@@ -38,7 +39,7 @@ _STEP = 10  # times the allowance that rounding gets
 @dataclass(frozen=True)
 class Trial:
     """The inputs of each call, and the expected values after it. `sizes` are those that differ
-    from the example's. Until it `is_calibrated`, it allows for no noise."""
+    from the example's. Until it `is_calibrated`, it allows for less than all noise."""
 
     calls: tuple[Call, ...]
     steps: list[dict[Key, Expected]]
@@ -50,6 +51,16 @@ class Trial:
     @property
     def call(self) -> Call:
         return self.calls[0]
+
+    def repeats(self, other: "Trial") -> bool:
+        """The very same inputs gave the same results."""
+
+        def results(trial: Trial) -> list[tuple[Key, str]]:
+            return [(key, digest(e.value)) for step in trial.steps for key, e in step.items()]
+
+        is_plain = not any(e.is_row_set for step in self.steps for e in step.values())
+        is_same_input = [*map(id, self.calls)] == [*map(id, other.calls)]
+        return is_plain and is_same_input and results(self) == results(other)
 
     def with_noise_from(self: T, *runs: Sequence[Mapping[Key, Array]]) -> T:
         """The first run is the wider one, and any others are nudged. Each may have ended early."""
@@ -69,14 +80,25 @@ class Trial:
 
 
 class Reference:
-    """The eager side of a case. Building one raises UsageError if the case cannot be judged."""
+    """The eager side of a case. Building one raises UsageError if the case cannot be judged.
 
-    def __init__(self, case: Case, seed: int, pins_noise: bool = True) -> None:
+    `on_observed` is called as soon as all that an export needs is known.
+    """
+
+    def __init__(
+        self,
+        case: Case,
+        seed: int,
+        pins_noise: bool = True,
+        on_observed: Callable[[Model, Behaviour], None] = lambda model, behaviour: None,
+    ) -> None:
         self.seed = seed
+        self.generated_label = f"generated, seed {seed}"
         self._calibrated: dict[int, Trial] = {}
         self.model = load(case)
         self.behaviour = observe(self.model)
         self.behaviour.work.may_draw &= pins_noise
+        on_observed(self.model, self.behaviour)
         self._runner = Runner(self.model, self.behaviour)
         self._given, self.randomness = run_repeatably(self.model, self.behaviour, self._runner)
         drifts = any(not agree(self._given[0], step) for step in self._given[1:])
@@ -113,11 +135,13 @@ class Reference:
         self._runner.release()
         return trials
 
-    def calibrated(self, trial: Trial) -> Trial:
+    def calibrated(self, trial: Trial, suffices: Suffices = None) -> Trial:
         """Once for each trial, however many files need it."""
         key = id(trial.calls)  # which the result keeps alive; generated inputs share a label
         if key not in self._calibrated:
-            self._calibrated[key] = self.calibrate(trial, self.runner())
+            if not (trial := self.calibrate(trial, self.runner(), suffices)).is_calibrated:
+                return trial
+            self._calibrated[key] = trial
         return self._calibrated[key]
 
     @cached_property
@@ -161,9 +185,20 @@ class Reference:
         ]
         return replace(trial, steps=steps)
 
-    def calibrate(self, trial: Trial, runner: Runner) -> Trial:
-        runs = [_nearest_wide_run(trial, runner), *runner.run_nudged(trial.calls, self.seed)]
-        return trial.with_noise_from(*([step.values for step in run] for run in runs))
+    def calibrate(self, trial: Trial, runner: Runner, suffices: Suffices = None) -> Trial:
+        """A large model's cheap runs come first, and end it if their noise `suffices`. The rest
+        could only add to the allowance."""
+        nudged: list[list[Mapping[Key, Array]]] = []
+        for run in runner.run_nudged(trial.calls, self.seed):
+            nudged.append([step.values for step in run])
+            if suffices and self.behaviour.work.is_heavy:
+                own = [{key: e.value for key, e in step.items()} for step in trial.steps]
+                if suffices(
+                    part := replace(trial.with_noise_from(own, *nudged), is_calibrated=False)
+                ):
+                    return part
+        wide = [step.values for step in _nearest_wide_run(trial, runner)]
+        return trial.with_noise_from(wide, *nudged)
 
     def align(self, trial: Trial, number: int, actual: Mapping[Key, Array]) -> rows.Aligned:
         """The file's results of one call, with each set of rows in PyTorch's order."""
@@ -265,7 +300,7 @@ def _nearest_wide_run(trial: Trial, runner: Runner) -> list[Step]:
         return max((compare(replace(e, calibrated=True), b).margin for e, b in apart), default=0)
 
     rounded = runner.run_wide(trial.calls)
-    if (apart := distance(rounded)) < _STEP:
+    if not runner.has_rounded_scalars or (apart := distance(rounded)) < _STEP:
         return rounded
     exact = runner.run_wide(trial.calls, exact_scalars=True)
     return exact if exact and distance(exact) < apart else rounded

@@ -17,15 +17,13 @@ from harness.core.errors import FaultError, UsageError, one_line
 from harness.core.files import as_path
 from harness.core.findings import Finding
 from harness.core.supervision import how_it_ended
+from harness.core.threads import HUGE_PAGES
 from harness.core.watchdog import Watchdog
 from harness.runtime import worker
 
 _STARTUP_SECONDS = 120
 _LOG_TAIL = 400
-_DEFAULTS = {
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # loading is mostly page faults
-    "ORT_DISABLE_TELEMETRY": "1",
-}
+_DEFAULTS = {**HUGE_PAGES, "ORT_DISABLE_TELEMETRY": "1"}
 _TF32 = "NVIDIA_TF32_OVERRIDE"  # read once, and all that TensorRT and older builds offer
 _IMPORT_PATHS = ("PYTHONPATH", "PYTHONHOME")
 

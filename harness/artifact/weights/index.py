@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from harness.artifact.storage.tensors import read
 from harness.artifact.weights.entries import Copy, Entry
-from harness.core.arrays import Array, digest, is_float
+from harness.core.arrays import Array, digest, is_float, same_bits
 from harness.model.tensors import view_as_array
 
 _GLANCE = 16  # elements
@@ -36,7 +36,8 @@ class Equals:
             ]
             for entry, copy in sorted(copies, key=lambda c: (not c[1].exact, not c[1].transposed)):
                 self._copies.setdefault(entry, copy)
-            is_varied = stored.size > 1 and bool((stored != stored.flat[0]).any())
+            parts = (stored.flat[:_GLANCE], stored) if stored.size > 1 else ()
+            is_varied = any((part != stored.flat[0]).any() for part in parts)
             self.is_distinctive = bool(copies) and is_varied and is_float(stored.dtype)
         self.entries = list(self._copies)
         self.exact = [entry for entry, copy in self._copies.items() if copy.exact]
@@ -64,7 +65,7 @@ class ValueIndex:
     def __init__(self, entries: list[Entry]) -> None:
         self._by_size: dict[int, list[_Form]] = defaultdict(list)
         self._by_glance: dict[Hashable, list[_Form]] = defaultdict(list)
-        self._by_digest: dict[str, list[_Form]] = defaultdict(list)
+        self._by_digest: dict[Hashable, list[_Form]] = defaultdict(list)
         self._found: dict[Hashable, Equals] = {}
         for entry in entries:
             for weight in entry.members:
@@ -82,11 +83,15 @@ class ValueIndex:
         stored = read(tensor)
         if (glance := _glance(stored)) not in self._by_glance:
             return Equals()
-        for form in _taken(self._by_glance[glance]):
-            self._by_digest[digest(form[1])].append(form)
-        value = digest(stored)
+        value: Hashable = glance
+        if len(forms := self._by_glance[glance]) != 1:
+            for form in _taken(forms):
+                self._by_digest[digest(form[1])].append(form)
+            forms = self._by_digest[value := digest(stored)]
+        elif not same_bits(forms[0][1], stored.reshape(forms[0][1].shape)):  # quicker than digests
+            return Equals()
         if (value, stored.shape) not in self._found:
-            self._found[value, stored.shape] = Equals(self._by_digest[value], stored)
+            self._found[value, stored.shape] = Equals(forms, stored)
         return self._found[value, stored.shape]
 
 

@@ -135,17 +135,20 @@ def relative_of(expected: Expected) -> float:
 
 def small_parts(expected: Expected) -> Iterator[tuple[Axes, Array]]:
     """The partitions in which a part is far smaller than the whole, with each part's allowance."""
-    value, scale = expected.value, scale_of(expected) if expected.by_parts else 0
-    if not scale:
+    value = expected.value
+    if not (expected.by_parts and is_float(value.dtype) and value.size):
         return
     size = np.abs(value if value.dtype.kind == "f" else value.astype(np.float32))
-    # Where the whole result is unusually small, its parts get as much more as it does.
-    unit = relative_of(expected) * max(1, expected.usual_scale * LEAST_SCALE / scale)
     for axes, count in partitions(value.shape):
         factor = _HALF_PART_FACTOR if is_half(value.dtype) else _PART_FACTOR
         factor *= 1 if count >= ENOUGH_ELEMENTS else _FEW_ELEMENTS_FACTOR
         largest = np.fmax.reduce(size, axes, keepdims=True).astype(np.float64)
+        if not ((largest > 0) & (largest < np.fmax.reduce(largest, None) / factor)).any():
+            continue  # the scale is no greater than that, and far slower to find
+        scale = scale_of(expected)
         if (is_small := (largest > 0) & (largest < scale / factor)).any():
+            # Where the whole result is unusually small, its parts get as much more as it does.
+            unit = relative_of(expected) * max(1, expected.usual_scale * LEAST_SCALE / scale)
             yield axes, np.where(is_small, largest, np.inf) * (factor * unit)
 
 

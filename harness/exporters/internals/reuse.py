@@ -1,4 +1,4 @@
-"""Set-up that the dynamo exporter repeats on every call, done once.
+"""Work that the dynamo exporter repeats needlessly, done once. No byte of a file changes.
 
 It is most of the time of a small export. All names used here are private, so each is looked for
 first, and the exporter is left as it was when the block ends.
@@ -8,6 +8,8 @@ import copy
 import gc
 import os
 import sys
+import typing
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
@@ -16,8 +18,11 @@ from unittest import mock
 
 import torch
 
+from harness.exporters.quiet import quiet
+
 OFF_SWITCH = "ONNX_PARITY_PLAIN_EXPORT"
 _NOT_SET = ("", "0", "false", "no", "off")
+_OBJECTS_PER_COLLECTION = 50_000
 
 _registries: dict[object, Any] = {}
 _materialized: set[int] = set()
@@ -28,16 +33,30 @@ _preservable: dict[object, bool] = {}
 def reused_setup() -> Iterator[None]:
     with ExitStack() as stack:
         list_operators = getattr(torch._C, "_dispatch_get_all_op_names", None)
-        is_wanted = os.environ.get(OFF_SWITCH, "").strip().lower() in _NOT_SET
-        if list_operators and is_wanted:
+        if list_operators and not is_plain_export():
             operators = len(list_operators())
-            for patch in (_keep_registry, _list_operators_once, _read_schemas_once):
+            for patch in _PATCHES:
                 with suppress(ImportError, AttributeError):
                     stack.enter_context(patch(operators))
             if not gc.get_freeze_count():  # or the collector walks all of torch, again and again
                 gc.freeze()
                 stack.callback(gc.unfreeze)
+            stack.callback(gc.set_threshold, *(thresholds := gc.get_threshold()))
+            gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_PER_COLLECTION))
         yield
+
+
+def is_plain_export() -> bool:
+    return os.environ.get(OFF_SWITCH, "").strip().lower() not in _NOT_SET
+
+
+def warm_up() -> None:
+    """Before a fork, whose set-up would be lost with it. The export reports what fails here."""
+    with suppress(Exception), quiet(), warnings.catch_warnings(), reused_setup():
+        warnings.simplefilter("ignore")
+        import_module("torch.onnx._internal.exporter._compat")
+        import_module("torch.onnx._internal.exporter._registration").ONNXRegistry.from_torchlib()
+        import_module("torch._export.utils")._collect_all_valid_cia_ops()
 
 
 def _keep_registry(operators: int) -> Any:
@@ -95,3 +114,36 @@ def _read_schemas_once(operators: int) -> Any:
         return _preservable[key]
 
     return mock.patch.object(home, "_check_valid_to_preserve", once)
+
+
+def _keep_hints(operators: int) -> Any:
+    """Each of some 10,000 kernels that an export registers has a type hint built, and `typing`
+    keeps those where `collections.abc` does not."""
+    return mock.patch.object(import_module("torch._ops"), "Callable", typing.Callable)
+
+
+def _look_before_matching(operators: int) -> Any:
+    """For a rewrite rule with several outputs, onnxscript indexes the whole graph at each node, even
+    one whose type rules a match out. That is a third of the export of a model with 30 layers."""
+    kind = import_module("onnxscript.rewriter._matcher").SimplePatternMatcher
+    match, result = kind.match, import_module("onnxscript.rewriter._basics").MatchResult
+    patterns = import_module("onnxscript.rewriter._pattern_ir")
+    patterns.GraphPattern.has_single_output_node, patterns.NodePattern.op_identifier  # noqa: B018 the probe
+
+    def looking_first(self: Any, model: Any, graph: Any, node: Any, **options: Any) -> Any:
+        if not self.pattern.has_single_output_node:
+            first = self.pattern.output_nodes[0].op_identifier()
+            if first and first[1] != node.op_type:
+                return result().fail("No match found.")
+        return match(self, model, graph, node, **options)
+
+    return mock.patch.object(kind, "match", looking_first)
+
+
+_PATCHES = (
+    _keep_registry,
+    _list_operators_once,
+    _read_schemas_once,
+    _keep_hints,
+    _look_before_matching,
+)
