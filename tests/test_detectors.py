@@ -80,6 +80,16 @@ def test_another_choice_among_equal_scores_is_excused(score, excused):
     assert aligned.excused == excused
 
 
+def test_one_wavering_row_does_not_excuse_all_that_tie_with_it():
+    def rows(*places):
+        return np.array([[place, 0.5] for place in places], np.float32)
+
+    key, ours = Key("user", "rows"), rows(10, 20, 30, 40)
+    step = {key: replace(with_noise(ours, ours, []), is_row_set=True)}
+    aligned = align(step, {key: ours + np.float32([3, 0])}, lambda: [{key: rows(10, 20, 30, 50)}])
+    assert aligned.excused == 0
+
+
 def test_a_detector_that_finds_nothing_does_not_pass(head, tmp_path):
     report = judged(head, tmp_path, {"threshold": 2.0}, threshold=2.0)
     assert not report.ok

@@ -28,21 +28,15 @@ class Aligned:
 
 
 def align(step: Step, values: Values, other_runs: Callable[[], Iterable[Values]]) -> Aligned:
-    """A row that one side lacks is excused if PyTorch's `other_runs` lack it, or have it, too.
-    So is one with the score of such a row: equals have more orders than a few runs show."""
+    """A row that one side lacks is excused if PyTorch's `other_runs` lack it, or have it, too."""
     aligned = Aligned(dict(step), dict(values))
     for keys in _sets(step, values):
         ours, theirs = {k: step[k].value for k in keys}, {k: values[k] for k in keys}
         places = _pair(ours, theirs, ours)
         lost, spare = places < 0, ~np.isin(np.arange(_count(theirs)), places)
         apart = int(lost.sum() + spare.sum())
-        for run in other_runs() if apart else ():
-            if _is_like(ours, run):
-                wavers = _pair(ours, run, ours) < 0
-                lost &= ~wavers & ~_ties(ours, wavers, ours)
-                spare &= (_pair(theirs, run, ours) < 0) & ~_ties(ours, wavers, theirs)
-            if not (lost.any() or spare.any()):
-                break
+        if apart:
+            lost, spare = _unexcused(ours, theirs, lost, spare, other_runs())
         if lost.sum() != spare.sum():
             continue  # the comparison reports the lengths
         aligned.excused += apart - 2 * int(lost.sum())
@@ -53,6 +47,21 @@ def align(step: Step, values: Values, other_runs: Callable[[], Iterable[Values]]
             aligned.values[key] = _in_order(ours[key], theirs[key], places)
             aligned.step[key] = _ignoring(step[key], places < 0)
     return aligned
+
+
+def _unexcused(
+    ours: Values, theirs: Values, lost: Array, spare: Array, runs: Iterable[Values]
+) -> tuple[Array, Array]:
+    """Equals have more orders than a few runs show. So a row with the score of one that wavers is
+    excused too, as long as such rows are no more than those that waver."""
+    wavering = np.zeros(len(lost), bool)
+    for run in (run for run in runs if _is_like(ours, run)):
+        wavering |= _pair(ours, run, ours) < 0
+        lost, spare = lost & ~wavering, spare & (_pair(theirs, run, ours) < 0)
+        left = lost & ~_ties(ours, wavering, ours), spare & ~_ties(ours, wavering, theirs)
+        if max(lost.sum(), spare.sum()) <= wavering.sum() and not any(map(np.any, left)):
+            return left
+    return lost, spare
 
 
 def as_noise(step: Step, values: Values) -> Values:
