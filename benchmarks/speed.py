@@ -1,48 +1,44 @@
-"""The figures of docs/results.md, each a ratio within one run. Needs the `bench` extra.
+"""What a verdict costs, each figure as a ratio within one run. Needs the `bench` extra.
 
 The baseline is `torch.onnx.export`, one onnxruntime run and one comparison.
 """
 
-import argparse
-import contextlib
-import gc
-import io
-import logging
-import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
-import time
-import warnings
 from collections import Counter
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-import psutil
+from timing import ROOT, in_a_process, ours, run_chosen, small_case, timed
 
-ROOT = Path(__file__).parents[1]
 _ROUNDS = 3
-
-
-def small_case(number):
-    import torch
-    from torch import nn
-
-    from harness import Case
-
-    torch.manual_seed(number)
-    width = 4 + number // 5
-    layers = [
-        (nn.Linear(width, 8), nn.GELU(), nn.Linear(8, 3)),
-        (nn.Linear(width, 8), nn.LayerNorm(8), nn.Softmax(-1)),
-        (nn.Conv1d(3, 4, 3), nn.BatchNorm1d(4), nn.SiLU()),
-        (nn.Conv1d(3, 4, 1), nn.AdaptiveAvgPool1d(1), nn.Flatten()),
-        (nn.Linear(width, 6), nn.Tanh(), nn.GroupNorm(1, 3)),
-    ][number % 5]
-    shapes = ({0: "batch"},) if number % 2 else None
-    return Case(nn.Sequential(*layers).eval(), (torch.randn(2, 3, width),), dynamic_shapes=shapes)
+_RELEASED = "b9a7a2b"
+_LLAMA_1B = {
+    "hidden_size": 2048,
+    "intermediate_size": 5632,
+    "num_hidden_layers": 22,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+    "vocab_size": 32000,
+}
+_MODEL = """
+import torch
+model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.GELU(), torch.nn.Linear(16, 3)).eval()
+x, shapes = torch.randn(2, 8), ({0: "batch"},)
+"""
+_AS_A_CASE = """
+from harness import Case
+case = Case(model, (x,), dynamic_shapes=shapes)
+"""
+_BY_HAND = """
+import onnxruntime
+torch.onnx.export(model, (x,), "model.onnx", dynamo=True, dynamic_shapes=shapes)
+(actual,) = onnxruntime.InferenceSession("model.onnx").run(None, {"input": x.numpy()})
+torch.testing.assert_close(torch.from_numpy(actual), model(x))
+"""
 
 
 def plain_export(case, path=None):
@@ -68,12 +64,6 @@ def baseline(case):
     torch.testing.assert_close(list(map(torch.from_numpy, actual)), expected, rtol=1e-3, atol=1e-3)
 
 
-def ours(case, **options):
-    from harness import verify
-
-    verify(case, **options).assert_ok()
-
-
 def with_torchs_own(case):
     from torch.onnx.testing import assert_onnx_program
 
@@ -90,11 +80,22 @@ def with_onnx_diagnostic(case):
     assert max_diff(case.model(*case.args).detach(), actual[0])["abs"] < 1e-3
 
 
-def timed(work):
-    start = time.perf_counter()
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        work()
-    return time.perf_counter() - start
+def _python(*arguments, cwd, **options):
+    command = [sys.executable, *arguments]
+    return timed(
+        partial(subprocess.run, command, cwd=cwd, check=True, capture_output=True, **options)
+    )
+
+
+def cold():
+    """One small model, each way in a new process. The first round only fills the caches."""
+    ways = ["by_hand.py"], ["-m", "harness.cli", "verify", "case.py"]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "by_hand.py").write_text(_MODEL + _BY_HAND)
+        Path(folder, "case.py").write_text(_MODEL + _AS_A_CASE)
+        _, *rounds = ([_python(*way, cwd=folder) for way in ways] for _ in range(2 * _ROUNDS))
+    by_hand, command = map(median, zip(*rounds, strict=True))
+    print(f"cold: the baseline takes {by_hand:.1f} s, and the command x {command / by_hand:.2f}")
 
 
 def small():
@@ -125,211 +126,69 @@ def small():
         )
 
 
-def _child(pipe, work, *args):
-    quieten()
-    pipe.send(work(*args))
-
-
-def in_a_process(work, *args):
-    """Its result, and its peak memory in MiB with that of its children."""
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    child = context.Process(target=_child, args=(theirs, work, *args))
-    child.start()
-    theirs.close()
-    watched, peak = psutil.Process(child.pid), 0
-    while not ours.poll(0.05):
-        with contextlib.suppress(psutil.Error):
-            family = watched, *watched.children(recursive=True)
-            peak = max(peak, sum(member.memory_info().rss for member in family))
-    result = ours.recv()
-    child.join()
-    return result, peak / 2**20
-
-
-class Phases(logging.Handler):
-    """The seconds that pass in each step that `verify` announces."""
-
-    def __init__(self):
-        super().__init__()
-        self.seconds, self._doing, self._since = Counter(), "", time.perf_counter()
-
-    def emit(self, record):
-        self.turn_to(record.getMessage())
-
-    def turn_to(self, doing):
-        self.seconds[self._doing] += time.perf_counter() - self._since
-        self._doing, self._since = doing, time.perf_counter()
-
-
 def _pretrained(name, way):
-    from harness.core.progress import LOG
     from models_zoo.hub import CASES
 
-    case = next(case for case in CASES if case.name == name)
+    case, reports = next(case for case in CASES if case.name == name), []
     case.model = case.model()
-    for number in (1, 2):
-        way(small_case(number))
-    logging.disable(logging.NOTSET)
-    LOG.setLevel(logging.DEBUG)
-    LOG.addHandler(phases := Phases())
-    seconds = timed(partial(way, case))
-    phases.turn_to("")
-    return seconds, phases.seconds
+    way(small_case(1))
+    seconds = timed(lambda: reports.append(way(case)))
+    return seconds, sum(r.examples or 0 for report in reports if report for r in report.results)
 
 
 def pretrained():
-    """Medians, over processes that take turns."""
+    """Medians, over warm processes that take turns."""
     for name in ("minilm", "distilgpt2", "resnet50"):
-        runs = [in_a_process(_pretrained, name, way) for way in (baseline, ours) * _ROUNDS]
-        seconds, ours_seconds = (median(run[0][0] for run in runs[i::2]) for i in (0, 1))
-        memory, peak = (median(run[1] for run in runs[i::2]) for i in (0, 1))
-        print(f"{name}: the baseline takes {seconds:.1f} s and {memory:,.0f} MiB")
-        print(f"  verify: time x {ours_seconds / seconds:.2f}, memory x {peak / memory:.2f}")
-        for phase in filter(None, runs[1][0][1]):
-            print(f"    {phase}: x {median(run[0][1][phase] for run in runs[1::2]) / seconds:.2f}")
+        run = partial(in_a_process, _pretrained, name)
+        low, high = run(baseline)[1], run(ours)[1]
+        runs = [run(way, watched=False)[0] for way in (baseline, ours) * _ROUNDS]
+        by_hand, verify = (median(seconds for seconds, _ in runs[i::2]) for i in (0, 1))
+        print(f"{name}: the baseline takes {by_hand:.1f} s and {low.with_files:,.0f} MiB")
+        print(f"  verify: time x {verify / by_hand:.2f}, with {runs[1][1]} generated inputs")
+        print(f"  memory x {high.with_files / low.with_files:.2f}", end="")
+        print(f", or x {high.own / low.own:.2f} without mapped files")
 
 
-def xdist():
-    def suite(workers):
-        command = [sys.executable, "-m", "pytest", "suites", "-q", "-n", workers]
-        return timed(partial(subprocess.run, command, cwd=ROOT, check=True, capture_output=True))
+def released():
+    """The command, against that of the last release."""
+    from transformers import AutoModel
 
-    alone, shared = suite("0"), suite("2")
-    print(f"the suite: {alone:.0f} s with -n 0, {shared:.0f} s with -n 2: x {alone / shared:.2f}")
+    with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as folder:
+        source = subprocess.check_output(["git", "archive", _RELEASED, "harness"], cwd=ROOT)
+        subprocess.run(["tar", "x"], input=source, cwd=old, check=True)
+        for name in ("openai/whisper-tiny", "HuggingFaceTB/SmolLM2-135M-Instruct"):
+            AutoModel.from_pretrained(name)  # so that no download is timed
+            run = partial(_python, "-m", "harness.cli", "verify", f"hf:{name}", cwd=folder)
+            then, now = (run(env=os.environ | {"PYTHONPATH": str(home)}) for home in (old, ROOT))
+            print(f"{name}: {now:.0f} s against {then:.0f} s, {then / now:.2f} times faster")
 
 
-def _many_cases(count):
-    ours(small_case(1))
-    return timed(lambda: [ours(small_case(number % 10)) for number in range(count)])
+def _save_llama(folder):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    LlamaForCausalLM(LlamaConfig(**_LLAMA_1B, use_cache=False)).save_pretrained(folder)
 
 
-def _many_weights(rows):
+def _verify_llama(folder):
     import torch
+    from transformers import LlamaForCausalLM
 
     from harness import Case
 
-    ours(small_case(1))
-    return timed(
-        partial(ours, Case(torch.nn.Linear(2048, rows), torch.randn(2, 2048)), examples=20)
-    )
+    model = LlamaForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    tokens = torch.randint(_LLAMA_1B["vocab_size"], (1, 8))
+    return timed(partial(ours, Case(model, kwargs={"input_ids": tokens})))
 
 
-def _many_parts(kind, count):
-    """A hand-made file, so that the exporter's own time does not count."""
-    import onnx
-    import torch
-
-    from harness import Case, repair
-
-    class Chain(torch.nn.Module):
-        def __init__(self, weights):
-            super().__init__()
-            self.w = torch.nn.ParameterList(torch.ones(4, 4) for _ in range(weights))
-
-        def forward(self, x):
-            values = [x := x + self.w[n] if self.w else -x for n in range(count)]
-            return values if kind == "outputs" else x
-
-    is_repair, last = kind == "equal weights, in repair", range(count)[-1:]
-    body = (
-        f"v{n + 1} = " + (f"Add(v{n}, w{n})" if is_repair else f"Neg(v{n})") for n in range(count)
-    )
-    ports = ", ".join(
-        f"float[4, 4] v{n + 1}" for n in (range(count) if kind == "outputs" else last)
-    )
-    text = '<ir_version: 9, opset_import: ["" : 18]>'
-    text += f"g (float[4, 4] v0) => ({ports}) {{ {' '.join(body)} }}"
-    model, case = onnx.parser.parse_model(text), Case(Chain(count * is_repair), torch.randn(4, 4))
-    for number, weight in enumerate(case.model.w):
-        model.graph.initializer.append(
-            onnx.numpy_helper.from_array(weight.detach().numpy(), f"w{number}")
-        )
-    ours(small_case(1))
+def billion():
+    """A Llama of 1.1B parameters, whose random weights are loaded from a checkpoint."""
     with tempfile.TemporaryDirectory() as folder:
-        onnx.save(model, path := f"{folder}/m.onnx")
-        if is_repair:
-            return timed(lambda: repair(case, path, f"{folder}/r.onnx", examples=0).assert_ok())
-        return timed(partial(ours, case, onnx=path, examples=12))
-
-
-def scaling():
-    parts = "outputs", "nodes", "equal weights, in repair"
-    measures = [("cases", _many_cases, 10), ("weights", _many_weights, 4096)]
-    for what, work, size in measures + [(kind, partial(_many_parts, kind), 200) for kind in parts]:
-        (few, low), (many, high) = in_a_process(work, size), in_a_process(work, 10 * size)
-        print(f"10 times the {what}: {many / few:.1f} x the time, {high / low:.2f} x the memory")
-
-
-def initializers():
-    import onnx
-    import torch
-
-    from harness import Case, verify
-
-    class Sum(torch.nn.Module):
-        def __init__(self, count, fill):
-            super().__init__()
-            self.weights = torch.nn.ParameterList(fill(4, 4) for _ in range(count))
-
-        def forward(self, x):
-            return x + torch.stack(list(self.weights)).sum(0)
-
-    def seconds(count, fill):
-        model, helper = Sum(count, fill), onnx.helper
-        stored = [
-            onnx.numpy_helper.from_array(w.detach().numpy(), n) for n, w in model.named_parameters()
-        ]
-        node = helper.make_node("Sum", ["x", *(tensor.name for tensor in stored)], ["y"])
-        x, y = ([helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [4, 4])] for n in "xy")
-        with tempfile.TemporaryDirectory() as folder:
-            onnx.save(
-                helper.make_model(helper.make_graph([node], "g", x, y, stored)),
-                path := f"{folder}/m.onnx",
-            )
-            case = Case(model, torch.randn(4, 4))
-            return timed(lambda: verify(case, onnx=path, checks=["names", "ties"]).assert_ok())
-
-    gc.disable()  # a full collection walks all of torch, and only the larger run would meet one
-    for kind, fill in (("different", torch.randn), ("equal", torch.ones)):
-        _, few, many = (seconds(count, fill) for count in (100, 1000, 10_000))
-        print(f"names and ties: {many:.1f} s for 10,000 {kind} values, x {many / few:.1f} of 1,000")
-    gc.enable()
-
-
-def plugin():
-    """A run of one empty test, with the plugin and without. The quickest has the least noise."""
-    env = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "test_nothing.py").write_text("def test_nothing(): pass\n")
-
-        def run(*flags):
-            command = [sys.executable, "-m", "pytest", *flags]
-            options = {"cwd": folder, "env": env, "check": True, "capture_output": True}
-            return timed(partial(subprocess.run, command, **options))
-
-        pairs = [(run(), run("-p", "harness.plugin")) for _ in range(20)]
-    without, loaded = map(min, zip(*pairs, strict=True))
-    print(f"the plugin adds {(loaded - without) * 1000:.0f} ms to a run of {without * 1000:.0f} ms")
-
-
-def quieten():
-    warnings.simplefilter("ignore")
-    os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-    logging.disable(logging.WARNING)
-
-
-def main():
-    measures = {m.__name__: m for m in (small, pretrained, xdist, scaling, initializers, plugin)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"default: {' '.join(measures)}")
-    names = parser.parse_args().names or measures
-    for name in set(names) - measures.keys():
-        parser.error(f"{name} is none of {', '.join(measures)}")
-    quieten()
-    for name in names:
-        measures[name]()
+        in_a_process(_save_llama, folder, watched=False)
+        size = sum(file.stat().st_size for file in Path(folder).glob("*.safetensors")) / 2**20
+        seconds, peak = in_a_process(_verify_llama, folder)
+    print(f"{size:,.0f} MiB of weights: verified in {seconds:.0f} s")
+    print(f"  memory x {peak.own / size:.2f}, or x {peak.with_files / size:.2f} with mapped files")
 
 
 if __name__ == "__main__":
-    main()
+    run_chosen(__doc__, cold, small, pretrained, released, billion)
