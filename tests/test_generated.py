@@ -270,11 +270,12 @@ def test_the_budget(tmp_path):
     assert result(search(case, path, examples=0), "generated").status == "skipped"
 
 
-def test_a_large_model_gets_fewer_inputs():
+@pytest.mark.parametrize(("layers", "least"), [(25, 32), (120, 12)])
+def test_a_large_model_gets_fewer_inputs(layers, least):
     layer = torch.nn.Linear(2048, 2048)
-    case = Case(torch.nn.Sequential(*[layer] * 25), torch.randn(1, 2048))
+    case = Case(torch.nn.Sequential(*[layer] * layers), torch.randn(1, 2048))
     report = verify(case, exporter="torchscript", providers=["cpu"], checks=["generated"])
-    assert 12 <= result(report, "generated").examples < 25
+    assert least <= result(report, "generated").examples < least + 8
 
 
 def test_a_failing_input_is_tried_first_until_it_passes(tmp_path):

@@ -1,6 +1,8 @@
 """`hunt`, `shrink` and `catalogue`, on faults that a pass or an exporter plants."""
 
 import json
+import re
+import shutil
 import subprocess
 import sys
 import time
@@ -19,7 +21,7 @@ from harness.api.hunt.shrinking import shrink
 from harness.cli import main
 from harness.model.loading import load
 from harness.model.programs.recording import taped
-from harness.report.hunts.entry import Cause, Entry, write_entry
+from harness.report.hunts.entry import Cause, Entry, read_entry, write_entry
 from harness.report.hunts.ledger import About, Attempt, Ledger, Trail, start
 from harness.report.hunts.likeness import likenesses
 
@@ -43,6 +45,16 @@ SPOIL = """
 def spoil(model):
     for node in model.graph.node:
         node.op_type = {"Sin": "Cos", "Not": "Identity"}.get(node.op_type, node.op_type)
+"""
+FLOOR = """
+import torch
+from harness import Case
+
+class Floor(torch.nn.Module):
+    def forward(self, x):
+        return x.floor_divide(4)
+
+case = Case(Floor(), torch.tensor([-5, 0, 3]))
 """
 HUNT = "hunt --source patterns --only NOT_* --exporter torchscript --pass spoil.py:spoil"
 QUICK = {"exporter": "torchscript", "providers": ["cpu"], "examples": 4}
@@ -93,6 +105,17 @@ def test_a_killed_hunt_goes_on_and_has_one_entry_for_the_planted_fault(folder, c
 
     assert main([*HUNT.split(), "--seed", "2"]) == 2
     assert "whose seed is 0" in capsys.readouterr().err
+
+
+def test_a_hunt_passes_over_what_a_catalogue_has(folder):
+    def outcomes(out, *flags):
+        log = folder / out / "log.jsonl"
+        while not (log.exists() and re.search('"found"|"repeat"', log.read_text())):
+            assert main([*HUNT.split(), "--seconds", "1", "--out", out, *flags]) == 0
+        return len(Ledger(folder / out).entries())
+
+    assert outcomes("first") == 1
+    assert outcomes("second", "--known", "first") == 0
 
 
 def test_shrink_leaves_one_operator_and_none_of_the_weights(folder, capsys):
@@ -228,6 +251,17 @@ def test_a_catalogue_has_versions_links_and_expected_failures(folder, capsys):
     assert "no report found" in capsys.readouterr().err
     assert main(["catalogue", *hunts, "--out", str(folder)]) == 2
     assert "has other files" in capsys.readouterr().err
+
+
+def test_a_catalogue_says_what_fix_does_about_an_entry(folder):
+    Path("floor.py").write_text(FLOOR)
+    assert main(["shrink", "floor.py", "bug", "--exporter", "torchscript"]) == 0
+    start(folder / "hunt", About())
+    shutil.copytree("bug", Ledger(folder / "hunt").folder_of(read_entry(folder / "bug").cause))
+    assert main(["catalogue", "hunt", "--out", "all", "--fix"]) == 0
+    (entry,) = Ledger(folder / "all").entries().values()
+    assert entry.remedy not in (None, "none found")
+    assert entry.remedy in Path("all/README.md").read_text()
 
 
 def test_a_newer_format_is_refused(tmp_path, capsys):

@@ -41,6 +41,13 @@ def test_a_zoo_file_is_the_same_either_way(name, tmp_path, monkeypatch):
     assert exported(ZOO[name], tmp_path / "model.onnx") == quick
 
 
+def test_a_rewrite_rule_with_two_outputs_still_fires(tmp_path, monkeypatch):
+    case = Case(module(lambda self, x: x[:, :2] * x[:, 2:4]), torch.randn(3, 4))
+    quick = exported(case, tmp_path / "model.onnx")
+    monkeypatch.setenv(reuse.OFF_SWITCH, "1")
+    assert exported(case, tmp_path / "model.onnx") == quick
+
+
 @pytest.fixture
 def registry():
     return pytest.importorskip("torch.onnx._internal.exporter._registration").ONNXRegistry

@@ -165,17 +165,17 @@ _workers: dict[tuple[int, str], Worker] = {}
 
 def shared_worker(python: object = None) -> Worker:
     """One for each interpreter, and process: a forked child must not use its parent's pipes."""
-    executable = sys.executable if python is None else _find_python(python)
+    executable = sys.executable if python is None else find_python(python, "The runtime's Python")
     return _workers.setdefault((os.getpid(), executable), Worker(executable))
 
 
-def _find_python(given: object) -> str:
+def find_python(given: object, role: str) -> str:
     """An interpreter, or the folder of an environment. A symlink must stay unresolved."""
-    path = as_path(given, "The runtime's Python")
+    path = as_path(given, role)
     for candidate in (path / "bin" / "python", path / "Scripts" / "python.exe", path):
         if found := shutil.which(candidate):
             return str(Path(found).absolute())
-    raise UsageError(f"The runtime's Python, {path}, is no program and no environment's folder.")
+    raise UsageError(f"{role}, {path}, is no program and no environment's folder.")
 
 
 @atexit.register

@@ -26,6 +26,7 @@ from harness.report.hunts.entry import (
 from harness.report.hunts.ledger import ABOUT, About, Ledger, start
 from harness.report.hunts.likeness import likenesses
 from harness.report.hunts.pages import catalogue_page
+from harness.runtime.process import find_python
 
 _ASK = "from importlib.metadata import version; print(version('torch'))"
 
@@ -43,7 +44,8 @@ class Extras:
 
 def catalogue(hunts: Sequence[Path], folder: Path, extras: Extras) -> list[Entry]:
     found = [pair for hunt in hunts for pair in Ledger(hunt).entries().items()]
-    pythons = {_torch_of(python): python for python in map(_interpreter, extras.pythons)}
+    interpreters = [Path(find_python(path, "The Python to try")) for path in extras.pythons]
+    pythons = {_torch_of(python): python for python in interpreters}
     listed = _listed_operators(extras.expected) if extras.expected else None
     earlier = Ledger(folder).entries() if (folder / ABOUT).exists() else {}
     names = {entry.cause.name for entry in (*dict(found).values(), *earlier.values())}
@@ -91,10 +93,6 @@ def _gather(found: Sequence[tuple[Path, Entry]], ledger: Ledger) -> None:
         elif likenesses(entry).isdisjoint(marks):
             shutil.copytree(source, home.with_name(".parity-copy"), dirs_exist_ok=True).rename(home)
             marks |= likenesses(entry)
-
-
-def _interpreter(path: Path) -> Path:
-    return path / "bin" / "python" if path.is_dir() else path
 
 
 def _torch_of(python: Path) -> str:

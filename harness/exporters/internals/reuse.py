@@ -123,8 +123,8 @@ def _keep_hints(operators: int) -> Any:
 
 
 def _look_before_matching(operators: int) -> Any:
-    """For a rewrite rule with several outputs, onnxscript indexes the whole graph at each node, even
-    one whose type rules a match out. That is a third of the export of a model with 30 layers."""
+    """For a rewrite rule with several outputs, onnxscript indexes the whole graph at each node,
+    even one whose type rules a match out. That is a third of the export of 30 layers."""
     kind = import_module("onnxscript.rewriter._matcher").SimplePatternMatcher
     match, result = kind.match, import_module("onnxscript.rewriter._basics").MatchResult
     patterns = import_module("onnxscript.rewriter._pattern_ir")
