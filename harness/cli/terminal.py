@@ -83,7 +83,7 @@ class _Status(logging.Handler):
             print(record.getMessage(), file=sys.stderr, flush=True)
         elif record.levelno == logging.DEBUG:
             self._doing = record.getMessage()
-        elif record.levelno == FOUND:
+        elif record.levelno == FOUND and self.label:  # a hunt's errors are no verdicts
             self._found = self._found or (record.getMessage(), time.monotonic() + _PATIENCE)
 
     def rest(self) -> None:

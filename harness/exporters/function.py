@@ -27,11 +27,17 @@ def exporter_of(function: ExportFunction) -> Exporter:
     return Exporter(name, export, is_configurable=False)
 
 
+def further_parameters(function: ExportFunction) -> list[str]:
+    """Those after `model, args, kwargs, path`."""
+    try:
+        return list(inspect.signature(function).parameters)[4:]
+    except (TypeError, ValueError):
+        return []
+
+
 def _asked_for(function: ExportFunction, model: Model) -> dict[str, Any]:
     """What the case knows, for an exporter function that has a parameter of that name."""
-    try:
-        wanted = list(inspect.signature(function).parameters)[4:]
-    except (TypeError, ValueError):
+    if not (wanted := further_parameters(function)):
         return {}
     names = {source: model.input_names[source] for source in model.call.tensors()}
     axes: dict[str, dict[int, str]] = {}

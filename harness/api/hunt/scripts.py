@@ -1,6 +1,5 @@
 """The scripts that show a fault without the harness. Each fails in its last line."""
 
-import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ from harness.api.hunt.causes import symptom_of
 from harness.api.hunt.judging import Fault, Wrong
 from harness.core.arrays import Array, is_float
 from harness.core.providers import CPU
+from harness.exporters.function import further_parameters
 from harness.model.tensors import view_as_array
 from harness.report.hunts.entry import TENSORS
 from harness.runtime.registry import runtime_of
@@ -111,7 +111,7 @@ def _export(fault: Fault, typed: Mapping[str, Any]) -> Iterator[str]:
         "dynamic_shapes": named and {name: axes or None for name, axes in program.axes.items()},
     }
     if callable(job.exporter):
-        wanted = [*inspect.signature(job.exporter).parameters][4:]
+        wanted = further_parameters(job.exporter)
         options = {name: offered.get(name) or None for name in wanted if name in offered}
         yield f"export = {_imported(typed['exporter'])}"
         call = "export(Model().eval(), copy.deepcopy(example), {}, path"
