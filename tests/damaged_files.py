@@ -25,6 +25,7 @@ from harness.report.bundle import folder as bundle
 from harness.report.changes import compare_reports
 from harness.report.known import load_known_faults
 from harness.report.render import html, markdown, text
+from harness.report.render.grid import by_version
 
 STORED = Path(__file__).parent / "stored/released"
 SCRAPS = [
@@ -88,7 +89,7 @@ def _read_checkpoint(path):
 
 def _read_report(path):
     reports = {path: (report := Report.load(path))}
-    columns = markdown.columns(reports)
+    columns = by_version(reports)
     changes = markdown.changes(compare_reports(report, Report(())))
     assert [str(report), html.page(columns), *text.summary(report.results), *changes]
     assert [*markdown.cases(columns), *markdown.totals(columns)]

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from harness import Case, UsageError, attach_weights, export
-from harness.core.files import staged
+from harness.core.staging import staged
 from tests.support import ZOO, check, codes, errors, module, planted, rename, result, running_total
 
 X = torch.randn(2, 64)

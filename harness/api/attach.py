@@ -13,9 +13,10 @@ from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import SIZE_THRESHOLD, parse_storage, save_graph
 from harness.artifact.weights.attach import needs_of
 from harness.core.errors import UsageError
-from harness.core.files import PathLike, as_path, check_writable, staged
+from harness.core.files import PathLike, as_path
 from harness.core.progress import announce
 from harness.core.schema import UNMATCHED, Schema
+from harness.core.staging import check_writable, staged
 from harness.core.wording import listed
 from harness.exporters.fake import KEEPS_INPUTS, attach_checkpoint, takes_weights
 

@@ -14,8 +14,9 @@ from harness.artifact.checkpoints.source import Source
 from harness.artifact.file import Artifact
 from harness.artifact.storage.writing import SIZE_THRESHOLD, parse_storage
 from harness.core.errors import ExportError, UnsupportedError, UsageError
-from harness.core.files import PathLike, as_path, check_output, staged
+from harness.core.files import PathLike, as_path
 from harness.core.progress import LOG, announce, step
+from harness.core.staging import check_output, staged
 from harness.exporters.exporter import Draft, Settings
 from harness.exporters.fake import (
     KEEPS_INPUTS,

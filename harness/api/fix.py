@@ -22,11 +22,12 @@ from harness.artifact.storage.writing import LAYOUTS, Storage, save_graph
 from harness.checks.precision import stored_precision
 from harness.core import values
 from harness.core.errors import UsageError, unknown
-from harness.core.files import PathLike, as_path, check_output, staged
+from harness.core.files import PathLike, as_path
 from harness.core.job import OPTIONS, Job
 from harness.core.measure.scores import THRESHOLDS
 from harness.core.progress import announce, step
 from harness.core.recipe import Recipe
+from harness.core.staging import check_output, staged
 from harness.exporters.registry import EXPORTERS
 from harness.model.case import Case
 from harness.report.fixed import FixResult, Step

@@ -17,10 +17,11 @@ from harness.artifact.repair.steps import Repairs, repair_graph
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import SIZE_THRESHOLD, Storage, parse_storage, save_graph
 from harness.core.errors import FaultError, UsageError
-from harness.core.files import PathLike, as_path, staged
+from harness.core.files import PathLike, as_path
 from harness.core.findings import Finding
 from harness.core.progress import LOG
 from harness.core.schema import Schema
+from harness.core.staging import staged
 from harness.model.behaviour import observe
 from harness.model.case import Case
 from harness.model.loading import load

@@ -29,7 +29,9 @@ _IN_DOUBLE = (
 
 
 def has_half(model: ir.Model) -> bool:
-    casts = (node.attributes.get_int("to") for node in _nodes(model) if node.op_type == "Cast")
+    casts = (
+        node.attributes.get_int("to") for node in model.graph.all_nodes() if node.op_type == "Cast"
+    )
     stored = (tensor.dtype for _, tensor in stored_tensors(model))
     return any(dtype in HALF for dtype in (*stored, *casts))
 
@@ -92,7 +94,7 @@ def roughen(model: ir.Model, precision: str) -> None:
 
 def skip_round_trips(model: ir.Model, wide: ir.DataType, narrow: ir.DataType) -> None:
     """Drop the rounding between two nodes that both compute in the `wide` type."""
-    for back in [node for node in _nodes(model) if _casts_to(node, wide)]:
+    for back in [node for node in model.graph.all_nodes() if _casts_to(node, wide)]:
         middle = back.inputs[0]
         there = middle.producer() if middle else None
         if there and _casts_to(there, narrow) and (source := there.inputs[0]):
@@ -156,7 +158,7 @@ def _infer_types(model: ir.Model) -> None:
         InlinePass()(model)
     model.graph.sort()
     graphs.infer_types(model)
-    for node in _nodes(model):  # onnx stops at an operator of another domain
+    for node in model.graph.all_nodes():  # onnx stops at an operator of another domain
         for index, value in enumerate(node.outputs):
             if value.type is None and (like := next(_typed_alike(node, index, model), None)):
                 value.dtype = like
@@ -173,7 +175,3 @@ def _typed_alike(node: ir.Node, index: int, model: ir.Model) -> Iterator[ir.Data
         variable = schema.outputs[: index + 1][-1].type_str
         if "Sequence" not in node.op_type:
             yield from (t for n, t in typed if schema.inputs[: n + 1][-1].type_str == variable)
-
-
-def _nodes(model: ir.Model) -> Iterator[ir.Node]:
-    return model.graph.all_nodes()

@@ -233,7 +233,9 @@ def _bind_outputs(
         if is_named or not _may_be_made_up(name, names):
             by_name[name] = Key("user", fields[name])
     for name, source in zip(model.case.output_names or (), behaviour.outputs, strict=False):
-        by_name[name] = Key("user", source)
+        if name in names:  # or two ports would stand for one output
+            by_name = {other: key for other, key in by_name.items() if key != Key("user", source)}
+            by_name[name] = Key("user", source)
     settled = {name: key for name, key in hints.outputs.items() if name in names}
     by_name = {name: key for name, key in by_name.items() if key not in settled.values()} | settled
     keys: list[Key | None] = [by_name.pop(name, None) for name in names]

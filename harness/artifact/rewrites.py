@@ -44,7 +44,7 @@ def keep_apart(model: ir.Model, edge: Edge) -> None:
 def narrow_types(model: ir.Model, node_name: str) -> tuple[str, list[str]]:
     """The node's operator, and the types of its inputs that have a wider one."""
     graphs.infer_types(model)
-    nodes = (node for node in _nodes(model) if node.name == node_name)
+    nodes = (node for node in model.graph.all_nodes() if node.name == node_name)
     if (node := next(nodes, None)) is None:
         return "", []
     types = (value.dtype.name.lower() for value in node.inputs if value and value.dtype)
@@ -58,7 +58,7 @@ def widen(model: ir.Model, operators: Collection[str], narrow: str, wide: str) -
     old, new = ir.DataType[narrow.upper()], ir.DataType[wide.upper()]
     graphs.infer_types(model)
     names = graphs.names_in(model)
-    for node in [n for n in _nodes(model) if not n.domain and n.op_type in operators]:
+    for node in [n for n in model.graph.all_nodes() if not n.domain and n.op_type in operators]:
         schema = onnx.defs.get_schema(node.op_type, model.opset_imports[""])
         allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
         changed = set()
@@ -98,12 +98,8 @@ def _before(
     return result
 
 
-def _nodes(model: ir.Model) -> Iterator[ir.Node]:
-    return iter(ir.traversal.RecursiveGraphIterator(model.graph))
-
-
 def _reads(model: ir.Model) -> Iterator[tuple[Edge, ir.Node, int]]:
-    for node in _nodes(model):
+    for node in model.graph.all_nodes():
         for index, value in enumerate(node.inputs):
             if value and (maker := value.producer()) and maker.op_type != "Constant":
                 yield (maker.op_type, node.op_type), node, index

@@ -12,9 +12,7 @@ from harness.core.measure.criteria import Measure
 from harness.core.measure.tolerance import Expected, has_content, is_plainly_right
 from harness.core.progress import found_so_far
 from harness.core.schema import Key, Schema
-from harness.model.inputs.axes import Axis
-from harness.model.inputs.resize import Sizes
-from harness.model.inputs.samples import sizes_in
+from harness.model.inputs.axes import Axis, Sizes, sizes_in
 from harness.reference.trace import Side, Trace
 
 _GROSS = 3  # times the allowance; a stretched example is not quite real data

@@ -15,7 +15,7 @@ from harness.core.progress import step
 from harness.core.schema import Key, Schema
 from harness.core.wording import listed
 from harness.model.behaviour import CALLS
-from harness.model.inputs.samples import sizes_in
+from harness.model.inputs.axes import sizes_in
 from harness.reference.generate.memory import Memory
 from harness.reference.generate.profile import HUGE, TINY
 from harness.reference.generate.shrink import Calls, shrink

@@ -8,8 +8,8 @@ from typing import Any
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.flags import options_in
 from harness.cli.terminal import say
-from harness.core.files import check_output
 from harness.core.project import as_word
+from harness.core.staging import check_output
 from harness.report.known import KnownFault
 from harness.report.render.html import save_html
 from harness.report.render.text import summary, tally, warnings_of

@@ -12,9 +12,9 @@ from harness.cli.flags import add_options, options_in, words_in
 from harness.cli.terminal import say, working_on
 from harness.core import values
 from harness.core.errors import UsageError
-from harness.core.files import check_writable
 from harness.core.progress import step
 from harness.core.project import Project, as_word
+from harness.core.staging import check_writable
 from harness.report.hunts.entry import FAULTS, REPORT, SCRIPT
 from harness.report.hunts.ledger import LOG, Ledger
 from harness.report.hunts.pages import tally

@@ -6,11 +6,12 @@ from typing import Any
 
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.core.errors import UsageError
-from harness.core.files import check_output
+from harness.core.staging import check_output
 from harness.report.changes import compare_reports
 from harness.report.hunts.ledger import Ledger
 from harness.report.hunts.pages import differences
 from harness.report.render import markdown
+from harness.report.render.grid import by_version
 from harness.report.render.html import save_html
 from harness.report.results import Report
 
@@ -54,7 +55,7 @@ def _diff(arguments: argparse.Namespace) -> int:
 
 
 def _table(arguments: argparse.Namespace) -> int:
-    columns = markdown.columns({path: Report.load(path) for path in arguments.reports})
+    columns = by_version({path: Report.load(path) for path in arguments.reports})
     print(*markdown.totals(columns), sep="\n")
     if not arguments.totals:
         print("", *markdown.cases(columns), sep="\n")

@@ -1,4 +1,4 @@
-"""Reading the files that users bring, and writing so that a failure leaves earlier ones whole."""
+"""Reading the files that users bring."""
 
 import dataclasses
 import functools
@@ -6,9 +6,7 @@ import json
 import os
 import re
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, Union, cast, get_args, get_origin
@@ -17,7 +15,6 @@ from harness.core.errors import UsageError
 
 PathLike = str | os.PathLike[str]
 
-_INPUT_SUFFIXES = (".py", ".toml", ".pt2", ".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".data")
 
 LFS_POINTER = b"version https://git-lfs"
 
@@ -62,6 +59,18 @@ def check_format(what: object, version: int, newest: int) -> None:
     if version > newest:
         limit = f"this release reads up to {newest}"
         raise UsageError(f"{what} has format {version}, and {limit}. Upgrade onnx-parity.")
+
+
+def from_versioned(kind: Any, data: Any, newest: int, where: object, what: str) -> Any:
+    """A dataclass from parsed JSON with a `format`. `what` says what the file should be."""
+    version = data.get("format") if isinstance(data, dict) else None
+    if type(version) is not int or version < 1:
+        raise UsageError(f'{where} is not {what}: it has no "format" number.')
+    check_format(where, version, newest)
+    try:
+        return from_json(kind, data, kind.__name__.lower())
+    except ValueError as error:
+        raise UsageError(f"{where} is not {what}: {error}.") from None
 
 
 def read_toml(path: Path) -> Mapping[str, Any]:
@@ -121,73 +130,6 @@ def from_json(kind: Any, data: Any, place: str) -> Any:
     if is_listed or type(data) is (origin or kind) or is_whole:
         return data
     raise ValueError(f"{place} cannot be {json.dumps(data)[:40]}")
-
-
-def check_output(target: Path, is_onnx: bool = False) -> None:
-    """A forgotten or swapped argument must not cost the user their code or their model."""
-    suffix = target.suffix.lower()
-    if target.is_file() and (suffix in _INPUT_SUFFIXES or (suffix == ".onnx" and not is_onnx)):
-        raise UsageError(f"Cannot write {target}: it looks like an input. Choose another name.")
-    check_writable(target)
-
-
-def check_writable(target: Path) -> None:
-    """Refuse before the work is done, not after."""
-    if target.is_dir():
-        raise UsageError(f"Cannot write {target}: it is a folder. Give a file name.")
-    folder = next(parent for parent in target.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise UsageError(f"Cannot write {target}: {folder} is not a writable folder.")
-
-
-@contextmanager
-def staged(target: Path, sources: Iterable[Path] = ()) -> Iterator[Path]:
-    """Yield a path to write to. On success it and the files beside it move to `target`'s folder.
-
-    `sources` are the files that the work reads, which it must not replace.
-    """
-    check_writable(target)
-    kept = {source.resolve() for source in sources}
-    _check_spared([target], kept)
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".parity-") as folder:
-            new, old = Path(folder, "new"), Path(folder, "old")
-            new.mkdir()
-            old.mkdir()
-            yield new / target.name
-            names = sorted((file.name for file in new.iterdir()), key=lambda n: n == target.name)
-            _check_spared([target.with_name(name) for name in names], kept)
-            _move_together(names, new, target.parent, old)
-    except OSError as error:
-        raise UsageError(f"Cannot write {target}: {error.strerror or error}.") from error
-
-
-def _check_spared(targets: Iterable[Path], kept: set[Path]) -> None:
-    for target in targets:
-        check_writable(target)
-        if target.resolve() in kept:
-            raise UsageError(f"Cannot write {target}: it is an input. Choose another name.")
-
-
-def _move_together(names: list[str], new: Path, home: Path, old: Path) -> None:
-    """All or none. The last file leaves first and comes last, so it never meets the wrong data."""
-    if len(names) == 1:
-        (new / names[0]).replace(home / names[0])
-        return
-    try:
-        for name in reversed(names):
-            if os.path.lexists(home / name):
-                (home / name).replace(old / name)
-        for name in names:
-            (new / name).replace(home / name)
-    except BaseException:
-        for name in names:
-            if os.path.lexists(old / name):
-                (old / name).replace(home / name)
-            elif not (new / name).exists():
-                (home / name).unlink()
-        raise
 
 
 def start_of(path: Path) -> bytes:

@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from harness.core.errors import UsageError
-from harness.core.files import MOST_TOML_BYTES, as_path, check_format, from_json, read_json
+from harness.core.files import (
+    MOST_TOML_BYTES,
+    as_path,
+    from_versioned,
+    read_json,
+)
 
 RECIPE_FORMAT = 1
 
@@ -75,11 +80,7 @@ def parse_recipe(name: str, given: Any) -> Recipe:
     data = read_json(where, MOST_TOML_BYTES) if isinstance(where, Path) else given
     if not isinstance(data, dict) or type(data.get("format")) is not int or "steps" not in data:
         raise UsageError(f'{where} is not a recipe of `fix`: it needs "format": 1 and "steps".')
-    check_format(where, data["format"], RECIPE_FORMAT)
-    try:
-        recipe: Recipe = from_json(Recipe, data, "recipe")
-    except ValueError as error:
-        raise UsageError(f"{where} is not a recipe of `fix`: {error}.") from None
+    recipe: Recipe = from_versioned(Recipe, data, RECIPE_FORMAT, where, "a recipe of `fix`")
     if len(recipe.steps) > _MOST_REMEDIES:
         raise UsageError(f"{where} has more than the limit of {_MOST_REMEDIES} steps.")
     for number, step in enumerate(recipe.steps, 1):

@@ -54,7 +54,7 @@ class Work:
         self.follows_values |= compat.follows_values(operator)
         numbers = [a for a in arguments if type(a) in (int, float) and math.isfinite(a)]
         self.scalars.update(numbers)
-        name = getattr(operator, "__name__", "").partition(".")[0].rstrip("_")
+        name = compat.short_name(operator)
         # Elsewhere a whole number is mostly an axis or a size.
         self.factors.update(n for n in numbers if type(n) is float or name in ("mul", "div"))
         self.factors.update([-1] * (name in ("neg", "rsub")))

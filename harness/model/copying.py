@@ -13,11 +13,11 @@ from harness.core.errors import UsageError, summarise
 from harness.model import compat
 from harness.model.inputs.call import Call
 from harness.model.shelf import Shelf
-from harness.model.slots import is_dense, slots, tensor_slots
+from harness.model.slots import is_dense, memory_id, slots, tensor_slots
 from harness.model.tensors import quick_copy, view_as_array
 
 Convert = Callable[[torch.Tensor], torch.Tensor]
-Storages = dict[tuple[int, torch.dtype], torch.Tensor]
+Storages = dict[tuple[Any, ...], torch.Tensor]
 Stamp = list[tuple[dict[str, Any], list[Any], list[int]]]
 
 _SHELVED_BYTES, _WORTH_A_SHELF = 2**16, 2**25  # of one weight, and of all
@@ -63,7 +63,7 @@ class Copier:
             ) from error
 
     def _tensor(self, original: torch.Tensor) -> torch.Tensor:
-        key = (compat.storage_id(original), original.dtype)
+        key = memory_id(original)
         if key not in self._storages:
             plain: Convert = quick_copy if isinstance(original, nn.Parameter) else torch.clone
             convert = self._convert or plain
@@ -102,7 +102,7 @@ class ShelvedWeights:
 
     def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
         self._originals = {
-            (compat.storage_id(tensor), tensor.dtype): tensor
+            memory_id(tensor): tensor
             for tensor in tensors
             if type(tensor) is nn.Parameter and is_dense(tensor) and not compat.is_fake(tensor)
             if tensor.is_cpu and tensor.is_floating_point() and tensor.nbytes >= _SHELVED_BYTES
@@ -141,7 +141,7 @@ def stamp_of(root: nn.Module) -> Stamp:
 
 
 def _versions(table: dict[str, Any]) -> list[int]:
-    return [value._version for value in table.values() if isinstance(value, torch.Tensor)]
+    return [compat.version_of(value) for value in table.values() if isinstance(value, torch.Tensor)]
 
 
 def is_unchanged(stamp: Stamp) -> bool:

@@ -73,10 +73,14 @@ def is_dense(value: object) -> bool:
     return plain and value.layout == torch.strided and not value.is_quantized
 
 
+def memory_id(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """Equal for tensors that read one storage in one way. A conjugate view has other values."""
+    return compat.storage_id(tensor), tensor.dtype, tensor.is_conj(), tensor.is_neg()
+
+
 def view_id(tensor: torch.Tensor) -> tuple[Any, ...]:
     """Equal for tensors that are the same elements in the same arrangement."""
-    memory = compat.storage_id(tensor), tensor.storage_offset(), tensor.dtype
-    return (*memory, tuple(tensor.shape), tensor.stride())
+    return (*memory_id(tensor), tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
 
 
 def list_weights(root: nn.Module) -> list[Weight]:

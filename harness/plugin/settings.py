@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from harness.core.errors import UsageError
-from harness.core.files import check_output
 from harness.core.project import as_word, find_project
 from harness.core.providers import Provider, parse_provider
+from harness.core.staging import check_output
 
 if TYPE_CHECKING:
     from harness import Case

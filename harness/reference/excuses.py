@@ -48,7 +48,9 @@ def excuse(
 
     def differences() -> dict[tuple[int, Key], Comparison]:
         pairs = (((n, key), steps[n][key], actuals[n][key]) for n, key in places)
-        doubtful = (p for p in pairs if not is_plainly_right(*p[1:]))
+        doubtful = (
+            p for p in pairs if not (measure.of(p[0][1]).uses_noise and is_plainly_right(*p[1:]))
+        )
         found = {place: measure.compare(place[1], ours, theirs) for place, ours, theirs in doubtful}
         return {place: comparison for place, comparison in found.items() if comparison.wrong}
 

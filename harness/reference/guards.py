@@ -13,8 +13,8 @@ import torch
 from harness.core.supervision import supervised
 from harness.model import compat
 from harness.model.copying import faking_copier
-from harness.model.inputs.resize import Sizes, resize
-from harness.model.inputs.samples import sizes_in
+from harness.model.inputs.axes import Sizes, sizes_in
+from harness.model.inputs.resize import resize
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 

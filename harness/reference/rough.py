@@ -44,7 +44,7 @@ class Roughener(compat.OperatorHook):
         self._precision, self._exact_scalars = precision, exact_scalars
 
     def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        name = getattr(operator, "__name__", "").partition(".")[0].rstrip("_")
+        name = compat.short_name(operator)
         is_quantized = self._precision == "quantized" and name in _STORED_AS_BYTES
         if is_quantized and name in _SUMS and not compat.written_arguments(operator, args, kwargs):
             args = [self._as_bytes(a) if _is_real(a) and a.dim() > 1 else a for a in args]

@@ -18,9 +18,10 @@ from harness.core.schema import Key
 from harness.core.supervision import DiedError
 from harness.model.behaviour import CALLS, Behaviour, observe
 from harness.model.case import Case
+from harness.model.inputs.axes import Sizes, changed_sizes
 from harness.model.inputs.call import Call
-from harness.model.inputs.resize import Sizes, other_sizes, resize
-from harness.model.inputs.samples import changed_sizes, sample_calls
+from harness.model.inputs.resize import other_sizes, resize
+from harness.model.inputs.samples import sample_calls
 from harness.model.loading import Model, load
 from harness.reference.excuses import excuse
 from harness.reference.guards import size_boundaries

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from harness.core.errors import UsageError, one_line
-from harness.core.files import PathLike, as_path, check_format, from_json, read_json, staged
+from harness.core.errors import one_line
+from harness.core.files import PathLike, as_path, from_json, from_versioned, read_json
 from harness.core.findings import CheckName, Finding
 from harness.core.measure.scores import Similarity
+from harness.core.staging import staged
 from harness.report.coverage import Coverage
 
 REPORT_FORMAT = 1
@@ -161,15 +162,9 @@ class Report:
     def load(cls, path: PathLike) -> "Report":
         """Read a JSON report of this release or an earlier one."""
         file = as_path(path, "The report's path")
-        data = read_json(file)
-        version = data.get("format") if isinstance(data, dict) else None
-        if type(version) is not int or version < 1:
-            raise UsageError(f'{file} is not an onnx-parity report: it has no "format" number.')
-        check_format(file, version, REPORT_FORMAT)
-        try:
-            return from_json(cls, data, "report")
-        except ValueError as error:
-            raise UsageError(f"{file} is not an onnx-parity report: {error}.") from None
+        what = "an onnx-parity report"
+        report: Report = from_versioned(cls, read_json(file), REPORT_FORMAT, file, what)
+        return report
 
     def __str__(self) -> str:
         if failed := [result for result in self.results if result.status == "failed"]:

@@ -1,4 +1,4 @@
-"""onnxruntime's error texts, read here and nowhere else."""
+"""What onnxruntime's error texts mean for a verdict."""
 
 import re
 from dataclasses import replace

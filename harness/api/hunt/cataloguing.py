@@ -13,8 +13,9 @@ from harness.api.hunt.confirming import run_script
 from harness.api.hunt.crew import Child, until_done
 from harness.api.supervisor import ChildError
 from harness.core.errors import UsageError, unknown
-from harness.core.files import MOST_TOML_BYTES, read_text, read_toml, staged
+from harness.core.files import MOST_TOML_BYTES, read_text, read_toml
 from harness.core.progress import step
+from harness.core.staging import staged
 from harness.report.hunts.entry import (
     NO_REPORT,
     SCRIPT,

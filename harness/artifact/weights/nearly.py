@@ -162,10 +162,10 @@ def _off(ours: Array, theirs: Array, stored: Decoded) -> Array:
         return ours != theirs
     off = ~(np.abs(ours - theirs) <= stored.relative * np.abs(ours) + stored.absolute)
     off &= ~is_same(ours, theirs)
-    if stored.relative > 1e-4 and is_float(
-        ours.dtype
-    ):  # a converter cuts off huge values, such as a mask's fill
-        off &= (np.abs(theirs) < MASK_MAGNITUDE) | (np.sign(ours) != np.sign(theirs))
+    # A converter cuts off huge values, such as a mask's fill.
+    if stored.relative > 1e-4 and is_float(ours.dtype):
+        are_huge = (np.abs(ours) >= MASK_MAGNITUDE) & (np.abs(theirs) >= MASK_MAGNITUDE)
+        off &= ~are_huge | (np.sign(ours) != np.sign(theirs))
     if not stored.is_quantized or off.mean() > 1 - _INTACT:
         return off
     # Quantizers clip outliers and carry errors on, so only a whole row or column tells.

@@ -98,16 +98,16 @@ def compare_form(
 ) -> Comparison | None:
     """None unless the shapes and dtypes settle it."""
     value = expected.value
-    if actual.shape != value.shape:
-        if expected.is_ragged and actual.ndim == value.ndim:
-            why = "rounding alone changes its shape in PyTorch too"
-            return Comparison(weakness=why, excused=value.size)
+    if actual.shape != value.shape and not (expected.is_ragged and actual.ndim == value.ndim):
         shapes = f"{list(value.shape)} in {sides[0]} and {list(actual.shape)} in {sides[1]}"
         return Comparison("shape", f"has shape {shapes}", wrong=max(value.size, 1), excess=np.inf)
     is_narrowed = may_be_half and is_float(value.dtype) and is_half(actual.dtype)
     if actual.dtype != value.dtype and not (expected.is_number or is_narrowed):
         dtypes = f"{value.dtype} in {sides[0]} and {actual.dtype} in {sides[1]}"
         return Comparison("dtype", f"is {dtypes}", excess=np.inf)
+    if actual.shape != value.shape:
+        why = "rounding alone changes its shape in PyTorch too"
+        return Comparison(weakness=why, excused=value.size)
     return None if value.size else Comparison(weakness="it is empty")
 
 

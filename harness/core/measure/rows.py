@@ -39,8 +39,11 @@ def align(step: Step, values: Values, other_runs: Callable[[], Iterable[Values]]
             lost, spare = _unexcused(ours, theirs, lost, spare, other_runs())
         if lost.sum() != spare.sum():
             continue  # the comparison reports the lengths
+        is_reordered = _breaks_the_ranking(ours, places)
+        if is_reordered and sum(value.size for value in ours.values()) == _count(ours):
+            continue  # bare sorted values, of which the order is the result
         aligned.excused += apart - 2 * int(lost.sum())
-        aligned.reordered += keys[:1] * _breaks_the_ranking(ours, places)
+        aligned.reordered += keys[:1] * is_reordered
         nearest = _pair(_rows(ours, lost), _rows(theirs, spare), ours, np.inf)
         places[lost] = np.flatnonzero(spare)[nearest]
         for key in keys:
@@ -143,11 +146,13 @@ def _ignoring(expected: Expected, rows: Array) -> Expected:
 
 
 def _breaks_the_ranking(ours: Values, places: Array) -> bool:
-    """Whether PyTorch's rows fall by some score, and the file's clearly do not."""
+    """Whether PyTorch's rows are ranked by some score, and the file's clearly are not. The score
+    is a float that falls, or else whatever falls or rises."""
     order = np.flatnonzero(places >= 0)[np.argsort(places[places >= 0])]
-    scores = (c for value in ours.values() if is_float(value.dtype) for c in _columns(value))
-    return any(
+    floats = [c for value in ours.values() if is_float(value.dtype) for c in _columns(value)]
+    either_way = [sign * c for value in ours.values() for c in _columns(value) for sign in (1, -1)]
+    falling = [[c for c in group if (np.diff(c) <= 0).all()] for group in (floats, either_way)]
+    return len(order) > 1 and any(
         (np.diff(score[order]) > _SAME_ROW * np.abs(score).max()).any()
-        for score in scores
-        if len(order) > 1 and (np.diff(score) <= 0).all()
+        for score in falling[0] or falling[1]
     )

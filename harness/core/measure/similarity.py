@@ -38,6 +38,7 @@ def compare_as_a_whole(
         ours, theirs = np.asarray(value, np.float64), np.asarray(actual, np.float64)
         # A mask's fill would outweigh all real results. It only has to stay a fill.
         is_fill = mask_values(ours, magnitude(ours))
+        is_fill &= (ours < 0) | (is_fill.sum() > 1)  # one large result is a result
         stays_fill = is_fill & (theirs * np.sign(np.where(is_fill, ours, 1)) >= MASK_MAGNITUDE)
         counts = counts & ~stays_fill & ~(is_same(ours, theirs) & ~np.isfinite(ours))
         if (odd := counts & ~(np.isfinite(ours) & np.isfinite(theirs))).any():

@@ -44,7 +44,7 @@ class Expected:
         usual_scale: This output's scale on the given inputs.
         by_parts: Each part is also held to its own size.
         slack: The usual distance of the rough runs, which excuses such a part and nothing else.
-        is_widened: It is float64 only by a `dtype=` argument, and has the digits of float32.
+        is_widened: It may be float64 only by a `dtype=` argument, with the digits of float32.
         is_row_set: Its rows were selected and ranked by value, and are matched as a set.
     """
 

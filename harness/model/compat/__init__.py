@@ -1,4 +1,4 @@
-"""Everything that differs between torch versions or needs one of torch's private names."""
+"""What differs between torch versions, or needs a private name that may go."""
 
 from harness.model.compat.eager import (
     OperatorHook,
@@ -12,6 +12,7 @@ from harness.model.compat.eager import (
     pytree_children,
     rounds_to_steps,
     script_arguments,
+    short_name,
     storage_id,
     version_of,
     without_gradients,

@@ -143,3 +143,8 @@ def rounds_to_steps(operator: Any, result: Any) -> bool:
 def without_hooks() -> AbstractContextManager[Any]:
     """For our own work in the middle of a run, which no OperatorHook should change."""
     return _disable_current_modes()
+
+
+def short_name(operator: Any) -> str:
+    """`add` for `aten.add.Tensor` and for its twin that writes in place."""
+    return getattr(operator, "__name__", "").partition(".")[0].rstrip("_")

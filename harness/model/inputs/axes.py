@@ -12,6 +12,8 @@ from harness.core.errors import UsageError, unknown
 from harness.model import compat, tree
 from harness.model.inputs.call import Call
 
+Sizes = dict[str, int]
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -219,3 +221,18 @@ def _check_sizes(axes: Sequence[Axis], call: Call) -> None:
                 f"dynamic_shapes: {axis.symbol!r} names one size, but {place(other)} and "
                 f"{place(axis)}. Give them different names."
             )
+
+
+def sizes_in(axes: Sequence[Axis], call: Call) -> Sizes:
+    return {axis.symbol: axis.symbol_in(call) for axis in axes}
+
+
+def changed_sizes(axes: Sequence[Axis], example: Call, call: Call) -> Sizes:
+    usual = sizes_in(axes, example)
+    return {name: size for name, size in sizes_in(axes, call).items() if size != usual[name]}
+
+
+def allows(axis: Axis, symbol: int) -> bool:
+    """A bare name has no bounds, so it may be empty."""
+    is_bare = isinstance(axis.spec, str) and axis.low == 1
+    return (0 if is_bare else axis.low) <= symbol <= axis.high and axis.size_at(symbol) >= 0

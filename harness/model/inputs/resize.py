@@ -7,10 +7,8 @@ from typing import Any
 import torch
 
 from harness.core.measure.tolerance import MASK_MAGNITUDE
-from harness.model.inputs.axes import Axis
+from harness.model.inputs.axes import Axis, Sizes, sizes_in
 from harness.model.inputs.call import Call
-
-Sizes = dict[str, int]
 
 
 def other_sizes(symbol: str, axes: Sequence[Axis], call: Call) -> Iterator[Sizes]:
@@ -19,7 +17,7 @@ def other_sizes(symbol: str, axes: Sequence[Axis], call: Call) -> Iterator[Sizes
     The axis is first moved alone. A model may tie it to others in a way that the names do not
     show (a mask as long as past plus present), so then it is moved with them.
     """
-    current = {axis.symbol: axis.symbol_in(call) for axis in axes}
+    current = sizes_in(axes, call)
     size = current[symbol]
     equals = [other for other in current if current[other] == size]
     pairs = [[symbol, other] for other in current if other != symbol]

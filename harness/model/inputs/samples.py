@@ -11,10 +11,9 @@ import torch
 from harness.core.errors import UsageError, unknown
 from harness.model.case import Case
 from harness.model.fitting import check_inputs
-from harness.model.inputs.axes import Axis
+from harness.model.inputs.axes import Axis, allows, sizes_in
 from harness.model.inputs.call import Call
 from harness.model.inputs.media import samples_in
-from harness.model.inputs.resize import Sizes
 
 
 def sample_calls(case: Case, example: Call, axes: Sequence[Axis]) -> list[tuple[str, Call]]:
@@ -47,15 +46,6 @@ def _filling_the_batch(call: Call, example: Call, axes: Sequence[Axis]) -> Call:
             if n in usual and usual[n].dim() and len(usual[n])
         }
     )
-
-
-def sizes_in(axes: Sequence[Axis], call: Call) -> Sizes:
-    return {axis.symbol: axis.symbol_in(call) for axis in axes}
-
-
-def changed_sizes(axes: Sequence[Axis], example: Call, call: Call) -> Sizes:
-    usual = sizes_in(axes, example)
-    return {name: size for name, size in sizes_in(axes, call).items() if size != usual[name]}
 
 
 def _as_call(sample: Any, example: Call, keywords: Set[str]) -> Call:
@@ -101,9 +91,3 @@ def _check_like(call: Call, example: Call, axes: Sequence[Axis]) -> None:
                 size == axis.size_at(sizes[axis.symbol]) and allows(axis, sizes[axis.symbol])
             ):
                 raise UsageError(f"{place}, which the dynamic axis {axis.symbol!r} does not allow.")
-
-
-def allows(axis: Axis, symbol: int) -> bool:
-    """A bare name has no bounds, so it may be empty."""
-    is_bare = isinstance(axis.spec, str) and axis.low == 1
-    return (0 if is_bare else axis.low) <= symbol <= axis.high and axis.size_at(symbol) >= 0

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.core.errors import UsageError
-from harness.core.files import staged
+from harness.core.staging import staged
 from harness.model.inputs.call import Call, fingerprint
 from harness.model.tensors import as_tensor
 from harness.reference.generate.profile import as_numbers

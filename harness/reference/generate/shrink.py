@@ -6,9 +6,8 @@ import numpy as np
 import torch
 
 from harness.core.arrays import Array
+from harness.model.inputs.axes import Sizes, sizes_in
 from harness.model.inputs.call import Call, fingerprint
-from harness.model.inputs.resize import Sizes
-from harness.model.inputs.samples import sizes_in
 from harness.reference.generate.profile import Profile, as_numbers
 from harness.reference.generate.space import Space
 

@@ -10,8 +10,8 @@ import torch
 
 from harness.core.arrays import Array
 from harness.model.copying import Copier
+from harness.model.inputs.axes import sizes_in
 from harness.model.inputs.call import Call
-from harness.model.inputs.samples import sizes_in
 from harness.model.isolation import isolated
 from harness.reference.generate.profile import as_numbers
 from harness.reference.generate.space import Space

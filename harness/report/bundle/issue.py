@@ -1,10 +1,10 @@
 """The text of a bug report for the project that is to blame."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from harness.core.findings import Finding
+from harness.report.render.markdown import block, span
 from harness.report.results import Result
 
 _OWNERS = {
@@ -46,18 +46,3 @@ def issue_text(
         ]
     parts += ["## Versions", block("\n".join(f"{k}: {v}" for k, v in versions.items() if v))]
     return "\n\n".join(parts) + "\n"
-
-
-def _fence(text: str, least: int) -> str:
-    """Longer than any run of backticks in the text, which therefore cannot end it."""
-    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
-
-
-def block(text: str, language: str = "text") -> str:
-    return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"
-
-
-def span(text: str) -> str:
-    text = " ".join(text.split())
-    padded = f" {text} " if "`" in text else text
-    return f"{_fence(text, 1)}{padded}{_fence(text, 1)}"

@@ -9,11 +9,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from harness.core.errors import UsageError
-from harness.core.files import check_format, from_json, read_json, staged
+from harness.core.files import from_versioned, read_json
 from harness.core.findings import Stage
+from harness.core.staging import staged
 from harness.core.wording import plain_name
-from harness.report.bundle.issue import block, span
+from harness.report.render.markdown import block, span
 
 FORMAT = 1
 DATA, REPORT, SCRIPT = "entry.json", "report.md", "repro.py"
@@ -137,14 +137,7 @@ def read_entry(folder: Path) -> Entry:
 
 
 def read_versioned(kind: type, path: Path) -> Any:
-    data = read_json(path)
-    if not (isinstance(data, dict) and type(data.get("format")) is int):
-        raise UsageError(f'{path} is not from a hunt: it has no "format" number.')
-    check_format(path, data["format"], FORMAT)
-    try:
-        return from_json(kind, data, path.stem)
-    except ValueError as error:
-        raise UsageError(f"{path} is not from a hunt: {error}.") from None
+    return from_versioned(kind, read_json(path), FORMAT, path, "from a hunt")
 
 
 def _report(entry: Entry, files: Mapping[str, bytes]) -> str:

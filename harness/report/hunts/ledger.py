@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from harness.core.errors import UsageError
-from harness.core.files import check_writable, from_json, staged
+from harness.core.files import from_json
+from harness.core.staging import check_writable, staged
 from harness.report.hunts.entry import (
     DATA,
     FAULTS,

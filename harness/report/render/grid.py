@@ -1,7 +1,10 @@
 """Results arranged by case and by way of exporting and running it."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from harness.report.results import Report, Result, lacks_evidence
@@ -83,3 +86,22 @@ def _row(result: Result) -> str:
 def _provider(result: Result) -> str | None:
     options = f":{result.provider_options}" if result.provider_options else ""
     return result.provider and f"{result.provider}{options}"
+
+
+def by_version(reports: Mapping[Path, Report]) -> dict[str, Report]:
+    """Reports in the order of their torch versions, under headings that tell them apart."""
+
+    def version(path: Path) -> str:
+        return str(reports[path].environment.get("torch") or "?").partition("+")[0]
+
+    versions, stems = Counter(map(version, reports)), Counter(path.stem for path in reports)
+
+    def heading(path: Path) -> str:
+        which = path.stem if stems[path.stem] == 1 else str(path)
+        ran = {r.provider for r in reports[path].results if r.provider and r.status != "skipped"}
+        if versions[version(path)] > 1:
+            return f"torch {version(path)} ({which})"
+        return f"torch {version(path)}" + (f" ({', '.join(sorted(ran))})" if ran - {"cpu"} else "")
+
+    order = sorted(reports, key=lambda path: [int(n) for n in re.findall(r"\d+", version(path))])
+    return {heading(path): reports[path] for path in order}

@@ -9,11 +9,18 @@ from importlib import resources
 from itertools import groupby
 from pathlib import Path
 
-from harness.core.files import staged
 from harness.core.findings import Finding
+from harness.core.staging import staged
 from harness.report.render import figures
-from harness.report.render.grid import Cell, Column, Rows, arrange, columns_of, idle_columns
-from harness.report.render.markdown import columns as by_version
+from harness.report.render.grid import (
+    Cell,
+    Column,
+    Rows,
+    arrange,
+    by_version,
+    columns_of,
+    idle_columns,
+)
 from harness.report.render.markup import Markup, table, tag
 from harness.report.results import Report, Result, covered, lacks_evidence
 

@@ -2,14 +2,12 @@
 
 import re
 import textwrap
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import get_args
 
 from harness.core.wording import listed
 from harness.report.changes import Change, Changes
-from harness.report.results import Report, Result, Status
+from harness.report.results import Report, Result, Status, lacks_evidence
 
 _MAX_ROWS = 60
 _MAX_NAMES = 6
@@ -37,25 +35,6 @@ def changes(found: Changes) -> Iterator[str]:
     for title, group, detail in sections:
         if group:
             yield from ("", f"### {title}", "", *_change_table(group, detail))
-
-
-def columns(reports: Mapping[Path, Report]) -> dict[str, Report]:
-    """Reports in the order of their torch versions, under headings that tell them apart."""
-
-    def version(path: Path) -> str:
-        return str(reports[path].environment.get("torch") or "?").partition("+")[0]
-
-    versions, stems = Counter(map(version, reports)), Counter(path.stem for path in reports)
-
-    def heading(path: Path) -> str:
-        which = path.stem if stems[path.stem] == 1 else str(path)
-        ran = {r.provider for r in reports[path].results if r.provider and r.status != "skipped"}
-        if versions[version(path)] > 1:
-            return f"torch {version(path)} ({which})"
-        return f"torch {version(path)}" + (f" ({', '.join(sorted(ran))})" if ran - {"cpu"} else "")
-
-    order = sorted(reports, key=lambda path: [int(n) for n in re.findall(r"\d+", version(path))])
-    return {heading(path): reports[path] for path in order}
 
 
 def totals(reports: Mapping[str, Report]) -> Iterator[str]:
@@ -91,6 +70,8 @@ def _cell(results: Sequence[Result]) -> str:
             only = f" ({', '.join(sorted(lifts))})" if all(result.lift for result in found) else ""
             return form.format((", ".join(sorted(codes)) or "did not run") + only)
     ran = {result.check for result in results if result.status == "passed"}
+    if any(map(lacks_evidence, results)):
+        return "no evidence"
     # A file that was never run has not passed, whatever else is right about it.
     if ran and not ran & {"outputs", "state"}:
         return "not run"
@@ -168,3 +149,18 @@ def _escaped(rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:
 def escape(text: object) -> str:
     """Names and messages come from users' models, and must stay text."""
     return _MARKUP.sub(r"\\\1", " ".join(str(text).split())).replace(r" -\> ", " -> ")
+
+
+def _fence(text: str, least: int) -> str:
+    """Longer than any run of backticks in the text, which therefore cannot end it."""
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def block(text: str, language: str = "text") -> str:
+    return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"
+
+
+def span(text: str) -> str:
+    text = " ".join(text.split())
+    padded = f" {text} " if "`" in text else text
+    return f"{_fence(text, 1)}{padded}{_fence(text, 1)}"
