@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -21,7 +20,7 @@ from harness.api.hunt.shrinking import shrink
 from harness.cli import main
 from harness.model.loading import load
 from harness.model.programs.recording import taped
-from harness.report.hunts.entry import Cause, Entry, read_entry, write_entry
+from harness.report.hunts.entry import Cause, Entry, write_entry
 from harness.report.hunts.ledger import About, Attempt, Ledger, Trail, start
 from harness.report.hunts.likeness import likenesses
 
@@ -100,11 +99,21 @@ def test_a_killed_hunt_goes_on_and_has_one_entry_for_the_planted_fault(folder, c
     ((home, entry),) = ledger.entries().items()
     assert (entry.cause.subject, entry.cause.symptom) == ("spoil", "wrong-result")
     assert len(entry.operators) == 1
+    assert entry.cause.operator == "Identity"
+    assert "right before it" in (home / "report.md").read_text()
     assert "harness" not in (home / "repro.py").read_text()
     assert "Tensor-likes are not" in (home / "report.md").read_text()
 
     assert main([*HUNT.split(), "--seed", "2"]) == 2
     assert "whose seed is 0" in capsys.readouterr().err
+
+
+def test_a_pass_that_cannot_be_called_is_misuse_and_no_fault(folder, capsys):
+    Path("spoil.py").write_text("def spoil(model, level): pass")
+    assert main(HUNT.split()) == 2
+    assert "'level'" in capsys.readouterr().err
+    assert main(["hunt", "--pass", "spoil.py"]) == 2
+    assert "spoil.py:FUNCTION" in capsys.readouterr().err
 
 
 def test_a_hunt_passes_over_what_a_catalogue_has(folder):
@@ -256,9 +265,7 @@ def test_a_catalogue_has_versions_links_and_expected_failures(folder, capsys):
 def test_a_catalogue_says_what_fix_does_about_an_entry(folder):
     Path("floor.py").write_text(FLOOR)
     assert main(["shrink", "floor.py", "bug", "--exporter", "torchscript"]) == 0
-    start(folder / "hunt", About())
-    shutil.copytree("bug", Ledger(folder / "hunt").folder_of(read_entry(folder / "bug").cause))
-    assert main(["catalogue", "hunt", "--out", "all", "--fix"]) == 0
+    assert main(["catalogue", "bug", "--out", "all", "--fix"]) == 0
     (entry,) = Ledger(folder / "all").entries().values()
     assert entry.remedy not in (None, "none found")
     assert entry.remedy in Path("all/README.md").read_text()

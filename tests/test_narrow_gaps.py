@@ -8,12 +8,23 @@ import pytest
 import torch
 from torch import nn
 
-from harness import Case, Report
+from harness import Case, Report, export
 from harness.core.measure.compare import compare
 from harness.core.measure.tolerance import with_noise
 from harness.model.loading import load
 from harness.report.render import markdown
-from tests.support import check, codes, converted, impostor, module, planted, read, write, written
+from tests.support import (
+    check,
+    codes,
+    converted,
+    impostor,
+    module,
+    planted,
+    read,
+    result,
+    write,
+    written,
+)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
@@ -75,3 +86,23 @@ def test_the_table_does_not_pass_what_the_report_does_not():
     empty = Case(module(lambda self, x: x[:0]), torch.ones(2), name="net")
     mixed = Report((*passed.results, *check(empty, exporter="torchscript").results))
     assert "no evidence" in list(markdown.cases({"now": mixed}))[-1]
+
+
+class Flipping(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(32, 32)
+        self.register_buffer("mask", torch.ones(4, 32, dtype=torch.uint8))
+
+    def forward(self, x):
+        y = self.layer(x) * self.mask
+        return -y if x.mean() > 0.5 else y
+
+
+def test_a_quantized_file_with_a_frozen_branch_fails_on_a_rerun_too(tmp_path):
+    torch.manual_seed(0)
+    case = Case(Flipping(), torch.randn(4, 32))
+    file = converted(export(case, tmp_path / "m.onnx", "torchscript").path, "int8")
+    assert result(check(case, onnx=file), "outputs").precision == "quantized"  # for all its bytes
+    for _ in range(2):
+        assert codes(check(case, onnx=file, examples=None, diagnose=False)) == {"value"}

@@ -17,10 +17,10 @@ from tests.support import errors
 FOLDER = Path(__file__).with_name("optimum_bart")
 
 
-def judged(folder, tmp_path):
+def judged(folder, tmp_path, *flags):
     pytest.importorskip("transformers")
     arguments = ["verify", f"hf:{FOLDER}", "--onnx", str(folder), "--examples", "0"]
-    main([*arguments, "--diagnose", "0", "--json", str(tmp_path / "report.json")])
+    main([*arguments, *flags, "--diagnose", "0", "--json", str(tmp_path / "report.json")])
     return Report.load(tmp_path / "report.json")
 
 
@@ -39,3 +39,8 @@ def test_a_cache_that_is_wired_to_the_wrong_layer(tmp_path):
     results = judged(folder, tmp_path).results
     failed = {r.case for r in results if r.status == "failed" and r.check != "ties"}
     assert failed == {"decoder_model_merged.with_past", "decoding"}
+
+
+def test_decoding_is_held_to_a_fixed_tolerance_too(tmp_path):
+    results = judged(FOLDER, tmp_path, "--checks", "state", "--atol", "0").results
+    assert "failed" in {r.status for r in results if r.case == "decoding"}

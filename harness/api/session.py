@@ -13,7 +13,6 @@ from harness.api import pipeline
 from harness.api.options import check_case, job_for
 from harness.artifact.file import Artifact
 from harness.checks.file_runs import feed
-from harness.core.arrays import Array
 from harness.core.errors import ExportError, UnsupportedError, UsageError, unknown
 from harness.core.schema import UNMATCHED, Key
 from harness.model.case import Case
@@ -45,7 +44,10 @@ class CallableSession:
             lambda _, leaf: torch.from_numpy(leaf.copy()) if isinstance(leaf, np.ndarray) else leaf
         )
         for port in self._schema.inputs:
-            if port.role == "user" and port.source not in call.leaves() and not port.is_derived:
+            is_given = port.source in call.leaves() or (
+                port.is_sequence and call.items_of(port.source)
+            )
+            if port.role == "user" and not (is_given or port.is_derived):
                 raise UsageError(f"The file needs the input {port.source}.")
         feeds = {
             port.name: self._state[port.key] if port.key in self._state else feed(port, model, call)
@@ -61,7 +63,11 @@ class CallableSession:
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """From arrays or tensors by graph name, to every output by graph name."""
-        arrays: dict[str, Array] = {name: view_as_array(value) for name, value in feeds.items()}
+        sequences = {port.name for port in self._schema.inputs if port.is_sequence}
+        arrays: dict[str, Any] = {
+            name: [*map(view_as_array, value)] if name in sequences else view_as_array(value)
+            for name, value in feeds.items()
+        }
         results = (
             [item.copy() for item in result] if isinstance(result, list) else result.copy()
             for result in self._session.run(arrays)

@@ -72,6 +72,8 @@ def with_functions(options: Mapping[str, Any], root: Path) -> dict[str, Any]:
             if name not in functions:
                 raise unknown(f"function in {place}", name, functions)
             found[option] = getattr(module, name)
+        elif isinstance(target, str) and target.endswith(".py"):
+            raise UsageError(f"{target} is a file. Name the function in it: {target}:FUNCTION.")
     return found
 
 

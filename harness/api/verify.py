@@ -160,5 +160,5 @@ def _chained(parts: Parts, jobs: Mapping[str, Job], results: Sequence[Result]) -
     }
     step("decoding through all parts")
     for provider in (p for p in job.providers if runtime.why_unavailable(p) is None):
-        for outcome in chain.outcomes(exact, runtime, provider, job.timeout):
+        for outcome in chain.outcomes(exact, runtime, provider, job):
             yield filing.result(Task("real", provider, "state"), outcome)

@@ -37,14 +37,14 @@ class Failure:
     extreme: str | None
     unshrunk: "Failure | None" = None
     is_by_size: bool = False
-    is_steered: bool = False
+    is_branched: bool = False
 
     @property
     def evidence(self) -> Evidence:
         comparison = self.difference.comparison
         is_gross = (
             comparison.is_gross
-            or self.is_steered
+            or self.is_branched
             or (self.is_by_size and comparison.excess > _GROSS)
         )
         unshrunk = self.unshrunk.evidence if self.unshrunk else None

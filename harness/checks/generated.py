@@ -24,16 +24,20 @@ _ADVICE = "give the inputs a range or a strategy with Case(domains=...)"
 
 def check_generated(seen: Observed, measure: Measure) -> Outcome:
     searched = seen.search
-    outcome = _outcome(seen.reference, seen.schema, searched)
-    if measure.similar and measure.similar.is_quantized:
-        gross = {finding for finding, evidence in outcome.evidence.items() if evidence.is_gross}
-        outcome.rewrite(lambda finding: finding if finding in gross else unpromised(finding))
+    outcome = _as_promised(_outcome(seen.reference, seen.schema, searched), measure)
     if not searched.skipped:
         outcome.coverage = coverage_of(seen)
         outcome.findings += frozen_branches(seen)
     is_elsewhere = seen.provider is not None and seen.provider.name != CPU.name
     if is_elsewhere and not all(failure.extreme for failure in searched.failures):
         return compare_with_cpu(outcome, _outcome(seen.reference, seen.schema, seen.search_on_cpu))
+    return outcome
+
+
+def _as_promised(outcome: Outcome, measure: Measure) -> Outcome:
+    if measure.similar and measure.similar.is_quantized:
+        gross = {finding for finding, evidence in outcome.evidence.items() if evidence.is_gross}
+        outcome.rewrite(lambda finding: finding if finding in gross else unpromised(finding))
     return outcome
 
 
@@ -99,6 +103,5 @@ def _finding(reference: Reference, schema: Schema, failure: Failure) -> Finding:
 
 
 def errors_of_the_search(seen: Observed) -> Outcome:
-    found = _outcome(seen.reference, seen.schema, seen.explored)
-    is_promised = not (seen.setup.measure.similar and seen.setup.measure.similar.is_quantized)
-    return Outcome(found.errors if is_promised else [], evidence=found.evidence)
+    found = _as_promised(_outcome(seen.reference, seen.schema, seen.explored), seen.setup.measure)
+    return Outcome(found.errors, evidence=found.evidence)

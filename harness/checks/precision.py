@@ -15,7 +15,7 @@ from harness.checks import advice
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding
 from harness.core.measure.criteria import Similar
-from harness.core.measure.scores import describe
+from harness.core.measure.scores import describe, worst_first
 from harness.core.wording import listed
 from harness.model import compat, tree
 from harness.reference.trials import Reference
@@ -53,7 +53,7 @@ def precision_of(graph: ir.Model, reference: Reference) -> str:
 def state_the_measure(outcome: Outcome, similar: Similar) -> None:
     if not outcome.similarity:
         return
-    worst = sorted(outcome.similarity.values(), key=lambda found: found.cosine or 1)
+    worst = worst_first(outcome.similarity.values())
     figures = listed((f"{found.output} has {found}" for found in worst), 2)
     outcome.notes.append(f"judged as {similar.precision}: {figures}")
     outcome.notes.append(f"the least allowed is {describe(**vars(similar.least))}")
@@ -111,7 +111,9 @@ class _OwnPrecision(compat.OperatorHook):
         self.is_half = self.is_quantized = False
 
     def note(self, weights: list[torch.Tensor]) -> None:
-        self.is_quantized |= any(t.element_size() == 1 and t.dtype != torch.bool for t in weights)
+        """Bytes that are all 0 or 1 are a mask."""
+        as_bytes = (t.view(torch.uint8) for t in weights if t.element_size() == 1)
+        self.is_quantized |= any((t > 1).any() for t in as_bytes)
 
     def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = operator(*args, **kwargs)

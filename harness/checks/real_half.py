@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding
+from harness.core.measure.scores import worst_first
 from harness.core.providers import REAL_HALF
 from harness.core.wording import listed
 
@@ -26,7 +27,7 @@ def with_real_half(outcome: Outcome, rounded: Outcome) -> Outcome:
             finding = replace(finding, severity="warning").with_rows(note=_MADE_UP)
         outcome.add(finding, evidence and replace(evidence, provider=REAL_HALF))
     if rounded.similarity:
-        worst = sorted(rounded.similarity.values(), key=lambda found: found.cosine or 1)
+        worst = worst_first(rounded.similarity.values())
         outcome.notes.append(f"{_HOW}: {listed((f'{s.output} has {s}' for s in worst), 2)}")
         outcome.rewrite(_with_the_way_round)
     for name, found in rounded.similarity.items():

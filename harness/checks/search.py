@@ -139,7 +139,8 @@ class _Search:
                 memory.forget(entry.path)
             for difference in verdict.found if verdict and not verdict.extreme else ():
                 assert verdict is not None
-                failure = Failure(verdict.run, difference, None)
+                is_branched = self._is_branched(verdict, difference)
+                failure = Failure(verdict.run, difference, None, is_branched=is_branched)
                 self._failures.setdefault((difference.code, difference.key, entry.cause), failure)
 
         steering = Steering(
@@ -182,10 +183,8 @@ class _Search:
             verdict = self._confirm(calls) or replace(verdict, found=[])
             for identity, difference in self._news(verdict).items():
                 failure = self._shrunk(verdict, difference)
-                is_frozen = any(site.kind in ("branch", "number") for site, _ in candidate.sides)
-                self._failures[identity] = replace(
-                    failure, is_steered=is_frozen and _excess(difference) > 2
-                )
+                is_branched = self._is_branched(verdict, difference)
+                self._failures[identity] = replace(failure, is_branched=is_branched)
                 if not failure.extreme:
                     trial = failure.run.trial
                     tell_early(failure.run, failure.difference, self._schema)
@@ -203,9 +202,20 @@ class _Search:
                 continue
             cause = verdict.extreme or self._cause(verdict, difference)
             earlier = self._failures.get((*symptom, cause))
-            if earlier is None or _excess(earlier.difference) < _CLEARLY <= _excess(difference):
+            if (
+                earlier is None
+                or _excess(earlier.difference) < _CLEARLY <= _excess(difference)
+                or (not earlier.is_branched and self._is_branched(verdict, difference))
+            ):
                 news[(*symptom, cause)] = difference
         return news
+
+    def _is_branched(self, verdict: _Verdict, difference: Difference) -> bool:
+        """Clearly wrong in lower precision, and past a Python branch that the example skips."""
+        sides = (verdict.run.trial.trace or Trace()).sides - self._reference.trace.sides
+        is_past = any(site.kind == "branch" for site, _ in sides)
+        is_past |= any(site.kind in ("branch", "number") for site, _ in self._steered_to)
+        return is_past and not self._measure.is_elementwise and _excess(difference) > 2
 
     def _cause(self, verdict: _Verdict, difference: Difference) -> str:
         """Sizes are the cause if the example's own values fail at them too."""

@@ -3,7 +3,7 @@
 import argparse
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,9 @@ _PARSED: dict[Form, Callable[[str], Any]] = {
 _REPEATED = ("words", "texts", "pairs", "figures")
 
 
-def add_options(parser: argparse.ArgumentParser, *wanted: str) -> None:
+def add_options(
+    parser: argparse.ArgumentParser, *wanted: str, helps: Mapping[str, str] | None = None
+) -> None:
     """Of the options with these names, or in these groups, or else of all."""
     flagged = {name: option for name, option in OPTIONS.items() if option.flag is not None}
     chosen = [name for name, o in flagged.items() if not wanted or {name, o.group} & {*wanted}]
@@ -36,6 +38,7 @@ def add_options(parser: argparse.ArgumentParser, *wanted: str) -> None:
             how = {"type": _PARSED.get(option.form), "metavar": option.metavar or flag[2:].upper()}
             how["action"] = "append" if option.form in _REPEATED else "store"
         text = option.help + "; repeatable" * (option.form in _REPEATED)
+        text = (helps or {}).get(name, text)
         group_for(option.group).add_argument(flag, dest=name, help=text, **how)
 
 

@@ -42,6 +42,11 @@ examples:
 With --python or --fix it runs the entries' scripts, so take only hunts that you trust.
 """
 _SUBJECT = "opset", "graph_pass", "providers", "seed", "examples", "timeout"
+_HELPS = {
+    "providers": "the one provider under test (default: cpu)",
+    "examples": "generated inputs for each program (default: 16)",
+    "timeout": "seconds for one step (default: 20)",
+}
 _EXPORTERS = "dynamo", "torchscript"
 _JOBS, _JOBS_HELP = values.whole(1, 256), "how many processes work at once (default: 1)"
 _POSITIVE = values.number(lambda n: 0 < n < math.inf, "a finite, positive number")
@@ -52,7 +57,12 @@ def add_commands(commands: Any) -> None:
     hunt = common.add_command(commands, "hunt", job, _hunt, _HUNT)
     add = hunt.add_argument
     add("--out", type=Path, default=Path("hunt"), metavar="DIR", help="default: hunt")
-    add("--seconds", type=float, default=600, help="how long this run takes (default: 600)")
+    add(
+        "--seconds",
+        type=float,
+        default=600,
+        help="how long this run starts new cases (default: 600)",
+    )
     add("--jobs", type=int, default=1, metavar="N", help=_JOBS_HELP)
     repeated: dict[str, Any] = {"action": "append", "default": []}
     sources = "operators, modules, programs or patterns (default: all); repeatable"
@@ -62,7 +72,7 @@ def add_commands(commands: Any) -> None:
     add("--exporter", type=as_word, help=exporters, **repeated)
     known = "a catalogue or hunt whose causes get no entry; repeatable"
     add("--known", type=Path, metavar="DIR", help=known, **repeated)
-    add_options(hunt, *_SUBJECT)
+    add_options(hunt, *_SUBJECT, helps=_HELPS)
 
     job = "cut a failing model down to a short script that you can post"
     shrink = common.add_command(commands, "shrink", job, _shrink, _SHRINK)
@@ -71,11 +81,11 @@ def add_commands(commands: Any) -> None:
     shrink.add_argument("output", metavar="DIR", type=Path, help="a new folder")
     limit = "time for cutting (default: 1800)"
     shrink.add_argument("--search-seconds", type=float, default=1800, metavar="SECONDS", help=limit)
-    add_options(shrink, "exporter", *_SUBJECT)
+    add_options(shrink, "exporter", *_SUBJECT, helps=_HELPS)
 
     job = "gather hunts into a table, with versions and remedies"
     add = common.add_command(commands, "catalogue", job, _catalogue, _CATALOGUE).add_argument
-    add("hunts", metavar="HUNT", type=Path, nargs="*", help="the folder of a hunt")
+    add("hunts", metavar="HUNT", type=Path, nargs="*", help="a folder from hunt or shrink")
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder, or a catalogue")
     pythons = "run each script in this Python or environment too; repeatable"
     add("--python", type=Path, metavar="PATH", help=pythons, **repeated)
@@ -95,12 +105,15 @@ def _hunt(arguments: argparse.Namespace) -> int:
     hunt(
         folder,
         Plan(sources, exporters, _words(arguments.only), typed, *limits, arguments.known),
-        lambda entry: say(f"{folder / FAULTS / entry.cause.name}: {entry.headline[:160]}"),
+        lambda entry: say(f"{folder / FAULTS / entry.cause.name}: {entry.brief}"),
     )
     ledger = Ledger(folder)
     outcomes = Counter(attempt.outcome for attempt in ledger.attempts())
     counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common())
-    say("", f"{outcomes.total():,} cases: {counts or 'no time for any'}; see {folder / LOG}")
+    say(
+        "",
+        f"{outcomes.total():,} cases in all runs: {counts or 'none'}; see {folder / LOG}",
+    )
     say(tally([*ledger.entries().values()]))
     return PASSED if outcomes.keys() - {"skipped", "error"} else ERRORS_FOUND
 

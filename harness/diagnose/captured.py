@@ -99,9 +99,9 @@ class TraceSession:
     def keeps(self, key: Key) -> bool:
         """Whether the trace still writes to this buffer or input."""
         tensor = watched(self._model.module, self._model.call)[key]
-        version = tensor._version
+        version = compat.version_of(tensor)
         self._call(list(self._examples))
-        return tensor._version != version
+        return compat.version_of(tensor) != version
 
     def _call(self, tensors: list[torch.Tensor]) -> Any:
         # The profiling executor would rewrite the trace after a few calls.

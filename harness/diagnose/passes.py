@@ -3,19 +3,17 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import save_graph
+from harness.core.bisecting import fewest
 from harness.core.recipe import of_kind
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.exporters.dispatch import exporter_at_work
 from harness.exporters.internals.optimizer import RULE, optimizer_without
 from harness.runtime.session import Tuning
-
-T = TypeVar("T")
 
 # onnxruntime's log names the transformers that changed the graph, but not the rules within these.
 _RULES = (
@@ -78,14 +76,3 @@ def exporter_passes(bench: Workbench, is_right: Callable[[Artifact], bool]) -> l
     if len(rules) > 1 and helps(rules):
         return fewest(rules, helps)
     return next(([part] for part in parts if part not in rules and helps([part])), [])
-
-
-def fewest(items: list[T], suffice: Callable[[list[T]], bool]) -> list[T]:
-    """All `items` suffice. Drops halves, then quarters and so on, for as long as the rest do."""
-    length = len(items)
-    while length > 1:
-        length, start = (length + 1) // 2, 0
-        while start < len(items):
-            rest = [*items[:start], *items[start + length :]]
-            items, start = (rest, start) if rest and suffice(rest) else (items, start + length)
-    return items

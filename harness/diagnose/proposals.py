@@ -8,9 +8,9 @@ from harness.artifact.file import Artifact
 from harness.artifact.graphs import FX_NOTE
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import save_graph
+from harness.core.bisecting import fewest
 from harness.core.findings import Finding
 from harness.core.recipe import Remedy, of_kind
-from harness.diagnose.passes import fewest
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.exporters.exporter import Settings

@@ -173,9 +173,11 @@ class _Tape(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given = [leaf for _, leaf in tree.leaves([args, kwargs]) if is_dense(leaf)]
-        versions = [tensor._version for tensor in given]
+        versions = [compat.version_of(tensor) for tensor in given]
         result = func(*args, **(kwargs or {}))
-        changed = [t for t, version in zip(given, versions, strict=True) if t._version != version]
+        changed = [
+            t for t, version in zip(given, versions, strict=True) if compat.version_of(t) != version
+        ]
         made = [leaf for _, leaf in tree.leaves(result) if is_dense(leaf)]
         fresh = [tensor for tensor in made if not any(tensor is other for other in given)]
         if changed or fresh:

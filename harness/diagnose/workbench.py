@@ -1,11 +1,11 @@
 """Other exports of a case and other ways to run a file, within one time limit."""
 
 import math
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 from harness.artifact.file import Artifact
@@ -43,7 +43,7 @@ class Workbench:
         self.captures = self.settings.exporter.captures if self.settings else None
         self.cpu = Backend(setup.runtime, CPU)
         self.specification = Backend(runtime_for(name="onnx.reference"), CPU)
-        self._deadline, self._numbers = time.monotonic() + (seconds or setup.job.diagnose), count()
+        self._deadline = time.monotonic() + (seconds or setup.job.diagnose)
         self._validity: dict[Path, bool] = {}
         self._errors: dict[object, list[Finding]] = {}
         self._attempts: list[tuple[Settings, Exported]] = []
@@ -74,9 +74,7 @@ class Workbench:
 
     def new_path(self) -> Path:
         """In a folder of its own."""
-        folder = self.setup.folder / str(next(self._numbers))
-        folder.mkdir()
-        return folder / "model.onnx"
+        return Path(tempfile.mkdtemp(dir=self.setup.folder), "model.onnx")
 
     def export(self, settings: Settings) -> Exported:
         """From real tensors, once for equal settings."""

@@ -34,7 +34,7 @@ class Optimizer:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Exporter:
-    """Callers ask for one of these abilities, and never compare a name.
+    """The pipeline asks for one of these abilities, and never compares a name.
 
     Attributes:
         export: Returns a draft with the graph, or writes the path and returns a draft without.

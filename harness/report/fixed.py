@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.core.measure.scores import worst_first
 from harness.core.wording import listed
 from harness.report.results import Report
 
@@ -61,7 +62,7 @@ class FixResult:
         steps = [f"{number}. {step}" for number, step in enumerate(self.steps, 1)]
         if self.size is not None:
             figures = [found for result in self.report.results for found in result.similarity]
-            worst = sorted(figures, key=lambda found: found.cosine or 1)
+            worst = worst_first(figures)
             steps.append(f"  kept    {listed(self.kept, 8) or 'none'}")
             steps.append(
                 f"  size    {self.size:.1%} of the float32 file" + ", so no gain" * (self.size >= 1)

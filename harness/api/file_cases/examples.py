@@ -21,7 +21,6 @@ from harness.model.tensors import as_tensor, view_as_array
 
 _BATCHES, _LENGTHS = (2, 1), (8, 64, 224, 1, 3000, 16000)
 _MOST_ELEMENTS = 2**24
-_MOST_BYTES = 2**31
 _PASSING_ON = {*MOVING, "Cast"} - {"Gather"}
 
 

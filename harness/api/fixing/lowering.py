@@ -15,12 +15,12 @@ from harness.api.fixing.converting import Converter
 from harness.api.pipeline import Outcomes, Results
 from harness.artifact.file import Artifact
 from harness.checks.observed import Setup
+from harness.core.bisecting import fewest
 from harness.core.progress import step
 from harness.diagnose.diagnosis import first_symptom
 from harness.diagnose.layers.explaining import Explainer
 from harness.diagnose.layers.ranges import out_of_range
 from harness.diagnose.nodes import feeds_of
-from harness.diagnose.passes import fewest
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import Graph, Values
 from harness.diagnose.workbench import Workbench

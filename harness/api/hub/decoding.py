@@ -15,7 +15,9 @@ from harness.checks.outcome import Outcome
 from harness.core.arrays import Array
 from harness.core.errors import FaultError, UsageError
 from harness.core.findings import Finding
-from harness.core.measure.compare import compare
+from harness.core.job import Job
+from harness.core.measure.compare import SIDES
+from harness.core.measure.criteria import Criterion, Fixed, Measured
 from harness.core.measure.tolerance import with_noise
 from harness.core.providers import Provider
 from harness.model.case import Case
@@ -40,7 +42,7 @@ class Chain:
     example: Example
 
     def outcomes(
-        self, parts: Mapping[str, Case], runtime: Runtime, provider: Provider, timeout: float
+        self, parts: Mapping[str, Case], runtime: Runtime, provider: Provider, job: Job
     ) -> Iterator[Outcome]:
         if not (routes := [route for route in _ROUTES if parts.keys() >= {*route}]):
             return
@@ -59,13 +61,14 @@ class Chain:
             try:
                 with ExitStack() as stack:
                     calls = {
-                        n: _open(parts[n], stack, runtime, provider, timeout) for n in {*route}
+                        n: _open(parts[n], stack, runtime, provider, job.timeout) for n in {*route}
                     }
                     actual = self._decode(ids.numpy(), *(calls[name] for name in route))
             except FaultError as fault:
                 yield Outcome([fault.finding.with_rows(files=through)])
                 continue
-            outcome, comparison = Outcome(), compare(expected, actual.astype(logits.dtype))
+            outcome = Outcome()
+            comparison = _criterion(job).compare(expected, actual.astype(logits.dtype), SIDES)
             outcome.compared(comparison)
             if comparison.code:
                 headline = f"decoding through {through}, output logits {comparison.headline}"
@@ -89,6 +92,11 @@ class Chain:
             kept = (name for name in outputs if not step or ".encoder." not in name)
             values |= {name.replace(PRESENT, PAST, 1): outputs[name] for name in kept}
         return np.concatenate(logits, 1)
+
+
+def _criterion(job: Job) -> Criterion:
+    rtol, atol = (b.get("logits") if isinstance(b, Mapping) else b for b in (job.rtol, job.atol))
+    return Measured() if rtol is None and atol is None else Fixed(rtol or 0.0, atol or 0.0)
 
 
 def _open(

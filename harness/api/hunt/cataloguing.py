@@ -17,6 +17,7 @@ from harness.core.files import MOST_TOML_BYTES, read_text, read_toml
 from harness.core.progress import step
 from harness.core.staging import staged
 from harness.report.hunts.entry import (
+    DATA,
     NO_REPORT,
     SCRIPT,
     Entry,
@@ -44,7 +45,7 @@ class Extras:
 
 
 def catalogue(hunts: Sequence[Path], folder: Path, extras: Extras) -> list[Entry]:
-    found = [pair for hunt in hunts for pair in Ledger(hunt).entries().items()]
+    found = [pair for hunt in hunts for pair in _entries_in(hunt).items()]
     interpreters = [Path(find_python(path, "The Python to try")) for path in extras.pythons]
     pythons = {_torch_of(python): python for python in interpreters}
     listed = _listed_operators(extras.expected) if extras.expected else None
@@ -81,6 +82,11 @@ def catalogue(hunts: Sequence[Path], folder: Path, extras: Extras) -> list[Entry
     with staged(folder / "README.md") as page:
         page.write_text("\n".join(catalogue_page(entries)) + "\n", "utf-8")
     return entries
+
+
+def _entries_in(folder: Path) -> dict[Path, Entry]:
+    """Of a hunt, or the one that `shrink` wrote."""
+    return {folder: read_entry(folder)} if (folder / DATA).is_file() else Ledger(folder).entries()
 
 
 def _gather(found: Sequence[tuple[Path, Entry]], ledger: Ledger) -> None:

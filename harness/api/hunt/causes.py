@@ -79,12 +79,13 @@ def cause_of(fault: Fault) -> Cause:
     """Of a fault that is shrunk and diagnosed. In doubt, two faults get one cause."""
     finding, job, symptom = fault.finding, fault.job, symptom_of(fault)
     culprit = finding.diagnosis.culprit if finding.diagnosis else None
+    nodes = fault.file.graph.node if fault.file else ()
+    node = next((node.op_type for node in nodes if node.name == finding.node), None)
     if job.graph_pass:
-        return Cause(name_of(job.graph_pass), "optimize", symptom, _operator(fault))
+        return Cause(name_of(job.graph_pass), "optimize", symptom, node or _operator(fault))
     if finding.stage in ("runtime", "runtime-opt"):
-        provider, nodes = job.providers[0].name, fault.file.graph.node if fault.file else ()
+        provider = job.providers[0].name
         subject = RUNTIME if provider == "cpu" else f"{RUNTIME} {provider}"
-        node = next((node.op_type for node in nodes if node.name == finding.node), None)
         return Cause(subject, finding.stage, symptom, culprit or node or _operator(fault))
     if finding.stage == "optimize" and culprit and culprit.startswith(RULE):
         return Cause(_exporter(fault), "optimize", symptom, culprit.rpartition(" ")[2])

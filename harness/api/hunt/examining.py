@@ -1,5 +1,6 @@
 """One case of a hunt, from its name to plain data. It runs in the supervised child."""
 
+import inspect
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -58,6 +59,11 @@ def options_for(typed: Mapping[str, Any]) -> dict[str, Any]:
 def check_script_can(job: Job) -> None:
     if job.exporter == "legacy" or len(job.providers) > 1:
         raise UsageError("A script takes one provider, and any exporter but legacy.")
+    if job.graph_pass:
+        try:
+            inspect.signature(job.graph_pass).bind("model")
+        except TypeError as error:
+            raise UsageError(f"The pass must take one argument, a ModelProto: {error}.") from None
     if why := runtime_of(job).why_unavailable(job.providers[0]):
         raise UsageError(why)
 
@@ -106,6 +112,9 @@ def draft_of(fault: Fault, typed: Mapping[str, Any], origin: str) -> Draft:
     if cause.subject.startswith(RUNTIME) and (graph := graph_script(fault)):
         choices.insert(0, {SCRIPT: graph.encode(), FROM_PYTORCH: script.encode(), **beside})
     rows = dict(finding.rows)
+    if fault.job.graph_pass:
+        node = f"; the first wrong node is {rows['node']}" if "node" in rows else ""
+        rows["stage"] = f"the pass: the export is right before it{node}"
     entry = Entry(
         cause,
         headline=without_folders(one_line(finding.headline)),

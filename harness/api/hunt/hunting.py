@@ -19,6 +19,8 @@ from harness.report.hunts.entry import Entry
 from harness.report.hunts.ledger import Attempt, Ledger, Trail
 from harness.report.hunts.likeness import likenesses
 
+_MOST_LISTED = 100
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -50,7 +52,8 @@ def _chosen(trails: list[Trail], globs: Sequence[str]) -> list[Trail]:
     def fitting(glob: str) -> list[Trail]:
         if found := [t for t in trails if fnmatchcase(t.family.lower(), glob.lower())]:
             return found
-        raise unknown("family", glob, {trail.family for trail in trails}, lists=False)
+        families = sorted({trail.family for trail in trails})
+        raise unknown("family", glob, families, lists=len(families) <= _MOST_LISTED)
 
     return [*dict.fromkeys(trail for glob in globs or ["*"] for trail in fitting(glob))]
 

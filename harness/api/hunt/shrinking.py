@@ -12,9 +12,9 @@ import torch
 
 from harness.api.hunt.causes import gist, only_lacks_support
 from harness.api.hunt.judging import Fault, judge
+from harness.core.bisecting import fewest
 from harness.core.errors import UsageError
 from harness.core.progress import step
-from harness.diagnose.passes import fewest
 from harness.model.programs.cutting import Cutter, needed
 from harness.model.programs.program import SHORT, Program, Value, evaluated
 from harness.model.programs.spelling import UnspellableError

@@ -1,5 +1,6 @@
 """How alike two results are, and how alike they must be, as plain data."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -39,6 +40,10 @@ class Similarity:
 
     def __str__(self) -> str:
         return describe(self.cosine, self.snr, self.top_k) or "nothing to measure"
+
+
+def worst_first(figures: Iterable[Similarity]) -> list[Similarity]:
+    return sorted(figures, key=lambda found: 1 if found.cosine is None else found.cosine)
 
 
 def describe(cosine: float | None, snr: float | None, top_k: float | None) -> str:

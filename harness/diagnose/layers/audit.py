@@ -20,9 +20,10 @@ _MADE_UP_FOR, _HARMLESS = 6, 15  # dB between its cost and the error that the ou
 
 
 def audit(bench: Workbench, outcomes: Mapping[Task, Outcome]) -> None:
+    ran = [task.provider for task, outcome in outcomes.items() if outcome.example]
     for task, outcome in outcomes.items():
         if (
-            (task.check, task.provider) == ("outputs", CPU)
+            (task.check, task.provider) == ("outputs", CPU if CPU in ran or not ran else ran[0])
             and outcome.example
             and not outcome.errors
         ):

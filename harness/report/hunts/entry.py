@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import tempfile
+import textwrap
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -31,6 +32,7 @@ _EXPECTED = {
     "invalid-file": "The file is valid, and onnxruntime loads it.",
     "export-error": "The export works, or says what it does not support.",
 }
+_BRIEF = 160
 _VERSIONS = "torch", "onnxscript", "onnx", "onnx-ir", "onnxruntime", "numpy", "python"
 
 
@@ -88,6 +90,10 @@ class Entry:
     is_listed: bool = False
     upstream: str | None = None
     remedy: str | None = None
+
+    @property
+    def brief(self) -> str:
+        return textwrap.shorten(self.headline, _BRIEF, placeholder=" ...")
 
     @property
     def sights(self) -> dict[str, str]:

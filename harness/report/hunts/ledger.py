@@ -1,6 +1,7 @@
 """The folder of a hunt. Each case adds one line to its log, so a kill costs only that case."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -86,12 +87,18 @@ class Ledger:
         except Timeout:
             raise UsageError(f"Another hunt is at work in {folder}. Give each its own.") from None
         with lock:
+            ledger._end_the_last_line()
             yield ledger
 
+    def _end_the_last_line(self) -> None:
+        """One that a kill cut short must spoil no other."""
+        with suppress(OSError), (self.folder / LOG).open("r+b") as log:
+            log.seek(-1, os.SEEK_END)
+            log.write(b"\n" * (log.read() != b"\n"))
+
     def add(self, attempt: Attempt) -> None:
-        # It starts its line, so that one which a kill cut short spoils no other.
         with (self.folder / LOG).open("a", encoding="utf-8") as log:
-            log.write("\n" + json.dumps(asdict(attempt)))
+            log.write(json.dumps(asdict(attempt)) + "\n")
 
     def attempts(self) -> Iterator[Attempt]:
         with suppress(FileNotFoundError), (self.folder / LOG).open("rb") as log:

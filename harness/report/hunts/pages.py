@@ -28,10 +28,11 @@ def catalogue_page(entries: Sequence[Entry]) -> Iterator[str]:
         "",
     )
     yield (
-        "Each script has shown its fault in a fresh process, on the torch versions in its row. "
-        '"Listed" means that onnxscript\'s own tests expect that operator to fail on some input. '
-        "The last column has the steps by which `onnx-parity fix` reached a verified file. "
-        "Where it found none, avoid that call."
+        "Each script has shown its fault in a fresh process. On a torch with "
+        '"not" before it the script passes, and on one with "cannot tell" it fails before its '
+        'last line. "Listed" means that onnxscript\'s own tests expect that operator to fail on '
+        "some input. The last column has the steps by which `onnx-parity fix` reached a verified "
+        "file, if it was tried. Where it found none, avoid that call."
     )
     groups: dict[str, list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda e: (not e.cause.is_silent, e.cause.operator.lower())):
@@ -50,7 +51,7 @@ def differences(old: Ledger, new: Ledger) -> tuple[list[str], bool]:
     lines = [f"Causes in both hunts: {len(after) - len(news)}; {counts}."]
     lines += ["", "A hunt tries only a sample. A cause is mended once its script passes."]
     for title, group in sections.items():
-        rows = ([escape(e.cause.name), escape(e.headline[:160])] for e in group)
+        rows = ([escape(e.cause.name), escape(e.brief)] for e in group)
         lines += ["", f"### {title}", "", *table(["Entry", "Fault"], rows)] * bool(group)
     return lines, bool(news)
 
