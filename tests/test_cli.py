@@ -182,6 +182,33 @@ def test_help_has_examples_and_loads_no_heavy_library():
     assert not {"torch", "numpy", "onnx"} & set(done.stderr.split())
 
 
+STUCK = """
+import pathlib, time, torch
+from harness import Case
+from harness.cli.terminal import early_error
+
+class Stuck(torch.nn.Module):
+    def forward(self, x):
+        while early_error():  # so this is the diagnosis
+            if "found so far" in pathlib.Path("stderr").read_text():
+                raise KeyboardInterrupt
+            time.sleep(0.1)
+        return x + float(torch.onnx.is_in_onnx_export())
+
+case = Case(Stuck(), torch.ones(3))
+"""
+
+
+def test_an_error_is_shown_while_its_verdict_waits_and_outlasts_ctrl_c():
+    Path("stuck.py").write_text(STUCK)
+    flags = "verify stuck.py --exporter torchscript --no-isolate --json report.json"
+    with Path("stderr").open("w") as stderr:
+        command = [sys.executable, "-m", "harness.cli", *flags.split()]
+        assert subprocess.run(command, stderr=stderr, check=False).returncode == 130
+    assert "Stuck: found so far: output" in Path("stderr").read_text()
+    assert "interrupted; found so far: output" in Path("report.json").read_text()
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_terminal_gets_progress_and_colour_and_ctrl_c_leaves_no_worker():
     import pty

@@ -46,6 +46,11 @@ def working_on(label: str) -> None:
         status.label = f"{label}: "
 
 
+def early_error() -> str | None:
+    """The first that the case under way has shown."""
+    return next(filter(None, (status.found for status in _shown)), None)
+
+
 @contextmanager
 def showing_progress() -> Iterator[None]:
     """Steps go to stderr. The notes, which are logged as warnings, are printed with the result."""
@@ -70,7 +75,8 @@ class _Status(logging.Handler):
         self.label, self._doing, self._since = "", "", time.monotonic()
         self._is_live, self._done = _is_terminal(sys.stderr), threading.Event()
         self._number: int | None = None
-        self._found: tuple[str, float] | None = None
+        self.found: str | None = None
+        self._due = math.inf
         self._logged = self._since
         with suppress(OSError, AttributeError):  # a stream that is no file gets no progress
             self._number = os.dup(sys.stderr.fileno())
@@ -83,14 +89,14 @@ class _Status(logging.Handler):
             print(record.getMessage(), file=sys.stderr, flush=True)
         elif record.levelno == logging.DEBUG:
             self._doing = record.getMessage()
-        elif record.levelno == FOUND and self.label:  # a hunt's errors are no verdicts
-            self._found = self._found or (record.getMessage(), time.monotonic() + _PATIENCE)
+        elif record.levelno == FOUND and self.label and not self.found:  # a hunt has no label
+            self.found, self._due = record.getMessage(), time.monotonic() + _PATIENCE
 
     def rest(self) -> None:
         """Make way for other output."""
         assert self.lock is not None
         with self.lock:
-            self._doing, self._found = "", None
+            self._doing, self.found, self._due = "", None, math.inf
             self._since = self._logged = time.monotonic()
             if self._is_live:
                 self._write(_ERASE)
@@ -109,10 +115,10 @@ class _Status(logging.Handler):
         while not self._done.wait(_TICK_SECONDS):
             with self.lock:
                 now = time.monotonic()
-                if self._found and self._found[1] <= now:
-                    line = f"{self.label}found so far: {self._found[0]}\n"
+                if self._due <= now:
+                    line = f"{self.label}found so far: {self.found}\n"
                     self._write(_ERASE * self._is_live + line)
-                    self._found = self._found[0], math.inf  # one for each case
+                    self._due = math.inf
                 text = f"{self.label}{self._doing} ({now - self._since:.0f} s)"
                 if self._doing and self._is_live:
                     self._write(_ERASE + text[: shutil.get_terminal_size().columns - 1])

@@ -15,7 +15,7 @@ from harness.cli.common import (
     print_verdict,
 )
 from harness.cli.flags import add_options
-from harness.cli.terminal import working_on
+from harness.cli.terminal import early_error, working_on
 from harness.core.errors import UsageError
 from harness.core.progress import step
 from harness.core.project import find_project
@@ -75,8 +75,10 @@ def _verify(arguments: argparse.Namespace) -> int:
         try:
             report = lookup.run(number, name, "verify")
         except KeyboardInterrupt as interrupt:
-            stop = interrupt
-            results.append(did_not_run(name, _INTERRUPTED))
+            stop, found = interrupt, early_error()
+            results.append(
+                did_not_run(name, _INTERRUPTED + f"; found so far: {found}" * bool(found))
+            )
         except UsageError as refusal:
             if not results:  # most likely an option, which would stop every case
                 raise
