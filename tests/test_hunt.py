@@ -212,6 +212,10 @@ def test_failures_with_the_same_words_and_twin_operators_have_one_cause():
     argmax = marks("argmax", "differs", "wrong-result")
     assert argmax & marks("argmin", "differs", "wrong-result")
     assert not argmax & marks("atan2", "differs", "wrong-result")
+    narrowed = "output is float64 in PyTorch and float32 in ONNX"
+    log2 = marks("log2", narrowed, "wrong-dtype")
+    assert log2 & marks("round", narrowed, "wrong-dtype")
+    assert not log2 & marks("pow", narrowed.replace("float64", "int64"), "wrong-dtype")
 
 
 def test_an_operator_that_spoils_whatever_follows_is_one_cause():
@@ -230,6 +234,7 @@ def test_an_input_that_pytorch_forbids_is_no_fault():
 
     assert fault(lambda x: x.floor_divide(4))
     assert not fault(lambda x: torch.unravel_index(x, (2, 4)))
+    assert not fault(lambda x: torch.bucketize(x, x.flip(0)))
 
 
 def test_diff_of_two_hunts(tmp_path, capsys):

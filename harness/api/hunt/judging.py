@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import torch
 
 from harness.api import pipeline
+from harness.api.hunt.undefined import is_undefined
 from harness.api.options import job_for
 from harness.checks.observed import Setup
 from harness.checks.outcome import Evidence
@@ -30,7 +30,6 @@ _NEEDS_THE_HARNESS = (
     *("inner-value", "altered-weight", "frozen-branch", "declared-shape", "no-evidence"),
     *("frozen-noise", "added-noise", "noise-distribution", "harness-error", "out-of-memory"),
 )
-_NO_NEGATIVES = {"unravel_index"}
 _RULE_NOTE = "pkg.onnxscript.rewriter.rule_name"
 _LARGEST_KEPT = 2**20  # bytes of a file
 
@@ -103,20 +102,9 @@ def judge(program: Program, options: Mapping[str, Any], diagnoses: bool) -> Verd
     if not verdict.fault:  # a death ends the pipeline before it concludes
         died = (f for f in verdict.report.findings if f.cause == "died" and f.severity == "error")
         verdict.fault = next((Fault(program, job, f, None, None, None) for f in died), None)
-    if (fault := verdict.fault) and (
-        fault.finding.stage == "eager" or _is_undefined(fault.program)
-    ):
+    if (fault := verdict.fault) and (fault.finding.stage == "eager" or is_undefined(fault.program)):
         verdict.fault = None
     return verdict
-
-
-def _is_undefined(program: Program) -> bool:
-    """PyTorch's documentation forbids this input, although its code takes it."""
-    if _NO_NEGATIVES.isdisjoint(program.operators):
-        return False
-    reads = zip(program.steps, replay(program, program.trigger).read, strict=True)
-    values = (v for step, read in reads if step.operator in _NO_NEGATIVES for v in read.values())
-    return any(torch.is_tensor(value) and (value < 0).any() for value in values)
 
 
 def first_to_show(

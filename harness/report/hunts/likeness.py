@@ -2,7 +2,7 @@
 
 import re
 
-from harness.report.hunts.entry import Entry
+from harness.report.hunts.entry import RUNTIME, Entry
 
 _PARTICULARS = re.compile(
     r", node name: [^)]*|Name:'[^']*'|\(/?[\w./]+\)|\{[^}]*\}|\[[^]]*\]|%.*|[-, ]*\d+"
@@ -11,6 +11,7 @@ _PREAMBLE = re.compile(r"^.*?(the export failed:|Inference error\(s\):|Status Me
 # Any wrong shape ends in one of these, so their words say nothing of its cause.
 _SAYS_LITTLE = re.compile("Reshape|reshaped|Concat|Slice|broadcast|list index")
 _NO_LONGER_SCALAR = "has shape [] in PyTorch and [1] in ONNX"
+_DTYPES = re.compile(r"is \w+ in PyTorch and \w+ in ONNX")
 _TELLING = 100  # characters, after which an error tells of the one case
 # Operators that are written once, with a switch.
 _TWINS = {
@@ -20,6 +21,9 @@ _TWINS = {
     "tril": "triu",
     "left": "right",
     "_bag": "",
+    "_mean": "",
+    "_legit": "",
+    "native_": "",
 }
 _TWINS |= dict.fromkeys(("bfloat16", "float16", "double"), "such float")
 
@@ -33,8 +37,13 @@ def error_words(headline: str) -> str:
 def likenesses(entry: Entry) -> set[tuple[str, ...]]:
     """Entries that share one of these count as one."""
     cause, words = entry.cause, error_words(entry.headline)
-    stem = re.sub("|".join(_TWINS), lambda twin: _TWINS[twin[0]], cause.operator)
-    marks: set[tuple[str, ...]] = {(cause.subject, cause.stage, cause.kind, stem)}
+    stem = re.sub("|".join(_TWINS), lambda twin: _TWINS[twin[0]], cause.operator.lower())
+    marks: set[tuple[str, ...]] = {(cause.subject, cause.kind, stem)}
+    if len(entry.operators) == 1 and cause.subject.startswith(RUNTIME):
+        marks.add((cause.subject, cause.kind, entry.operators[0]))  # through any of its nodes
+    if promoted := _DTYPES.search(entry.headline):
+        # An exporter works out the types in one place, for all its operators.
+        marks.add((cause.subject, re.sub(r"u?int\d+", "int", promoted[0])))
     if " ".join(dict.fromkeys(entry.operators)) == cause.operator != entry.operators[0]:
         # No one of them was blamed, so the first may spoil whatever follows it.
         marks.add((cause.subject, "after", entry.operators[0]))
