@@ -1,0 +1,26 @@
+"""Fails in its last line while the fault is there."""
+
+import copy
+import os
+import tempfile
+
+import onnx
+import torch
+
+
+class Model(torch.nn.Module):
+    def forward(self, x0):
+        v0 = torch.all(x0, dim=-1, keepdim=False)
+        return v0
+
+
+example = (
+    torch.tensor(-8.5),
+)
+inputs = example
+
+if __name__ == "__main__":
+    expected = Model()(*copy.deepcopy(inputs))
+    path = os.path.join(tempfile.mkdtemp(), "model.onnx")
+    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=True)
+    onnx.checker.check_model(path, full_check=True)

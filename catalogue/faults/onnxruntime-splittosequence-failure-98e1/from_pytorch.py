@@ -1,0 +1,27 @@
+"""Fails in its last line while the fault is there."""
+
+import copy
+import os
+import tempfile
+
+import onnxruntime
+import torch
+
+
+class Model(torch.nn.Module):
+    def forward(self, x0):
+        [v0] = x0.chunk(3, 0)
+        return v0
+
+
+example = (
+    torch.tensor([1.5]),
+)
+inputs = example
+
+if __name__ == "__main__":
+    expected = Model()(*copy.deepcopy(inputs))
+    path = os.path.join(tempfile.mkdtemp(), "model.onnx")
+    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=False, input_names=['x0'])
+    session = onnxruntime.InferenceSession(path, providers=['CPUExecutionProvider'])
+    actual = session.run(None, {'x0': inputs[0].numpy()})
