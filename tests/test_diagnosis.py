@@ -161,6 +161,20 @@ def test_a_duplicated_tie_has_a_stage():
     assert finding.diagnosis.remedy == "export with do_constant_folding=False"
 
 
+@pytest.mark.parametrize(
+    ("forward", "x"),
+    [
+        (lambda self, x: x.all(-1), torch.tensor(2.0)),  # only folding shows the checker its flaw
+        (lambda self, x: x.std(0), torch.zeros(0, 5)),  # onnx.reference is right by luck
+    ],
+)
+def test_a_wrong_translation_is_not_blamed_on_a_later_stage(forward, x):
+    findings = check(Case(module(forward), x)).findings
+    if not findings:
+        pytest.skip("these versions have mended it")
+    assert findings[0].stage == "translate"
+
+
 def test_the_error_map_shows_where(tmp_path):
     path = written(
         tmp_path,

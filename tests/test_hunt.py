@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from harness import Case
-from harness.api.hunt.causes import cause_of, only_lacks_support
+from harness.api.hunt.causes import cause_of, looks_like_rounding, only_lacks_support
 from harness.api.hunt.choosing import Chooser
 from harness.api.hunt.confirming import confirmed, run_script
 from harness.api.hunt.examining import draft_of
@@ -216,6 +216,10 @@ def test_failures_with_the_same_words_and_twin_operators_have_one_cause():
     log2 = marks("log2", narrowed, "wrong-dtype")
     assert log2 & marks("round", narrowed, "wrong-dtype")
     assert not log2 & marks("pow", narrowed.replace("float64", "int64"), "wrong-dtype")
+    lost = "output has shape [{}] in PyTorch and [] in ONNX"
+    assert marks("copy", lost.format("5, 2"), "wrong-result") & marks(
+        "pow", lost.format(1), "wrong-result"
+    )
 
 
 def test_an_operator_that_spoils_whatever_follows_is_one_cause():
@@ -235,6 +239,23 @@ def test_an_input_that_pytorch_forbids_is_no_fault():
     assert fault(lambda x: x.floor_divide(4))
     assert not fault(lambda x: torch.unravel_index(x, (2, 4)))
     assert not fault(lambda x: torch.bucketize(x, x.flip(0)))
+
+
+def test_what_pytorch_takes_only_for_being_empty_is_no_fault():
+    def fault(function, x):
+        return judge(program_of(function, x), QUICK, False).fault
+
+    index = torch.zeros(0, dtype=torch.uint8)
+    assert not fault(lambda x: torch.gather(torch.ones(5), 0, x), index)
+    assert fault(lambda x: x.unflatten(0, (3, 0)), torch.zeros(0, 2))
+
+
+def test_a_difference_just_past_the_allowance_gets_no_report():
+    def fault(function, x):
+        return judge(program_of(function, torch.tensor(x)), QUICK | {"examples": 0}, False).fault
+
+    assert looks_like_rounding(fault(torch.nn.functional.logsigmoid, [-8.6]))
+    assert not looks_like_rounding(fault(torch.nn.functional.logsigmoid, [-15.0]))
 
 
 def test_diff_of_two_hunts(tmp_path, capsys):

@@ -106,3 +106,16 @@ def test_a_quantized_file_with_a_frozen_branch_fails_on_a_rerun_too(tmp_path):
     assert result(check(case, onnx=file), "outputs").precision == "quantized"  # for all its bytes
     for _ in range(2):
         assert codes(check(case, onnx=file, examples=None, diagnose=False)) == {"value"}
+
+
+def test_a_point_between_two_pixels_may_take_either_and_no_other(tmp_path):
+    def sampling(shift):
+        def forward(self, image, grid):
+            return torch.grid_sampler_2d(image, grid + shift, 1, 2, False)
+
+        return forward
+
+    grid = torch.tensor([[[[4.0, 2.0], [6.0, 1.0], [7.0, 4.0], [0.0, 0.0], [2.0, 0.0]]]])
+    case = Case(module(sampling(0)), (torch.arange(20.0).view(1, 1, 1, 20), grid))
+    check(case).assert_ok()
+    assert not check(case, onnx=impostor(case, sampling(0.11), tmp_path, exporter="dynamo")).ok

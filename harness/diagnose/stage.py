@@ -3,10 +3,13 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
 from harness.artifact.file import Artifact
+from harness.artifact.storage.reading import load_graph
 from harness.checks.file_runs import run_file
+from harness.core.arrays import is_float
 from harness.core.findings import CheckName, Finding, Stage
 from harness.core.providers import CPU, REAL_HALF, Provider
 from harness.core.schema import Schema
@@ -17,6 +20,7 @@ from harness.model import compat
 from harness.runtime.session import UNOPTIMISED, Backend
 
 _NO_OPINION = ("load-error", "crash", "timeout")
+_UNUSABLE = ("invalid-model", "load-error", "run-error")
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,8 @@ def stage_of(symptom: Symptom) -> Blame:
         return Blame("runtime-opt", why, (file, symptom.backend))
     if is_valid and symptom.finding.cause == "no-kernel":
         return Blame("runtime", "the file is valid, and the provider has no kernel for it")
-    is_file_wrong = _by_the_specification(symptom, file) if is_valid else True
+    is_specified = is_valid and not _takes_the_mean_of_nothing(symptom)
+    is_file_wrong = _by_the_specification(symptom, file) if is_specified else True
     if is_file_wrong is False and (unshrunk := symptom.evidence.unshrunk):
         # Where the specification is silent, onnx.reference can be right by luck on a small input.
         is_file_wrong = bool(_by_the_specification(replace(symptom, evidence=unshrunk), file))
@@ -111,6 +116,10 @@ def stage_of_flaw(
     errors = bench.errors_in(plain, provider, [check])
     if any(error.identity == finding.identity for error in errors):
         return Blame("translate", "the unoptimised graph has this fault too")
+    if finding.code in _UNUSABLE:  # the checker may see a flaw only once constants are folded
+        errors = bench.errors_in(plain, provider, ["export", "outputs"])
+        if any(error.code in _UNUSABLE and error.cause != "no-kernel" for error in errors):
+            return Blame("translate", "the unoptimised graph does not run either")
     if bench.optimizer:
         return Blame("optimize", f"the graph is right with {bench.optimizer.switch}=False")
     return Blame(None, "a new export from real tensors is right")
@@ -137,6 +146,16 @@ def stage_of_failed_export(bench: Workbench, finding: Finding) -> Blame:
         except Exception:
             return Blame("capture", "torch.jit.trace fails too")
     return Blame("translate", "the model can be captured")
+
+
+def _takes_the_mean_of_nothing(symptom: Symptom) -> bool:
+    """ONNX leaves that undefined, so a file may not count on the NaN of `onnx.reference`."""
+    key, trial = symptom.evidence.key, symptom.trial
+    if key is None or all(tensor.numel() for tensor in trial.call.tensors().values()):
+        return False
+    expected = trial.steps[-1][key].value
+    has_nan = is_float(expected.dtype) and bool(np.isnan(expected).any())
+    return has_nan and any(n.op_type == "ReduceMean" for n in load_graph(symptom.file.path).graph)
 
 
 def _by_the_specification(symptom: Symptom, file: Artifact) -> bool | None:

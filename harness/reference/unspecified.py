@@ -1,7 +1,7 @@
 """Results that PyTorch's documentation leaves open, settled in another way than its kernels do.
 
 These are the order of equal elements in an unstable sort, the winner among writes to one place,
-and the cast of a float that no integer of the dtype can hold.
+the cast of a float that no integer of the dtype can hold, and the pick of two equally near pixels.
 """
 
 from typing import Any
@@ -12,6 +12,8 @@ from torch import Tensor
 from harness.model import compat
 
 aten = torch.ops.aten
+
+_NEAREST = 1
 
 
 class Chooser:
@@ -75,6 +77,15 @@ class Chooser:
         fits = (tensor.double() > limits.min - 1.0) & (tensor.double() < limits.max + 1.0)
         return result.masked_fill(~fits, limits.max if self._direction > 0 else 0)
 
+    def _sampled(self, operator: Any, given: dict[str, Any]) -> Any:
+        """From a grid that has moved by the rounding of the kernel's own arithmetic."""
+        if given["interpolation_mode"] != _NEAREST:
+            return None
+        step = 2 * torch.finfo((grid := given["grid"]).dtype).eps * (1 + grid.abs())
+        if self._at_random:
+            step *= torch.randint(2, grid.shape[-1:], generator=self._generator).to(grid) * 2 - 1
+        return operator(**given | {"grid": grid + self._direction * step})
+
     def _order(self, count: int) -> Tensor:
         order = torch.arange(count)
         if self._at_random:
@@ -100,4 +111,5 @@ _RULES = {
         Chooser._overwritten,
     ),
     aten._to_copy: Chooser._cast,
+    **dict.fromkeys((aten.grid_sampler_2d, aten.grid_sampler_3d), Chooser._sampled),
 }

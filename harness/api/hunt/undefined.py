@@ -1,13 +1,18 @@
 """Inputs that PyTorch's code takes and leaves undefined. A difference on one is no fault."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 
+from harness.model.isolation import isolated
 from harness.model.programs.cutting import replay
-from harness.model.programs.program import Program
+from harness.model.programs.program import Program, Step, new_scope
 
 Operands = list[torch.Tensor]
+
+_ABOUT_SIZES = re.compile("shape|size|dimension|length|match|linalg", re.IGNORECASE)
 
 
 def _has_a_negative_index(operands: Operands) -> bool:
@@ -28,11 +33,36 @@ _FORBIDDEN: dict[str | None, Callable[[Operands], bool]] = {
 
 
 def is_undefined(program: Program) -> bool:
-    if _FORBIDDEN.keys().isdisjoint(program.operators):
+    has_an_empty = any(not t.numel() for t in (*program.trigger.values(), *_weights(program)))
+    if _FORBIDDEN.keys().isdisjoint(program.operators) and not has_an_empty:
         return False
     reads = zip(program.steps, replay(program, program.trigger).read, strict=True)
     return any(
-        _FORBIDDEN[step.operator]([*filter(torch.is_tensor, map(read.get, step.reads))])
-        for step, read in reads
-        if step.operator in _FORBIDDEN
+        _is_forbidden(step, read) or _passes_for_being_empty(step, read) for step, read in reads
     )
+
+
+def _weights(program: Program) -> Operands:
+    return [value.tensor for value in program.values if value.role != "input"]
+
+
+def _is_forbidden(step: Step, read: Mapping[str, Any]) -> bool:
+    operands = [*filter(torch.is_tensor, map(read.get, step.reads))]
+    return step.operator in _FORBIDDEN and _FORBIDDEN[step.operator](operands)
+
+
+def _passes_for_being_empty(step: Step, read: Mapping[str, Any]) -> bool:
+    """Many kernels return early on an empty tensor, before they check its dtype or rank."""
+    tensors = {name: value for name, value in read.items() if torch.is_tensor(value)}
+    if all(tensor.numel() for tensor in tensors.values()):
+        return False
+    filled = {
+        name: t.clone() if t.numel() else t.new_zeros([size or 2 for size in t.shape])
+        for name, t in tensors.items()
+    }
+    try:
+        with isolated(0):
+            exec(step.line, new_scope(), {**read, **filled})
+    except Exception as error:
+        return not _ABOUT_SIZES.search(str(error))  # those are of the filling's making
+    return False

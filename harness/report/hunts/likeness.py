@@ -10,12 +10,18 @@ _PARTICULARS = re.compile(
 _PREAMBLE = re.compile(r"^.*?(the export failed:|Inference error\(s\):|Status Message:|the file:) ")
 # Any wrong shape ends in one of these, so their words say nothing of its cause.
 _SAYS_LITTLE = re.compile("Reshape|reshaped|Concat|Slice|broadcast|list index")
-_NO_LONGER_SCALAR = "has shape [] in PyTorch and [1] in ONNX"
+# A lost broadcast, or a gained axis, shows at whichever operator comes last.
+_SCALAR_SHAPES = (
+    re.compile(r"has shape \[\] in PyTorch and \[1\] in ONNX"),
+    re.compile(r"has shape \[[\d, ]+\] in PyTorch and \[\] in ONNX"),
+)
 _DTYPES = re.compile(r"is \w+ in PyTorch and \w+ in ONNX")
 _TELLING = 100  # characters, after which an error tells of the one case
 # Operators that are written once, with a switch.
 _TWINS = {
     "aminmax": "amax",
+    "angle": "atan2",
+    "masked_scatter": "masked_select",
     "min": "max",
     "std": "var",
     "tril": "triu",
@@ -47,8 +53,9 @@ def likenesses(entry: Entry) -> set[tuple[str, ...]]:
     if " ".join(dict.fromkeys(entry.operators)) == cause.operator != entry.operators[0]:
         # No one of them was blamed, so the first may spoil whatever follows it.
         marks.add((cause.subject, "after", entry.operators[0]))
-    if _NO_LONGER_SCALAR in entry.headline:
-        marks.add((cause.subject, _NO_LONGER_SCALAR))
+    marks |= {(cause.subject, s.pattern) for s in _SCALAR_SHAPES if s.search(entry.headline)}
     if not (cause.is_silent or _SAYS_LITTLE.search(words)):
         marks.add((cause.subject, words[:_TELLING]))
+        if cause.symptom == "run-error" and len(entry.operators) == 1:
+            marks.add((entry.operators[0], words[:_TELLING]))  # through either exporter
     return marks
