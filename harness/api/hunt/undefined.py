@@ -1,5 +1,6 @@
 """Inputs that PyTorch's code takes and leaves undefined. A difference on one is no fault."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from harness.model.programs.program import Program, Step, new_scope
 
 Operands = list[torch.Tensor]
 
+_MOST_FILLED = 10**6  # elements
 _ABOUT_SIZES = re.compile("shape|size|dimension|length|match|linalg", re.IGNORECASE)
 
 
@@ -54,12 +56,10 @@ def _is_forbidden(step: Step, read: Mapping[str, Any]) -> bool:
 def _passes_for_being_empty(step: Step, read: Mapping[str, Any]) -> bool:
     """Many kernels return early on an empty tensor, before they check its dtype or rank."""
     tensors = {name: value for name, value in read.items() if torch.is_tensor(value)}
-    if all(tensor.numel() for tensor in tensors.values()):
+    empty = {n: [size or 2 for size in t.shape] for n, t in tensors.items() if not t.numel()}
+    if not empty or max(map(math.prod, empty.values())) > _MOST_FILLED:
         return False
-    filled = {
-        name: t.clone() if t.numel() else t.new_zeros([size or 2 for size in t.shape])
-        for name, t in tensors.items()
-    }
+    filled = {n: t.new_zeros(empty[n]) if n in empty else t.clone() for n, t in tensors.items()}
     try:
         with isolated(0):
             exec(step.line, new_scope(), {**read, **filled})
