@@ -3,6 +3,7 @@
 The baseline is `torch.onnx.export`, one onnxruntime run and one comparison.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -117,9 +118,9 @@ def small():
             del ways[name]
     seconds = Counter()
     for number in range(40):
-        seconds.update(
-            {name: timed(partial(way, small_case(number))) for name, way in ways.items()}
-        )
+        for name, way in ways.items():
+            gc.collect()  # or one way would pay for the garbage of another
+            seconds[name] += timed(partial(way, small_case(number)))
     for name, total in seconds.items():
         print(
             f"{name}: {total:.1f} s, {seconds['baseline'] / total:.2f} times the baseline's speed"
