@@ -9,30 +9,27 @@ from pathlib import Path
 from typing import Any
 
 from harness.api.file_cases.wrapping import wrapped
-from harness.api.fixing.attempts import Attempt, Attempts
+from harness.api.fixing.attempts import Attempts
 from harness.api.fixing.precision import lowered
-from harness.api.fixing.search import Search, describe
-from harness.api.fixing.steps import step_between, with_what_was_tried
+from harness.api.fixing.rounds import mended
 from harness.api.isolating import in_the_child, noted
-from harness.api.options import EXPORT_OPTIONS, check_case, job_for, with_ports
+from harness.api.options import check_case, job_for
 from harness.api.supervisor import wants_a_child
 from harness.artifact.file import data_files
+from harness.artifact.precision import stored_precision
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import LAYOUTS, Storage, save_graph
-from harness.checks.precision import stored_precision
 from harness.core import values
 from harness.core.errors import UsageError, unknown
 from harness.core.files import PathLike, as_path
-from harness.core.job import OPTIONS, Job
+from harness.core.job import OPTIONS
 from harness.core.measure.scores import THRESHOLDS
-from harness.core.progress import announce, step
+from harness.core.progress import announce
 from harness.core.recipe import Recipe
 from harness.core.staging import check_output, staged
-from harness.exporters.registry import EXPORTERS
 from harness.model.case import Case
-from harness.report.fixed import FixResult, Step
+from harness.report.fixed import FixResult
 
-_ROUNDS = 3  # of a search and a check on a new seed
 _REFUSED = {
     "checks": "every check must pass",
     "weights": "it runs the file",
@@ -88,7 +85,7 @@ def _fix_here(target: Path, seconds: float, case: Case, options: dict[str, Any])
         attempts = Attempts(wrapped(case, job), plain, Path(folder))
         if is_converted and job.onnx:
             _check_float32(job.onnx)
-        result, recipe = _mended(attempts, job, deadline)
+        result, recipe = mended(attempts, job, deadline)
         if result.path and is_converted:
             steps, attempts.options = (
                 result.steps,
@@ -107,88 +104,6 @@ def _check_float32(path: Path) -> None:
         raise UsageError(
             f"With precision, fix converts a float32 file, and {path} is {found} already."
         )
-
-
-def _mended(attempts: Attempts, job: Job, deadline: float) -> tuple[FixResult, Recipe | None]:
-    """Its `path` is still among the attempts. A file that was only rewritten has no recipe."""
-    search, given, seed, case = Search(attempts, deadline), job.onnx, job.seed, attempts.case
-    recipe = Recipe(export={} if given else _asked_for(job))
-    first = attempts.of(recipe, seed, given)
-    for _ in range(_ROUNDS):
-        found = search.run(recipe, seed, given)
-        if found is None and given and (anew := _like_the_file(attempts, first)):
-            recipe, given = anew, None
-            search.tried.append("export anew:")
-            found = search.run(recipe, seed, given)
-        if found is None:
-            break
-        assert found.file is not None
-        steps = _steps(search, found, first if job.onnx and not given else None)
-        attempts.case, path = with_ports(case, found.recipe), found.file.path
-        stored = None if given else replace(found.recipe, environment=found.report.environment)
-        if job.precision in THRESHOLDS:  # the converted file is the one to verify
-            return FixResult(found.report, path, steps), stored
-        step("verifying the file on a new seed")
-        last = {"seed": (seed := _next(seed)), "examples": job.examples or None, "diagnose": False}
-        report = attempts.of_finished(path, last | ({} if given else {"bind": None}))
-        if report.ok:
-            return FixResult(report, path, steps), stored
-        search.tried.append(f"on seed {seed} it fails: {str(report).splitlines()[0]}")
-        recipe, attempts.options["examples"] = found.recipe, last["examples"]
-    tried = [*search.tried, *filter(None, [search.why_stopped])]
-    return FixResult(with_what_was_tried(first.report, first.fault, tried)), None
-
-
-def _asked_for(job: Job) -> dict[str, Any]:
-    """A function, or an option that JSON cannot hold, must be given again beside the recipe."""
-    asked = {name: getattr(job, name) for name in EXPORT_OPTIONS}
-    plain = {k: v for k, v in job.export_options.items() if isinstance(v, int | str | None)}
-    return {k: v for k, v in (asked | {"export_options": plain}).items() if v and not callable(v)}
-
-
-def _like_the_file(attempts: Attempts, first: Attempt) -> Recipe | None:
-    """For an export with a given file's ports and opset. One in lower precision has no like."""
-    eager = attempts.reference.latest
-    if (
-        eager is None
-        or eager.behaviour.is_opaque
-        or any(result.precision for result in first.report.results)
-    ):
-        return None
-    is_new = (first.opset or 18) >= 18 and EXPORTERS["dynamo"].is_present()
-    export = {"exporter": "dynamo" if is_new else "torchscript", "opset": first.opset}
-    if first.file is None:
-        return Recipe(export=export)
-    model, schema = eager.model, first.file.schema
-    export["lift"] = "state" if any(port.role == "state" for port in schema.inputs) else None
-    inputs, outputs = (
-        {port.source: port.name for port in ports if port.role == "user"}
-        for ports in (schema.inputs, schema.outputs)
-    )
-    ports: dict[str, Any] = {
-        "input_names": [inputs.get(s, model.input_names[s]) for s in model.call.tensors()],
-        "output_names": [outputs.get(s, s) for s in eager.behaviour.outputs],
-    }
-    if model.case.dynamic_shapes is None:
-        ports["dynamic_axes"] = {}
-        for axis in model.axes:
-            ports["dynamic_axes"].setdefault(axis.input, {})[str(axis.index)] = axis.symbol
-    return Recipe(export=export, ports=ports)
-
-
-def _steps(search: Search, found: Attempt, replaced: Attempt | None) -> tuple[Step, ...]:
-    recipe = found.recipe
-    steps = [
-        step_between(search.attempt(recipe.without(r)), found, r.fault, r) for r in recipe.steps
-    ]
-    if replaced and replaced.fault:
-        remedy = "export anew" + ", with the steps below, whose costs this includes" * bool(steps)
-        steps.insert(0, step_between(replaced, found, describe(replaced.fault), remedy))
-    return tuple(steps)
-
-
-def _next(seed: int) -> int:
-    return (seed + 1) % 2**63
 
 
 def _write(

@@ -1,6 +1,5 @@
 """Whether a file holds its weights in lower precision than the model does, and what follows."""
 
-from collections import Counter
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
@@ -8,9 +7,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from harness.artifact.arithmetic import has_half
-from harness.artifact.file import Record
-from harness.artifact.storage.tensors import stored_tensors
+from harness.artifact.precision import is_mostly_half, reads_quantized_weights
 from harness.checks import advice
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding
@@ -21,20 +18,12 @@ from harness.model import compat, tree
 from harness.reference.trials import Reference
 
 _HALF = (torch.float16, torch.bfloat16)
-_READS_QUANTIZED = ("Dequantize", "Integer", "QLinear", "NBits", "Bnb4", "Quantized")
-_ALSO = ("QAttention", "QGemm", "QMoE", "QEmbedLayerNormalization")
-
-
-def stored_precision(graph: ir.Model) -> str:
-    if _reads_quantized_weights(graph):
-        return "quantized"
-    return "half" if _is_mostly_half(graph) else "full"
 
 
 def precision_of(graph: ir.Model, reference: Reference) -> str:
     """Only stored weights count. A stray cast, or rounded values kept as float32, is a fault, and
     a model that lowers its own precision is held to its own results."""
-    is_quantized, is_half = _reads_quantized_weights(graph), _is_mostly_half(graph)
+    is_quantized, is_half = reads_quantized_weights(graph), is_mostly_half(graph)
     if not (is_quantized or is_half):
         return "full"
     own = _OwnPrecision()
@@ -71,38 +60,6 @@ def unpromised(finding: Finding) -> Finding:
 
 def _is_wrong_value(finding: Finding) -> bool:
     return (finding.code, finding.severity) == ("value", "error")
-
-
-def _reads_quantized_weights(model: ir.Model) -> bool:
-    def is_packed(value: ir.Value | None) -> bool:
-        tensor = value and ir.convenience.get_const_tensor(value)
-        return bool(tensor and len(tensor.shape) > 1 and tensor.dtype.itemsize <= 1)
-
-    nodes = (node for graph in model.graphs() for node in graph)
-    readers = (
-        node
-        for node in nodes
-        if node.op_type in _ALSO
-        or node.op_type.startswith("DynamicQuantize")
-        or any(part in node.op_type for part in _READS_QUANTIZED)
-        or (node.op_type == "Gather" and _is_dequantized(node))
-    )
-    return any(is_packed(value) for node in readers for value in node.inputs)
-
-
-def _is_dequantized(node: ir.Node) -> bool:
-    return any(user.op_type == "DequantizeLinear" for user in node.successors())
-
-
-def _is_mostly_half(model: ir.Model) -> bool:
-    """Or `fix` has converted it, and may have kept most weights as they were."""
-    if Record.read_from(model).precision == "half" and has_half(model):
-        return True
-    elements: Counter[bool] = Counter()
-    for _, tensor in stored_tensors(model):
-        if tensor.dtype.is_floating_point() and tensor.size > 1:
-            elements[tensor.dtype.itemsize == 2] += tensor.size
-    return elements[True] > elements[False]
 
 
 class _OwnPrecision(compat.OperatorHook):

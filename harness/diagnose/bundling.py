@@ -11,35 +11,30 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-import onnx_ir as ir
 
 from harness.artifact.file import Artifact, data_files
 from harness.artifact.storage.reading import load_graph
 from harness.checks.file_runs import feed
-from harness.core.arrays import Array
 from harness.core.errors import FaultError
 from harness.core.findings import Finding
-from harness.core.measure.criteria import Criterion, Measured
-from harness.core.measure.tolerance import Expected, magnitude, mask_values
+from harness.core.measure.tolerance import magnitude, mask_values
 from harness.core.providers import CPU
 from harness.core.schema import NOISE_PORT, Key, Port
 from harness.core.wording import plain_name
 from harness.diagnose.culprit import Culprit
-from harness.diagnose.nodes import NodeSearch, feeds_of
+from harness.diagnose.cutout import cut_out, expectation
+from harness.diagnose.nodes import NodeSearch
 from harness.diagnose.symptom import Symptom
-from harness.diagnose.values import ancestors, inputs_of
 from harness.diagnose.workbench import OutOfTimeError, Workbench
 from harness.model.tensors import view_as_array
 from harness.reference.trials import Trial
 from harness.report.bundle import folder as bundle
 from harness.report.bundle.folder import JOB_FIELDS, Contents, Slot
 from harness.report.bundle.issue import issue_text
-from harness.report.bundle.script import THERE, error_rms
+from harness.report.bundle.script import error_rms
 from harness.report.results import Result, environment
 
 _OPTIONAL = ("node", "weights.npz")
-_WIDEST_CUT = 3  # steps back from the node
 _LONGEST = 10**6  # seconds; JSON has no infinity
 _CONTEXT = 3  # lines of code on each side
 
@@ -128,9 +123,9 @@ def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> Non
         _judge_as_a_whole(contents, symptom, key)
     bundle.write(folder, contents, files, home)
     has_node = False
-    if material.search and material.culprit and finding.stage != "capture":
+    if material.search and material.culprit and symptom and finding.stage != "capture":
         with suppress(OutOfTimeError, FaultError, ValueError, KeyError, TypeError):
-            has_node = _cut_out(folder / "node", home, bench, about, material)
+            has_node = cut_out(folder / "node", about, material.search, material.culprit, symptom)
         if not has_node:
             shutil.rmtree(folder / "node", ignore_errors=True)
     text = issue_text(material.result, finding, versions, _code(finding), bool(file), has_node)
@@ -162,7 +157,7 @@ def _contents(
             slot = Slot(ids[key], *key, names, item=position, any_dtype=expected.is_number)
             contents.outputs.append(slot)
         if key == wrong:
-            contents.data |= _expectation(ids[key], expected, bench.measure.of(key))
+            contents.data |= expectation(ids[key], expected, bench.measure.of(key))
     for index, port in enumerate(inputs):
         heir = Key("mutated-input", port.source) if port.role == "user" else port.key
         contents.inputs.append(Slot(f"input{index}", *port.key, [port.name], ids.get(heir)))
@@ -196,85 +191,6 @@ def _judge_as_a_whole(contents: Contents, symptom: Symptom, key: Key) -> None:
             seen / max(similar.compare(expected, actual).margin, 2) if np.isfinite(seen) else most
         )
     contents.about = contents.about | {"most_rms": most if np.isfinite(most) else 0.0}
-
-
-def _expectation(name: str, expected: Expected, criterion: Criterion) -> dict[str, Array]:
-    allowed = criterion.allowance(expected)
-    if expected.ignored is not None:
-        allowed = np.where(expected.ignored, np.inf, allowed)
-    return {f"expected_{name}": expected.value, f"allowed_{name}": allowed}
-
-
-def _cut_out(
-    folder: Path, home: Path, bench: Workbench, about: dict[str, Any], material: Material
-) -> bool:
-    """The node with what it takes to fail alone: the rest of its operator, or of its fusion."""
-    search, culprit, symptom = material.search, material.culprit, material.symptom
-    if not (search and culprit and culprit.value and symptom):
-        return False
-    graph, feeds = search.graph, feeds_of(symptom)
-    result = graph.values[culprit.value]
-    nodes = ancestors([result], stop=set(culprit.sound or graph.values))
-    if symptom.evidence.key is not None and culprit.expected is None:
-        return False
-    for _ in range(_WIDEST_CUT):
-        reads = [
-            v for n in graph.nodes if n in nodes for v in inputs_of(n) if v.producer() not in nodes
-        ]
-        edge = [str(v.name) for v in dict.fromkeys(reads) if not v.is_initializer()]
-        inner = [name for name in edge if name not in feeds]
-        arrays = {**feeds, **(_evaluated(search, inner, symptom) if inner else {})}
-        contents = Contents(about | {"calls": 1, "onnx": "model.onnx"})
-        for index, name in enumerate(edge):
-            contents.inputs.append(Slot(f"input{index}", "user", name, [name]))
-            contents.data[f"call1_input{index}"] = arrays[name]
-        contents.outputs.append(Slot("output0", "user", culprit.value, [culprit.value]))
-        if culprit.expected is not None:
-            contents.data |= _expectation("output0", culprit.expected, Measured())
-        path = bench.new_path()
-        onnx.save(_tiny_model(graph.model, nodes, result, {n: arrays[n] for n in edge}), path)
-        bundle.write(folder, contents, {"model.onnx": path}, home)
-        libraries = [*bench.job.custom_ops, *filter(None, [symptom.backend.provider.library])]
-        done = bundle.run_script(folder, bench.setup.runtime.python, libraries=libraries)
-        if done.returncode == THERE:
-            return True
-        if not inner:
-            break
-        nodes |= {node for value in reads if (node := value.producer())}
-    return False
-
-
-def _evaluated(search: NodeSearch, names: list[str], symptom: Symptom) -> dict[str, Array]:
-    try:
-        return search.graph.evaluate(names, feeds_of(symptom), symptom.backend)
-    except FaultError:
-        return search.graph.evaluate(names, feeds_of(symptom), symptom.bench.specification)
-
-
-def _tiny_model(
-    model: ir.Model, nodes: set[ir.Node], result: ir.Value, inputs: dict[str, Array]
-) -> onnx.ModelProto:
-    helper = onnx.helper
-    stored = dict.fromkeys(v for node in nodes for v in inputs_of(node) if v.is_initializer())
-    graph = helper.make_graph(
-        [ir.serde.serialize_node(node) for node in model.graph if node in nodes],
-        "node",
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
-            for name, a in inputs.items()
-        ],
-        [ir.serde.serialize_value(result)],
-        [
-            onnx.numpy_helper.from_array(value.const_value.numpy(), value.name)
-            for value in sorted(stored, key=lambda value: str(value.name))
-            if value.const_value is not None
-        ],
-    )
-    opsets = [helper.make_opsetid(*item) for item in model.opset_imports.items()]
-    functions = list(map(ir.serde.serialize_function, model.functions.values()))
-    return helper.make_model(
-        graph, ir_version=model.ir_version, opset_imports=opsets, functions=functions
-    )
 
 
 def _code(finding: Finding) -> str | None:
