@@ -244,3 +244,11 @@ def test_a_fixed_branch_names_its_first_node_and_cuts_none_out(tmp_path):
     finding = verify(case, exporter="torchscript", bundles=tmp_path).findings[0]
     assert (finding.stage, finding.node) == ("capture", "/Tanh")
     assert not list(tmp_path.glob("*/node"))
+
+
+def test_a_file_that_divides_an_integer_by_zero_is_not_the_runtimes_fault():
+    model, empty = module(lambda self, x: x.roll(-6, -1)), torch.zeros(0)
+    case = Case(model, torch.ones(3), dynamic_shapes=({0: "n"},), samples=[(empty,)])
+    if not (errors := [f for f in check(case).findings if f.code == "run-error"]):
+        pytest.skip("these versions have mended it")
+    assert errors[0].stage == "translate"

@@ -11,10 +11,11 @@ import pytest
 import torch
 
 from harness import Case
-from harness.api.hunt.causes import cause_of, looks_like_rounding, only_lacks_support
+from harness.api.hunt.causes import cause_of, only_lacks_support
 from harness.api.hunt.choosing import Chooser
 from harness.api.hunt.confirming import confirmed, run_script
 from harness.api.hunt.examining import draft_of
+from harness.api.hunt.excuses import excuse_for
 from harness.api.hunt.judging import judge
 from harness.api.hunt.shrinking import shrink
 from harness.cli import main
@@ -106,6 +107,17 @@ def test_a_killed_hunt_goes_on_and_has_one_entry_for_the_planted_fault(folder, c
 
     assert main([*HUNT.split(), "--seed", "2"]) == 2
     assert "whose seed is 0" in capsys.readouterr().err
+
+
+def test_an_interrupted_hunt_prints_its_totals(folder):
+    command = [sys.executable, "-m", "harness.cli", *HUNT.split()]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        log = folder / "hunt" / "log.jsonl"
+        while process.poll() is None and not (log.exists() and log.read_text()):
+            time.sleep(0.2)
+        process.terminate()
+        assert "cases in all runs" in process.communicate()[0]
+    assert process.returncode == 143
 
 
 def test_a_pass_that_cannot_be_called_is_misuse_and_no_fault(folder, capsys):
@@ -250,12 +262,40 @@ def test_what_pytorch_takes_only_for_being_empty_is_no_fault():
     assert fault(lambda x: x.unflatten(0, (3, 0)), torch.zeros(0, 2))
 
 
-def test_a_difference_just_past_the_allowance_gets_no_report():
-    def fault(function, x):
-        return judge(program_of(function, torch.tensor(x)), QUICK | {"examples": 0}, False).fault
+def test_a_tie_that_turns_on_a_python_float_gets_no_report():
+    def stretched(x):
+        return torch.nn.functional.interpolate(x, scale_factor=1.7, mode="nearest-exact")
 
-    assert looks_like_rounding(fault(torch.nn.functional.logsigmoid, [-8.6]))
-    assert not looks_like_rounding(fault(torch.nn.functional.logsigmoid, [-15.0]))
+    x = torch.arange(175.0).view(1, 1, 5, 5, 7)
+    program = program_of(stretched, x, dynamic_shapes=({4: "width"},))
+    if not (fault := judge(program, QUICK | {"exporter": "dynamo"}, False).fault):
+        pytest.skip("these versions have mended it")
+    assert excuse_for(fault) == "a tie in rounding"
+
+
+def saved_mean(x):
+    return torch.native_batch_norm(x, x[0], x[1], x[0], x[1].abs(), False, 0.1, 1e-5)[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "exporter", "excuse"),
+    [
+        (torch.nn.functional.logsigmoid, [-8.6], "torchscript", "too small"),
+        (lambda x: x.prod(0), [3] * 17 + [-6] * 14, "torchscript", "overflows"),
+        (lambda x: x.unique(sorted=False, dim=0), [[3.0], [1.0]], "torchscript", "no order"),
+        (lambda x: x.pow(9), [2**16, 3], "torchscript", "overflows"),
+        (lambda x: x + torch.arange(0.1, 1.1, 1.0), [[1.0]], "dynamo", "a tie"),
+        (saved_mean, [[1.0, 2.0], [3.0, 5.0]], "dynamo", "empty"),
+        (torch.nn.functional.logsigmoid, [-15.0], "torchscript", None),
+        (lambda x: x.floor_divide(4), [-5, 0, 3], "torchscript", None),
+        (lambda x: x.var(0, correction=1.3), [1.0, 2.0, 4.0], "torchscript", None),
+    ],
+)
+def test_what_no_maintainer_would_mend_gets_no_report(function, x, exporter, excuse):
+    options = QUICK | {"examples": 0, "exporter": exporter}
+    if not (fault := judge(program_of(function, torch.tensor(x)), options, False).fault):
+        pytest.skip("these versions have mended it")
+    assert excuse in excuse_for(fault) if excuse else excuse_for(fault) is None
 
 
 def test_diff_of_two_hunts(tmp_path, capsys):

@@ -102,20 +102,23 @@ def _hunt(arguments: argparse.Namespace) -> int:
     sources, exporters = _words(arguments.source), _words(arguments.exporter) or _EXPORTERS
     limits = _POSITIVE("--seconds", arguments.seconds), _JOBS("--jobs", arguments.jobs)
     step("starting")
-    hunt(
-        folder,
-        Plan(sources, exporters, _words(arguments.only), typed, *limits, arguments.known),
-        lambda entry: say(f"{folder / FAULTS / entry.cause.name}: {entry.brief}"),
-    )
+    plan = Plan(sources, exporters, _words(arguments.only), typed, *limits, arguments.known)
+    try:
+        hunt(folder, plan, lambda e: say(f"{folder / FAULTS / e.cause.name}: {e.brief}"))
+    except KeyboardInterrupt:
+        if (folder / LOG).exists():
+            _sum_up(folder)
+        raise
+    return PASSED if _sum_up(folder).keys() - {"skipped", "error"} else ERRORS_FOUND
+
+
+def _sum_up(folder: Path) -> Counter[str]:
     ledger = Ledger(folder)
-    outcomes = Counter(attempt.outcome for attempt in ledger.attempts())
+    outcomes = Counter[str](attempt.outcome for attempt in ledger.attempts())
     counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common())
-    say(
-        "",
-        f"{outcomes.total():,} cases in all runs: {counts or 'none'}; see {folder / LOG}",
-    )
-    say(tally([*ledger.entries().values()]))
-    return PASSED if outcomes.keys() - {"skipped", "error"} else ERRORS_FOUND
+    total = f"{outcomes.total():,} cases in all runs: {counts or 'none'}; see {folder / LOG}"
+    say("", total, tally([*ledger.entries().values()]))
+    return outcomes
 
 
 def _shrink(arguments: argparse.Namespace) -> int:

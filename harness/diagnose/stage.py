@@ -1,5 +1,6 @@
 """Which stage is the first to be wrong."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -20,6 +21,7 @@ from harness.model import compat
 from harness.runtime.session import UNOPTIMISED, Backend
 
 _NO_OPINION = ("load-error", "crash", "timeout")
+_BY_ZERO = re.compile("Integer (modulo|division) by zero")
 _UNUSABLE = ("invalid-model", "load-error", "run-error")
 
 
@@ -52,8 +54,8 @@ def stage_of(symptom: Symptom) -> Blame:
         return Blame("runtime-opt", why, (file, symptom.backend))
     if is_valid and symptom.finding.cause == "no-kernel":
         return Blame("runtime", "the file is valid, and the provider has no kernel for it")
-    is_specified = is_valid and not _takes_the_mean_of_nothing(symptom)
-    is_file_wrong = _by_the_specification(symptom, file) if is_specified else True
+    is_open = is_valid and _is_left_open(symptom)
+    is_file_wrong = _by_the_specification(symptom, file) if is_valid and not is_open else True
     if is_file_wrong is False and (unshrunk := symptom.evidence.unshrunk):
         # Where the specification is silent, onnx.reference can be right by luck on a small input.
         is_file_wrong = bool(_by_the_specification(replace(symptom, evidence=unshrunk), file))
@@ -77,7 +79,7 @@ def stage_of(symptom: Symptom) -> Blame:
         is_plain_wrong = symptom.is_in(symptom.run(plain, backend, UNOPTIMISED))
         if is_plain_wrong is False and (backend is not bench.specification or is_file_wrong):
             return _optimizer_or_mode(symptom, plain, backend)
-        if is_plain_wrong and symptom.evidence.key is not None:
+        if is_plain_wrong and (is_open or symptom.evidence.key is not None):
             break
     if is_capture_wrong is None:
         return Blame(None, f"capture or translate; {how}")
@@ -148,8 +150,11 @@ def stage_of_failed_export(bench: Workbench, finding: Finding) -> Blame:
     return Blame("translate", "the model can be captured")
 
 
-def _takes_the_mean_of_nothing(symptom: Symptom) -> bool:
-    """ONNX leaves that undefined, so a file may not count on the NaN of `onnx.reference`."""
+def _is_left_open(symptom: Symptom) -> bool:
+    """ONNX does not define the mean of nothing, or an integer divided by zero. So a file may not
+    count on what `onnx.reference` makes of them."""
+    if symptom.finding.code == "run-error" and _BY_ZERO.search(symptom.finding.message):
+        return True
     key, trial = symptom.evidence.key, symptom.trial
     if key is None or all(tensor.numel() for tensor in trial.call.tensors().values()):
         return False

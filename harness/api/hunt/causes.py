@@ -29,7 +29,6 @@ _AXIS = re.compile(
     r"scalar|\[0,-1\]|\baxis\b|\brank\b|\bdim\b|index out of range|input_shape\.size", re.IGNORECASE
 )
 _FLOAT32 = 1e-6
-_NEARLY_RIGHT = 2  # allowances
 SYMPTOMS: dict[str, Symptom] = {
     **dict.fromkeys(("value", "shape"), "wrong-result"),
     "dtype": "wrong-dtype",
@@ -56,18 +55,6 @@ def only_lacks_support(fault: Fault) -> bool:
     is_loud = finding.code in ("export-error", "load-error", "run-error")
     is_refusal = _REFUSAL.search(finding.headline) and not _TYPE_ERROR.search(finding.headline)
     return is_loud and bool(is_refusal)
-
-
-def looks_like_rounding(fault: Fault) -> bool:
-    """`verify` fails it, but a maintainer would not take so small a difference for a fault."""
-    if (
-        not (wrong := fault.wrong)
-        or fault.finding.code != "value"
-        or wrong.actual.dtype.kind != "f"
-    ):
-        return False
-    near = _NEARLY_RIGHT * wrong.allowed
-    return bool(np.isclose(wrong.actual, wrong.expected.value, 0, near, equal_nan=True).all())
 
 
 def gist(fault: Fault) -> str:

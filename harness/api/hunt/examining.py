@@ -8,7 +8,8 @@ from typing import Any
 
 import safetensors.torch
 
-from harness.api.hunt.causes import cause_of, glance, looks_like_rounding, only_lacks_support
+from harness.api.hunt.causes import cause_of, glance, only_lacks_support
+from harness.api.hunt.excuses import excuse_for
 from harness.api.hunt.judging import Fault, Verdict, judge
 from harness.api.hunt.scripts import graph_script, pytorch_script
 from harness.api.hunt.shrinking import shrink
@@ -98,8 +99,8 @@ def examine(
         fault = shrink(fault, options, _SHRINK_SECONDS)
     if only_lacks_support(fault):
         return replace(attempt, outcome="unsupported"), None
-    if looks_like_rounding(fault):
-        return replace(attempt, reason=f"too small for a report: {attempt.reason}"), None
+    if excuse := excuse_for(fault):
+        return replace(attempt, reason=f"{excuse}: {attempt.reason}"), None
     draft = draft_of(fault, typed, f"{trail.source} {trail.family} {number}")
     seen = tuple(sorted(map(str, first_glances)))
     return replace(attempt, outcome="found", cause=draft.entry.cause.name, glances=seen), draft

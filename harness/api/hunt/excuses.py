@@ -1,0 +1,88 @@
+"""Differences that fail `verify`, since the model's results change, and that no maintainer would
+take for a fault."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from harness.api.hunt.judging import Fault, Wrong
+from harness.model.programs.cutting import replay
+from harness.model.programs.program import Program, new_scope
+from harness.model.tensors import view_as_array
+
+_NEARLY_RIGHT = 2  # allowances
+_FRACTION = re.compile(r"(?<![\w.])\d+\.\d+(?![\w.])")
+_NUDGE = 2 * torch.finfo(torch.float32).eps
+_SIGNED = torch.int32, torch.int64  # C++ widens the narrower ones first, so those do wrap
+
+
+def excuse_for(fault: Fault) -> str | None:
+    """Of a fault that is shrunk, so that each of its steps has a part in it."""
+    program, wrong, code = fault.program, fault.wrong, fault.finding.code
+    if wrong is None:
+        return None
+    if code == "shape" and _is_a_placeholder(program, wrong):
+        return "PyTorch leaves that result empty on the CPU alone"
+    if code == "value":
+        if wrong.actual.dtype.kind == "f" and _is_near(wrong, wrong.expected.value):
+            return "too small for a report"
+        if any("sorted=False" in step.code for step in program.steps):
+            return "PyTorch promises no order"
+        if _overflows(program):
+            return "a signed integer overflows"
+    is_a_tie = code != "dtype" and _turns_on_a_rounded_number(program, wrong)
+    return "a tie in rounding" if is_a_tie else None
+
+
+def _is_near(wrong: Wrong, value: np.ndarray) -> bool:
+    near = _NEARLY_RIGHT * wrong.allowed
+    return bool(np.isclose(wrong.actual, value, 0, near, equal_nan=True).all())
+
+
+def _is_a_placeholder(program: Program, wrong: Wrong) -> bool:
+    """As what batch normalisation keeps for a backward pass is, outside training."""
+    is_an_extra = any(wrong.name in step.defines[1:] for step in program.steps)
+    has_no_empty_input = all(tensor.numel() for tensor in program.trigger.values())
+    is_a_norm = any("_norm" in operator for operator in program.operators)
+    return is_a_norm and is_an_extra and has_no_empty_input and not wrong.expected.value.size
+
+
+def _overflows(program: Program) -> bool:
+    done = replay(program, program.trigger)
+    for step, read in zip(program.steps, done.read, strict=True):
+        signed = [n for n in step.defines if getattr(done.final[n], "dtype", None) in _SIGNED]
+        wide = {n: v.double() for n, v in read.items() if getattr(v, "dtype", None) in _SIGNED}
+        if not (signed and wide):
+            continue
+        with suppress(Exception):  # it may take only integers, as an index does
+            exec(step.line, new_scope(), scope := read | wide)
+            limits = {name: torch.iinfo(done.final[name].dtype).max + 1.0 for name in signed}
+            if any((scope[name].abs() > limit).any() for name, limit in limits.items()):
+                return True
+    return False
+
+
+def _turns_on_a_rounded_number(program: Program, wrong: Wrong) -> bool:
+    """Whether PyTorch gives the file's result once a number such as 1.7 moves by its rounding."""
+
+    def nudged(code: str, factor: float) -> str:
+        def moved(text: re.Match[str]) -> str:
+            number = float(text[0])
+            return repr(number if float(np.float32(number)) == number else number * factor)
+
+        return _FRACTION.sub(moved, code)
+
+    for factor in (1 - _NUDGE, 1 + _NUDGE):
+        steps = tuple(replace(step, code=nudged(step.code, factor)) for step in program.steps)
+        with suppress(Exception):  # the call may no longer be valid
+            result = replay(replace(program, steps=steps), program.trigger).final[wrong.name]
+            if result.shape != wrong.actual.shape:
+                continue
+            if result.shape != wrong.expected.value.shape:
+                return True
+            if result.dtype == torch.float32 and _is_near(wrong, view_as_array(result)):
+                return True
+    return False
