@@ -133,7 +133,8 @@ def _find(target: str, root: Path) -> Sequence[Case | Parts]:
     if isinstance(value, Case):
         return [value]
     if value is None:
-        raise unknown(f"case in {place}", name, [case.name for case in cases] or ["(it has none)"])
+        names = [case.name for case in cases] or ["(it has none)"]
+        raise UsageError(f"{place}: {unknown('case', name, names)}")
     if isinstance(value, list | tuple) and value and all(isinstance(item, Case) for item in value):
         return list(value)
     if isinstance(value, dict) and any(isinstance(item, Case) for item in value.values()):

@@ -119,7 +119,8 @@ class _Status(logging.Handler):
                     line = f"{self.label}found so far: {self.found}\n"
                     self._write(_ERASE * self._is_live + line)
                     self._due = math.inf
-                text = f"{self.label}{self._doing} ({now - self._since:.0f} s)"
+                news = "found an error; " * bool(self.found)
+                text = f"{self.label}{news}{self._doing} ({now - self._since:.0f} s)"
                 if self._doing and self._is_live:
                     self._write(_ERASE + text[: shutil.get_terminal_size().columns - 1])
                 elif self._doing and now - self._logged >= _LOG_SECONDS:

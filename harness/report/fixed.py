@@ -30,7 +30,7 @@ class Step:
     def __str__(self) -> str:
         cost = "none to compare: there is no file without it"
         if self.nodes is not None and self.bytes is not None:
-            cost = f"{self.nodes:+,} nodes, {self.bytes:+,} bytes"
+            cost = f"{self.nodes:+,} node{'s' * (abs(self.nodes) != 1)}, {self.bytes:+,} bytes"
             cost += f", {self.time:.2f} times the run time" if self.time else ""
         rows = [("fault", self.fault), ("cost", cost), *(("changes", c) for c in self.changes)]
         return "\n".join([self.remedy, *(f"  {label:<7} {text}" for label, text in rows)])

@@ -149,14 +149,16 @@ def read_versioned(kind: type, path: Path) -> Any:
 def _report(entry: Entry, files: Mapping[str, bytes]) -> str:
     cause, beside = entry.cause, f" It needs `{TENSORS}` beside it." * (TENSORS in files)
     versions = (f"{name} {entry.environment.get(name)}" for name in _VERSIONS)
-    came = (entry.headline, entry.worst, entry.came and f"\n{entry.came}")
+    # The script's own words, where it has them, so that no error or limit is stated twice.
+    came = "" if cause.symptom in ("crash", "hang") else entry.came
+    what = next((o for o in entry.operators if of_any_rank(o) == cause.operator), cause.operator)
     parts = [
-        f"# {span(cause.subject)}: {cause.symptom.replace('-', ' ')} with {span(cause.operator)}",
+        f"# {span(cause.subject)}: {cause.symptom.replace('-', ' ')} with {span(what)}",
         f"For: {span(cause.project)}",
         "## Expected",
         _EXPECTED.get(cause.symptom, "The file runs on an input that eager PyTorch takes."),
         "## What came",
-        block("\n".join(filter(None, came))),
+        block(came or entry.headline),
         *(["## Where", block(entry.blame)] if entry.blame else []),
         "## To reproduce",
         f"This exits with an error while the fault is there.{beside}",
