@@ -286,6 +286,8 @@ def saved_mean(x):
         (lambda x: x.pow(9), [2**16, 3], "torchscript", "overflows"),
         (lambda x: x + torch.arange(0.1, 1.1, 1.0), [[1.0]], "dynamo", "a tie"),
         (saved_mean, [[1.0, 2.0], [3.0, 5.0]], "dynamo", "empty"),
+        (lambda x: torch.hstack((x, x)), [1.0, 2.0], "torchscript", "shape inference"),
+        (lambda x: x.log_softmax(0), 1.0, "torchscript", None),
         (torch.nn.functional.logsigmoid, [-15.0], "torchscript", None),
         (lambda x: x.floor_divide(4), [-5, 0, 3], "torchscript", None),
         (lambda x: x.var(0, correction=1.3), [1.0, 2.0, 4.0], "torchscript", None),

@@ -23,7 +23,7 @@ def excuse_for(fault: Fault) -> str | None:
     """Of a fault that is shrunk, so that each of its steps has a part in it."""
     program, wrong, code = fault.program, fault.wrong, fault.finding.code
     if wrong is None:
-        return None
+        return "only onnx's shape inference objects" if _misleads_inference(fault) else None
     if code == "shape" and _is_a_placeholder(program, wrong):
         return "PyTorch leaves that result empty on the CPU alone"
     if code == "value":
@@ -35,6 +35,12 @@ def excuse_for(fault: Fault) -> str | None:
             return "a signed integer overflows"
     is_a_tie = code != "dtype" and _turns_on_a_rounded_number(program, wrong)
     return "a tie in rounding" if is_a_tie else None
+
+
+def _misleads_inference(fault: Fault) -> bool:
+    """As a branch that never runs does. In a user's own exporter or pass, it may be theirs."""
+    is_stock = isinstance(fault.job.exporter, str) and not fault.job.graph_pass
+    return is_stock and fault.runs_right and "Inference error(s)" in fault.finding.headline
 
 
 def _is_near(wrong: Wrong, value: np.ndarray) -> bool:

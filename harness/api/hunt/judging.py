@@ -49,7 +49,7 @@ class Wrong:
 @dataclass(frozen=True)
 class Fault:
     """`program` has the input that shows it. `root` is an operator of it that is wrong on its own,
-    in a way that only shows further on."""
+    in a way that only shows further on. A file that `runs_right` gave PyTorch's results."""
 
     program: Program
     job: Job
@@ -58,6 +58,7 @@ class Fault:
     file: onnx.ModelProto | None
     wrong: Wrong | None
     root: str | None = None
+    runs_right: bool = False
 
     @property
     def is_complex(self) -> bool:
@@ -94,7 +95,9 @@ def judge(program: Program, options: Mapping[str, Any], diagnoses: bool) -> Verd
             schema = artifact.schema if artifact else None
             shown = program.triggered_by(evidence.run.trial.call.tensors()) if evidence else program
             wrong = _wrong(setup, program, schema, evidence) if schema and evidence else None
-            verdict.fault = Fault(shown, job, finding, schema, file, wrong)
+            runs = {result.status for result in results.values() if result.check != "export"}
+            runs_right = runs - {"skipped"} == {"passed"}
+            verdict.fault = Fault(shown, job, finding, schema, file, wrong, runs_right=runs_right)
         return results
 
     supplies = pipeline.Supplies(conclude=conclude, audits=False, remembers=False)
