@@ -10,7 +10,7 @@ from torch import Tensor
 
 from harness.model.programs.cutting import grown, replay
 from harness.model.programs.program import Program, Role, evaluated
-from harness.model.programs.recording import Tape
+from harness.model.programs.recording import Size, Tape
 
 _NEAR_MISS = 0.3
 _MOST_SYMBOLS = 3  # of one group of inputs
@@ -62,8 +62,14 @@ class Draw(random.Random):
     def order(self, tensor: Tensor) -> list[int]:
         return self.sample(range(tensor.dim()), tensor.dim())
 
-    def size(self, tensor: Tensor, axis: int) -> int:
+    def size(self, tensor: Tensor, axis: int) -> Size:
         return self.tape.size(tensor, axis)
+
+    def computed(self, formula: str, *sizes: Size) -> Size:
+        """`formula` has a `{}` for each size, as in "{} // 2"."""
+        size = Size(eval(formula.format(*(f"({int(size)})" for size in sizes))))
+        size.code = f"({formula.format(*(size.code for size in sizes))})"
+        return size
 
     def with_dynamic_axes(self, program: Program, groups: Sequence[Sequence[str]]) -> Program:
         """Within each group of inputs, axes of one size vary together, if PyTorch lets them."""

@@ -406,3 +406,101 @@ def quantize_around(d: Draw) -> Any:
     x = snapped(d.input(2, 4, 4))
     between = x, x.relu(), x.clamp(-1, 1), x.transpose(0, 1), F.max_pool1d(x, 2), x + snapped(x)
     return snapped(d.choice(between))
+
+
+@pattern
+def quantize_twice(d: Draw) -> Any:
+    x, limits = d.input(2, 4, 4), d.near((0, 255), (-128, 127), (0, 127))
+    for _ in range(2):
+        scale, zero = d.any_of(0.125, 0.5, 0.03125), d.any_of(0, 10, 100)
+        x = d.near(x, x.relu(), x.clamp(d.any_of(-1, 0, 1), 2), x.flatten(), x[..., ::2])
+        x = torch.fake_quantize_per_tensor_affine(x, scale, zero, *limits)
+    return d.near(x, x.amax(-1), x.sigmoid(), x.softmax(d.axis(x)), torch.cat([x, x.neg()]))
+
+
+@pattern
+def space_to_depth(d: Draw) -> Any:
+    x, step = d.input(2, d.any_of(1, 2), *d.near((4, 4), (6, 6), (4, 6))), d.near(2, 3)
+    corners = d.sample([(0, 0), (0, 1), (1, 0), (1, 1)], 4)
+    corners = d.near(corners, corners[:3] + corners[:1], [(-4, -4), *corners[1:]])
+    end = d.near(None, 4, -1)
+    return torch.cat([x[..., a:end:step, b:end:step] for a, b in corners], d.near(1, -3, 0, 2))
+
+
+@pattern
+def gated_unit(d: Draw) -> Any:
+    x = d.input(2, 4, 4)
+    gate, value = d.any_of(
+        lambda: x.chunk(2, d.near(-1, 1, 0))[:: d.near(1, -1)],
+        lambda: (x[..., ::2], x[..., 1::2]),
+        lambda: (x, _operand(d, 2, 4, 4)),
+        lambda: (x @ d.weight(4, 4), x @ d.weight(4, d.near(4, 1))),
+    )()
+    scaled = d.near(gate, gate * _scalar(d, 1.702, -1))
+    return d.near(gate, value) * scaled.sigmoid() * d.near(value, value + 1)
+
+
+@pattern
+def rms_norm(d: Draw) -> Any:
+    x = d.input(*d.near((2, 4, 4), (4, 4), (4,)))
+    wide = x.to(d.near(x.dtype, torch.float32, torch.float64))
+    mean = (wide ** d.near(2, 4)).mean(d.near(-1, 0, (-2, -1)), keepdim=d.near(True, False))
+    mean = mean + d.near(_scalar(d, 1e-6, 0.5), d.weight(4, is_positive=True))
+    return d.any_of(wide / mean.sqrt(), wide * mean.rsqrt()).to(x.dtype) * _operand(d, 4)
+
+
+@pattern
+def shape_arithmetic(d: Draw) -> Any:
+    """onnxscript folds what it believes of a size: that it is positive, or equal to another."""
+    x = d.input(*d.any_of((3, 5), (5, 3), (2, 3, 5)))
+    size = d.computed(d.any_of("{} - {}", "{} + -7", "-{}", "{} * {}"), d.size(x, 0), d.size(x, -1))
+    size = d.computed(d.any_of("abs({})", "{} // 2", "{} // -2", "{} % 4", "{} % -4", "{}"), size)
+    return d.any_of(
+        *(lambda: x * size, lambda: x[:size], lambda: x.roll(size, -1), lambda: x.tril(size)),
+        *(lambda: x.new_ones(size) * x.sum(), lambda: F.pad(x, (size, 0))),
+        lambda: torch.arange(size, 9, d.near(1, 2)) * x.sum(),
+    )()
+
+
+@pattern
+def sequence_chain(d: Draw) -> Any:
+    x = d.input(*d.any_of((4, 5), (5, 1), (2, 5, 3)))
+    axis = d.axis(x)
+    parts = d.any_of(
+        *(lambda: x.split(d.any_of(1, 2, 9), axis), lambda: x.chunk(d.any_of(1, 2, 3, 4), axis)),
+        *(lambda: x.split([0, 1, x.shape[axis] - 1], axis), lambda: x.unbind(axis)),
+    )()
+    parts = d.near(parts, parts[::-1], parts[:1], (*parts, x.new_empty(0)))
+    joined = d.any_of(torch.cat, torch.stack)
+    return d.any_of(lambda: parts[-1] * 2, lambda: joined(parts, d.near(axis, 0, -1)))()
+
+
+@pattern
+def filled_cast(d: Draw) -> Any:
+    x, dtypes = d.input(3, 4), (torch.float16, torch.float32, torch.int32, torch.uint8, torch.bool)
+    value, shape = d.any_of(0.5, 2.7, 0.1, 100, 0), (d.size(x, 0), d.near(4, 1))
+    filled = d.any_of(torch.full, x.new_full)(shape, value, dtype=d.choice(dtypes))
+    return filled.to(d.choice(dtypes)) * x
+
+
+@pattern
+def range_gather(d: Draw) -> Any:
+    x = d.input(5, 5)
+    start, end, step = d.near(0, 1, -3, 4), d.near(d.size(x, 0), 3, 0, -1), d.near(1, 2, -1)
+    places = torch.arange(start, end, step)
+    return d.any_of(lambda: x[places], lambda: x[:, places], lambda: x[places, places])() * 2
+
+
+@pattern
+def grouped_attention(d: Draw) -> Any:
+    q, heads, length = d.input(2, 4, 3, 8), d.any_of(4, 2, 1), d.near(3, 5, 1)
+    k, v = d.input(2, heads, length, 8), d.input(2, heads, length, d.near(8, 4))
+    options = d.any_of(
+        lambda: {"is_causal": True},
+        lambda: {"attn_mask": d.input(*d.near((3, length), (2, 1, 1, length), (3, 1)))},
+        lambda: {"scale": d.any_of(0.5, -0.5, 0.0)},
+    )()
+    if not (is_grouped := d.any_of(True, False)):
+        at = d.near(2, 1)
+        k, v = (torch.stack([t] * (4 // heads), at).flatten(1, 2) for t in (k, v))
+    return F.scaled_dot_product_attention(q, k, v, enable_gqa=is_grouped, **options)
