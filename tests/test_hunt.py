@@ -18,6 +18,7 @@ from harness.api.hunt.examining import draft_of
 from harness.api.hunt.excuses import excuse_for
 from harness.api.hunt.judging import judge
 from harness.api.hunt.shrinking import shrink
+from harness.api.hunt.sources.drawing import Draw
 from harness.cli import main
 from harness.model.loading import load
 from harness.model.programs.recording import taped
@@ -221,6 +222,9 @@ def test_failures_with_the_same_words_and_twin_operators_have_one_cause():
     permute = marks("permute", refusal.format("Transpose", "a", "0, -1"))
     assert permute & marks("movedim", refusal.format("Transpose", "b", "-2, 1, 0"))
     assert not permute & marks("pad", refusal.format("Pad", "b", "0, -1"))
+    short = "onnx.checker refuses the file: (op_type:{}): Attribute {} has incorrect size"
+    pool = marks("avg_poolNd", short.format("AveragePool", "strides"))
+    assert pool & marks("convNd", short.format("Conv", "dilations"))
     argmax = marks("argmax", "differs", "wrong-result")
     assert argmax & marks("argmin", "differs", "wrong-result")
     assert not argmax & marks("atan2", "differs", "wrong-result")
@@ -241,6 +245,7 @@ def test_an_operator_that_spoils_whatever_follows_is_one_cause():
 
     first = marks("wrong-result", "repeat_interleave", "flatten")
     assert first & marks("run-error", "repeat_interleave", "unbind")
+    assert first & marks("wrong-result", "triu", "repeat_interleave")
     assert not first & marks("wrong-result", "roll", "flatten")
 
 
@@ -298,6 +303,16 @@ def test_what_no_maintainer_would_mend_gets_no_report(function, x, exporter, exc
     if not (fault := judge(program_of(function, torch.tensor(x)), options, False).fault):
         pytest.skip("these versions have mended it")
     assert excuse in excuse_for(fault) if excuse else excuse_for(fault) is None
+
+
+@pytest.mark.parametrize("use", [torch.mul, torch.tril, lambda x, size: x[:size]])
+def test_a_size_that_is_rounded_wrongly_is_one_cause_wherever_it_is_used(use):
+    with (d := Draw("0")).tape:
+        x = d.input(5, 5)
+        result = use(x, d.computed("-{} // 2", d.size(x, 0)))
+    if not (fault := judge(d.tape.program(result), QUICK, False).fault):
+        pytest.skip("these versions have mended it")
+    assert cause_of(fault).operator == "floor_divide"
 
 
 def test_diff_of_two_hunts(tmp_path, capsys):

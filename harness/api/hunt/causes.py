@@ -4,13 +4,16 @@ Upstream errors have no codes, so here their texts are read.
 """
 
 import re
+from contextlib import suppress
 
 import numpy as np
 
-from harness.api.hunt.judging import Fault
+from harness.api.hunt.judging import Fault, Wrong
 from harness.core.wording import name_of
 from harness.exporters.internals.optimizer import RULE
-from harness.model.programs.cutting import Cutter
+from harness.model.programs.cutting import Cutter, replay
+from harness.model.programs.program import Program
+from harness.model.tensors import view_as_array
 from harness.report.hunts.entry import RUNTIME, Cause, Symptom, of_any_rank
 from harness.report.hunts.likeness import error_words
 
@@ -19,7 +22,7 @@ _REFUSAL = re.compile(
     r"|n[o']t (currently )?support"
     r"|No ONNX function found|NotImplemented|data-dependent|is not a registered function"
     r"|was added in version|supports only|no adapter|unexpected tensor scalar type"
-    r"|SymbolicValueError|embedding_bag with",
+    r"|SymbolicValueError|embedding_bag with|must be non-None",
     re.IGNORECASE,
 )
 _TYPE_ERROR = re.compile("has unsupported type|Type Error")
@@ -28,6 +31,7 @@ _TWO_TYPES = re.compile("has inconsistent type|bound to different types")
 _AXIS = re.compile(
     r"scalar|\[0,-1\]|\baxis\b|\brank\b|\bdim\b|index out of range|input_shape\.size", re.IGNORECASE
 )
+_HALVED_SIZE = re.compile(r" // (-?\d+)\)")
 _FLOAT32 = 1e-6
 SYMPTOMS: dict[str, Symptom] = {
     **dict.fromkeys(("value", "shape"), "wrong-result"),
@@ -104,6 +108,8 @@ def _shared_flaw(fault: Fault) -> str | None:
         scale = np.abs(np.nan_to_num(wrong.expected.value, posinf=0, neginf=0)).max()
         if np.allclose(wrong.actual, wrong.expected.value, 0, _FLOAT32 * scale, equal_nan=True):
             return "float64 with the digits of float32"
+    if wrong and _truncates_a_size(program, wrong):
+        return "floor_divide"
     if refused := _NO_SUCH_TYPE.search(headline):
         return "an operator that takes no " + re.sub(r"u?int\d+", "integer", refused[1])
     if _TWO_TYPES.search(headline):
@@ -113,6 +119,15 @@ def _shared_flaw(fault: Fault) -> str | None:
     return (
         "an axis of a 0-d tensor" if is_scalar and is_refused and _AXIS.search(headline) else None
     )
+
+
+def _truncates_a_size(program: Program, wrong: Wrong) -> bool:
+    """Arithmetic on a size has no step of its own, so the step that reads it would be blamed."""
+    rounded = program.with_code(lambda code: _HALVED_SIZE.sub(r" / \1).__trunc__()", code))
+    if rounded.steps != program.steps:
+        with suppress(Exception):  # the call may no longer be valid
+            return wrong.is_near(view_as_array(replay(rounded, program.trigger).final[wrong.name]))
+    return False
 
 
 def _operator(fault: Fault) -> str:

@@ -3,7 +3,7 @@ take for a fault."""
 
 import re
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from harness.model.programs.cutting import replay
 from harness.model.programs.program import Program, new_scope
 from harness.model.tensors import view_as_array
 
-_NEARLY_RIGHT = 2  # allowances
 _FRACTION = re.compile(r"(?<![\w.])\d+\.\d+(?![\w.])")
 _NUDGE = 2 * torch.finfo(torch.float32).eps
 _SIGNED = torch.int32, torch.int64  # C++ widens the narrower ones first, so those do wrap
@@ -27,7 +26,7 @@ def excuse_for(fault: Fault) -> str | None:
     if code == "shape" and _is_a_placeholder(program, wrong):
         return "PyTorch leaves that result empty on the CPU alone"
     if code == "value":
-        if wrong.actual.dtype.kind == "f" and _is_near(wrong, wrong.expected.value):
+        if wrong.actual.dtype.kind == "f" and wrong.is_near(wrong.expected.value):
             return "too small for a report"
         if any("sorted=False" in step.code for step in program.steps):
             return "PyTorch promises no order"
@@ -41,11 +40,6 @@ def _misleads_inference(fault: Fault) -> bool:
     """As a branch that never runs does. In a user's own exporter or pass, it may be theirs."""
     is_stock = isinstance(fault.job.exporter, str) and not fault.job.graph_pass
     return is_stock and fault.runs_right and "Inference error(s)" in fault.finding.headline
-
-
-def _is_near(wrong: Wrong, value: np.ndarray) -> bool:
-    near = _NEARLY_RIGHT * wrong.allowed
-    return bool(np.isclose(wrong.actual, value, 0, near, equal_nan=True).all())
 
 
 def _is_a_placeholder(program: Program, wrong: Wrong) -> bool:
@@ -74,7 +68,7 @@ def _overflows(program: Program) -> bool:
 def _turns_on_a_rounded_number(program: Program, wrong: Wrong) -> bool:
     """Whether PyTorch gives the file's result once a number such as 1.7 moves by its rounding."""
 
-    def nudged(code: str, factor: float) -> str:
+    def nudged(factor: float, code: str) -> str:
         def moved(text: re.Match[str]) -> str:
             number = float(text[0])
             return repr(number if float(np.float32(number)) == number else number * factor)
@@ -82,13 +76,13 @@ def _turns_on_a_rounded_number(program: Program, wrong: Wrong) -> bool:
         return _FRACTION.sub(moved, code)
 
     for factor in (1 - _NUDGE, 1 + _NUDGE):
-        steps = tuple(replace(step, code=nudged(step.code, factor)) for step in program.steps)
+        moved = program.with_code(partial(nudged, factor))
         with suppress(Exception):  # the call may no longer be valid
-            result = replay(replace(program, steps=steps), program.trigger).final[wrong.name]
+            result = replay(moved, program.trigger).final[wrong.name]
             if result.shape != wrong.actual.shape:
                 continue
             if result.shape != wrong.expected.value.shape:
                 return True
-            if result.dtype == torch.float32 and _is_near(wrong, view_as_array(result)):
+            if result.dtype == torch.float32 and wrong.is_near(view_as_array(result)):
                 return True
     return False

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from harness.api import pipeline
@@ -44,6 +45,12 @@ class Wrong:
     expected: Expected
     allowed: Array
     actual: Array
+
+    def is_near(self, value: Array) -> bool:
+        """Whether the file's result is that value, to within two allowances."""
+        near = 2 * self.allowed if value.shape == self.expected.value.shape else 1e-5
+        same_shape = value.shape == self.actual.shape
+        return same_shape and np.allclose(self.actual, value, 0, near, equal_nan=True)
 
 
 @dataclass(frozen=True)

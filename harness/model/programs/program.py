@@ -3,7 +3,7 @@
 import hashlib
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -93,6 +93,9 @@ class Program:
     @property
     def trigger(self) -> Tensors:
         return {v.name: v.tensor if v.trigger is None else v.trigger for v in self.inputs}
+
+    def with_code(self, change: Callable[[str], str]) -> "Program":
+        return replace(self, steps=tuple(replace(s, code=change(s.code)) for s in self.steps))
 
     def with_values(self, values: Iterable[Value]) -> "Program":
         changed = {value.name: value for value in values}

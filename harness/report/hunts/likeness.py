@@ -10,10 +10,13 @@ _PARTICULARS = re.compile(
 _PREAMBLE = re.compile(r"^.*?(the export failed:|Inference error\(s\):|Status Message:|the file:) ")
 # Any wrong shape ends in one of these, so their words say nothing of its cause.
 _SAYS_LITTLE = re.compile("Reshape|reshaped|Concat|Slice|broadcast|list index")
-# A lost broadcast, or a gained axis, shows at whichever operator comes last.
-_SCALAR_SHAPES = (
+# Each shows at many operators: a lost broadcast or a gained axis, one size that stands for all
+# axes, and a dynamic size where a translation expects a number.
+_WIDESPREAD = (
     re.compile(r"has shape \[\] in PyTorch and \[1\] in ONNX"),
     re.compile(r"has shape \[[\d, ]+\] in PyTorch and \[\] in ONNX"),
+    re.compile(r"Attribute \w+ has incorrect size"),
+    re.compile(r"number, not 'SymbolicTensor'"),
 )
 _DTYPES = re.compile(r"is \w+ in PyTorch and \w+ in ONNX")
 _TELLING = 100  # characters, after which an error tells of the one case
@@ -27,6 +30,7 @@ _TWINS = {
     "std": "var",
     "tril": "triu",
     "left": "right",
+    "_with_indices": "",
     "_bag": "",
     "_mean": "",
     "_legit": "",
@@ -54,7 +58,10 @@ def likenesses(entry: Entry) -> set[tuple[str, ...]]:
     if " ".join(dict.fromkeys(entry.operators)) == cause.operator != entry.operators[0]:
         # No one of them was blamed, so the first may spoil whatever follows it.
         marks.add((cause.subject, "after", entry.operators[0]))
-    marks |= {(cause.subject, s.pattern) for s in _SCALAR_SHAPES if s.search(entry.headline)}
+    if cause.subject == "torchscript" and len(entry.operators) > 1:
+        # Its translation changes a negative axis in place, for every user of that constant.
+        marks |= {(cause.subject, "beside", o) for o in entry.operators if o == "repeat_interleave"}
+    marks |= {(cause.subject, s.pattern) for s in _WIDESPREAD if s.search(entry.headline)}
     if not (cause.is_silent or _SAYS_LITTLE.search(words)):
         marks.add((cause.subject, words[:_TELLING]))
         if cause.symptom == "run-error" and len(entry.operators) == 1:

@@ -20,11 +20,13 @@ def build(draw: Draw, family: str, is_first: bool) -> Program | None:
         try:
             with d.tape:
                 result = PATTERNS[family](d)
-        except (RuntimeError, ValueError, IndexError):  # too far a miss for PyTorch
+        except (RuntimeError, ValueError, IndexError, TypeError):  # too far a miss for PyTorch
             continue
         program = d.tape.program(result)
         inner = [n for step in program.steps for n in step.defines if n not in program.outputs]
         if inner and d.near(False, True):
             program = replace(program, outputs=(*program.outputs, d.choice(inner)))
-        return d.near(program, d.with_dynamic_axes(program, [[*program.example]]))
+        dynamic = d.with_dynamic_axes(program, [[*program.example]])
+        reads_a_size = any(".size(" in step.code for step in program.steps)
+        return d.near(dynamic, program) if reads_a_size else d.near(program, dynamic)
     return None
