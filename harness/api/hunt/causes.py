@@ -110,6 +110,9 @@ def _shared_flaw(fault: Fault) -> str | None:
             return "float64 with the digits of float32"
     if wrong and _truncates_a_size(program, wrong):
         return "floor_divide"
+    is_captured_wrongly = wrong and fault.finding.stage == "capture"
+    if is_captured_wrongly and any(_HALVED_SIZE.search(step.code) for step in program.steps):
+        return "a computed size"  # which is fixed to its example's value without a word
     if refused := _NO_SUCH_TYPE.search(headline):
         return "an operator that takes no " + re.sub(r"u?int\d+", "integer", refused[1])
     if _TWO_TYPES.search(headline):

@@ -24,6 +24,7 @@ _TELLING = 100  # characters, after which an error tells of the one case
 _TWINS = {
     "aminmax": "amax",
     "angle": "atan2",
+    "floordiv": "floor_divide",
     "lp_pool": "avg_pool",
     "masked_scatter": "masked_select",
     "min": "max",
