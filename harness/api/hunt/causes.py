@@ -93,6 +93,9 @@ def cause_of(fault: Fault) -> Cause:
         return Cause(subject, finding.stage, symptom, culprit or node or _operator(fault))
     if finding.stage == "optimize" and culprit and culprit.startswith(RULE):
         return Cause(_exporter(fault), "optimize", symptom, culprit.rpartition(" ")[2])
+    computes_a_size = any(_HALVED_SIZE.search(step.code) for step in fault.program.steps)
+    if finding.stage == "capture" and fault.wrong and computes_a_size:
+        return Cause(_exporter(fault), "capture", symptom, "a computed size")  # which is frozen
     if shared := _shared_flaw(fault):
         return Cause(_exporter(fault), "translate", symptom, shared)
     stage = finding.stage if finding.stage in ("capture", "optimize") else "translate"
@@ -110,9 +113,6 @@ def _shared_flaw(fault: Fault) -> str | None:
             return "float64 with the digits of float32"
     if wrong and _truncates_a_size(program, wrong):
         return "floor_divide"
-    is_captured_wrongly = wrong and fault.finding.stage == "capture"
-    if is_captured_wrongly and any(_HALVED_SIZE.search(step.code) for step in program.steps):
-        return "a computed size"  # which is fixed to its example's value without a word
     if refused := _NO_SUCH_TYPE.search(headline):
         return "an operator that takes no " + re.sub(r"u?int\d+", "integer", refused[1])
     if _TWO_TYPES.search(headline):

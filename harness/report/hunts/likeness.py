@@ -62,6 +62,8 @@ def likenesses(entry: Entry) -> set[tuple[str, ...]]:
     if cause.subject == "torchscript" and len(entry.operators) > 1:
         # Its translation changes a negative axis in place, for every user of that constant.
         marks |= {(cause.subject, "beside", o) for o in entry.operators if o == "repeat_interleave"}
+    if "refuses this input" in (entry.blame or ""):
+        marks.add((cause.subject, "a guard that the file lacks"))
     marks |= {(cause.subject, s.pattern) for s in _WIDESPREAD if s.search(entry.headline)}
     if not (cause.is_silent or _SAYS_LITTLE.search(words)):
         marks.add((cause.subject, words[:_TELLING]))

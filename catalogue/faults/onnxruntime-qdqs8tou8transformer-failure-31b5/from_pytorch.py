@@ -8,22 +8,24 @@ import onnxruntime
 import torch
 
 
+def noise(seed, *shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
 class Model(torch.nn.Module):
     def forward(self, x0):
-        v0 = x0.div(1.000005)
-        return v0
+        v0 = torch.fake_quantize_per_tensor_affine(x0, 0.03125, 0, -128, 127)
+        v1 = v0[..., ::2]
+        return v1
 
 
 example = (
-    torch.tensor(1.0, dtype=torch.float64),
+    noise(0, 2, 4, 4).abs(),
 )
 inputs = example
 
 if __name__ == "__main__":
     expected = Model()(*copy.deepcopy(inputs))
     path = os.path.join(tempfile.mkdtemp(), "model.onnx")
-    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=True)
+    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=True, opset_version=21)
     session = onnxruntime.InferenceSession(path, providers=['CPUExecutionProvider'])
-    actual = session.run(None, {'x0': inputs[0].numpy()})
-    actual = torch.from_numpy(actual[0])
-    torch.testing.assert_close(actual, expected, rtol=1e-10, atol=2e-09, equal_nan=True)
