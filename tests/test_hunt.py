@@ -292,6 +292,7 @@ def saved_mean(x):
         (lambda x: x + torch.arange(0.1, 1.1, 1.0), [[1.0]], "dynamo", "a tie"),
         (saved_mean, [[1.0, 2.0], [3.0, 5.0]], "dynamo", "empty"),
         (lambda x: torch.hstack((x, x)), [1.0, 2.0], "torchscript", "shape inference"),
+        (lambda x: torch.max_pool1d(x, 2, 3, 1, 2), [[[1.0]]], "dynamo", "padding"),
         (lambda x: x.log_softmax(0), 1.0, "torchscript", None),
         (torch.nn.functional.logsigmoid, [-15.0], "torchscript", None),
         (lambda x: x.floor_divide(4), [-5, 0, 3], "torchscript", None),

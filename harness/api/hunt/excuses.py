@@ -30,6 +30,9 @@ def excuse_for(fault: Fault) -> str | None:
             return "too small for a report"
         if any("sorted=False" in step.code for step in program.steps):
             return "PyTorch promises no order"
+        is_a_pool = any("max_pool" in operator for operator in program.operators)
+        if is_a_pool and wrong.is_near(np.nan_to_num(wrong.expected.value)):
+            return "a window holds nothing but padding"
         if _overflows(program):
             return "a signed integer overflows"
     is_a_tie = code != "dtype" and _turns_on_a_rounded_number(program, wrong)

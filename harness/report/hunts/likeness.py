@@ -22,12 +22,14 @@ _DTYPES = re.compile(r"is \w+ in PyTorch and \w+ in ONNX")
 _TELLING = 100  # characters, after which an error tells of the one case
 # Operators that are written once, with a switch.
 _TWINS = {
+    "adaptive_max": "adaptive_avg",
     "aminmax": "amax",
     "angle": "atan2",
     "floordiv": "floor_divide",
     "lp_pool": "avg_pool",
     "masked_scatter": "masked_select",
     "min": "max",
+    "rshift": "bitwise_right_shift",
     "std": "var",
     "tril": "triu",
     "left": "right",

@@ -117,7 +117,52 @@ def window_options(d: Draw) -> Any:
     return getattr(F, f"{name}{rank}d")(x, *arguments)
 
 
+def large_integers(d: Draw) -> Any:
+    """Ids and timestamps, which lose their last digits in a float."""
+    x = d.input(3, 4, dtype=torch.int64) + d.any_of(2**25 + 1, 2**32 + 1, -(2**33) - 1, 2**55 + 1)
+    y, rounding = d.input(3, 4, dtype=torch.int64).abs() + 1, d.any_of("floor", "trunc")
+    return d.any_of(
+        lambda: d.any_of(x.floor_divide, x.remainder, x.fmod, x.maximum, x.minimum)(y),
+        lambda: d.any_of(x.sum, x.cumsum, x.amax, x.amin, x.argmax)(d.axis(x)),
+        lambda: d.any_of(x.abs, x.sign, x.relu, x.round, x.floor, x.trunc, x.bool)(),
+        *(lambda: x.div(y, rounding_mode=rounding), lambda: x.clamp(min=y), lambda: x >> y),
+        *(lambda: x @ y.t(), lambda: x.topk(2)[0], lambda: x**1, lambda: x.add(y, alpha=3)),
+        *(lambda: x.diagonal(), lambda: F.pad(x, (1, 0), value=1), lambda: x.addcmul(y, y)),
+    )()
+
+
+def masked_scores(d: Draw) -> Any:
+    """No row is masked whole."""
+    mask = d.constant([True, False, True, False], dtype=torch.bool)
+    x = d.input(4, 4).masked_fill(d.near(mask, ~mask), -torch.inf)
+    return d.any_of(
+        lambda: d.any_of(x.softmax, x.log_softmax, x.logsumexp, x.logcumsumexp, x.amin)(-1),
+        lambda: d.any_of(x.exp, x.sigmoid, x.tanh, x.expm1, x.erf, x.nan_to_num, x.isneginf)(),
+        lambda: d.any_of(F.softplus, F.elu, F.relu6, F.hardsigmoid, F.softshrink, F.celu)(x),
+        lambda: d.any_of(x.diagonal, x.tril, x.trace, x.diag, x.trunc, x.sign)(),
+        *(lambda: x.clamp(max=1), lambda: x.logaddexp(x.t()), lambda: x.isclose(x.t())),
+        *(lambda: F.max_pool1d(x, 1), lambda: x.topk(3)[0], lambda: x[0].diag_embed()),
+        lambda: F.cross_entropy(x, x.argmax(-1), reduction="none"),
+        lambda: x.scatter_reduce(0, d.indices(4, 1, 4), x, "amax", include_self=False),
+    )()
+
+
+def resize_options(d: Draw) -> Any:
+    x = d.input(2, 2, *d.any_of((5, 7), (4, 4), (1, 6)))
+    mode = d.any_of("nearest", "nearest-exact", "bilinear", "bicubic", "area")
+    corners = d.any_of(True, False) if mode.startswith("bi") else None
+    if mode in ("nearest", "bilinear", "bicubic") and d.near(False, True):
+        edge = d.any_of("zeros", "border", "reflection")
+        return F.grid_sample(x, d.input(2, 3, 3, 2), mode, edge, bool(corners))
+    target: dict[str, Any] = d.any_of(
+        {"size": d.any_of((1, 3), (8, 8), (5, 2))},
+        {"scale_factor": d.any_of(1.5, 1.125, (2, 0.75))},
+        {"scale_factor": d.any_of(1.5, 2.25), "recompute_scale_factor": True},
+    )
+    return F.interpolate(x, mode=mode, align_corners=corners, **target)
+
+
 FAMILIES = (
-    *(number_as_operand, size_as_operand, size_as_argument),
-    *(mixed_index, negative_axis, window_options),
+    *(number_as_operand, size_as_operand, size_as_argument, large_integers, masked_scores),
+    *(mixed_index, negative_axis, resize_options, window_options),
 )

@@ -1,0 +1,35 @@
+"""Fails in its last line while the fault is there."""
+
+import copy
+import os
+import tempfile
+
+import onnxruntime
+import torch
+
+
+def noise(seed, *shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("w0", torch.tensor([[3, 2, 1, 0]]))
+
+    def forward(self, x0):
+        v0 = x0.scatter_reduce(0, self.w0, x0, 'amax', include_self=False)
+        return v0
+
+
+example = (
+    noise(0, 4, 4),
+)
+inputs = example
+
+if __name__ == "__main__":
+    expected = Model()(*copy.deepcopy(inputs))
+    path = os.path.join(tempfile.mkdtemp(), "model.onnx")
+    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=True)
+    session = onnxruntime.InferenceSession(path, providers=['CPUExecutionProvider'])
+    actual = session.run(None, {'x0': inputs[0].numpy()})
