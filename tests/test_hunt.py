@@ -293,6 +293,7 @@ def saved_mean(x):
         (saved_mean, [[1.0, 2.0], [3.0, 5.0]], "dynamo", "empty"),
         (lambda x: torch.hstack((x, x)), [1.0, 2.0], "torchscript", "shape inference"),
         (lambda x: torch.max_pool1d(x, 2, 3, 1, 2), [[[1.0]]], "dynamo", "padding"),
+        (torch.sigmoid, [-12.0], "torchscript", "approximation"),
         (lambda x: x.log_softmax(0), 1.0, "torchscript", None),
         (torch.nn.functional.logsigmoid, [-15.0], "torchscript", None),
         (lambda x: x.floor_divide(4), [-5, 0, 3], "torchscript", None),
@@ -301,7 +302,7 @@ def saved_mean(x):
 )
 def test_what_no_maintainer_would_mend_gets_no_report(function, x, exporter, excuse):
     options = QUICK | {"examples": 0, "exporter": exporter}
-    if not (fault := judge(program_of(function, torch.tensor(x)), options, False).fault):
+    if not (fault := judge(program_of(function, torch.tensor(x)), options, True).fault):
         pytest.skip("these versions have mended it")
     assert excuse in excuse_for(fault) if excuse else excuse_for(fault) is None
 
@@ -314,6 +315,15 @@ def test_a_size_that_is_rounded_wrongly_is_one_cause_wherever_it_is_used(use):
     if not (fault := judge(d.tape.program(result), QUICK, False).fault):
         pytest.skip("these versions have mended it")
     assert cause_of(fault).operator == "floor_divide"
+
+
+@pytest.mark.parametrize(
+    ("function", "exporter"),
+    [(lambda x: x.chalf(), "dynamo"), (lambda x: x.cfloat().sum(), "torchscript")],
+)
+def test_a_dtype_that_an_exporter_lacks_is_no_fault(function, exporter):
+    verdict = judge(program_of(function, torch.ones(2)), QUICK | {"exporter": exporter}, False)
+    assert only_lacks_support(verdict.fault)
 
 
 def test_diff_of_two_hunts(tmp_path, capsys):

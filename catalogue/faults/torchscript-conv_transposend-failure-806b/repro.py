@@ -4,22 +4,26 @@ import copy
 import os
 import tempfile
 
+import onnxruntime
 import torch
+
+
+def noise(seed, *shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.register_buffer("w0", torch.tensor([[[complex(-0.23102964460849762, 0.0), complex(-0.12216111272573471, 0.0), complex(0.20449867844581604, 0.0)], [complex(-0.055457089096307755, 0.0), complex(-0.20993369817733765, 0.0), complex(-0.12279012799263, 0.0)], [complex(0.23519308865070343, 0.0), complex(-0.20475365221500397, 0.0), complex(-0.06571540981531143, 0.0)], [complex(0.25582247972488403, 0.0), complex(0.19761833548545837, 0.0), complex(-0.19853870570659637, 0.0)], [complex(-0.050839487463235855, 0.0), complex(0.20555724203586578, 0.0), complex(0.23072418570518494, 0.0)]], [[complex(0.25285327434539795, 0.0), complex(0.14168588817119598, 0.0), complex(-0.17679186165332794, 0.0)], [complex(-0.12693719565868378, 0.0), complex(-0.08740174770355225, 0.0), complex(-0.01494736410677433, 0.0)], [complex(0.03851129114627838, 0.0), complex(-0.05168217420578003, 0.0), complex(0.25217628479003906, 0.0)], [complex(-0.23022432625293732, 0.0), complex(0.20076186954975128, 0.0), complex(-0.036839984357357025, 0.0)], [complex(-0.15565882623195648, 0.0), complex(0.2357255518436432, 0.0), complex(0.06814654916524887, 0.0)]], [[complex(0.025283219292759895, 0.0), complex(-0.1680261343717575, 0.0), complex(0.16513900458812714, 0.0)], [complex(0.2268027812242508, 0.0), complex(-0.12760776281356812, 0.0), complex(0.20368331670761108, 0.0)], [complex(-0.22402001917362213, 0.0), complex(-0.010891152545809746, 0.0), complex(0.15886551141738892, 0.0)], [complex(-0.09062813222408295, 0.0), complex(0.19959716498851776, 0.0), complex(0.11511807143688202, 0.0)], [complex(0.21155066788196564, 0.0), complex(0.17588213086128235, 0.0), complex(0.08955918997526169, 0.0)]], [[complex(0.08447964489459991, 0.0), complex(0.12364570796489716, 0.0), complex(-0.030997442081570625, 0.0)], [complex(0.1147628128528595, 0.0), complex(-0.05509034916758537, 0.0), complex(0.01827828213572502, 0.0)], [complex(-0.12444733828306198, 0.0), complex(0.1746092140674591, 0.0), complex(-0.010414344258606434, 0.0)], [complex(-0.11860356479883194, 0.0), complex(0.07079560309648514, 0.0), complex(-0.04975339397788048, 0.0)], [complex(0.12128543108701706, 0.0), complex(-0.15275324881076813, 0.0), complex(-0.09589066356420517, 0.0)]]], dtype=torch.complex64))
-        self.register_buffer("w1", torch.tensor([complex(0.19424210488796234, 0.0), complex(-0.19009943306446075, 0.0), complex(0.18727923929691315, 0.0), complex(-0.12797315418720245, 0.0), complex(0.018525535240769386, 0.0)], dtype=torch.complex64))
+        self.w0 = torch.nn.Parameter(noise(135, 4, 2, 1, 2, 1), False)
 
     def forward(self, x0):
-        v0 = torch.conv_transpose1d(x0, self.w0, self.w1, (1,), (0,), (0,), 1, (1,))
+        v0 = torch.conv_transpose3d(x0, self.w0, None, (2, 1, 2), (1, 1, 1), (0, 1, 1), 2, (2, 2, 2))
         return v0
 
 
 example = (
-    torch.tensor([[complex(7.957484245300293, -4.942368030548096), complex(0.10769927501678467, 1.1834635734558105), complex(-0.8031467199325562, -5.334599494934082)], [complex(6.965330123901367, 2.7594962120056152), complex(4.793510913848877, 7.026050567626953), complex(-8.931570053100586, 1.1979399919509888)], [complex(-4.206127643585205, 6.829920291900635), complex(7.330931186676025, -0.5924313068389893), complex(-7.558568000793457, -8.61673355102539)], [complex(0.050640106201171875, -4.826460361480713), complex(-7.6607561111450195, 1.9701286554336548), complex(1.797989845275879, -5.208837032318115)]], dtype=torch.complex64),
+    noise(555, 2, 4, 8, 6, 5),
 )
 inputs = example
 
@@ -27,3 +31,5 @@ if __name__ == "__main__":
     expected = Model()(*copy.deepcopy(inputs))
     path = os.path.join(tempfile.mkdtemp(), "model.onnx")
     torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=False, input_names=['x0'])
+    session = onnxruntime.InferenceSession(path, providers=['CPUExecutionProvider'])
+    actual = session.run(None, {'x0': inputs[0].numpy()})

@@ -22,7 +22,8 @@ _REFUSAL = re.compile(
     r"|n[o']t (currently )?support"
     r"|No ONNX function found|NotImplemented|data-dependent|is not a registered function"
     r"|was added in version|supports only|no adapter|unexpected tensor scalar type"
-    r"|SymbolicValueError|embedding_bag with|must be non-None",
+    r"|SymbolicValueError|embedding_bag with|must be non-None"
+    r"|Unknown number type|KeyError: torch\.",
     re.IGNORECASE,
 )
 _TYPE_ERROR = re.compile("has unsupported type|Type Error")

@@ -28,6 +28,8 @@ def excuse_for(fault: Fault) -> str | None:
     if code == "value":
         if wrong.actual.dtype.kind == "f" and wrong.is_near(wrong.expected.value):
             return "too small for a report"
+        if fault.finding.stage == "runtime" and _is_approximated(wrong):
+            return "within a kernel's approximation"
         if any("sorted=False" in step.code for step in program.steps):
             return "PyTorch promises no order"
         is_a_pool = any("max_pool" in operator for operator in program.operators)
@@ -43,6 +45,12 @@ def _misleads_inference(fault: Fault) -> bool:
     """As a branch that never runs does. In a user's own exporter or pass, it may be theirs."""
     is_stock = isinstance(fault.job.exporter, str) and not fault.job.graph_pass
     return is_stock and fault.runs_right and "Inference error(s)" in fault.finding.headline
+
+
+def _is_approximated(wrong: Wrong) -> bool:
+    """Such kernels as `Sigmoid` aim at an absolute error, which is large beside a tiny result."""
+    is_single = wrong.actual.dtype == np.float32
+    return is_single and np.allclose(wrong.actual, wrong.expected.value, 0, _NUDGE / 2)
 
 
 def _is_a_placeholder(program: Program, wrong: Wrong) -> bool:
