@@ -11,12 +11,13 @@ _PREAMBLE = re.compile(r"^.*?(the export failed:|Inference error\(s\):|Status Me
 # Any wrong shape ends in one of these, so their words say nothing of its cause.
 _SAYS_LITTLE = re.compile("Reshape|reshaped|Concat|Slice|broadcast|list index")
 # Each shows at many operators: a lost broadcast or a gained axis, one size that stands for all
-# axes, and a dynamic size where a translation expects a number.
+# axes, a dynamic size where a translation expects a number, and a bool where the tracer does.
 _WIDESPREAD = (
     re.compile(r"has shape \[\] in PyTorch and \[1\] in ONNX"),
     re.compile(r"has shape \[[\d, ]+\] in PyTorch and \[\] in ONNX"),
     re.compile(r"Attribute \w+ has incorrect size"),
     re.compile(r"number, not 'SymbolicTensor'"),
+    re.compile(r"We don't have an op for"),
 )
 _DTYPES = re.compile(r"is \w+ in PyTorch and \w+ in ONNX")
 _TELLING = 100  # characters, after which an error tells of the one case
@@ -39,6 +40,7 @@ _TWINS = {
     "_legit": "",
     "native_": "",
 }
+_TWINS |= dict.fromkeys(("sub_0_rule", "mul_by_1_rule", "div_by_1_rule"), "add_0_rule")
 _TWINS |= dict.fromkeys(("bfloat16", "float16", "double"), "such float")
 
 
