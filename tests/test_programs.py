@@ -42,6 +42,13 @@ def test_the_source_computes_what_the_model_does():
     assert "[:, 1::2] = " in program.source()[0]
 
 
+def test_a_long_complex_tensor_is_stored_in_a_dtype_that_safetensors_has():
+    x = torch.randn(5000, dtype=torch.complex128)
+    program = taped(load(Case(torch.nn.Tanh(), x))).tidied()
+    assert [tensor.dtype for tensor in program.source()[1].values()] == [torch.float64]
+    torch.testing.assert_close(run_source(program), x.tanh())
+
+
 def test_a_part_gives_the_values_of_the_whole():
     program = taped(load(Case(Varied().eval(), (torch.randn(3, 4), 1.5))))
     cutter, whole = Cutter(program), replay(program, {}).final

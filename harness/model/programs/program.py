@@ -169,6 +169,8 @@ class Program:
                 return code
             if tensor.numel() <= LONGEST_LITERAL or bool((tensor == tensor.flatten()[0]).all()):
                 return spell_tensor(tensor)
+            if tensor.is_complex():  # safetensors has no complex128
+                return f"torch.view_as_complex({source_of(key, torch.view_as_real(tensor))})"
             stored[key] = tensor.clone()
             return f'stored["{key}"].clone()'
 
