@@ -326,6 +326,14 @@ def test_a_dtype_that_an_exporter_lacks_is_no_fault(function, exporter):
     assert only_lacks_support(verdict.fault)
 
 
+def test_a_graph_shows_the_last_digit_of_a_large_integer(tmp_path):
+    program = program_of(lambda x: x.sum(0), torch.tensor([2**55 + 1, 2]))
+    if not (fault := judge(program, QUICK, diagnoses=True).fault):
+        pytest.skip("these versions have mended it")
+    assert confirmed(draft_of(fault, {}, ""), tmp_path / "entry")
+    assert "import torch" not in (tmp_path / "entry/repro.py").read_text()
+
+
 def test_diff_of_two_hunts(tmp_path, capsys):
     old, new = hunt_with(tmp_path / "old", A), hunt_with(tmp_path / "new", A, B)
     assert main(["diff", old, new]) == 1

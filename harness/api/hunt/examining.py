@@ -1,6 +1,7 @@
 """One case of a hunt, from its name to plain data. It runs in the supervised child."""
 
 import inspect
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -73,6 +74,7 @@ def examine(
     trail: Trail, number: int, typed: Mapping[str, Any], glances: Collection[str]
 ) -> tuple[Attempt, Draft | None]:
     """A fault with one of the `glances` is a repeat, and is not shrunk again."""
+    logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # it warns of each invalid file
     seed, typed = f"{typed['seed']}/{trail.exporter}", {**typed, "exporter": trail.exporter}
     opsets = _OPSETS.get(trail.exporter, (None,)) if number else (None,)
     typed.setdefault("opset", Draw(f"{seed}/{trail.family}/{number}").choice(opsets))

@@ -71,7 +71,8 @@ class _Hunter:
         self._chooser, self._lock = Chooser(trails, plan.typed["seed"]), threading.Lock()
         for attempt in ledger.attempts():
             self._chooser.learn(attempt)
-        self._likenesses = {m for e in (*known, *ledger.entries().values()) for m in likenesses(e)}
+        earlier = *known, *ledger.entries().values()
+        self._causes = {mark: e.cause.name for e in earlier for mark in likenesses(e)}
         self._deadline = time.monotonic() + plan.seconds
 
     def try_one(self, child: Child) -> bool:
@@ -96,13 +97,13 @@ class _Hunter:
         if draft is None:
             return attempt
         with self._lock:
-            if self._likenesses & (marks := likenesses(draft.entry)):
-                return replace(attempt, outcome="repeat")
-            self._likenesses |= marks
+            if shared := self._causes.keys() & (marks := likenesses(draft.entry)):
+                return replace(attempt, outcome="repeat", cause=self._causes[min(shared)])
+            self._causes |= dict.fromkeys(marks, draft.entry.cause.name)
         step("confirming a fault in a fresh process")
         if not (entry := confirmed(draft, self._ledger.folder_of(draft.entry.cause))):
             with self._lock:
-                self._likenesses -= marks
+                self._causes = {m: name for m, name in self._causes.items() if m not in marks}
             return replace(attempt, outcome="unconfirmed", glances=())
         self._tell(entry)
         return attempt

@@ -57,10 +57,13 @@ def graph_script(fault: Fault) -> str | None:
         lines.append("actual = session.run(None, feeds)")
     if wrong := fault.wrong:
         at, tolerance = _tolerance(wrong)
+        pair = f"actual[{wrong.position}]{at}, expected{at}"
+        is_exact = not (is_float(wrong.expected.value.dtype) or np.any(wrong.allowed))
+        # assert_allclose works in float64, where large integers lose their last digits.
+        check = f"array_equal({pair}" if is_exact else f"allclose({pair}, {tolerance}"
         lines += [
             f"expected = {_as_literal(wrong.expected.value)}  # from PyTorch",
-            f"np.testing.assert_allclose(actual[{wrong.position}]{at}, expected{at}, "
-            f"{tolerance}, strict=True)",
+            f"np.testing.assert_{check}, strict=True)",
         ]
     body = "\n".join(lines) + "\n"
     return f"{_SCRIPT_DOC}\n{_imports(body)}\n{body}" if len(body) <= _LONGEST_GRAPH else None

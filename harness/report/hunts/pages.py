@@ -10,6 +10,20 @@ from harness.report.hunts.ledger import Ledger
 from harness.report.hunts.likeness import likenesses
 from harness.report.render.markdown import escape, table
 
+_LEGEND = (
+    "- **Operator or rule** leads to the report, with the versions of every library.",
+    "- **Stage** is where it goes wrong: in PyTorch's `capture` of the model, its `translate` step "
+    "to ONNX, the exporter's `optimize` step or a pass, a `runtime` kernel, or onnxruntime's "
+    "optimiser (`runtime-opt`).",
+    "- **Script** lists the operators that show the fault. It has shown it in a fresh process, and "
+    "has the dtypes and arguments to avoid.",
+    '- **torch** has the versions that show it. "not 2.9" means that the script passes there, and '
+    '"2.9 cannot tell" that it fails for another reason.',
+    '- **Upstream** has a report that looks related. "listed" means that onnxscript\'s own tests '
+    "expect that operator to fail on some input.",
+    "- **Remedy** has the steps by which `onnx-parity fix` reached a verified file.",
+)
+
 
 def tally(entries: Sequence[Entry]) -> str:
     symptoms = Counter(entry.cause.symptom for entry in entries)
@@ -27,13 +41,7 @@ def catalogue_page(entries: Sequence[Entry]) -> Iterator[str]:
         f"Made by `onnx-parity catalogue`. {tally(entries)}",
         "",
     )
-    yield (
-        "Each script has shown its fault in a fresh process. On a torch with "
-        '"not" before it the script passes, and on one with "cannot tell" it fails before its '
-        'last line. "Listed" means that onnxscript\'s own tests expect that operator to fail on '
-        "some input. The last column has the steps by which `onnx-parity fix` reached a verified "
-        "file, if it was tried. Where it found none, avoid that call."
-    )
+    yield from _LEGEND
     groups: dict[str, list[Entry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda e: (not e.cause.is_silent, e.cause.operator.lower())):
         groups[entry.cause.subject].append(entry)
