@@ -90,7 +90,9 @@ def test_the_installed_command_prints_the_failure_that_the_readme_shows():
     command = [Path(sys.executable).with_name("onnx-parity"), *typed.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 1
-    assert all(re.search(r"\(\d+ s\)$", line) for line in done.stderr.splitlines())
+    # Whether progress is printed depends on the machine's speed. Nothing else may be.
+    progress = re.compile(r"(tiny_epsilon_dropped: found so far: output .*|.* \(\d+ s\))")
+    assert [line for line in done.stderr.splitlines() if not progress.fullmatch(line)] == []
 
     def steady(text):
         """Without the folder and line of the source, and the hash in the bundle's name."""
