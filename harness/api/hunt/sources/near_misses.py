@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import torch
 
+from harness.api.hunt.sources import arguments, patterns
 from harness.api.hunt.sources.drawing import Draw
-from harness.api.hunt.sources.patterns import PATTERNS
 from harness.model.programs.program import Program
+
+FAMILIES = {family.__name__: family for family in arguments.FAMILIES} | patterns.PATTERNS
 
 _OTHER_DTYPES = torch.float64, torch.float16, torch.int64, torch.int32
 _TRIES = 20
@@ -19,7 +21,7 @@ def build(draw: Draw, family: str, is_first: bool) -> Program | None:
         d.dtype = torch.float32 if is_first else d.near(torch.float32, *_OTHER_DTYPES)
         try:
             with d.tape:
-                result = PATTERNS[family](d)
+                result = FAMILIES[family](d)
         except (RuntimeError, ValueError, IndexError, TypeError):  # too far a miss for PyTorch
             continue
         program = d.tape.program(result)

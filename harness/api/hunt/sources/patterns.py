@@ -8,11 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.api.hunt.sources import arguments
 from harness.api.hunt.sources.drawing import Draw
 
 Pattern = Callable[[Draw], Any]
-PATTERNS: dict[str, Pattern] = {family.__name__: family for family in arguments.FAMILIES}
+PATTERNS: dict[str, Pattern] = {}
 
 
 def pattern(function: Pattern) -> Pattern:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import count, islice
 from typing import NamedTuple
 
-from harness.api.hunt.sources import generated, near_misses, patterns, samples
+from harness.api.hunt.sources import generated, near_misses, samples
 from harness.api.hunt.sources.drawing import Draw
 from harness.core.errors import UsageError, unknown
 from harness.model.case import Case
@@ -25,7 +25,7 @@ SOURCES = {
     "operators": Source(samples.operator_names, samples.of_an_operator),
     "modules": Source(samples.module_names, samples.of_a_module),
     "programs": Source(generated.FAMILIES.keys, generated.generate),
-    "patterns": Source(patterns.PATTERNS.keys, near_misses.build),
+    "patterns": Source(near_misses.FAMILIES.keys, near_misses.build),
 }
 
 
