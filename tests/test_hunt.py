@@ -5,8 +5,11 @@ import re
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -305,6 +308,57 @@ def test_what_no_maintainer_would_mend_gets_no_report(function, x, exporter, exc
     if not (fault := judge(program_of(function, torch.tensor(x)), options, True).fault):
         pytest.skip("these versions have mended it")
     assert excuse in excuse_for(fault) if excuse else excuse_for(fault) is None
+
+
+def with_a_wrong_result(function, x, change):
+    """The fault of a pass that makes the file return a `change` of the right result."""
+    right = function(torch.tensor(x)).numpy()
+    wrong = onnx.numpy_helper.from_array(np.asarray(change(right), right.dtype))
+
+    def plant(model):
+        name = model.graph.output[0].name
+        for node in model.graph.node:
+            node.output[:] = ["unused" if each == name else each for each in node.output]
+        model.graph.node.append(onnx.helper.make_node("Constant", [], [name], value=wrong))
+
+    options = QUICK | {"examples": 0, "graph_pass": plant}
+    return judge(program_of(function, torch.tensor(x)), options, False).fault
+
+
+def distinct(x):
+    return torch.unique(x, sorted=False, dim=0)
+
+
+def inverse(x):
+    return torch.unique(x, sorted=False, return_inverse=True, dim=0)[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "change", "excuse"),
+    [
+        (distinct, [1.0, 2.0, 2.0, 4.0], np.flip, "no order"),
+        (distinct, [1.0, 2.0, 2.0, 4.0], lambda right: right - 1, None),
+        (inverse, [5.0, 7.0, 5.0, 5.0], lambda right: 1 - right, "no order"),
+        (inverse, [5.0, 7.0, 5.0, 5.0], lambda right: [0, 1, 1, 0], None),
+        (lambda x: x * x, [2**40, 3], lambda right: [-1, 9], "overflows"),
+        (lambda x: x * x, [2**40, 3], lambda right: [-1, 8], None),
+    ],
+)
+def test_an_excuse_covers_only_the_difference_that_it_explains(function, x, change, excuse):
+    fault = with_a_wrong_result(function, x, change)
+    assert excuse in excuse_for(fault) if excuse else excuse_for(fault) is None
+
+
+def test_a_small_difference_is_reported_to_the_author_of_a_pass():
+    allowed = with_a_wrong_result(torch.sin, [1.0], np.negative).wrong.allowed
+    fault = with_a_wrong_result(torch.sin, [1.0], lambda right: right + 1.5 * allowed)
+    assert excuse_for(fault) is None
+    assert "too small" in excuse_for(replace(fault, job=replace(fault.job, graph_pass=None)))
+
+
+def test_another_kernel_than_sigmoid_is_not_excused_a_tiny_error():
+    fault = with_a_wrong_result(torch.exp, [-14.0], lambda right: right * 1.1)
+    assert excuse_for(replace(fault, finding=replace(fault.finding, stage="runtime"))) is None
 
 
 @pytest.mark.parametrize("use", [torch.mul, torch.tril, lambda x, size: x[:size]])

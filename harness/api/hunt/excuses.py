@@ -15,42 +15,60 @@ from harness.model.tensors import view_as_array
 
 _FRACTION = re.compile(r"(?<![\w.])\d+\.\d+(?![\w.])")
 _NUDGE = 2 * torch.finfo(torch.float32).eps
+_SIGMOIDS_ERROR = 1.2e-7
 _SIGNED = torch.int32, torch.int64  # C++ widens the narrower ones first, so those do wrap
 
 
 def excuse_for(fault: Fault) -> str | None:
     """Of a fault that is shrunk, so that each of its steps has a part in it."""
     program, wrong, code = fault.program, fault.wrong, fault.finding.code
+    # Whoever hunts in their own exporter or pass is excused only what PyTorch leaves open.
+    is_stock = isinstance(fault.job.exporter, str) and not fault.job.graph_pass
     if wrong is None:
-        return "only onnx's shape inference objects" if _misleads_inference(fault) else None
+        is_misled = is_stock and _misleads_inference(fault)
+        return "only onnx's shape inference objects" if is_misled else None
     if code == "shape" and _is_a_placeholder(program, wrong):
         return "PyTorch leaves that result empty on the CPU alone"
     if code == "value":
-        if wrong.actual.dtype.kind == "f" and wrong.is_near(wrong.expected.value):
+        if is_stock and wrong.actual.dtype.kind == "f" and wrong.is_near(wrong.expected.value):
             return "too small for a report"
-        if fault.finding.stage == "runtime" and _is_approximated(wrong):
+        if fault.finding.stage == "runtime" and _is_sigmoids_error(fault, wrong):
             return "within a kernel's approximation"
-        if any("sorted=False" in step.code for step in program.steps):
+        if _differs_in_order_alone(program, wrong):
             return "PyTorch promises no order"
         is_a_pool = any("max_pool" in operator for operator in program.operators)
         if is_a_pool and wrong.is_near(np.nan_to_num(wrong.expected.value)):
             return "a window holds nothing but padding"
-        if _overflows(program):
+        if _differs_by_overflow_alone(program, wrong):
             return "a signed integer overflows"
     is_a_tie = code != "dtype" and _turns_on_a_rounded_number(program, wrong)
     return "a tie in rounding" if is_a_tie else None
 
 
 def _misleads_inference(fault: Fault) -> bool:
-    """As a branch that never runs does. In a user's own exporter or pass, it may be theirs."""
-    is_stock = isinstance(fault.job.exporter, str) and not fault.job.graph_pass
-    return is_stock and fault.runs_right and "Inference error(s)" in fault.finding.headline
+    """As a branch that never runs does."""
+    return fault.runs_right and "Inference error(s)" in fault.finding.headline
 
 
-def _is_approximated(wrong: Wrong) -> bool:
-    """Such kernels as `Sigmoid` aim at an absolute error, which is large beside a tiny result."""
-    is_single = wrong.actual.dtype == np.float32
-    return is_single and np.allclose(wrong.actual, wrong.expected.value, 0, _NUDGE / 2)
+def _is_sigmoids_error(fault: Fault, wrong: Wrong) -> bool:
+    """The kernel aims at an absolute error, which is large beside a tiny result."""
+    nodes = fault.file.graph.node if fault.file else ()
+    if wrong.actual.dtype != np.float32 or all(node.op_type != "Sigmoid" for node in nodes):
+        return False
+    return np.allclose(wrong.actual, wrong.expected.value, 0, _SIGMOIDS_ERROR)
+
+
+def _differs_in_order_alone(program: Program, wrong: Wrong) -> bool:
+    calls = [step.code for step in program.steps if "sorted=False" in step.code]
+    ours, theirs = wrong.expected.value.ravel(), wrong.actual.ravel()
+    if calls and np.array_equal(np.sort(ours), np.sort(theirs), equal_nan=ours.dtype.kind == "f"):
+        return True
+    # Another order of the unique values gives each of them another number in the inverse.
+    is_an_inverse = any("return_inverse=True" in call for call in calls) and ours.dtype == np.int64
+    numbers = {*ours.tolist()}
+    is_renumbered = numbers == {*theirs.tolist()} == {*range(len(numbers))}
+    pairs = {*zip(ours, theirs, strict=True)}
+    return is_an_inverse and is_renumbered and len(pairs) == len(numbers)
 
 
 def _is_a_placeholder(program: Program, wrong: Wrong) -> bool:
@@ -61,18 +79,17 @@ def _is_a_placeholder(program: Program, wrong: Wrong) -> bool:
     return is_a_norm and is_an_extra and has_no_empty_input and not wrong.expected.value.size
 
 
-def _overflows(program: Program) -> bool:
+def _differs_by_overflow_alone(program: Program, wrong: Wrong) -> bool:
     done = replay(program, program.trigger)
+    dtype = done.final[wrong.name].dtype
     for step, read in zip(program.steps, done.read, strict=True):
-        signed = [n for n in step.defines if getattr(done.final[n], "dtype", None) in _SIGNED]
-        wide = {n: v.double() for n, v in read.items() if getattr(v, "dtype", None) in _SIGNED}
-        if not (signed and wide):
+        if dtype not in _SIGNED or wrong.name not in step.defines:
             continue
+        wide = {n: v.double() for n, v in read.items() if getattr(v, "dtype", None) in _SIGNED}
         with suppress(Exception):  # it may take only integers, as an index does
             exec(step.line, new_scope(), scope := read | wide)
-            limits = {name: torch.iinfo(done.final[name].dtype).max + 1.0 for name in signed}
-            if any((scope[name].abs() > limit).any() for name, limit in limits.items()):
-                return True
+            overflows = view_as_array(scope[wrong.name].abs() > torch.iinfo(dtype).max + 1.0)
+            return bool((overflows | (wrong.actual == wrong.expected.value)).all())
     return False
 
 
@@ -86,6 +103,8 @@ def _turns_on_a_rounded_number(program: Program, wrong: Wrong) -> bool:
 
         return _FRACTION.sub(moved, code)
 
+    if wrong.is_near(wrong.expected.value):  # any nudge would seem to explain it
+        return False
     for factor in (1 - _NUDGE, 1 + _NUDGE):
         moved = program.with_code(partial(nudged, factor))
         with suppress(Exception):  # the call may no longer be valid
@@ -93,7 +112,7 @@ def _turns_on_a_rounded_number(program: Program, wrong: Wrong) -> bool:
             if result.shape != wrong.actual.shape:
                 continue
             if result.shape != wrong.expected.value.shape:
-                return True
+                return True  # the shape is all that the report would show
             if result.dtype == torch.float32 and wrong.is_near(view_as_array(result)):
                 return True
     return False
