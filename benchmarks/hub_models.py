@@ -9,6 +9,7 @@ or an architecture that tests/ builds from its library's classes with a small co
 import argparse
 import json
 import multiprocessing
+import os
 import resource
 import subprocess
 import sys
@@ -112,6 +113,7 @@ def main() -> None:
     columns = "Library | Architecture | Verdict | Planted fault | Generated inputs | Margin"
     print(f"| Model | {columns} | CPU seconds |")
     print("|---|---|---|---|---|--:|--:|--:|")
+    os.environ["OMP_NUM_THREADS"] = "1"  # threads that wait for a core count as CPU seconds
     measure_one = partial(row, folder=arguments.reports, flags=flags)
     with multiprocessing.get_context("spawn").Pool(arguments.jobs, maxtasksperchild=1) as pool:
         for line in pool.imap(measure_one, arguments.models):
