@@ -231,3 +231,16 @@ def test_a_branch_at_another_threshold_is_an_error(tmp_path, theirs):
     case = Case(module(forward), torch.rand(2, 4))
     file = impostor(case, lambda self, x: torch.where(x.max() > theirs, x / 255, x), tmp_path)
     assert errors(verify(case, onnx=file, diagnose=False)) == [("value", "output")]
+
+
+@pytest.mark.filterwarnings("error:invalid value:RuntimeWarning")
+@pytest.mark.parametrize(
+    "decide",
+    [lambda scores: scores.argmax(-1), lambda scores: scores[:, 2] > 0],
+    ids=["choice", "test"],
+)
+def test_no_input_is_steered_towards_a_score_that_is_masked_with_infinity(decide):
+    def forward(self, x):
+        return decide(x + torch.tensor([0, 0, -torch.inf]))
+
+    assert traced(Case(module(forward), (torch.randn(2, 3),))).ok

@@ -161,6 +161,8 @@ class Steering:
             if not 0 < (norm := sum(float((move**2).sum()) for move in moves.values())) < math.inf:
                 return None
             length = _OVERSHOOT * max(-float(gap.detach()), 1e-3 * abs(site.constant or 1)) / norm
+            if not math.isfinite(length):  # as behind a mask of -inf, which no step gets past
+                return None
             call = self._changed(call, partial(self._step, moves, length, site.kind == "choice"))
         return None
 
