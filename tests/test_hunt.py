@@ -432,3 +432,11 @@ def test_a_newer_format_is_refused(tmp_path, capsys):
     (tmp_path / "hunt/hunt.json").write_text(json.dumps({"format": 2}))
     assert main(["diff", hunt, hunt]) == 2
     assert "Upgrade onnx-parity" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("symptom", ["crash", "hang"])
+def test_the_report_of_an_export_that_never_ends_expects_nothing_of_a_file(symptom, tmp_path):
+    entry = Entry(Cause("torchscript", "translate", symptom, "take"), "killed", ("take",), "")
+    write_entry(entry, {"repro.py": b"pass"}, tmp_path / "entry")
+    report = (tmp_path / "entry" / "report.md").read_text()
+    assert "## Expected\n\nA result or an error message" in report

@@ -31,6 +31,9 @@ _EXPECTED = {
     "wrong-dtype": "The file gives the dtype that eager PyTorch gives.",
     "invalid-file": "The file is valid, and onnxruntime loads it.",
     "export-error": "The export works, or says what it does not support.",
+    "run-error": "The file runs on an input that eager PyTorch takes.",
+    "crash": "A result or an error message, with the process still alive.",
+    "hang": "A result or an error message, within the time limit.",
 }
 _BRIEF = 160
 _VERSIONS = "torch", "onnxscript", "onnx", "onnx-ir", "onnxruntime", "numpy", "python"
@@ -156,7 +159,7 @@ def _report(entry: Entry, files: Mapping[str, bytes]) -> str:
         f"# {span(cause.subject)}: {cause.symptom.replace('-', ' ')} with {span(what)}",
         f"For: {span(cause.project)}",
         "## Expected",
-        _EXPECTED.get(cause.symptom, "The file runs on an input that eager PyTorch takes."),
+        _EXPECTED[cause.symptom],
         "## What came",
         block(came or entry.headline),
         *(["## Where", block(entry.blame)] if entry.blame else []),
