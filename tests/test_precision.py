@@ -1,6 +1,7 @@
 """Half and quantized files get their own measure, and no other file does."""
 
 import copy
+import re
 
 import numpy as np
 import pytest
@@ -144,6 +145,28 @@ def test_a_near_tie_in_a_threshold_or_a_router_is_no_error(tmp_path, precision, 
     case = Case(model, torch.randn(4, 32), dynamic_shapes=({0: "rows"},))
     file = converted(export(case, tmp_path / "m.onnx", exporter="torchscript").path, precision)
     verify(case, onnx=file, providers=["cpu"], seed=seed).assert_ok()
+
+
+def test_a_narrow_miss_by_rounding_is_a_warning_only_on_a_generated_input(case, tmp_path):
+    path = halved(case, tmp_path)
+    given = result(check(case, onnx=path), "outputs").similarity[0].snr
+    report = check(case, onnx=path, examples=30, thresholds={"snr": given - 0.01})
+    assert report.ok
+    assert any("rounding to half does about as much" in f.message for f in report.findings)
+    assert not check(case, onnx=path, thresholds={"snr": given + 0.5}).ok
+
+
+def test_a_narrow_miss_that_rounding_does_not_explain_is_an_error(case, tmp_path):
+    def forward(self, x):
+        y = self.inner(x)
+        return y + 0.04 * y.flip(-1) * (x.min() >= 0)
+
+    wrong = Case(module(forward, inner=case.model), case.args, dynamic_shapes=case.dynamic_shapes)
+    path = converted(export(wrong, tmp_path / "m.onnx", "torchscript").path, "half")
+    report = check(case, onnx=path, examples=60, diagnose=False)
+    assert not result(report, "outputs").findings
+    errors = [f.message for f in report.findings if f.severity == "error"]
+    assert any(re.search(r"has cosine .* signal-to-noise 2[5-9]", text) for text in errors), report
 
 
 def test_a_dead_channel_is_no_local_fault(tmp_path):

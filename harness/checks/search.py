@@ -8,7 +8,7 @@ from harness.checks.ahead import Ahead
 from harness.checks.budget import Candidate, affordable, candidates, steering_runs
 from harness.checks.differences import Difference, Failure, SearchResult, differences, tell_early
 from harness.checks.file_runs import FileRun, run_file
-from harness.checks.near_ties import NEAR_TIE, is_near_tie
+from harness.checks.imprecision import why_imprecise
 from harness.core.job import Job
 from harness.core.measure.criteria import Measure
 from harness.core.progress import step
@@ -315,8 +315,8 @@ class _Search:
         if found and all(difference.comparison.overflows for difference in found):
             extreme = extreme or _OVERFLOW
         similar = self._measure.similar
-        if found and similar and not extreme and is_near_tie(done, found, self._runner, similar):
-            extreme = NEAR_TIE
+        if found and similar and not extreme:
+            extreme = why_imprecise(done, found, self._runner, similar, self._reference.seed)
         return _Verdict(done, found, excused, extreme)
 
     def _least_excess(self, trial: Trial) -> float:
