@@ -440,3 +440,19 @@ def test_the_report_of_an_export_that_never_ends_expects_nothing_of_a_file(sympt
     write_entry(entry, {"repro.py": b"pass"}, tmp_path / "entry")
     report = (tmp_path / "entry" / "report.md").read_text()
     assert "## Expected\n\nA result or an error message" in report
+
+
+@pytest.mark.parametrize(
+    ("function", "project"),
+    [
+        (lambda x: x.diagonal_scatter(x[0, :3], 2), "pytorch/pytorch"),
+        (lambda x: x.squeeze(0), "microsoft/onnxscript"),
+    ],
+    ids=["decomposition", "translation"],
+)
+def test_a_report_goes_to_the_project_whose_step_failed(function, project, tmp_path):
+    program, options = program_of(function, torch.randn(5, 5)), QUICK | {"exporter": "dynamo"}
+    if not (fault := judge(program, options, diagnoses=False).fault):
+        pytest.skip("this version has mended the fault")
+    assert confirmed(draft_of(shrink(fault, options), options, "test"), tmp_path / "entry")
+    assert f"For: `{project}`" in (tmp_path / "entry/report.md").read_text()

@@ -144,7 +144,7 @@ def _shrink(arguments: argparse.Namespace) -> int:
         f"{name}: {entry.headline}",
         f"cut from {done[1]} operators to {len(entry.operators)}: {', '.join(entry.operators)}",
         f"tensors that still have values from your model or its inputs: {done[2]}",
-        f"wrote {folder / SCRIPT}, and {folder / REPORT} for {entry.cause.project}",
+        f"wrote {folder / SCRIPT}, and {folder / REPORT} for {entry.project}",
     )
     return PASSED
 

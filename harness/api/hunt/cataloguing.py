@@ -68,7 +68,7 @@ def catalogue(hunts: Sequence[Path], folder: Path, extras: Extras) -> list[Entry
         sights = {v: run_script(home / SCRIPT, python).sight for v, python in lacking.items()}
         entry = replace(entry, versions={**entry.versions, **sights})
         entry = replace(entry, upstream=links.get(entry.cause.name, entry.upstream))
-        if listed is not None and entry.cause.project == "microsoft/onnxscript":
+        if listed is not None and entry.project == "microsoft/onnxscript":
             entry = replace(entry, is_listed=entry.cause.operator in listed)
         if extras.fixes and entry.export and entry.remedy is None:
             with suppress(UsageError, ChildError):  # it stays "not tried"

@@ -17,6 +17,7 @@ _MOST_LINES, _LONGEST_LINE = 12, 400
 _EXCEPTION = re.compile(
     r"^[\w.]+(Error|Exception|Fail|Argument|Graph|Implemented)\b.*", re.M | re.S
 )
+_DECOMPOSING = "ConversionError: Failed to decompose the FX graph"
 # It prints the line at which a script hangs or crashes, as a traceback would.
 _RUN = (
     "import faulthandler, runpy, sys; faulthandler.enable(); "
@@ -28,6 +29,7 @@ _RUN = (
 class Run(NamedTuple):
     sight: Sight
     said: str
+    in_decomposition: bool
 
 
 def run_script(script: Path, python: Path | None = None) -> Run:
@@ -44,7 +46,8 @@ def run_script(script: Path, python: Path | None = None) -> Run:
     last_line = len(script.read_text("utf-8").rstrip().splitlines())
     shows = re.search(rf'{re.escape(script.name)}", line {last_line}\b', said)
     sight: Sight = "gone" if done.returncode == 0 else "shows" if shows else "unknown"
-    return Run(sight, _gist(said) or f"The process ended with status {done.returncode}.")
+    gist = _gist(said) or f"The process ended with status {done.returncode}."
+    return Run(sight, gist, _DECOMPOSING in said)
 
 
 def confirmed(draft: Draft, folder: Path) -> Entry | None:
@@ -56,7 +59,8 @@ def confirmed(draft: Draft, folder: Path) -> Entry | None:
             run = run_script(Path(scratch, SCRIPT))
         is_comparison = "Assertion" in run.said or not draft.entry.cause.is_silent
         if run.sight == "shows" and is_comparison:
-            write_entry(entry := replace(draft.entry, came=run.said), files, folder)
+            entry = replace(draft.entry, came=run.said, in_decomposition=run.in_decomposition)
+            write_entry(entry, files, folder)
             return entry
     return None
 

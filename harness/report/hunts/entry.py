@@ -64,21 +64,12 @@ class Cause:
     def is_silent(self) -> bool:
         return self.symptom in ("wrong-result", "wrong-dtype")
 
-    @property
-    def project(self) -> str:
-        if self.subject.startswith(RUNTIME):
-            return "microsoft/onnxruntime"
-        if self.subject == "dynamo" and self.stage != "capture":
-            return "microsoft/onnxscript"
-        is_torchs = self.subject in ("dynamo", "torchscript")
-        return "pytorch/pytorch" if is_torchs else f"whoever wrote {self.subject}"
-
 
 @dataclass(frozen=True)
 class Entry:
     """`operators` are those that it needs, and `origin` is the case that it was cut from. `came` is
     what the script said. `export` is how to make its file, unless that needs a user's code. A
-    catalogue adds the last four, of which `versions` says what its script does on each torch."""
+    catalogue adds `versions`, what the script does on each torch, and the next three."""
 
     cause: Cause
     headline: str
@@ -93,6 +84,17 @@ class Entry:
     is_listed: bool = False
     upstream: str | None = None
     remedy: str | None = None
+    in_decomposition: bool = False  # the export fails before any translation has run
+
+    @property
+    def project(self) -> str:
+        subject = self.cause.subject
+        if subject.startswith(RUNTIME):
+            return "microsoft/onnxruntime"
+        if subject == "dynamo" and self.cause.stage != "capture" and not self.in_decomposition:
+            return "microsoft/onnxscript"
+        is_torchs = subject in ("dynamo", "torchscript")
+        return "pytorch/pytorch" if is_torchs else f"whoever wrote {subject}"
 
     @property
     def brief(self) -> str:
@@ -157,7 +159,7 @@ def _report(entry: Entry, files: Mapping[str, bytes]) -> str:
     what = next((o for o in entry.operators if of_any_rank(o) == cause.operator), cause.operator)
     parts = [
         f"# {span(cause.subject)}: {cause.symptom.replace('-', ' ')} with {span(what)}",
-        f"For: {span(cause.project)}",
+        f"For: {span(entry.project)}",
         "## Expected",
         _EXPECTED[cause.symptom],
         "## What came",
