@@ -169,6 +169,24 @@ def test_a_narrow_miss_that_rounding_does_not_explain_is_an_error(case, tmp_path
     assert any(re.search(r"has cosine .* signal-to-noise 2[5-9]", text) for text in errors), report
 
 
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_an_input_on_which_rounded_weights_ruin_pytorch_too_is_a_warning(case, is_sound, tmp_path):
+    def forward(self, x):
+        y, is_positive = self.inner(x), x.min() >= 0
+        return torch.where(is_positive, (y * self.gain).sin() * self.sign, y)
+
+    # Only the sound file's model amplifies rounding, and only on positive inputs.
+    gain = 2000.0 if is_sound else 1.0
+    model, exported = (
+        Case(module(forward, inner=case.model, gain=gain, sign=sign), case.args)
+        for sign in (1.0, 1.0 if is_sound else -1.0)
+    )
+    path = converted(export(exported, tmp_path / "m.onnx", "torchscript").path, "half")
+    report = check(model, onnx=path, examples=40, diagnose=False)
+    is_excused = any("PyTorch itself misses" in f.message for f in report.findings)
+    assert (report.ok, is_excused) == (is_sound, is_sound), report
+
+
 def test_a_dead_channel_is_no_local_fault(tmp_path):
     norm = nn.LayerNorm(32)
     norm.weight.data[5] = 1e-32

@@ -1,6 +1,7 @@
 """Differences on a generated input that the file's lower precision explains."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 from harness.checks.differences import Difference
 from harness.checks.file_runs import FileRun
 from harness.core.arrays import Array, is_float
-from harness.core.measure.compare import Comparison
 from harness.core.measure.criteria import Similar
 from harness.reference.runs import Runner, Step
 from harness.reference.trace import Tracer
@@ -16,7 +16,8 @@ from harness.reference.trace import Tracer
 _NEAR_TIE = "a decision in the model is so near a tie that this precision may turn it"
 _NEAR = {"half": 0.004, "quantized": 0.06}  # of the size of the values that decide
 _ROUNDING = "a narrow miss, and rounding to half does about as much to PyTorch's own result"
-_NARROW = 2  # times the noise that the thresholds allow, and times that of rounding
+_UNSTABLE = "PyTorch itself misses the thresholds on it, once its weights have the digits of half"
+_NARROW, _SCATTER = 6, 12  # dB; results that rounding has ruined scatter widely
 
 
 def why_imprecise(
@@ -26,29 +27,35 @@ def why_imprecise(
         return None
     if _is_near_tie(run, found, runner, similar):
         return _NEAR_TIE
-    return _ROUNDING if _is_rounding(run, found, runner, similar, seed) else None
+    return None if similar.is_quantized else _why_noisy(run, found, runner, similar, seed)
 
 
-def _is_rounding(
+def _why_noisy(
     run: FileRun, found: Sequence[Difference], runner: Runner, similar: Similar, seed: int
-) -> bool:
-    """A faint input leaves less signal above the same noise. A local fault is never excused."""
+) -> str | None:
+    """A faint input leaves less signal above the same noise, and a model may amplify rounding on
+    one that it was not trained for. A local fault in a result that is similar is never excused."""
+    figures = [d.comparison.similarity for d in found]
+    ratios = [f.snr for f in figures if f and f.snr is not None and not f.meets(similar.least)]
+    if len(ratios) < len(found):
+        return None
 
-    def is_narrow(comparison: Comparison) -> bool:
-        figures = comparison.similarity
-        return bool(figures and not figures.meets(similar.least) and comparison.excess < _NARROW)
+    def ratios_of(runs: Sequence[Sequence[Step]]) -> Iterator[float]:
+        for difference in found:
+            key, call, own = difference.key, difference.call - 1, None
+            if key and runs and call < len(runs[0]) and key in runs[0][call].values:
+                expected = run.trial.steps[call][key]
+                own = similar.compare(expected, runs[0][call].values[key]).similarity
+            yield math.inf if own is None or own.snr is None else own.snr
 
-    def is_as_rough(difference: Difference, steps: Sequence[Step]) -> bool:
-        key, call = difference.key, difference.call - 1
-        if key is None or call >= len(steps) or key not in steps[call].values:
-            return False
-        own = similar.compare(run.trial.steps[call][key], steps[call].values[key])
-        return difference.comparison.margin < _NARROW * own.margin
-
-    if similar.is_quantized or not all(is_narrow(d.comparison) for d in found):
-        return False
-    runs = runner.run_rough(run.trial.calls, seed, similar.precision)
-    return any(all(is_as_rough(d, steps) for d in found) for steps in runs)
+    calls, least = run.trial.calls, similar.least.snr
+    rough = ratios_of(runner.run_rough(calls, seed, similar.precision))
+    behind = max(own - theirs for own, theirs in zip(rough, ratios, strict=True))
+    if behind < _NARROW and least - min(ratios) < _NARROW:
+        return _ROUNDING
+    if behind < _SCATTER and max(ratios_of(runner.run_with_half_digits(calls))) < least:
+        return _UNSTABLE
+    return None
 
 
 def _is_near_tie(

@@ -94,5 +94,11 @@ class Stepper(compat.OperatorHook):
         )
 
 
+def half_digits(tensor: Tensor) -> Tensor:
+    """In its own range: a weight that half overflows or flushes is a fault, and not rounding."""
+    mantissa, exponent = torch.frexp(tensor.detach())
+    return torch.ldexp(mantissa.half().to(tensor.dtype), exponent)
+
+
 def _is_real(value: object) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()

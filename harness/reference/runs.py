@@ -23,7 +23,7 @@ from harness.model.opaque import Roughly, drawing
 from harness.model.slots import is_dense, swapped, tensor_slots
 from harness.model.tensors import snapshot
 from harness.reference.hooks import NanWatch, Tap, WorkLimit
-from harness.reference.rough import Roughener, Stepper
+from harness.reference.rough import Roughener, Stepper, half_digits
 from harness.reference.rounding import WIDER, Perturber, Widener, nudge, random_signs, widen
 from harness.reference.selection import JITTERS, Jitterer, RowWatch
 from harness.reference.trace import Tracer
@@ -121,6 +121,15 @@ class Runner:
         hook: Hook = Roughener(seed % 2**63, precision, self._behaviour.work.uses_float64)
         with suppress(Exception):
             return [self._play(calls, Roughly(precision) if self._behaviour.is_opaque else hook)]
+        return []
+
+    def run_with_half_digits(self, calls: Sequence[Call]) -> list[list[Step]]:
+        """One run with rounded weights, or none if the model refuses."""
+        state = {key.source for key in self._behaviour.written}
+        fixed = (w for w in self._model.weights if w.name not in state and is_dense(w.tensor))
+        with suppress(Exception):
+            rounded = {w.name: half_digits(w.tensor) for w in fixed if w.tensor.is_floating_point()}
+            return [self.run_with(calls, rounded)]
         return []
 
     def run_stepped(self, calls: Sequence[Call], seed: int) -> list[list[Step]]:
