@@ -297,6 +297,7 @@ def saved_mean(x):
         (lambda x: torch.hstack((x, x)), [1.0, 2.0], "torchscript", "shape inference"),
         (lambda x: torch.max_pool1d(x, 2, 3, 1, 2), [[[1.0]]], "dynamo", "padding"),
         (torch.sigmoid, [-12.0], "torchscript", "approximation"),
+        (torch.nn.functional.silu, -8.5, "dynamo", "approximation"),
         (lambda x: x.log_softmax(0), 1.0, "torchscript", None),
         (torch.nn.functional.logsigmoid, [-15.0], "torchscript", None),
         (lambda x: x.floor_divide(4), [-5, 0, 3], "torchscript", None),
@@ -354,6 +355,13 @@ def test_a_small_difference_is_reported_to_the_author_of_a_pass():
     fault = with_a_wrong_result(torch.sin, [1.0], lambda right: right + 1.5 * allowed)
     assert excuse_for(fault) is None
     assert "too small" in excuse_for(replace(fault, job=replace(fault.job, graph_pass=None)))
+
+
+def test_a_size_that_a_trace_froze_loudly_gets_no_report():
+    program = program_of(lambda x: x.split(2)[1], torch.randn(4), dynamic_axes={"x": [0]})
+    program = program.with_code(lambda code: code.replace("split(2", "split(x0.size(0) // 2"))
+    options = QUICK | {"examples": 16}
+    assert "a trace keeps" in excuse_for(shrink(judge(program, options, True).fault, options))
 
 
 def test_another_kernel_than_sigmoid_is_not_excused_a_tiny_error():

@@ -23,7 +23,7 @@ _REFUSAL = re.compile(
     r"|No ONNX function found|NotImplemented|data-dependent|is not a registered function"
     r"|was added in version|supports only|no adapter|unexpected tensor scalar type"
     r"|SymbolicValueError|embedding_bag with|must be non-None"
-    r"|Unknown number type|KeyError: torch\.",
+    r"|Unknown number type|KeyError: torch\.|scale must be greater than 0",
     re.IGNORECASE,
 )
 _TYPE_ERROR = re.compile("has unsupported type|Type Error")

@@ -25,6 +25,8 @@ def excuse_for(fault: Fault) -> str | None:
     # Whoever hunts in their own exporter or pass is excused only what PyTorch leaves open.
     is_stock = isinstance(fault.job.exporter, str) and not fault.job.graph_pass
     if wrong is None:
+        if is_stock and "the trace refuses this input" in fault.finding.message:
+            return "a trace keeps what Python computed from the example"
         is_misled = is_stock and _misleads_inference(fault)
         return "only onnx's shape inference objects" if is_misled else None
     if code == "shape" and _is_a_placeholder(program, wrong):
@@ -55,7 +57,13 @@ def _is_sigmoids_error(fault: Fault, wrong: Wrong) -> bool:
     nodes = fault.file.graph.node if fault.file else ()
     if wrong.actual.dtype != np.float32 or all(node.op_type != "Sigmoid" for node in nodes):
         return False
-    return np.allclose(wrong.actual, wrong.expected.value, 0, _SIGMOIDS_ERROR)
+    allowed = np.full(wrong.actual.shape, _SIGMOIDS_ERROR)
+    if {node.op_type for node in nodes} - {"Cast"} == {"Sigmoid", "Mul"}:  # a gate, as in SiLU
+        for factor in fault.program.trigger.values():
+            if factor.shape == allowed.shape:
+                size = view_as_array(factor.double().abs().nan_to_num(0, 0))
+                allowed = np.maximum(allowed, _SIGMOIDS_ERROR * size)
+    return bool((np.abs(wrong.actual - wrong.expected.value) <= allowed).all())
 
 
 def _differs_in_order_alone(program: Program, wrong: Wrong) -> bool:
