@@ -25,7 +25,8 @@ def excuse_for(fault: Fault) -> str | None:
     # Whoever hunts in their own exporter or pass is excused only what PyTorch leaves open.
     is_stock = isinstance(fault.job.exporter, str) and not fault.job.graph_pass
     if wrong is None:
-        if is_stock and "the trace refuses this input" in fault.finding.message:
+        is_refused = code == "run-error" and "the trace refuses this input" in fault.finding.message
+        if is_stock and is_refused:
             return "a trace keeps what Python computed from the example"
         is_misled = is_stock and _misleads_inference(fault)
         return "only onnx's shape inference objects" if is_misled else None
@@ -63,7 +64,7 @@ def _is_sigmoids_error(fault: Fault, wrong: Wrong) -> bool:
             if factor.shape == allowed.shape:
                 size = view_as_array(factor.double().abs().nan_to_num(0, 0))
                 allowed = np.maximum(allowed, _SIGMOIDS_ERROR * size)
-    return bool((np.abs(wrong.actual - wrong.expected.value) <= allowed).all())
+    return np.allclose(wrong.actual, wrong.expected.value, 0, allowed)
 
 
 def _differs_in_order_alone(program: Program, wrong: Wrong) -> bool:
