@@ -135,3 +135,11 @@ def _capture(model: nn.Module) -> torch.export.ExportedProgram:
 def exported_program() -> nn.Module:
     """Arrives already captured, with a bounded dynamic axis that only the program records."""
     return nn.Sequential(nn.Linear(4, 5), nn.GELU(), nn.Linear(5, 2))
+
+
+@CASES.add(CASES.floats(2, 1, 4, 4), CASES.floats(1, 2, 4, 4))
+class MatmulBroadcastsBoth(nn.Module):
+    """Each operand is broadcast along another batch axis, which the CUDA provider gets wrong."""
+
+    def forward(self, left: Tensor, right: Tensor) -> Tensor:
+        return left @ right

@@ -100,7 +100,7 @@ class StreamingConv(nn.Module):
         return self.conv(signal)
 
 
-@CASES.add(CASES.floats(6, 4), then=nn.Module.train)
+@CASES.add(CASES.floats(6, 4), then=nn.Module.train, training=True)
 def batch_norm_training() -> nn.Module:
     """Its outputs never read the running statistics, so only comparing the state finds a fault."""
     return nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5))

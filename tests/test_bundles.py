@@ -77,7 +77,7 @@ def test_what_a_bundle_holds(tmp_path, script):
     finding = check(case, onnx=path, bundles=tmp_path / "out").findings[0]
     Path(finding.diagnosis.bundle, "notes.txt").write_text("mine")
     assert check(case, onnx=path, bundles=tmp_path / "out").findings[0] == finding
-    (folder,) = (tmp_path / "out").iterdir()
+    (folder,) = (tmp_path / "out").glob("[!.]*")
     assert f"onnx-parity replay {folder}" in finding.message
     names = {"bundle.json", "data.npz", "issue.md", "model.onnx", "node", "repro.py", "notes.txt"}
     assert {path.name for path in folder.iterdir()} == names
@@ -130,7 +130,7 @@ def test_a_failed_export_is_replayed_from_its_case(tmp_path, monkeypatch):
     Path("broken.py").write_text(source.format("torch.fft.rfft(x).abs()"))
     Path("mended.py").write_text(source.format("x.abs()"))
     assert main(["verify", "broken.py", "--exporter", "torchscript", "--diagnose", "0"]) == 1
-    (folder,) = map(str, Path("parity-out").iterdir())
+    (folder,) = map(str, Path("parity-out").glob("[!.]*"))
     assert main(["replay", folder]) == 1
     assert main(["replay", folder, "--case", "broken.py"]) == 1
     assert main(["replay", folder, "--case", "mended.py"]) == 0
@@ -149,7 +149,7 @@ def test_a_case_that_was_edited_is_compared_with_itself(tmp_path, monkeypatch):
     Path("flipped.py").write_text(source.format("x + 1 if len(x) <= 20 else x * 2"))
     Path("straight.py").write_text(source.format("x * 3"))
     assert main(["verify", "first.py", "--exporter", "torchscript", "--diagnose", "0"]) == 1
-    (folder,) = map(str, Path("parity-out").iterdir())
+    (folder,) = map(str, Path("parity-out").glob("[!.]*"))
     verdicts = [
         main(["replay", folder, "--case", f"{n}.py"]) for n in ("first", "flipped", "straight")
     ]

@@ -8,11 +8,12 @@ import onnx
 import pytest
 import torch
 from torch import nn
+from torch.jit._script import script  # torch 2.16 has no public names for these
+from torch.jit._trace import trace
 
 from harness import Case, ExportError, export
 from tests.support import EXPORTERS, ZOO, check, codes, errors, module, result, running_total
 
-needs_jit = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch cannot script")
 Pair = collections.namedtuple("Pair", "a b")
 
 
@@ -31,21 +32,17 @@ class Scriptable(nn.Module):
         return [self.linear(x) * gain, x + 1]
 
 
-@needs_jit
 @pytest.mark.parametrize("exporter", EXPORTERS)
 def test_a_traced_module(exporter):
-    traced = torch.jit.trace(nn.Linear(4, 2), torch.randn(3, 4))
+    traced = trace(nn.Linear(4, 2), torch.randn(3, 4))
     report = check(Case(traced, torch.randn(3, 4), dynamic_shapes=({0: "n"},)), exporter=exporter)
     assert result(report, "outputs").status == "passed"
 
 
-@needs_jit
 def test_a_scripted_module_with_a_default_and_a_list_output(tmp_path):
-    case = Case(torch.jit.script(Scriptable()), torch.randn(3, 4))
+    case = Case(script(Scriptable()), torch.randn(3, 4))
     assert result(check(case, exporter="torchscript"), "outputs").status == "passed"
-    other = export(
-        Case(torch.jit.script(Scriptable()), case.args), tmp_path / "m.onnx", "torchscript"
-    )
+    other = export(Case(script(Scriptable()), case.args), tmp_path / "m.onnx", "torchscript")
     assert errors(check(case, onnx=other)) == [("value", "output.0")]
 
 

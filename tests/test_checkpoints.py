@@ -251,7 +251,7 @@ def test_a_file_from_before_the_computed_buffers_still_attaches(bare, state, tmp
     (entry,) = (entry for entry in model.metadata_props if entry.key == "onnx_parity")
     entry.value = json.dumps(without(json.loads(entry.value), "unsaved", "computed"))
     onnx.save(model, tmp_path / "old.onnx")
-    assert_holds(attach_weights(tmp_path / "old.onnx", state, tmp_path / "old.onnx"), state)
+    assert_holds(attach_weights(tmp_path / "old.onnx", state, tmp_path / "new.onnx"), state)
 
 
 def test_a_folded_graph_is_refused(tmp_path):

@@ -115,4 +115,6 @@ def test_the_keys_of_pyproject(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize(("module", "names"), RELEASED["cases"].items())
 def test_the_zoo_keeps_its_cases(module, names):
+    if module == "models_zoo.hub":
+        pytest.importorskip("transformers")
     assert not missing(names, [case.name for case in import_module(module).CASES])

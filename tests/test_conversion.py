@@ -4,6 +4,8 @@ import onnx
 import pytest
 import torch
 from torch import nn
+from torch.jit._script import script  # torch 2.16 has no public names for these
+from torch.jit._trace import trace
 
 from harness import Case, ExportError, UsageError, export
 from tests.support import EXPORTERS, check, codes, errors, module, result
@@ -106,13 +108,12 @@ class ReturnsDict(nn.Module):
         return {"logits": self.linear(x), "hidden": hidden}
 
 
-@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch cannot script")
 @pytest.mark.parametrize(
     ("how", "exporter"), [("script", "torchscript"), ("trace", "torchscript"), ("trace", "dynamo")]
 )
 def test_a_script_module_that_returns_a_dict(how, exporter):
     model = ReturnsDict().eval()
-    model = torch.jit.script(model) if how == "script" else torch.jit.trace(model, X, strict=False)
+    model = script(model) if how == "script" else trace(model, X, strict=False)
     case = Case(model, X, output_names=["a", "b"], dynamic_axes={"x": {0: "n"}})
     report = check(case, exporter=exporter)
     assert result(report, "outputs").status == "passed", report

@@ -121,7 +121,7 @@ def test_a_models_own_code_is_not_run_unless_asked(tmp_path, monkeypatch):
         (["org/model"], "write hf:org/model"),
         (["hf:bert", "--task", "fillmask"], "Did you mean 'fill-mask'"),
         (["hf:bert:encoder_model"], "not an encoder-decoder model"),
-        (["models_zoo", "--task", "fill-mask"], "are for an hf: model"),
+        (["models_zoo", "--task", "fill-mask"], "is for an hf: model"),
     ],
 )
 def test_misuse(bert, tmp_path, monkeypatch, capsys, arguments, text):

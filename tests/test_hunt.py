@@ -140,7 +140,7 @@ def test_shrink_leaves_one_operator_and_none_of_the_weights(folder, capsys):
     assert main(["shrink", "tool.py:secret", "bug", *flags, "--pass", "spoil.py:spoil"]) == 0
     said = capsys.readouterr().out
     assert "cut from 12 operators to 1: sin" in said
-    assert "from your model or its inputs: 0" in said
+    assert "Every tensor in the script is made up." in said
     Path("spoil.py").write_text("def spoil(model): pass")
     assert run_script(Path("bug/repro.py")).sight == "gone"
     assert main(["shrink", "tool.py:secret", "bug"]) == 2

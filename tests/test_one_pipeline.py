@@ -8,7 +8,9 @@ import pytest
 import torch
 
 from harness import Case, export
+from harness.api.replay import fault_of_target
 from harness.cli import main
+from harness.report.bundle.folder import read
 from tests.support import check, impostor, module
 
 pytestmark = pytest.mark.usefixtures("own_import_path")
@@ -35,7 +37,7 @@ case = harness.Case(Net(), torch.arange(1.0, 5))
 def bundle_of(source, *flags):
     Path("cases.py").write_text(HEAD + source)
     assert main(["verify", "cases.py", "--examples=0", "--diagnose=0", *flags]) == 1
-    (folder,) = Path("parity-out").iterdir()
+    (folder,) = Path("parity-out").glob("[!.]*")
     return folder
 
 
@@ -79,7 +81,7 @@ def test_replay_keeps_the_providers_options(monkeypatch):
         return request(self, header, *rest)
 
     monkeypatch.setattr(Worker, "request", watched)
-    replay(folder)
+    assert fault_of_target("cases.py", Path(folder), read(Path(folder)), None, False)
     assert opened
     assert all(options == {"use_arena": "0"} for options in opened)
 

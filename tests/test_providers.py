@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 
 import pytest
 import torch
@@ -97,27 +96,6 @@ def test_without_a_gpu_nothing_is_a_cuda_pass(tmp_path, build):
     assert "passed" not in {r.status for r in named.results if r.provider == "cuda"}
     with pytest.raises(FaultError), runtime_for(python).open(path, Provider("cuda"), 60):
         pass
-
-
-def test_processes_take_turns_on_the_gpu(tmp_path):
-    holder = """
-import sys
-from harness.core.providers import Provider
-from harness.runtime.devices import device_of, turn_on
-with turn_on(device_of(Provider("cuda"))):
-    print("holding", flush=True)
-    sys.stdin.read()
-"""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", holder], **pipes) as first:
-        assert first.stdout.readline() == "holding\n"
-        with subprocess.Popen([sys.executable, "-c", holder], **pipes) as second:
-            second.stdin.close()
-            time.sleep(2)
-            was_waiting = second.poll() is None
-            first.stdin.close()
-            assert second.stdout.readline() == "holding\n"
-    assert was_waiting
 
 
 def test_an_older_onnxruntime_with_an_older_numpy(tmp_path):

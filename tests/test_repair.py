@@ -347,7 +347,7 @@ def test_a_fault_of_the_repair_replaces_nothing(tmp_path, monkeypatch):
 
 def test_an_interrupt_replaces_nothing(tmp_path):
     def forward(self, x):
-        if any(tmp_path.glob(".parity-*/*/out.onnx")):
+        if any(tmp_path.glob(".parity-*/out.onnx")):
             raise KeyboardInterrupt
         return x * self.a
 

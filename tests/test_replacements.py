@@ -28,7 +28,11 @@ OF_COMPLEX = {
     "constant_pad_nd": lambda x: torch.constant_pad_nd(x, [1, 2, -1, 0]),
 }
 # A prims operator, or an inner one, shares its function with a name that is tested.
-FUNCTIONS = {function: name for name, function in reversed(TABLE.items())}
+FUNCTIONS = {
+    function: name
+    for name, function in reversed(TABLE.items())
+    if name != "cholesky" or hasattr(torch.ops.aten, name)  # torch 2.16 has dropped it
+}
 TIES = ("kthvalue", "median.dim", "nanmedian.dim", "mode")  # whose indices may be any of equals
 
 
@@ -57,8 +61,9 @@ def calls_of(entry):
     if short in OF_COMPLEX:
         yield lambda: OF_COMPLEX[short](torch.randn(3, 4, dtype=torch.complex64))
         return
-    if short == "max_pool1d":  # torch's samples reach it by another name
-        yield lambda: torch.max_pool1d(torch.randn(2, 3, 9), [3], [2], [1], [2], True)
+    if short in ("max_pool1d", "max_pool3d"):  # torch's samples may reach it by another name
+        x = torch.randn(2, 3, *[9] * int(short[-2]))
+        yield lambda: getattr(torch, short)(x, 3, 2, 1, 2, True)
     stem = short.strip("_").replace("special_", "special.").replace("linalg_", "linalg.")
     names = [n for n in operators() if f".{stem}." in f".{n}." and not n.startswith("masked.")]
     for name in [TESTED_BY[short]] if short in TESTED_BY else names:

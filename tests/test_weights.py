@@ -156,5 +156,5 @@ def test_a_damaged_row_that_no_input_reads(tmp_path):
 def test_a_file_that_still_waits_for_its_weights_says_so(tmp_path):
     case = ZOO["float32_mlp"]
     (finding,) = check(case, onnx=export(case, tmp_path / "m.onnx", mode="fake")).findings
-    assert (finding.severity, finding.subject) == ("warning", "weights")
+    assert (finding.severity, finding.subject) == ("error", "weights")
     assert "attach_weights" in finding.message

@@ -14,9 +14,11 @@ from harness.artifact.storage.writing import SIZE_THRESHOLD, parse_storage, save
 from harness.artifact.weights.attach import needs_of
 from harness.core.errors import UsageError
 from harness.core.files import PathLike, as_path
+from harness.core.outputs import ONNX, check_data, check_outputs
 from harness.core.progress import announce
 from harness.core.schema import UNMATCHED, Schema
-from harness.core.staging import check_writable, staged
+from harness.core.staging import staged
+from harness.core.threads import one_at_a_time
 from harness.core.wording import listed
 from harness.exporters.fake import KEEPS_INPUTS, attach_checkpoint, takes_weights
 
@@ -26,6 +28,7 @@ _MAY_BE_FOLDED = (
 )
 
 
+@one_at_a_time()
 def attach_weights(
     onnx: PathLike | Artifact,
     checkpoint: Any,
@@ -42,7 +45,7 @@ def attach_weights(
         onnx: A file from `export(mode="fake")` with no checkpoint, or its Artifact.
         checkpoint: A dict of tensors, a module, the path of a file, index or folder, or a list of
             these, of which later ones win.
-        output: The file to write. It may be `onnx` itself, and is replaced only on success.
+        output: The file to write. An earlier ONNX file there is replaced only on success.
         prefix: Read the keys under this prefix, where several sets fit.
         zero_copy: Point at a safetensors file in the folder of `output`, and do not copy it.
         external_data: True, "one-file" or "per-tensor" keeps the weights beside the file.
@@ -58,7 +61,6 @@ def attach_weights(
     storage = parse_storage(external_data, size_threshold)
     if prefix is not None and not (isinstance(prefix, str) and prefix):
         raise UsageError(f"prefix must be the start of a key, such as 'ema.', not {prefix!r}.")
-    check_writable(target)
     graph = load_graph(source)
     pending = Record.read_from(graph).pending
     if not pending and takes_weights(graph):
@@ -68,9 +70,10 @@ def attach_weights(
     if gone := sorted(pending.keys() - needs_of(graph, pending).keys()):
         raise UsageError(f"{source} no longer has the inputs {listed(gone)}. {_MAY_BE_FOLDED}")
     sources = read_checkpoint(checkpoint)
-    inputs = [file for read in sources for file in read.files]
-    if target.resolve() != source.resolve():
-        inputs += data_files(graph)
+    inputs = [source, *data_files(graph), *(file for read in sources for file in read.files)]
+    check_outputs([(target, ONNX)], inputs)
+    if storage.layout:
+        check_data(target, inputs)
     with staged(target, inputs) as file:
         convert = partial(as_transformers_loads, checkpoint, sources)
         beside = target if zero_copy else None

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.api.supervisor import ChildError, Request
-from harness.core.errors import UsageError
+from harness.core.errors import ExportError, UsageError
 from harness.core.progress import LOG
 from harness.core.supervision import Marker, Watch, watched_by
 from harness.runtime import devices  # noqa: F401 it notes the shared temporary folder
@@ -31,6 +31,7 @@ def main() -> None:
     with (folder / "marker").open("r+b") as file:
         marker = Marker(file.fileno())
     (folder / "scratch").mkdir(exist_ok=True)
+    (folder / "leftovers").mkdir(exist_ok=True)
     tempfile.tempdir = str(folder / "scratch")  # which the parent clears after a death
     LOG.addHandler(_ToParent(channel))
     LOG.setLevel(logging.DEBUG)
@@ -45,7 +46,7 @@ def main() -> None:
             _take_environment(dict(request.environment))
             if request.import_path != import_path:  # or the folders of its targets stay on it
                 sys.path[:] = import_path = request.import_path
-            with watched_by(Watch(marker, request.deaths)):
+            with watched_by(Watch(marker, request.deaths, folder / "leftovers")):
                 answer = _answer(request)
             with suppress(OSError, ValueError, AttributeError):
                 sys.stdout.flush()
@@ -75,8 +76,10 @@ def _answer(request: Request) -> tuple[str, Any]:
         return "done", request.work()
     except KeyboardInterrupt:
         raise
-    except UsageError as error:
-        plain = UsageError(str(error))
+    except (UsageError, ExportError) as error:
+        plain = (
+            UsageError(str(error)) if isinstance(error, UsageError) else ExportError(error.finding)
+        )
         vars(plain)["in_the_child"] = traceback.format_exc()  # its causes do not pickle
         return "raised", plain
     except BaseException:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,8 +11,10 @@ from typing import Any
 
 from harness.api.file_cases.wrapping import wrapped
 from harness.api.fixing.attempts import Attempts
+from harness.api.fixing.passing import passed
 from harness.api.fixing.precision import lowered
 from harness.api.fixing.rounds import mended
+from harness.api.fixing.witness import Witness
 from harness.api.isolating import in_the_child, noted
 from harness.api.options import check_case, job_for
 from harness.api.supervisor import wants_a_child
@@ -20,24 +23,28 @@ from harness.artifact.precision import stored_precision
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import LAYOUTS, Storage, save_graph
 from harness.core import values
-from harness.core.errors import UsageError, unknown
+from harness.core.errors import UnsupportedError, UsageError, unknown
 from harness.core.files import PathLike, as_path
-from harness.core.job import OPTIONS
+from harness.core.job import OPTIONS, Job
 from harness.core.measure.scores import THRESHOLDS
+from harness.core.outputs import ONNX, RECIPE, check_data, check_outputs
 from harness.core.progress import announce
 from harness.core.recipe import Recipe
-from harness.core.staging import check_output, staged
+from harness.core.staging import staged_together
+from harness.core.supervision import DiedError, whole_case
+from harness.core.threads import one_at_a_time
 from harness.model.case import Case
-from harness.report.fixed import FixResult
+from harness.reference.training import check_mode
+from harness.report.fixed import FixResult, recipe_of
 
 _REFUSED = {
     "checks": "every check must pass",
     "weights": "it runs the file",
-    "graph_pass": "apply the pass to the file that it writes, and verify that",
     "recipe": "it finds its own",
 }
 
 
+@one_at_a_time()
 def fix(case: Case, output: PathLike, *, search_seconds: float = 1800, **options: Any) -> FixResult:
     """Write `output`: a file that passes `verify`, with the narrowest remedies that it takes.
 
@@ -45,21 +52,23 @@ def fix(case: Case, output: PathLike, *, search_seconds: float = 1800, **options
         case: The model.
         output: The file to write. Its recipe goes beside it, as `NAME.recipe.json`.
         search_seconds: No further remedy is tried after this long.
-        options: Those of `verify`, but for `checks`, `weights`, `graph_pass` and `recipe`. With
+        options: Those of `verify`, but for `checks`, `weights` and `recipe`. With
             `onnx`, that file is rewritten if that is enough, and else exported anew. With
-            `precision`, it is converted, and as few nodes as will do stay in float32.
+            `precision`, it is converted, and as few nodes as will do stay in float32. With
+            `graph_pass`, the mended file goes through that, and `precision` only judges the result.
 
     Returns:
         `ok`, `path`, `recipe`, the `steps` and the `report`. Unless the file passes on a seed that
         the search did not use, nothing is written, and the report says what was tried.
 
     Raises:
-        UsageError: For a bad argument, or a case that cannot be judged.
+        UsageError: For a bad argument, a case that cannot be judged, a model that was left in
+            training mode, or an `output` that is an input or holds no ONNX file.
     """
     if isinstance(case, dict):
         raise UsageError("fix writes one file. Fix each part on its own.")
     check_case(case)
-    check_output(target := as_path(output, "output"), is_onnx=True)
+    target = as_path(output, "output")
     values.number(lambda n: n > 0, "a positive number")("search_seconds", search_seconds)
     for name in options.keys() & _REFUSED.keys():
         raise UsageError(f"fix takes no {name}: {_REFUSED[name]}.")
@@ -78,25 +87,48 @@ def _fix_here(target: Path, seconds: float, case: Case, options: dict[str, Any])
         raise UsageError("fix writes one file, so give one mode.")
     if not job.diagnose:
         raise UsageError("fix goes by a diagnosis, so leave diagnose on.")
-    options, deadline = options | {"bundles": None}, time.monotonic() + seconds
-    is_converted = job.precision in THRESHOLDS
+    given = [file for file in (job.onnx, case.fitted_to) if file]
+    data = [file for one in given for file in data_files(load_graph(one))]
+    check_outputs([(target, ONNX), (recipe_of(target), RECIPE)], [*given, *data])
+    if data:
+        check_data(target, data)
+
     with tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder:
-        plain = options | {"precision": "full"} if is_converted else options
-        attempts = Attempts(wrapped(case, job), plain, Path(folder))
-        if is_converted and job.onnx:
-            _check_float32(job.onnx)
-        result, recipe = mended(attempts, job, deadline)
-        if result.path and is_converted:
-            steps, attempts.options = (
-                result.steps,
-                options | ({} if recipe is None else {"bind": None}),
-            )
-            result, recipe = lowered(attempts, job, result.path, deadline), None
-            result = replace(result, steps=steps + result.steps if result.ok else ())
+        options = options | {"bundles": None, "graph_pass": None}
+        attempts = Attempts(wrapped(case, job), options, Path(folder))
+        witness = _witness(attempts, job)
+        result, recipe = _search(attempts, job, time.monotonic() + seconds)
         if result.path is None:
             return result
-        stored = _write(result.path, recipe, target, [job.onnx, case.fitted_to])
+        assert witness and attempts.reference.latest  # noqa: PT018
+        witness.confirm(attempts.reference.latest)
+        stored = _write(result.path, recipe, target, [*given, *data])
         return replace(result, path=target, recipe=stored)
+
+
+def _witness(attempts: Attempts, job: Job) -> Witness | None:
+    """None if the case is skipped or dies, which the first attempt reports."""
+    with suppress(UnsupportedError, DiedError), whole_case(attempts.case.name, job.timeout):
+        reference = attempts.reference(attempts.case, job.seed)
+        check_mode(reference.model, reference.behaviour)
+        return Witness(reference)
+    return None
+
+
+def _search(attempts: Attempts, job: Job, deadline: float) -> tuple[FixResult, Recipe | None]:
+    """The file is still among the attempts."""
+    options, is_lowered = attempts.options, job.precision in THRESHOLDS
+    attempts.options = options | {"precision": "full"} if is_lowered else options
+    if is_lowered and job.onnx:
+        _check_float32(job.onnx)
+    result, recipe = mended(attempts, job, deadline)
+    if not (result.path and (is_lowered or job.graph_pass)):
+        return result, recipe
+    attempts.options = options | ({} if recipe is None else {"bind": None})
+    if job.graph_pass:
+        return passed(attempts, job, result), recipe
+    converted = lowered(attempts, job, result.path, deadline)
+    return replace(converted, steps=result.steps + converted.steps if converted.ok else ()), None
 
 
 def _check_float32(path: Path) -> None:
@@ -106,21 +138,16 @@ def _check_float32(path: Path) -> None:
         )
 
 
-def _write(
-    path: Path, recipe: Recipe | None, target: Path, given: list[Path | None]
-) -> Path | None:
+def _write(path: Path, recipe: Recipe | None, target: Path, inputs: list[Path]) -> Path | None:
     """Data beside a file is named after it, so that two files can share a folder."""
-    others = {file for file in given if file and file.resolve() != target.resolve()}
-    name = f"{target.stem}.recipe.json"
-    with staged(
-        target, [data for file in others for data in data_files(load_graph(file))]
-    ) as draft:
+    stored = recipe_of(target)
+    with staged_together([stored, target], inputs) as (recipe_draft, draft):
         if data_files(graph := load_graph(path)):
             save_graph(graph, draft, Storage(LAYOUTS[0]))
         else:
             shutil.copyfile(path, draft)
         if recipe:
-            recipe.save(draft.with_name(name))
-    if not recipe and target.with_name(name).exists():
-        announce([f"{target.with_name(name)} is from an earlier run, and does not give this file"])
-    return target.with_name(name) if recipe else None
+            recipe.save(recipe_draft)
+    if not recipe and stored.exists():
+        announce([f"{stored} is from an earlier run, and does not give this file"])
+    return stored if recipe else None

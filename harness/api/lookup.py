@@ -29,9 +29,9 @@ class Lookup:
     def names(self) -> list[str]:
         return self._call(None, _names)
 
-    def run(self, number: int, name: str, function: str, *args: Any) -> Any:
+    def run(self, number: int, name: str, function: str, *args: Any, **defaults: Any) -> Any:
         """Calls a public function, or `module:name`, with that case, `args` and its options."""
-        return self._call(name, _run, number, function, args)
+        return self._call(name, _run, number, function, args, defaults)
 
     def _call(self, name: str | None, work: Callable[..., T], *args: Any) -> T:
         options = self.project.options_for(name, self.given)
@@ -41,21 +41,46 @@ class Lookup:
         return shared_supervisor().run(sent, options.get("memory"))
 
 
+def call_in_the_child(function: str, *args: Any, **options: Any) -> Any:
+    """For a command with no case."""
+    work = functools.partial(_call, function, *args, **options)
+    if not wants_a_child({}, by_default=True):
+        return work()
+    return shared_supervisor().run(functools.partial(_afresh, work), None)
+
+
+def _afresh(work: Callable[[], T]) -> T:
+    from harness.api.sending import forget_modules
+
+    forget_modules()  # those of an earlier command
+    return work()
+
+
+def _call(function: str, /, *args: Any, **options: Any) -> Any:
+    place = function if ":" in function else f"harness:{function}"
+    return pkgutil.resolve_name(place)(*args, **options)
+
+
 def _names(lookup: Lookup, is_in_child: bool) -> list[str]:
     return [name for name, _ in _subjects(lookup, is_in_child)]
 
 
-def _run(lookup: Lookup, is_in_child: bool, number: int, function: str, args: Any) -> Any:
+def _run(
+    lookup: Lookup,
+    is_in_child: bool,
+    number: int,
+    function: str,
+    args: Any,
+    defaults: Mapping[str, Any],
+) -> Any:
     from harness.api.targets import with_functions
 
     name, subject = _subjects(lookup, is_in_child)[number]
     given, project = with_functions(lookup.given, Path.cwd()), lookup.project
-    options = with_functions(project.options_for(name, given), project.root)
-    options.setdefault("bundles", Path("parity-out"))
+    options = {**defaults, **with_functions(project.options_for(name, given), project.root)}
     if is_in_child:
-        options |= {"isolate": None, "memory": None}
-    place = function if ":" in function else f"harness:{function}"
-    return pkgutil.resolve_name(place)(subject, *args, **options)
+        options = {k: v for k, v in options.items() if k not in ("isolate", "memory")}
+    return _call(function, subject, *args, **options)
 
 
 @functools.lru_cache(maxsize=1)
@@ -67,9 +92,9 @@ def _subjects(lookup: Lookup, is_in_child: bool) -> list[tuple[str, Any]]:
         forget_modules()  # those of an earlier command
     target, hub, project = lookup.target, lookup.hub, lookup.project
     if target is None:
-        if any(hub.values()):
-            raise UsageError("--onnx, --inputs, --task and --trust-remote-code need a TARGET.")
-        cases = find_cases(project.cases, project.root)
+        if any(value for name, value in hub.items() if name != "trust_remote_code"):
+            raise UsageError("--onnx, --inputs and --task need a TARGET.")
+        cases = find_cases(project.cases, project.root, trust_remote_code=hub["trust_remote_code"])
         project.check_names([case.name for case in cases])
         return [(case.name, case) for case in cases]
     if lookup.needed_by:

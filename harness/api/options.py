@@ -15,6 +15,7 @@ from harness.core.errors import UsageError, unknown
 from harness.core.job import OPTIONS, Job
 from harness.core.providers import DEFAULT_PROVIDERS
 from harness.core.recipe import Recipe, of_kind
+from harness.core.trust import stored_export_options
 from harness.exporters.internals.decomposing import overloads_of
 from harness.exporters.mending import functions_for
 from harness.exporters.registry import exporter_for
@@ -94,6 +95,8 @@ def _as_the_recipe_says(job: Job, recipe: Recipe) -> Job:
         raise unknown("option of the recipe", name, EXPORT_OPTIONS)
     plain = Job()
     unset = {k: v for k, v in recipe.export.items() if getattr(job, k) == getattr(plain, k)}
+    if "export_options" in unset:
+        unset["export_options"] = stored_export_options(unset["export_options"], "the recipe")
     job = replace(job, **unset)
     for remedy in recipe.steps:
         if remedy.kind == "exporter":

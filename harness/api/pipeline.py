@@ -13,11 +13,11 @@ from harness.api.file_cases.wrapping import against_itself, wrapped
 from harness.api.options import with_ports
 from harness.artifact.noise.sources import has_noise
 from harness.artifact.storage.reading import load_graph
-from harness.checks.attribution import attributed, blamed
+from harness.checks.attribution import add_own_errors, attributed, blamed
 from harness.checks.measures import measure_for
 from harness.checks.observed import Setup
 from harness.checks.outcome import Outcome
-from harness.checks.tasks import Filing, Task, note_lost_runs, outcomes_of, tasks_of
+from harness.checks.tasks import Filing, Task, note_lost_runs, outcomes_of
 from harness.core.errors import UnsupportedError, UsageError, summarise
 from harness.core.findings import Finding
 from harness.core.job import Job
@@ -89,7 +89,7 @@ def run(case: Case, job: Job, supplies: Supplies = _AFRESH) -> Report:
             with threads_at_most(None if setup.behaviour.work.is_heavy else 1):
                 results = _results(setup, filing, lost_runs, supplies)
     except UnsupportedError as reason:
-        results = [filing.result(task, Outcome(skipped=str(reason))) for task in tasks_of(job)]
+        results = filing.skipped(str(reason))
     except DiedError as died:
         results = filing.cut_short(died.finding)
     except UsageError:
@@ -189,21 +189,29 @@ def _results(
     if similar and setup.reference and supplies.audits:
         audit(Workbench(setup, setup.reference, math.inf), outcomes)
     note_lost_runs(outcomes, [*lost_runs.values()])
+    before = _before_the_pass(setup, filing, outcomes)
     results = {task: filing.result(task, outcome) for task, outcome in outcomes.items()}
+    if before:
+        results = {task: attributed(result, before.get(task)) for task, result in results.items()}
     failed = [result for result in results.values() if result.status == "failed"]
     for error in (f for result in failed for f in result.findings if f.severity == "error"):
         found_so_far(error.headline)
-    before = _before_the_pass(setup, filing) if failed else []
-    if before:
-        results = {task: attributed(result, before) for task, result in results.items()}
     results = supplies.conclude(setup, outcomes, results)
     return [blamed(result) if before else result for result in results.values()]
 
 
-def _before_the_pass(setup: Setup, filing: Filing) -> list[Result]:
-    if not isinstance(setup.producer, AfterPass) or setup.producer.given:
-        return []
+def _before_the_pass(setup: Setup, filing: Filing, outcomes: Outcomes) -> Results:
+    """The results of the export alone. `outcomes` gain the errors that its faults would hide."""
+    producer, has_errors = setup.producer, any(outcome.errors for outcome in outcomes.values())
+    if not (isinstance(producer, AfterPass) and has_errors) or producer.given:
+        return {}
     step("checking the export without the pass")
     exports = {mode: exported.before for mode, exported in setup.exports.items() if exported.before}
-    plain = replace(setup, producer=setup.producer.producer, exports=exports)
-    return [filing.result(task, outcome) for task, outcome in outcomes_of(plain).items()]
+    plain = outcomes_of(replace(setup, producer=producer.producer, exports=exports))
+    before = {task: filing.result(task, outcome) for task, outcome in plain.items()}
+    if any(task.provider and outcome.errors for task, outcome in plain.items()):
+        step("checking what the pass adds")
+        add_own_errors(
+            outcomes, outcomes_of(replace(setup, discounts=True, remembers=False)), before
+        )
+    return before

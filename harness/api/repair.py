@@ -19,9 +19,11 @@ from harness.artifact.storage.writing import SIZE_THRESHOLD, Storage, parse_stor
 from harness.core.errors import FaultError, UsageError
 from harness.core.files import PathLike, as_path
 from harness.core.findings import Finding
+from harness.core.outputs import ONNX, check_data, check_outputs
 from harness.core.progress import LOG
 from harness.core.schema import Schema
 from harness.core.staging import staged
+from harness.core.threads import one_at_a_time
 from harness.model.behaviour import observe
 from harness.model.case import Case
 from harness.model.loading import load
@@ -32,6 +34,7 @@ class _RefusedError(Exception):
     """Leaves `staged` without replacing anything."""
 
 
+@one_at_a_time()
 def repair(
     case: Case,
     onnx: PathLike | Artifact,
@@ -76,8 +79,13 @@ def repair(
     if external_data is None and data:
         storage = replace(storage, layout="one-file")
 
+    is_in_place = target.resolve() == source.resolve()
+    inputs = [] if is_in_place else [source, *data]
+    check_outputs([(target, ONNX)], inputs)
+    if storage.layout:
+        check_data(target, inputs)
     try:
-        with staged(target, () if target.resolve() == source.resolve() else data) as file:
+        with staged(target, inputs) as file:
             repairs = _write_repaired(case, graph, file, storage, names)
             del graph
             LOG.info("verifying %s", target.name)

@@ -8,17 +8,29 @@ from typing import Any
 from harness.api import pipeline
 from harness.api.options import job_for
 from harness.api.pipeline import Supplies
+from harness.api.targets import find_cases
 from harness.artifact.arithmetic import to_real_half
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import save_graph
 from harness.core.errors import UsageError, summarise
 from harness.core.progress import LOG
+from harness.core.trust import stored_export_options
 from harness.model.case import Case
 from harness.model.inputs.call import Call
 from harness.model.tensors import as_tensor
 from harness.reference.trials import Reference
 from harness.report.bundle.folder import read_arrays
 from harness.report.results import lacks_evidence
+
+
+def fault_of_target(
+    target: str, folder: Path, about: dict[str, Any], python: object, is_trusted: bool
+) -> str | None:
+    cases = find_cases([target], Path.cwd(), trust_remote_code=is_trusted)
+    named = [case for case in cases if about["case"] in (case.name, case.name.rpartition(":")[2])]
+    if not named and len(cases) > 1:
+        raise UsageError(f"{target} has no case called {about['case']!r}. Name one of its cases.")
+    return fault_on_bundle((named or cases)[0], folder, about, python)
 
 
 def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: object) -> str | None:
@@ -33,6 +45,7 @@ def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: obj
         "diagnose": False,
     }
     own["runtime_python"] = python
+    own["export_options"] = stored_export_options(about["job"].get("export_options"), "the bundle")
     supplies = Supplies(partial(_on_the_bundle, folder, about))
     report = pipeline.run(case, job_for(about["job"] | own), supplies)
     for finding in report.findings:

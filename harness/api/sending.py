@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from types import CodeType, FunctionType, SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -23,6 +23,7 @@ import torch
 
 from harness.core.stacks import is_users_file
 from harness.model import tree
+from harness.model.closures import names_in
 from harness.model.isolation import isolated
 
 # By module name: the file, and when it was changed.
@@ -95,7 +96,7 @@ def _names_used_by(code: type | FunctionType, sources: Sources) -> Iterator[tupl
         yield from ((code, "", base) for base in code.__bases__)
         yield from ((code, name, item) for name, item in vars(code).items() if not is_fixed)
         return
-    names, tables = set(_names_in(code.__code__)), [code.__globals__]
+    names, tables = set(names_in(code.__code__)), [code.__globals__]
     modules = (code.__globals__.get(name) for name in sorted(names))
     tables += [vars(m) for m in modules if isinstance(m, type(sys)) and m.__name__ in sources]
     for table in tables:
@@ -103,13 +104,6 @@ def _names_used_by(code: type | FunctionType, sources: Sources) -> Iterator[tupl
             yield from ((table["__name__"], n, table[n]) for n in sorted(names & table.keys()))
     if wrapped := getattr(code, "__wrapped__", None):
         yield code.__module__, "__wrapped__", wrapped
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
 
 
 class _ParentsModules(importlib.abc.MetaPathFinder):

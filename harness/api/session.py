@@ -15,6 +15,7 @@ from harness.artifact.file import Artifact
 from harness.checks.file_runs import feed
 from harness.core.errors import ExportError, UnsupportedError, UsageError, unknown
 from harness.core.schema import UNMATCHED, Key
+from harness.core.threads import one_at_a_time
 from harness.model.case import Case
 from harness.model.inputs.call import Call
 from harness.model.loading import Model
@@ -79,6 +80,7 @@ class CallableSession:
         self._state.clear()
 
 
+@one_at_a_time()
 def serve(
     case: Case, options: dict[str, Any], stack: ExitStack
 ) -> tuple[Artifact, CallableSession]:

@@ -17,6 +17,7 @@ from harness.api.supervisor import wants_a_child
 from harness.api.verify import verify_here
 from harness.core.arrays import digest
 from harness.core.job import Job
+from harness.core.threads import one_at_a_time
 from harness.exporters.producers import Export, Exported, Producer
 from harness.model import tree
 from harness.model.behaviour import Behaviour
@@ -76,6 +77,7 @@ _WORK = SharedWork()
 forget = _WORK.forget
 
 
+@one_at_a_time()
 def verify_shared(
     case: Case | Parts,
     folder: Path | None,

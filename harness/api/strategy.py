@@ -6,6 +6,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from harness.api.options import check_case
+from harness.core.threads import one_at_a_time
 from harness.model.case import Case
 from harness.model.copying import Copier
 from harness.reference.generate.space import Space
@@ -14,6 +15,7 @@ from harness.reference.trials import Reference
 Inputs = tuple[tuple[Any, ...], dict[str, Any]]
 
 
+@one_at_a_time()
 def input_strategy(case: Case, extreme: bool = False) -> st.SearchStrategy[Inputs]:
     """A Hypothesis strategy of `(args, kwargs)` that the eager model accepts.
 
@@ -36,7 +38,8 @@ def input_strategy(case: Case, extreme: bool = False) -> st.SearchStrategy[Input
     def inputs(draw: st.DrawFn) -> Inputs:
         call = space.render(draw(recipes), draw(st.fixed_dictionaries(own)))
         assume(extreme or space.why_extreme([call]) is None)
-        assume(reference.attempt([call], runner, "generated") is not None)
+        with one_at_a_time():
+            assume(reference.attempt([call], runner, "generated") is not None)
         call = Copier().call(call)
         return call.args, call.kwargs
 

@@ -1,7 +1,6 @@
 """The parent's side of the child that runs PyTorch and the exporter. It imports no torch."""
 
 import atexit
-import json
 import os
 import re
 import shutil
@@ -32,8 +31,9 @@ _GIB = 2**30
 _USUAL_SHARE = 0.9  # of the machine's memory
 _MOST_DEATHS = 6  # in one case
 _POLL_SECONDS, _FAMILY_SECONDS, _GRACE_SECONDS = 0.05, 1, 1
+# It imports nothing before it has its path, which with `-c` starts with the working directory.
 _START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); "
+    "import sys; sys.path[:] = sys.argv[3:]; del sys.argv[3:]; "
     "from harness.api.child import main; main()"
 )
 # It wakes when its pipe closes, so it cleans up however this process ends.
@@ -56,7 +56,7 @@ class Request:
 
 
 class ChildError(Exception):
-    """The work raised something other than a UsageError. The text is its traceback."""
+    """The work raised neither a UsageError nor an ExportError. The text is its traceback."""
 
 
 class Supervisor:
@@ -152,10 +152,10 @@ class Supervisor:
             self._end_child()
             self._channel, theirs = Pipe()
             (self.folder / "stack").write_bytes(b"")
-            import_path = json.dumps([*map(str, sys.path)])
+            import_path = map(str, sys.path)
             with theirs:
                 self._child = subprocess.Popen(
-                    [sys.executable, "-c", _START, str(theirs.fileno()), self.folder, import_path],
+                    [sys.executable, "-c", _START, str(theirs.fileno()), self.folder, *import_path],
                     stdin=subprocess.DEVNULL,
                     env={**HUGE_PAGES, **os.environ},
                     pass_fds=[theirs.fileno()],
@@ -188,6 +188,9 @@ class Supervisor:
             self._child = None
             self._tell_guardian("")
             self._channel.close()
+            for link in self.folder.glob("leftovers/*"):
+                shutil.rmtree(link.readlink(), ignore_errors=True)
+                link.unlink()
             shutil.rmtree(self.folder / "scratch", ignore_errors=True)
 
     def _tell_guardian(self, group: int | str) -> None:

@@ -7,23 +7,26 @@ import importlib.util
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 from harness.api.hub.cases import hf_case
-from harness.api.hub.source import SETTINGS
 from harness.core.errors import UsageError, summarise, unknown
 from harness.core.project import is_function
+from harness.core.trust import is_model_folder
+from harness.model.archives import load_program
 from harness.model.case import Case, is_onnx_file
-from harness.model.inputs.media import read_npz
+from harness.model.inputs.media import holds_arrays, read_arrays
 from harness.model.isolation import isolated
 from harness.model.parts import Parts, parse_parts
 
 
-def find_cases(targets: Iterable[str], root: Path) -> list[Case]:
+def find_cases(targets: Iterable[str], root: Path, **hub: Any) -> list[Case]:
     """Each is `module[:name]`, `file.py[:name]`, `model.pt2` or `hf:ID`, looked up from `root`."""
-    found = (subject for target in targets for subject in find_subjects(target, root))
+    found = (subject for target in targets for subject in find_subjects(target, root, **hub))
     cases = list(dict.fromkeys(case for subject in found for case in _cases_of(subject)))
     check_distinct(cases)
     return cases
@@ -33,14 +36,19 @@ def find_subjects(target: str, root: Path, **hub: Any) -> Sequence[Case | Parts]
     """The cases of a target, or the one model in parts that it names. `hub` goes to `hf_case`."""
     target, inputs = target.strip(), [*(hub.pop("inputs", None) or ())]
     if is_onnx_file(target):
-        has_example = bool(inputs) and inputs[0].suffix.lower() == ".npz"
-        example = read_npz(inputs.pop(0)) if has_example else {}
+        has_example = bool(inputs) and holds_arrays(inputs[0])
+        example = read_arrays(inputs.pop(0)) if has_example else {}
         return [Case(root / target, kwargs=example, samples=inputs)]
     if target[:3].lower() == "hf:" or _is_model_folder(target, root):
         return [_from_the_hub(target, root, hub | {"samples": inputs})]
-    if hub.get("task") or hub.get("trust_remote_code"):
-        raise UsageError("--task and --trust-remote-code are for an hf: model.")
-    subjects = list({id(subject): subject for subject in _find(target, root)}.values())
+    if hub.get("task"):
+        raise UsageError("--task is for an hf: model.")
+    subjects = list(
+        {
+            id(subject): subject
+            for subject in _find(target, root, bool(hub.get("trust_remote_code")))
+        }.values()
+    )
     check_distinct(s for s in subjects if isinstance(s, Case))
     if not inputs:
         return subjects
@@ -78,9 +86,9 @@ def with_functions(options: Mapping[str, Any], root: Path) -> dict[str, Any]:
 
 
 def _is_model_folder(target: str, root: Path) -> bool:
-    folder = root / Path(target).expanduser()
-    has_settings = any((folder / name).is_file() for name in SETTINGS)
-    return bool(target) and has_settings and not any(folder.glob("__init__.py"))
+    """Even with an `__init__.py`, which a downloaded model may bring."""
+    places = filter(None, (target, target.rpartition(":")[0]))
+    return any(is_model_folder(root / Path(place).expanduser()) for place in places)
 
 
 def _from_the_hub(target: str, root: Path, hub: Mapping[str, Any]) -> Case | Parts:
@@ -104,13 +112,14 @@ def check_distinct(cases: Iterable[Case]) -> None:
             )
 
 
-def _find(target: str, root: Path) -> Sequence[Case | Parts]:
+def _find(target: str, root: Path, is_trusted: bool) -> Sequence[Case | Parts]:
     if target.lower().startswith("hunt:") and not (root / "hunt.py").exists():
         from harness.api.hunt.sources.registry import cases_of
 
         return cases_of(target)
     if target.lower().endswith(".pt2"):
-        return [Case(root / target)]
+        path = root / target
+        return [Case(partial(load_program, path, True) if is_trusted else path, name=path.stem)]
     place, colon, name = target.rpartition(":")
     if not colon or target.lower().endswith(".py"):
         place, name = target, ""
@@ -163,10 +172,16 @@ def _import(place: str, root: Path) -> ModuleType:
         sys.path.insert(0, folder)
     try:
         # Seeded, so that every process and every run draws the same example inputs.
-        with isolated():
+        # A file that parses arguments gets none of ours.
+        with isolated(), mock.patch.object(sys, "argv", [place]):
             return _import_file(path) if is_file else importlib.import_module(place)
     except UsageError:
         raise
+    except SystemExit as error:
+        raise UsageError(
+            f"Cannot import {place}: it exits ({error.code!r}), as argparse or sys.exit do. Put "
+            'that code under `if __name__ == "__main__":`.'
+        ) from error
     except Exception as error:
         raise UsageError(f"Cannot import {place}: {summarise(error)}") from error
 

@@ -16,6 +16,7 @@ from harness.core.errors import UsageError
 from harness.core.files import PathLike
 from harness.core.job import OPTIONS, Bound, Job
 from harness.core.progress import step
+from harness.core.threads import one_at_a_time
 from harness.exporters.function import ExportFunction
 from harness.exporters.graph_pass import GraphPass
 from harness.model.case import Case
@@ -25,6 +26,7 @@ from harness.report.results import Report, Result
 from harness.runtime.registry import runtime_of
 
 
+@one_at_a_time()
 def verify(
     case: Case | Parts,
     exporter: str | ExportFunction = "dynamo",

@@ -36,10 +36,11 @@ def has_half(model: ir.Model) -> bool:
     return any(dtype in HALF for dtype in (*stored, *casts))
 
 
-def to_real_half(model: ir.Model) -> None:
+def to_real_half(model: ir.Model, overflows: bool = True) -> None:
     """Each node computes in float32, and its result is rounded to its declared type, as on a GPU.
 
     The ports stay as they are. Every inner value keeps its name, and holds the rounded number.
+    Unless it `overflows`, one that is too large for its type is not rounded.
     """
     _infer_types(model)
     names, ports = graphs.names_in(model), {*model.graph.inputs, *model.graph.outputs}
@@ -54,7 +55,7 @@ def to_real_half(model: ir.Model) -> None:
             _compute_in_float(node)
             for value in filter(_is_half, node.outputs):
                 if value in ports or node.op_type not in MOVING:
-                    _round(node, value, value in ports, names)
+                    _round(node, value, value in ports, names, overflows)
                 else:
                     value.dtype = _FLOAT
 
@@ -122,14 +123,20 @@ def _compute_in_float(node: ir.Node) -> None:
             node.attributes[name] = ir.AttrTensor(name, ir.tensor(wide))
 
 
-def _round(node: ir.Node, value: ir.Value, is_port: bool, names: set[str]) -> None:
+def _round(node: ir.Node, value: ir.Value, is_port: bool, names: set[str], overflows: bool) -> None:
     half, name = value.dtype, str(value.name)
     value.dtype = _FLOAT
     if isinstance(value.type, ir.TensorType) and half and name:
         uses = list(value.uses())
         narrow = _cast(value, half, names)
         wide = _cast(narrow.outputs[0], _FLOAT, names)
-        node.append([narrow, wide])
+        added = [narrow, wide]
+        if not overflows:
+            lost = ir.node("IsInf", wide.outputs, outputs=[ir.Value(name=claim("lost", names))])
+            kept = ir.Value(name=claim("kept", names), type=value.type, shape=value.shape)
+            wide = ir.node("Where", [lost.outputs[0], value, wide.outputs[0]], outputs=[kept])
+            added += [lost, wide]
+        node.append(added)
         for reader, index in uses:
             reader.replace_input_with(index, wide.outputs[0])
         heir = (narrow if is_port else wide).outputs[0]

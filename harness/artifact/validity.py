@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from harness.artifact.file import Record
 from harness.core.errors import one_line
-from harness.core.findings import Finding
+from harness.core.findings import Finding, Severity
 from harness.core.schema import Schema
 from harness.core.supervision import DiedError, supervised
 from harness.core.wording import listed
@@ -49,4 +49,5 @@ def check_self_contained(graph: ir.Model, schema: Schema) -> Iterator[Finding]:
     if fed and (record.pending or not record.outputs):
         text = f"the file does not hold {listed(fed)}, which were fed to it from the model"
         remedy = "call attach_weights" if record.pending else "export it with its parameters"
-        yield Finding("name", "weights", text, "warning").with_rows(next=remedy)
+        severity: Severity = "error" if record.pending else "warning"  # it is not finished
+        yield Finding("name", "weights", text, severity).with_rows(next=remedy)

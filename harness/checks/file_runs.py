@@ -1,6 +1,6 @@
 """Running a file on a trial's inputs, with its results filed under their PyTorch names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -40,6 +40,9 @@ class FileRun:
     choices: list[tuple[int, str, bool]] = field(default_factory=list)
     reordered: list[Key] = field(default_factory=list)
     excused_rows: int = 0
+
+
+RunOn = Callable[[Trial], FileRun]
 
 
 def run_file(session: Runs, schema: Schema, reference: Reference, trial: Trial) -> FileRun:

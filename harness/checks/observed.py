@@ -19,7 +19,8 @@ from harness.artifact.weights.nearly import Alteration
 from harness.checks.ahead import Ahead
 from harness.checks.alterations import unexplained
 from harness.checks.differences import Failure, SearchResult, differences, tell_early
-from harness.checks.file_runs import FileRun, rows_alone, run_file, without_omitted
+from harness.checks.file_runs import FileRun, RunOn, rows_alone, run_file, without_omitted
+from harness.checks.inherited import without_inherited
 from harness.checks.inner_values import InnerValue, hiding_outputs, wrong_inner_values
 from harness.checks.noise.pairing import Pairing, pair
 from harness.checks.noise.sampling import Samples, sample
@@ -36,7 +37,7 @@ from harness.model.loading import Model
 from harness.reference.feedback import Rollout, rollouts
 from harness.reference.randomness import Randomness
 from harness.reference.trials import Reference, Trial
-from harness.runtime.session import Backend, Meanwhile, Runtime, Session
+from harness.runtime.session import AS_SHIPPED, Backend, Meanwhile, Runtime, Session
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Setup:
     """What all files of one case share. With `weights=False` there is no `reference`.
 
     `exports` has the files that are made already, by mode. If it `remembers`, failing inputs are
-    kept for the next run.
+    kept for the next run. If it `discounts`, the errors of the export before a pass do not count.
     """
 
     job: Job
@@ -57,6 +58,7 @@ class Setup:
     folder: Path
     exports: dict[str, Exported] = field(default_factory=dict)
     remembers: bool = True
+    discounts: bool = False
     pairings: dict[Path, Pairing] = field(default_factory=dict)
     ahead: Ahead = field(default_factory=Ahead)
 
@@ -76,15 +78,15 @@ class Setup:
             self.exports[mode] = self.producer.produce(self.model, self.behaviour, mode, path)
         return self.exports[mode]
 
-    def runnable(self, path: Path, provider: Provider) -> Path:
+    def runnable(self, path: Path, provider: Provider, overflows: bool = True) -> Path:
         """The file itself, or for real half arithmetic the graph that stands for it."""
         if provider != REAL_HALF:
             return path
-        stamp = repr((path, path.stat().st_mtime_ns)).encode()
+        stamp = repr((path, path.stat().st_mtime_ns, overflows)).encode()
         rounded = self.folder / hashlib.sha256(stamp).hexdigest()[:16] / "model.onnx"
         if not rounded.exists():
             rounded.parent.mkdir(exist_ok=True)
-            to_real_half(graph := load_graph(path))
+            to_real_half(graph := load_graph(path), overflows)
             save_graph(graph, rounded)
         return rounded
 
@@ -143,9 +145,23 @@ class Observed:
     def in_real_half(self) -> "Observed | None":
         """If this is a half file on the CPU provider, and that has not been asked for by name."""
         is_due = self.provider == CPU and REAL_HALF not in self.job.providers
-        if is_due and self.setup.measure.similar and has_half(self.graph):
+        if (
+            is_due
+            and (self.setup.measure.similar or self.behaviour.work.uses_half)
+            and has_half(self.graph)
+        ):
             return self._at(self.mode, REAL_HALF)
         return None
+
+    def without_overflow(self, trial: Trial) -> FileRun:
+        """In real half arithmetic, but for a value that is too large, which stays as it is."""
+        path = self.setup.runnable(self.compared.path, REAL_HALF, overflows=False)
+        with (
+            suppress(FaultError),
+            self.setup.runtime.open(path, REAL_HALF, self.job.timeout) as session,
+        ):
+            return run_file(session, self.compared.schema, self.reference, trial)
+        return FileRun(trial)
 
     @property
     def other_mode(self) -> "Observed":
@@ -279,8 +295,9 @@ class Observed:
         """The inputs that gave errors here, on the CPU provider."""
         result = SearchResult()
         with suppress(FaultError), self.on_cpu._open_file(self.compared.path) as session:
+            run_on = self.on_cpu._run_on(session)
             for failure in (f for f in self.search.failures if not f.extreme):
-                run = self._run(session, failure.run.trial)
+                run = self._run(run_on, failure.run.trial)
                 found, _ = differences(run, self.setup.measure)
                 result.compared += 1
                 result.failures += [Failure(run, difference, None) for difference in found]
@@ -304,9 +321,10 @@ class Observed:
 
         try:
             with self._open_file(path, meanwhile) as session:
-                runs = [self._run(session, trial) for trial in trials]
+                run_on = self._run_on(session)
+                runs = [self._run(run_on, trial) for trial in trials]
                 work = _SessionWork(runs, session.provider_share())
-                work.rollouts.extend(self._run(session, trial) for trial in self.setup.rollouts)
+                work.rollouts.extend(self._run(run_on, trial) for trial in self.setup.rollouts)
                 if not measure.is_elementwise and "outputs" in job.checks:
                     work.rows.extend(rows_alone(reference, schema, session, runs))
                 # Where the given inputs prove nothing, even the `outputs` check needs others.
@@ -320,7 +338,7 @@ class Observed:
                 parts = self.setup.producer.name, job.opset, job.lift, self.mode, self.provider
                 variant = " ".join(map(str, parts)) if self.setup.remembers else None
                 searched = search(
-                    reference, schema, session, runs, measure, job, variant, self.setup.ahead
+                    reference, schema, run_on, runs, measure, job, variant, self.setup.ahead
                 )
                 return replace(work, search=searched)
         except FaultError as fault:
@@ -339,9 +357,21 @@ class Observed:
         path, timeout = self.setup.runnable(path, self.provider), self.job.timeout
         return self.setup.runtime.open(path, self.provider, timeout, while_loading=meanwhile)
 
-    def _run(self, session: Session, trial: Trial) -> FileRun:
+    def _run_on(self, session: Session) -> RunOn:
+        setup, before = self.setup, self.exported.before
+        run_on = partial(run_file, session, self.compared.schema, self.reference)
+        if not (setup.discounts and before and before.artifact and self.provider):
+            return run_on
+        file = setup.pairing(before.artifact).file
+        path = setup.runnable(file.path, self.provider)
+        earlier = setup.runtime.kept_open(path, self.provider, self.job.timeout, AS_SHIPPED)
+        return lambda trial: without_inherited(
+            run_on(trial), run_file(earlier, file.schema, self.reference, trial)
+        )
+
+    def _run(self, run_on: RunOn, trial: Trial) -> FileRun:
         reference, measure = self.reference, self.setup.measure
-        run = run_file(session, self.compared.schema, reference, trial)
+        run = run_on(trial)
 
         def against(noisy: Trial) -> FileRun:
             return replace(run, trial=without_omitted(noisy, self.schema))

@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 from harness.checks.ahead import Ahead
 from harness.checks.budget import Candidate, affordable, candidates, steering_runs
 from harness.checks.differences import Difference, Failure, SearchResult, differences, tell_early
-from harness.checks.file_runs import FileRun, run_file
+from harness.checks.file_runs import FileRun, RunOn
 from harness.checks.imprecision import why_imprecise
 from harness.core.job import Job
 from harness.core.measure.criteria import Measure
 from harness.core.progress import step
+from harness.core.room import within
 from harness.core.schema import Key, Schema
 from harness.core.wording import listed
 from harness.model.behaviour import CALLS
 from harness.model.inputs.axes import sizes_in
+from harness.reference.costs import room_for
 from harness.reference.generate.memory import Memory
 from harness.reference.generate.profile import HUGE, TINY
 from harness.reference.generate.shrink import Calls, shrink
@@ -23,12 +25,12 @@ from harness.reference.generate.space import Space
 from harness.reference.generate.steering import Steering
 from harness.reference.trace import Side, Trace
 from harness.reference.trials import Reference, Trial
-from harness.runtime.session import Session
 
 _SHRINK_TRIES, _WARNING_TRIES = 80, 10
 _SHRUNK_ELEMENTS = 5 * 10**7  # in all the tries together
 _NO_NUMBER = "PyTorch itself computes NaN from it"
 _OVERFLOW = "PyTorch's own result is infinite, or nearly"
+_NO_ROOM = "the file asks for far more memory than PyTorch takes, and was not given it"
 _CLEARLY = 10  # times the allowance; a fault that barely shows makes a poor repro
 # Times the allowance, from which a difference counts at a size or a value that is unusual but that
 # the case or the model's code provides for.
@@ -41,7 +43,7 @@ _SIZES, _VALUES = "sizes", "values"
 def search(
     reference: Reference,
     schema: Schema,
-    session: Session,
+    run_on: RunOn,
     given: Sequence[FileRun],
     measure: Measure,
     job: Job,
@@ -73,7 +75,7 @@ def search(
 
     calls = CALLS if reference.is_stateful and not is_state_wrong else 1
     searcher = _Search(
-        reference, schema, session, measure, left_out, Space(reference, calls, pinned), given
+        reference, schema, run_on, measure, left_out, Space(reference, calls, pinned), given
     )
     searched = searcher.run(job, variant, ahead)
     reported = {d.key for done in given for d in differences(done, measure)[0] if d.code == "shape"}
@@ -113,13 +115,13 @@ class _Search:
         self,
         reference: Reference,
         schema: Schema,
-        session: Session,
+        run_on: RunOn,
         measure: Measure,
         left_out: set[Key],
         space: Space,
         given: Sequence[FileRun],
     ) -> None:
-        self._reference, self._schema, self._session = reference, schema, session
+        self._reference, self._schema, self._run_on = reference, schema, run_on
         self._measure, self._left_out, self._space = measure, left_out, space
         self._runner = reference.runner()
         self._result = SearchResult()
@@ -267,7 +269,10 @@ class _Search:
             return None
         extreme = self._why_extreme(trial)
         trial = trial if extreme == TINY else reference.at_usual_scale(trial)
-        done = run_file(self._session, self._schema, reference, trial)
+        with within(room_for(reference.behaviour.work, reference.model.call, trial.calls)):
+            done = self._run_on(trial)
+        if done.failure and done.failure.cause == "out-of-memory":
+            extreme = extreme or _NO_ROOM
         verdict = self._verdict(done, done.trial, extreme)
         if self._measure.is_elementwise and any(difference.key for difference in verdict.found):
             verdict = self._verdict(done, self._with_noise(done), extreme)

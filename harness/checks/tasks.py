@@ -47,11 +47,13 @@ def outcomes_of(setup: Setup) -> dict[Task, Outcome]:
             outcome = Outcome() if other in outcomes else judge.outcome(other)
             if any(f.severity == "error" or f.cause == "no-evidence" for f in outcome.findings):
                 outcomes[other] = outcome
-    # Whichever checks were selected, a failed export must not pass for a skip.
+    # Whichever checks were selected, a failed or skipped export must show.
     exports = (Task(mode, None, "export") for mode in setup.exports)
     first = {task: outcomes.get(task) or judge.outcome(task) for task in exports}
     judge.views.clear()  # they refer back to it, and would keep the model until a full collection
-    outcomes = {task: outcome for task, outcome in first.items() if outcome.findings} | outcomes
+    outcomes = {
+        task: outcome for task, outcome in first.items() if outcome.findings or outcome.skipped
+    } | outcomes
     for outcome in outcomes.values() if setup.behaviour.is_opaque else ():
         outcome.reword(lambda text: _EAGER.sub("the reference", text))
     return outcomes
@@ -91,7 +93,7 @@ class _Judge:
             if unused := check_share(task.provider, seen.share):
                 return unused
             if check.per_mode and (rounded := seen.in_real_half):
-                outcome = with_real_half(outcome, check.rule(rounded, measure))
+                outcome = with_real_half(outcome, rounded, lambda view: check.rule(view, measure))
             if check.asks_the_cpu and task.provider.name != CPU.name:
                 outcome = compare_with_cpu(outcome, check.rule(seen.on_cpu, measure))
         except UnsupportedError as reason:
@@ -151,6 +153,12 @@ class Filing:
             similarity=tuple(outcome.similarity.values()),
         )
         return mark_known(result, self.known_faults)
+
+    def skipped(self, reason: str) -> list[Result]:
+        """The results of a case that has no file, with an `export` result whatever was selected."""
+        exports = (Task(mode, None, "export") for mode in self.job.modes)
+        unasked = [task for task in exports if "export" not in self.job.checks]
+        return [self.result(t, Outcome(skipped=reason)) for t in (*unasked, *tasks_of(self.job))]
 
     def cut_short(self, finding: Finding) -> list[Result]:
         """The results of a case that ended with this error."""

@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import os
 import re
 import sys
 import traceback
@@ -11,7 +10,7 @@ from typing import Any
 
 from harness.cli import fixing, hunting, making, providers, replaying, reports, verifying
 from harness.cli.codes import ERRORS_FOUND, INTERRUPTED, MISUSE, READER_LEFT, TERMINATED
-from harness.cli.terminal import showing_progress
+from harness.cli.terminal import READER_HAS_LEFT, say_aside, showing_progress
 from harness.core.errors import ExportError, UsageError, unknown
 from harness.core.interruption import Terminated, ending_in_good_order
 from harness.report.results import installed_version
@@ -37,18 +36,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parse(argv)
         with ending_in_good_order(), showing_progress():
-            return arguments.run(arguments)
+            READER_HAS_LEFT.clear()
+            code: int = arguments.run(arguments)
+        return READER_LEFT if READER_HAS_LEFT.is_set() else code
     except (UsageError, ExportError) as error:
         if getattr(arguments, "traceback", False):
             sys.stderr.write(getattr(error, "in_the_child", None) or traceback.format_exc())
-        print(f"onnx-parity: {error}", file=sys.stderr)
+        say_aside(f"onnx-parity: {error}")
         return MISUSE if isinstance(error, UsageError) else ERRORS_FOUND
     except KeyboardInterrupt as interrupt:
-        print("onnx-parity: interrupted", file=sys.stderr)
+        say_aside("onnx-parity: interrupted")
         return TERMINATED if isinstance(interrupt, Terminated) else INTERRUPTED
-    except BrokenPipeError:  # as with `| head`; Python would complain again when it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return READER_LEFT
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:

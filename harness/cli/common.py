@@ -8,8 +8,8 @@ from typing import Any
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.flags import options_in
 from harness.cli.terminal import say
+from harness.core.outputs import PAGE, REPORT, Kind, check_outputs
 from harness.core.project import as_word
-from harness.core.staging import check_output
 from harness.report.known import KnownFault
 from harness.report.render.html import save_html
 from harness.report.render.text import summary, tally, warnings_of
@@ -21,11 +21,16 @@ def add_target(parser: argparse.ArgumentParser, nargs: Any = None) -> None:
     kinds = "module[:name], file.py[:name], model.pt2, model.onnx, hf:ID[:part] or a model's folder"
     add("target", metavar="TARGET", nargs=nargs, help=kinds)
     add("--task", type=as_word, help="for hf: (default: by the model's architecture)")
-    add("--trust-remote-code", action="store_true", help="for hf: let the model's own code run")
+    add_trust(parser)
+
+
+def add_trust(parser: argparse.ArgumentParser) -> None:
+    job = "let the code run that came with a model: in its folder, a .pt2 file or its settings"
+    parser.add_argument("--trust-remote-code", action="store_true", help=job)
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
-    job = "real inputs: a picture, a sound, a .txt with a text on each line, or an .npz; repeatable"
+    job = "real inputs: a picture, a sound, a .txt of one text a line, .npz or .npy; repeatable"
     parser.add_argument("--inputs", metavar="FILE", type=Path, action="append", help=job)
 
 
@@ -46,10 +51,13 @@ def add_report_flags(parser: argparse.ArgumentParser) -> None:
     add("--warnings", action="store_true", help="print each warning, not just their number")
 
 
-def checking_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    for path in filter(None, (arguments.json, arguments.html)):
-        check_output(path)
-    return options_in(arguments)
+def checking_options(arguments: argparse.Namespace, *outputs: tuple[Path, Kind]) -> dict[str, Any]:
+    """First it checks that the reports may be written, beside these other `outputs`."""
+    given, target = options_in(arguments), arguments.target or ""
+    named = (target, target.rpartition(":")[0], *(vars(arguments).get("inputs") or ()))
+    inputs = [*map(Path, named), *(value for value in given.values() if isinstance(value, Path))]
+    check_outputs([*outputs, (arguments.json, REPORT), (arguments.html, PAGE)], inputs)
+    return given
 
 
 def hub_options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -64,7 +72,7 @@ def hub_options(arguments: argparse.Namespace) -> dict[str, Any]:
 def print_verdict(name: str, report: Report) -> None:
     if report.ok:
         say(f"{name}: ok ({tally(report.results)})")
-    elif any(result.status == "failed" or lacks_evidence(result) for result in report.results):
+    elif any(result.status != "skipped" or lacks_evidence(result) for result in report.results):
         say(str(report), f"{name}: not passed ({tally(report.results)})")
     else:
         say(f"{name}: {report}")

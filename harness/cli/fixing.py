@@ -7,10 +7,13 @@ from typing import Any
 from harness.cli import common
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.flags import add_options, without_none
+from harness.cli.settings import project_for
 from harness.cli.terminal import say, working_on
 from harness.core.job import OPTIONS
+from harness.core.outputs import ONNX, RECIPE
 from harness.core.progress import step
-from harness.core.project import Project
+from harness.core.project import find_project
+from harness.report.fixed import recipe_of
 from harness.report.results import coverage_lines
 
 _EXAMPLES = """\
@@ -22,7 +25,9 @@ examples:
 
 exit codes: 0 a verified file was written, 1 nothing was written, 2 misuse
 """
-_NOT_FOR_FIX = "checks", "weights", "graph_pass", "recipe", "bundles"
+_NOT_FOR_FIX = "checks", "weights", "recipe", "bundles"
+# These settings say how a finished file is judged, and as options they ask fix for something else.
+_ONLY_AS_FLAGS = "onnx", "bind", "precision", "modes", "diagnose"
 
 
 def add_commands(commands: Any) -> None:
@@ -41,14 +46,19 @@ def add_commands(commands: Any) -> None:
 def _fix(arguments: argparse.Namespace) -> int:
     from harness.api.lookup import Lookup
 
-    given = common.checking_options(arguments)
+    given = common.checking_options(
+        arguments, (arguments.output, ONNX), (recipe_of(arguments.output), RECIPE)
+    )
     given |= without_none({"search_seconds": arguments.search_seconds})
-    project = Project(Path.cwd())  # with no settings: those may name an earlier recipe
+    project = project_for(arguments, OPTIONS.keys() - {*_NOT_FOR_FIX, *_ONLY_AS_FLAGS})
     step("starting")
     lookup = Lookup(arguments.target, project, given, common.hub_options(arguments), "fix")
     (name,) = lookup.names()
     working_on(name)
-    result = lookup.run(0, name, "fix", arguments.output)
+    judged = find_project(Path.cwd()).options_for(name, given)
+    defaults = {"modes": judged.get("modes", ["real"])[:1]} if "onnx" not in judged else {}
+    defaults |= {"precision": judged.get("precision")} if "graph_pass" in judged else {}
+    result = lookup.run(0, name, "fix", arguments.output, **defaults)
     say(str(result))
     common.save_reports(result.report, arguments)
     if result.ok:

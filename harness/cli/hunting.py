@@ -9,12 +9,13 @@ from typing import Any
 from harness.cli import common
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.flags import add_options, options_in, words_in
+from harness.cli.settings import project_for
 from harness.cli.terminal import say, working_on
 from harness.core import values
 from harness.core.errors import UsageError
+from harness.core.outputs import check_writable
 from harness.core.progress import step
-from harness.core.project import Project, as_word
-from harness.core.staging import check_writable
+from harness.core.project import as_word
 from harness.report.hunts.entry import FAULTS, REPORT, SCRIPT
 from harness.report.hunts.ledger import LOG, Ledger
 from harness.report.hunts.pages import tally
@@ -129,10 +130,12 @@ def _shrink(arguments: argparse.Namespace) -> int:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} exists. Give a new or an empty folder.")
     check_writable(folder / SCRIPT)
-    typed, hub = options_in(arguments), common.hub_options(arguments)
+    project = project_for(arguments, [*arguments.options, "export_options"])
+    given, hub = options_in(arguments), common.hub_options(arguments)
     step("starting")
-    lookup = Lookup(arguments.target, Project(Path.cwd()), typed, hub, "shrink")
+    lookup = Lookup(arguments.target, project, given, hub, "shrink")
     (name,) = lookup.names()
+    typed = project.options_for(name, given)
     working_on(name)
     done = lookup.run(0, name, "harness.api.hunt.own_models:shrink_case", typed, seconds)
     step("running the script in a fresh process")
@@ -143,7 +146,7 @@ def _shrink(arguments: argparse.Namespace) -> int:
     say(
         f"{name}: {entry.headline}",
         f"cut from {done[1]} operators to {len(entry.operators)}: {', '.join(entry.operators)}",
-        f"tensors that still have values from your model or its inputs: {done[2]}",
+        entry.privacy + " Read it before you post it." * bool(entry.own_tensors),
         f"wrote {folder / SCRIPT}, and {folder / REPORT} for {entry.project}",
     )
     return PASSED

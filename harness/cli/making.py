@@ -8,11 +8,32 @@ import harness
 from harness.cli import common
 from harness.cli.codes import PASSED
 from harness.cli.flags import add_options, options_in, without_none
-from harness.cli.terminal import say
+from harness.cli.settings import project_for
+from harness.cli.terminal import say, working_on
 from harness.core.errors import UsageError
-from harness.core.project import as_word
+from harness.core.job import OPTIONS
+from harness.core.outputs import ONNX
+from harness.core.progress import step
+from harness.core.project import as_word, find_project
 
 _CHECKPOINT = "a safetensors, .pt or .bin file, a sharded index, or a folder; later ones win"
+
+
+_FOR_EXPORT = (
+    "exporter",
+    "opset",
+    "lift",
+    "export_options",
+    "recipe",
+    "graph_pass",
+    "isolate",
+    "memory",
+)
+_NOT_FOR_REPAIR = {name for name, o in OPTIONS.items() if o.group in ("export", "diagnosis")} | {
+    "onnx",
+    "bind",
+    "checks",
+}
 
 
 def add_commands(commands: Any) -> None:
@@ -27,10 +48,8 @@ def add_commands(commands: Any) -> None:
     )
     common.add_target(export)
     _add_output(export, "the file, or the folder for a model in parts")
-    add_options(export, "exporter", "opset", "lift", "recipe")
-    export.add_argument(
-        "--mode", default="real", type=as_word, help="real (default), or fake: no weight is built"
-    )
+    add_options(export, "exporter", "opset", "lift", "recipe", "graph_pass", "isolation")
+    export.add_argument("--mode", type=as_word, help="real (default), or fake: no weight is built")
     export.add_argument(
         "--checkpoint", action="append", metavar="PATH", help=f"for fake mode: {_CHECKPOINT}"
     )
@@ -62,7 +81,7 @@ def add_commands(commands: Any) -> None:
     repair.add_argument("onnx", metavar="ONNX", type=Path, help="the file to repair")
     _add_output(repair, "written only if it verifies; may be ONNX itself")
     repair.add_argument("--ties-only", action="store_true", help="leave the other weights alone")
-    add_options(repair, "generated inputs", "verdict", "runtime")
+    add_options(repair, "generated inputs", "verdict", "runtime", "isolation")
     common.add_report_flags(repair)
 
 
@@ -88,45 +107,57 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    from harness.api.targets import find_one, with_functions
+    from harness.api.lookup import Lookup
 
-    subject = find_one(arguments.target, "export", **common.hub_options(arguments))
-    options = options_in(arguments) | _given(arguments, "mode", "checkpoint", "prefix")
-    made = harness.export(subject, arguments.output, **with_functions(options, Path.cwd()))
+    given = options_in(arguments) | _given(arguments, "mode", "checkpoint", "prefix")
+    project = project_for(arguments, _FOR_EXPORT)
+    step("starting")
+    lookup = Lookup(arguments.target, project, given, common.hub_options(arguments), "export")
+    (name,) = lookup.names()
+    modes = find_project(Path.cwd()).options_for(name, {}).get("modes", ["real"])
+    if "real" not in modes and not arguments.mode:
+        raise UsageError("The settings have verify judge only a fake export. Choose with --mode.")
+    working_on(name)
+    made = lookup.run(0, name, "export", arguments.output)
     for artifact in made.values() if isinstance(made, dict) else [made]:
         _print_artifact(artifact)
     return PASSED
 
 
 def _attach(arguments: argparse.Namespace) -> int:
+    from harness.api.lookup import call_in_the_child
+
     if arguments.output.suffix.lower() in (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".json"):
         raise UsageError(f"{arguments.output} looks like a checkpoint. Name the output last.")
+    files = arguments.onnx, arguments.checkpoint, arguments.output
     options = _given(arguments, "prefix", "zero_copy")
-    made = harness.attach_weights(arguments.onnx, arguments.checkpoint, arguments.output, **options)
-    _print_artifact(made)
+    _print_artifact(call_in_the_child("attach_weights", *files, **options))
     return PASSED
 
 
 def _repair(arguments: argparse.Namespace) -> int:
-    from harness.api.targets import find_one
+    from harness.api.lookup import Lookup
 
-    options = common.checking_options(arguments) | _given(arguments)
-    case = find_one(arguments.target, "repair", **common.hub_options(arguments))
-    report = harness.repair(
-        case, arguments.onnx, arguments.output, names=not arguments.ties_only, **options
-    )
-    common.print_verdict(case.name, report)
+    given = common.checking_options(arguments, (arguments.output, ONNX)) | _given(arguments)
+    project = project_for(arguments, OPTIONS.keys() - _NOT_FOR_REPAIR)
+    given = {"known_faults": project.known_faults, "names": not arguments.ties_only} | given
+    step("starting")
+    lookup = Lookup(arguments.target, project, given, common.hub_options(arguments), "repair")
+    (name,) = lookup.names()
+    working_on(name)
+    report = lookup.run(0, name, "repair", arguments.onnx, arguments.output)
+    common.print_verdict(name, report)
     for finding in report.findings:
         if (finding.code, finding.severity) == ("tie", "warning") and not arguments.warnings:
-            print(f"warning: {finding.message}")
+            say(f"warning: {finding.message}")
     if not any(finding.subject == "repair" for finding in report.findings):
-        print(f"wrote {arguments.output}")
+        say(f"wrote {arguments.output}")
     return common.conclude(report, arguments)
 
 
 def _print_artifact(artifact: "harness.Artifact") -> None:
     say(f"wrote {artifact.path}")
     for note in artifact.notes:
-        print(f"  note    {note}")
+        say(f"  note    {note}")
     if count := sum(port.role == "weight" for port in artifact.schema.inputs):
-        print(f"  inputs  weights that the file takes as inputs, and does not hold: {count}")
+        say(f"  inputs  weights that the file takes as inputs, and does not hold: {count}")

@@ -4,8 +4,9 @@ import argparse
 from typing import Any
 
 from harness.cli.codes import ERRORS_FOUND, PASSED
-from harness.cli.common import add_command
+from harness.cli.common import add_command, add_trust
 from harness.cli.flags import add_options
+from harness.cli.settings import runtime_python
 from harness.cli.terminal import say
 from harness.core.providers import parse_provider
 
@@ -23,13 +24,14 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, "providers", job, _providers, _EXAMPLES)
     parser.add_argument("names", metavar="PROVIDER", nargs="*", help="as for verify's --provider")
     add_options(parser, "runtime_python")
+    add_trust(parser)
 
 
 def _providers(arguments: argparse.Namespace) -> int:
     from harness.runtime.ort import OnnxRuntime
     from harness.runtime.process import shared_worker
 
-    runtime = OnnxRuntime(worker := shared_worker(arguments.runtime_python))
+    runtime = OnnxRuntime(worker := shared_worker(runtime_python(arguments)))
     named = [*map(parse_provider, arguments.names)]
     listed = [(provider, runtime.devices(provider)) for provider in named] or [*runtime.survey()]
     say(f"onnxruntime {worker.greeting['onnxruntime']}")

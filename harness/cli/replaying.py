@@ -1,16 +1,15 @@
 """`onnx-parity replay`: is the fault of a repro bundle still there?"""
 
 import argparse
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from harness.cli.codes import ERRORS_FOUND, PASSED
-from harness.cli.common import add_command
+from harness.cli.common import add_command, add_trust
 from harness.cli.flags import add_options
-from harness.cli.terminal import say
-from harness.core.errors import UsageError
+from harness.cli.settings import runtime_python
+from harness.cli.terminal import say, say_aside
 from harness.core.providers import LIBRARY
 from harness.runtime.process import shared_worker
 
@@ -34,17 +33,20 @@ def add_commands(commands: Any) -> None:
     job = "a provider's plugin or a library of custom operators that the bundle needs; repeatable"
     replay.add_argument("--library", metavar="PATH", action="append", default=[], help=job)
     add_options(replay, "runtime_python")
+    add_trust(replay)
 
 
 def _replay(arguments: argparse.Namespace) -> int:
     from harness.report.bundle import folder as bundle
 
-    about, python = bundle.read(arguments.folder), shared_worker(arguments.runtime_python).python
+    about, python = bundle.read(arguments.folder), shared_worker(runtime_python(arguments)).python
     if arguments.case:
         about["job"] |= _with_libraries(about, arguments.library)
-        return _replay_case(arguments.case, arguments.folder, about, python)
+        return _replay_case(
+            arguments.case, arguments.folder, about, python, arguments.trust_remote_code
+        )
     if not (about["onnx"] or arguments.onnx):
-        print(
+        say(
             "The export failed, so this bundle has no file to run. Add --case TARGET to see "
             "whether it still fails."
         )
@@ -56,20 +58,19 @@ def _replay(arguments: argparse.Namespace) -> int:
 
             file = in_real_half(file, Path(folder))
         done = bundle.run_script(arguments.folder, python, file, arguments.library)
-    sys.stdout.write(done.stdout)
-    sys.stderr.write(done.stderr)
+    for text, show in ((done.stdout, say), (done.stderr, say_aside)):
+        if text:
+            show(text.rstrip())
     return done.returncode
 
 
-def _replay_case(target: str, folder: Path, about: dict[str, Any], python: str) -> int:
-    from harness.api.replay import fault_on_bundle
-    from harness.api.targets import find_cases
+def _replay_case(
+    target: str, folder: Path, about: dict[str, Any], python: str, is_trusted: bool
+) -> int:
+    from harness.api.lookup import call_in_the_child
 
-    cases = find_cases([target], Path.cwd())
-    named = [case for case in cases if about["case"] in (case.name, case.name.rpartition(":")[2])]
-    if not named and len(cases) > 1:
-        raise UsageError(f"{target} has no case called {about['case']!r}. Name one of its cases.")
-    fault = fault_on_bundle((named or cases)[0], folder, about, python)
+    work = "harness.api.replay:fault_of_target"
+    fault = call_in_the_child(work, target, folder, about, python, is_trusted)
     say("The fault is gone." if fault is None else f"The fault is there: {fault}")
     return PASSED if fault is None else ERRORS_FOUND
 

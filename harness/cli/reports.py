@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.cli.codes import ERRORS_FOUND, PASSED
-from harness.core.errors import UsageError
-from harness.core.staging import check_output
+from harness.cli.terminal import say
+from harness.core.outputs import PAGE, check_outputs
 from harness.report.changes import compare_reports
 from harness.report.hunts.ledger import Ledger
 from harness.report.hunts.pages import differences
@@ -37,9 +37,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _html(arguments: argparse.Namespace) -> int:
-    if arguments.output.resolve() in [path.resolve() for path in arguments.reports]:
-        raise UsageError(f"Cannot write {arguments.output}: it is an input. Choose another name.")
-    check_output(arguments.output)
+    check_outputs([(arguments.output, PAGE)], arguments.reports)
     save_html({path: Report.load(path) for path in arguments.reports}, arguments.output)
     return PASSED
 
@@ -47,16 +45,16 @@ def _html(arguments: argparse.Namespace) -> int:
 def _diff(arguments: argparse.Namespace) -> int:
     if arguments.old.is_dir() or arguments.new.is_dir():
         lines, has_news = differences(Ledger(arguments.old), Ledger(arguments.new))
-        print(*lines, sep="\n")
+        say(*lines)
         return ERRORS_FOUND if has_news else PASSED
     changes = compare_reports(Report.load(arguments.old), Report.load(arguments.new))
-    print(*markdown.changes(changes), sep="\n")
+    say(*markdown.changes(changes))
     return ERRORS_FOUND if changes.has_regression else PASSED
 
 
 def _table(arguments: argparse.Namespace) -> int:
     columns = by_version({path: Report.load(path) for path in arguments.reports})
-    print(*markdown.totals(columns), sep="\n")
+    say(*markdown.totals(columns))
     if not arguments.totals:
-        print("", *markdown.cases(columns), sep="\n")
+        say("", *markdown.cases(columns))
     return PASSED

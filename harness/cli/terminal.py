@@ -28,6 +28,7 @@ _STYLES = (
     (re.compile(r"(?<=^  )[a-z]+(?= +\S)", re.MULTILINE), _DIM),
 )
 
+READER_HAS_LEFT = threading.Event()
 _shown: list["_Status"] = []
 
 
@@ -38,7 +39,16 @@ def say(*lines: str) -> None:
             text = pattern.sub(f"\x1b[{style}m\\g<0>\x1b[0m", text)
     for status in _shown:
         status.rest()
-    print(text, flush=True)
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # as with `| head`: the work goes on, so that its files are written
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        READER_HAS_LEFT.set()
+
+
+def say_aside(text: str) -> None:
+    with suppress(BrokenPipeError):
+        print(text, file=sys.stderr, flush=True)
 
 
 def working_on(label: str) -> None:
@@ -86,7 +96,7 @@ class _Status(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno == logging.INFO:
             self.rest()
-            print(record.getMessage(), file=sys.stderr, flush=True)
+            say_aside(record.getMessage())
         elif record.levelno == logging.DEBUG:
             self._doing = record.getMessage()
         elif record.levelno == FOUND and self.label and not self.found:  # a hunt has no label

@@ -15,12 +15,13 @@ from harness.cli.common import (
     print_verdict,
 )
 from harness.cli.flags import add_options
-from harness.cli.terminal import early_error, working_on
+from harness.cli.settings import project_for
+from harness.cli.terminal import READER_HAS_LEFT, early_error, working_on
 from harness.core.errors import UsageError
 from harness.core.progress import step
-from harness.core.project import find_project
 from harness.report.known import load_known_faults
 from harness.report.results import Report, Result, did_not_run, environment
+from harness.runtime.builds import has_another_build
 
 _EXAMPLES = """\
 examples:
@@ -52,7 +53,7 @@ def add_commands(commands: Any) -> None:
 def _verify(arguments: argparse.Namespace) -> int:
     from harness.api.lookup import Lookup
 
-    project, given = find_project(Path.cwd()), checking_options(arguments)
+    project, given = project_for(arguments), checking_options(arguments)
     shared = project.options_for(None, given)
     files = [arguments.known_faults] if arguments.known_faults else [*project.known_faults]
     versions = _versions(shared.get("runtime_python"))
@@ -68,12 +69,14 @@ def _verify(arguments: argparse.Namespace) -> int:
     results: list[Result] = []
     stop: BaseException | None = None
     for number, name in enumerate(names):
+        if READER_HAS_LEFT.is_set() and not (arguments.json or arguments.html):
+            break
         if isinstance(stop, KeyboardInterrupt):
             results.append(did_not_run(name, _INTERRUPTED))
             continue
         working_on(f"[{number + 1}/{len(names)}] {name}" if len(names) > 1 else name)
         try:
-            report = lookup.run(number, name, "verify")
+            report = lookup.run(number, name, "verify", bundles=Path("parity-out"))
         except KeyboardInterrupt as interrupt:
             stop, found = interrupt, early_error()
             results.append(
@@ -95,7 +98,7 @@ def _verify(arguments: argparse.Namespace) -> int:
 
 
 def _versions(python: object) -> dict[str, str]:
-    if python is None:
+    if python is None and not has_another_build():
         return {}
     from harness.runtime.registry import runtime_for
 

@@ -25,6 +25,13 @@ def same_bits(left: Array, right: Array) -> bool:
     return all(np.array_equal(left[piece], right[piece]) for piece in pieces)
 
 
+def keeps_values(given: Array, cast: Array) -> bool:
+    """Whether a cast has at most rounded floats: no whole number changed, and none overflowed."""
+    if is_float(cast.dtype):
+        return bool((np.isfinite(cast) == np.isfinite(given)).all())
+    return bool(((cast == given) & ((cast < 0) == (given < 0))).all())
+
+
 def digest(array: Array) -> str:
     """Of the dtype and the elements in order, whatever the shape."""
     return f"{_name_of(array.dtype)}:{hashlib.sha256(bytes_of(array)).hexdigest()}"

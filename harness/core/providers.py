@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.core.errors import UsageError
+from harness.core.serving import SWITCH
 from harness.core.wording import short_name
 
 LIBRARY = "library"  # the option that gives a plugin's path
@@ -72,12 +73,20 @@ def parse_provider(given: object) -> Provider:
             stem = re.sub(r"^(lib)?(onnxruntime_providers_)?|\..*", "", Path(name).name.lower())
             return parse_provider((stem.removesuffix("_plugin"), {**options, LIBRARY: name}))
         case (str(name), Mapping() as options):
-            return Provider(
-                short_name(name), tuple(sorted((k, str(v)) for k, v in options.items()))
-            )
+            return Provider(short_name(name), tuple(sorted(map(_as_option, options.items()))))
     raise UsageError(
         f"A provider is a name, 'name:key=value,key=value' or (name, options); got {given!r}."
     )
+
+
+def _as_option(item: tuple[str, object]) -> tuple[str, str]:
+    """The worker is started with or without TF32, so that switch must have one spelling."""
+    key, value = item[0], str(item[1])
+    if key.lower().replace("-", "_") != "use_tf32":
+        return key, value
+    if value.lower() not in SWITCH:
+        raise UsageError(f"use_tf32 must be true, false, 1 or 0, not {value!r}.")
+    return "use_tf32", str(int(SWITCH[value.lower()]))
 
 
 def moved_to_the_cpu(name: str, before: float | None, after: float | None) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.core.errors import UsageError, unknown
 
-_SWITCH = {"true": True, "1": True, "false": False, "0": False}
+SWITCH = {"true": True, "1": True, "false": False, "0": False}
 _LEVELS = {n: f"ORT_ENABLE_{n.upper()}" for n in ("basic", "extended", "all")}
 # The attributes of SessionOptions that bear on a result, with what may be typed. None is a count.
 _ATTRIBUTES: dict[str, dict[str, Any] | None] = {
@@ -17,10 +17,10 @@ _ATTRIBUTES: dict[str, dict[str, Any] | None] = {
     "execution_order": {"default": "DEFAULT", "priority_based": "PRIORITY_BASED"},
     "intra_op_num_threads": None,
     "inter_op_num_threads": None,
-    "enable_cpu_mem_arena": _SWITCH,
-    "enable_mem_pattern": _SWITCH,
-    "enable_mem_reuse": _SWITCH,
-    "use_deterministic_compute": _SWITCH,
+    "enable_cpu_mem_arena": SWITCH,
+    "enable_mem_pattern": SWITCH,
+    "enable_mem_reuse": SWITCH,
+    "use_deterministic_compute": SWITCH,
 }
 _MOST_THREADS = 1024
 

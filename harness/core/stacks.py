@@ -34,4 +34,8 @@ def with_stack(finding: Finding, inwards: Iterable[Frame]) -> Finding:
 
 
 def is_users_file(file: str) -> bool:
-    return not (LIBRARY.search(file) or file.startswith((OUR_FOLDER, _STANDARD_LIBRARY, "<")))
+    return not (is_library_file(file) or file.startswith("<"))
+
+
+def is_library_file(file: str) -> bool:
+    return bool(LIBRARY.search(file)) or file.startswith((OUR_FOLDER, _STANDARD_LIBRARY, "<frozen"))

@@ -1,78 +1,104 @@
-"""Writing so that a failure leaves earlier files whole."""
+"""Writing so that a failure leaves earlier files whole, and a success keeps links and modes."""
 
 import os
+import shutil
+import stat
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from harness.core.errors import UsageError
-
-_INPUT_SUFFIXES = (".py", ".toml", ".pt2", ".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".data")
-
-
-def check_output(target: Path, is_onnx: bool = False) -> None:
-    """A forgotten or swapped argument must not cost the user their code or their model."""
-    suffix = target.suffix.lower()
-    if target.is_file() and (suffix in _INPUT_SUFFIXES or (suffix == ".onnx" and not is_onnx)):
-        raise UsageError(f"Cannot write {target}: it looks like an input. Choose another name.")
-    check_writable(target)
-
-
-def check_writable(target: Path) -> None:
-    """Refuse before the work is done, not after."""
-    if target.is_dir():
-        raise UsageError(f"Cannot write {target}: it is a folder. Give a file name.")
-    folder = next(parent for parent in target.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise UsageError(f"Cannot write {target}: {folder} is not a writable folder.")
+from harness.core.outputs import check_data_file, check_spared, is_stream
+from harness.core.supervision import remove_after_a_death
 
 
 @contextmanager
 def staged(target: Path, sources: Iterable[Path] = ()) -> Iterator[Path]:
     """Yield a path to write to. On success it and the files beside it move to `target`'s folder.
 
-    `sources` are the files that the work reads, which it must not replace.
+    `sources` are the files that the work reads, which it must not replace. A pipe or a device is
+    written into.
     """
-    check_writable(target)
-    kept = {source.resolve() for source in sources}
-    _check_spared([target], kept)
+    if not is_stream(target):
+        with staged_together([target], sources) as (draft,):
+            yield draft
+        return
+    with _naming(target), tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder:
+        yield (draft := Path(folder, "draft"))
+        with suppress(BrokenPipeError), target.open("ab") as stream:
+            stream.write(draft.read_bytes())
+
+
+@contextmanager
+def staged_together(targets: Sequence[Path], sources: Iterable[Path] = ()) -> Iterator[list[Path]]:
+    """All or none. A target whose path is not written to stays as it is."""
+    sources, drafts = [*sources], {}
+    with _naming(targets[-1]), ExitStack() as stack:
+        for target in targets:
+            check_spared(target, sources)
+            real = Path(os.path.realpath(target))
+            real.parent.mkdir(parents=True, exist_ok=True)
+            drafts[real] = _scratch_beside(real, stack) / real.name
+            remove_after_a_death(drafts[real].parent)
+        yield [*drafts.values()]
+
+        moves: dict[Path, Path] = {}
+        for real, draft in drafts.items():
+            for file in sorted(draft.parent.iterdir(), key=lambda file: file == draft):
+                place = real.with_name(file.name)
+                if file != draft:
+                    check_data_file(place, real, sources)
+                _take_over(file, place if place.exists() else real)
+                moves[place] = file
+        _move_together(moves, stack)
+
+
+def make_private_folder(folder: Path) -> None:
+    """For what may hold the user's weights or data. Unless it was there, git is to ignore it."""
+    is_ours = not folder.exists() or folder.name == "parity-out"
+    folder.mkdir(parents=True, exist_ok=True)
+    if is_ours:
+        with suppress(FileExistsError), (folder / ".gitignore").open("x") as file:
+            file.write("*\n")
+
+
+@contextmanager
+def _naming(target: Path) -> Iterator[None]:
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".parity-") as folder:
-            new, old = Path(folder, "new"), Path(folder, "old")
-            new.mkdir()
-            old.mkdir()
-            yield new / target.name
-            names = sorted((file.name for file in new.iterdir()), key=lambda n: n == target.name)
-            _check_spared([target.with_name(name) for name in names], kept)
-            _move_together(names, new, target.parent, old)
+        yield
     except OSError as error:
         raise UsageError(f"Cannot write {target}: {error.strerror or error}.") from error
 
 
-def _check_spared(targets: Iterable[Path], kept: set[Path]) -> None:
-    for target in targets:
-        check_writable(target)
-        if target.resolve() in kept:
-            raise UsageError(f"Cannot write {target}: it is an input. Choose another name.")
+def _scratch_beside(file: Path, stack: ExitStack) -> Path:
+    return Path(
+        stack.enter_context(tempfile.TemporaryDirectory(dir=file.parent, prefix=".parity-"))
+    )
 
 
-def _move_together(names: list[str], new: Path, home: Path, old: Path) -> None:
-    """All or none. The last file leaves first and comes last, so it never meets the wrong data."""
-    if len(names) == 1:
-        (new / names[0]).replace(home / names[0])
-        return
+def _take_over(new: Path, old: Path) -> None:
+    with suppress(FileNotFoundError):
+        earlier = old.stat()
+        with suppress(PermissionError):
+            shutil.chown(new, earlier.st_uid, earlier.st_gid)
+        new.chmod(stat.S_IMODE(earlier.st_mode))
+
+
+def _move_together(moves: Mapping[Path, Path], stack: ExitStack) -> None:
+    """The last file leaves first and comes last, so it never meets the wrong data."""
+    earlier: dict[Path, Path] = {}
     try:
-        for name in reversed(names):
-            if os.path.lexists(home / name):
-                (home / name).replace(old / name)
-        for name in names:
-            (new / name).replace(home / name)
+        for place in reversed([*moves]) if len(moves) > 1 else ():
+            if os.path.lexists(place):
+                earlier[place] = _scratch_beside(place, stack) / place.name
+                place.replace(earlier[place])
+        for place, file in moves.items():
+            file.replace(place)
     except BaseException:
-        for name in names:
-            if os.path.lexists(old / name):
-                (old / name).replace(home / name)
-            elif not (new / name).exists():
-                (home / name).unlink()
+        for place, file in moves.items():
+            if place in earlier and os.path.lexists(earlier[place]):
+                earlier[place].replace(place)
+            elif len(moves) > 1 and not file.exists():
+                place.unlink()
         raise

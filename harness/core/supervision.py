@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from harness.core.errors import FaultError
@@ -73,10 +74,12 @@ class Marker:
 
 @dataclass
 class Watch:
-    """Of the work under way. `survived` has the findings of eager runs that it went on without."""
+    """Of the work under way. `survived` has the findings of eager runs that it went on without.
+    `leftovers` gets a link to each folder elsewhere that the parent is to remove after a death."""
 
     marker: Marker
     deaths: Mapping[bytes, Death]
+    leftovers: Path | None = None
     timeout: float = math.inf
     case: str = ""
     survived: dict[bytes, Finding] = field(default_factory=dict)
@@ -160,6 +163,11 @@ def unsupervised_fork(work: Callable[[], T], seconds: float) -> Fork[T]:
         return work()
 
     return Fork(unmarked, seconds)
+
+
+def remove_after_a_death(folder: Path) -> None:
+    if _watch and _watch[0].leftovers:
+        (_watch[0].leftovers / folder.name).symlink_to(folder)
 
 
 def has_died_before() -> bool:

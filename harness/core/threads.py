@@ -1,9 +1,22 @@
-"""How much of the machine this process may use."""
+"""How much of the machine this process may use, and how its threads take turns."""
 
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # For a process that we start. Work on large tensors is mostly page faults without it.
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+
+
+_turns: dict[int, threading.RLock] = {}  # by process: a fork may start while another thread has it
+
+
+@contextmanager
+def one_at_a_time() -> Iterator[None]:
+    """An export and an eager run change the state of the whole process, and put it back after."""
+    with _turns.setdefault(os.getpid(), threading.RLock()):
+        yield
 
 
 def thread_budget() -> int | None:

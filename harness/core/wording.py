@@ -45,5 +45,14 @@ def short_path(path: str) -> str:
     return path
 
 
+def without_folders(text: str) -> str:
+    """For what is to be posted: the paths of a machine are nobody's business."""
+    # These may have spaces in them, which elsewhere end a path.
+    for folder in sorted({str(Path.cwd()), str(Path.home())} - {"/"}, key=len, reverse=True):
+        text = text.replace(f"{folder}/", "/folder/")
+    text = re.sub(r"""(["'])/(?:[^"'/\n]+/)+(?=[^"'/\n]+\.\w+\1)""", r"\1", text)
+    return re.sub(r"(?<![\w.:/])/(?:[\w.+@=~-]+/){2,}|/folder/(?:[\w.+@=~-]+/)*", "", text)
+
+
 def plain_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:60] or "case"

@@ -1,12 +1,11 @@
 """What goes into the repro bundle of a finding."""
 
 import hashlib
-import linecache
 import shutil
 import tempfile
-import textwrap
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,10 @@ from harness.core.errors import FaultError
 from harness.core.findings import Finding
 from harness.core.measure.tolerance import magnitude, mask_values
 from harness.core.providers import CPU
+from harness.core.recipe import Recipe
 from harness.core.schema import NOISE_PORT, Key, Port
-from harness.core.wording import plain_name
+from harness.core.staging import make_private_folder
+from harness.core.wording import plain_name, without_folders
 from harness.diagnose.culprit import Culprit
 from harness.diagnose.cutout import cut_out, expectation
 from harness.diagnose.nodes import NodeSearch
@@ -31,12 +32,12 @@ from harness.reference.trials import Trial
 from harness.report.bundle import folder as bundle
 from harness.report.bundle.folder import JOB_FIELDS, Contents, Slot
 from harness.report.bundle.issue import issue_text
-from harness.report.bundle.script import error_rms
+from harness.report.bundle.privacy import code_at, for_posting
+from harness.report.bundle.script import error_rms, harmless
 from harness.report.results import Result, environment
 
 _OPTIONAL = ("node", "weights.npz")
 _LONGEST = 10**6  # seconds; JSON has no infinity
-_CONTEXT = 3  # lines of code on each side
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def write_bundle(bench: Workbench, material: Material) -> Path:
     """An earlier bundle of the same finding is replaced."""
     home, result, finding = bench.job.bundles, material.result, material.finding
     assert home is not None
-    home.mkdir(parents=True, exist_ok=True)
+    make_private_folder(home)
     model = bench.reference.model  # two cases may have one name, such as `Sequential`
     layers = [type(module).__name__ for module in model.module.modules()]
     shapes = [tuple(weight.tensor.shape) for weight in model.weights]
@@ -77,23 +78,27 @@ def write_bundle(bench: Workbench, material: Material) -> Path:
 
 def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> None:
     file, symptom, finding = material.file, material.symptom, material.finding
+    posted = partial(for_posting, sources=[finding.source])
+    finding = finding.reworded(
+        posted(finding.headline), tuple((k, posted(t)) for k, t in finding.rows)
+    )
     job, runtime = bench.job, bench.setup.runtime
     provider = symptom.backend.provider if symptom else CPU
     versions = environment(job.seed, runtime.versions())
     trial = symptom.trial if symptom else bench.reference.trials[0]
-    options = {k: v for k, v in job.export_options.items() if isinstance(v, int | str | None)}
+    options = {k: v for k, v in job.export_options.items() if isinstance(v, int | None)}
     exporter = bench.settings.exporter.name if bench.settings else None
     export = {"exporter": exporter, "opset": job.opset, "lift": job.lift, "export_options": options}
     own: dict[str, Any] = {
         "modes": [material.result.mode],
-        "providers": [(provider.name, provider.own_options)],
+        "providers": [(provider.name, harmless(provider.own_options))],
     }
     timeout = min(job.timeout, _LONGEST)
     own |= {"precision": job.precision, "thresholds": job.thresholds} if job.precision else {}
-    own |= {"recipe": job.recipe.to_dict()} if job.recipe else {}
-    own |= {"session_options": job.session_options} if job.session_options else {}
+    own |= {"recipe": _posted(job.recipe).to_dict()} if job.recipe else {}
+    own |= {"session_options": harmless(job.session_options)} if job.session_options else {}
     about = {
-        "case": material.result.case,
+        "case": without_folders(material.result.case),
         "finding": {
             k: getattr(finding, k) for k in ("code", "subject", "stage", "node", "message")
         },
@@ -103,7 +108,7 @@ def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> Non
         "environment": versions,
         "onnx": "model.onnx" if file else None,
         "provider": runtime.name_of(provider),
-        "provider_options": provider.all_options,
+        "provider_options": harmless(provider.all_options),
         "timeout": min(timeout * (len(trial.calls) + 1), _LONGEST),
         "calls": len(trial.calls),
     }
@@ -128,8 +133,19 @@ def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> Non
             has_node = cut_out(folder / "node", about, material.search, material.culprit, symptom)
         if not has_node:
             shutil.rmtree(folder / "node", ignore_errors=True)
-    text = issue_text(material.result, finding, versions, _code(finding), bool(file), has_node)
-    (folder / "issue.md").write_text(text, "utf-8")
+    text = issue_text(
+        material.result, finding, versions, code_at(finding.source), bool(file), has_node
+    )
+    (folder / "issue.md").write_text(without_folders(text), "utf-8")
+
+
+def _posted(recipe: Recipe) -> Recipe:
+    steps = tuple(replace(step, fault=for_posting(step.fault)) for step in recipe.steps)
+    return replace(
+        recipe,
+        steps=steps,
+        export={k: v for k, v in recipe.export.items() if k != "export_options"},
+    )
 
 
 def _contents(
@@ -191,11 +207,3 @@ def _judge_as_a_whole(contents: Contents, symptom: Symptom, key: Key) -> None:
             seen / max(similar.compare(expected, actual).margin, 2) if np.isfinite(seen) else most
         )
     contents.about = contents.about | {"most_rms": most if np.isfinite(most) else 0.0}
-
-
-def _code(finding: Finding) -> str | None:
-    path, _, number = (finding.source or "").rpartition(":")
-    if not number.isdecimal():
-        return None
-    lines = range(int(number) - _CONTEXT, int(number) + _CONTEXT + 1)
-    return textwrap.dedent("".join(linecache.getline(path, line) for line in lines)).strip("\n")

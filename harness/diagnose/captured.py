@@ -14,6 +14,7 @@ from harness.exporters.quiet import quiet
 from harness.exporters.wrapper import Wrapper
 from harness.model import compat
 from harness.model.behaviour import watched
+from harness.model.gpu import guarded, is_on_a_gpu
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.tensors import as_tensor, snapshot
@@ -49,7 +50,7 @@ class ProgramSession:
         specs = self.program.graph_signature.input_specs
         flat = [v for v, spec in zip(self.inputs(feeds), specs, strict=True) if spec.target is None]
         args, kwargs = _pytree.tree_unflatten(flat, self.program.call_spec.in_spec)
-        with isolated(), quiet(), compat.plain_eager():
+        with isolated(), quiet(), compat.plain_eager(), guarded(any(map(is_on_a_gpu, flat))):
             if self._module is None:
                 copied = compat.map_program_tensors(self.program, _private_copy)
                 self._module = copied.module()
@@ -80,7 +81,7 @@ class TraceSession:
         wrapper = Wrapper(self._model, reference.behaviour, lift)
         self._examples = wrapper.args
         with isolated(), quiet(), compat.without_gradients():
-            self._traced = torch.jit.trace(wrapper.module, wrapper.args, check_trace=False)
+            self._traced = compat.as_script_module(wrapper.module, wrapper.args)
         inputs, outputs = (
             tuple(Port(f"port{index}", *key) for index, key in enumerate(keys))
             for keys in (wrapper.inputs, wrapper.outputs)
@@ -105,7 +106,12 @@ class TraceSession:
 
     def _call(self, tensors: list[torch.Tensor]) -> Any:
         # The profiling executor would rewrite the trace after a few calls.
-        with isolated(), torch.no_grad(), torch.jit.optimized_execution(False):
+        with (
+            isolated(),
+            torch.no_grad(),
+            torch.jit.optimized_execution(False),
+            guarded(self._model.uses_a_gpu),
+        ):
             return self._traced(*tensors)
 
 

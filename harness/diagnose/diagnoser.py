@@ -34,6 +34,7 @@ from harness.diagnose.stage import Blame
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import OutOfTimeError, Workbench
 from harness.report.bundle.folder import run_script
+from harness.report.bundle.issue import what_it_holds
 from harness.report.bundle.script import GONE
 from harness.report.results import Result
 from harness.runtime.session import UNOPTIMISED, Backend
@@ -225,6 +226,7 @@ class Diagnoser:
             next="\n".join(filter(None, (remedy, self._further(remedy)))),
             repro=details.bundle
             and f"onnx-parity replay {shlex.quote(short_path(details.bundle))}",
+            private=details.bundle and f"that folder {what_it_holds(bool(self._problem.file))}",
             unknown="\n".join(troubles),
         )
         return replace(

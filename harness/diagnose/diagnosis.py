@@ -12,7 +12,7 @@ from harness.diagnose.proposals import Lead
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.workbench import Workbench
 from harness.model.behaviour import Behaviour
-from harness.report.results import Result
+from harness.report.results import Result, fault_of
 
 _MOST_DIAGNOSED = 5  # findings of one check, which is as many as are printed
 _TINY_MODEL = 20  # operators
@@ -27,8 +27,11 @@ def diagnosed(
     bench: Workbench, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
 ) -> dict[Task, Result]:
     done = {task: list(result.findings) for task, result in results.items()}
+    first_on: dict[object, object] = {}
     for task, place, problem in _problems(bench, outcomes, results):
-        if _deserves_diagnosis(problem.finding, problem.evidence, bench.setup.behaviour):
+        provider = first_on.setdefault(fault_of(problem.result, problem.finding), task.provider)
+        is_new = provider == task.provider
+        if is_new and _deserves_diagnosis(problem.finding, problem.evidence, bench.setup.behaviour):
             step("finding what is to blame")
             done[task][place] = _diagnose(bench, problem)
     return {task: replace(results[task], findings=tuple(found)) for task, found in done.items()}

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
@@ -138,8 +137,6 @@ def stage_of_failed_export(bench: Workbench, finding: Finding) -> Blame:
         if bench.optimizer and bench.again().artifact is None:
             return Blame("optimize", f"the export works with {bench.optimizer.switch}=False")
         return Blame(None, "the export works from real tensors")
-    if bench.captures == "trace" and not hasattr(torch.jit, "trace"):
-        return Blame(None, "capture or translate; this torch cannot trace on its own")
     if bench.captures is None:
         return Blame(None, f"capture or translate; {bench.settings.exporter} does not say")
     if bench.captures == "trace" and not compat.is_script_module(bench.reference.model.module):

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from harness.artifact.mapping import Hints
 from harness.artifact.storage.reading import load_graph
-from harness.artifact.storage.writing import save_graph
+from harness.artifact.storage.writing import Storage, save_graph
 from harness.core.errors import summarise
 from harness.core.findings import Finding
 from harness.core.progress import step
@@ -36,27 +36,38 @@ class AfterPass(Producer):
         return self.producer.fit(case)
 
     def produce(self, model: Model, behaviour: Behaviour, mode: str, path: Path) -> Exported:
-        """The ports that keep their names keep their meaning."""
         (first := path.parent / "before").mkdir()
         before = self.producer.produce(model, behaviour, mode, first / path.name)
-        if before.artifact is None:
-            return replace(before, before=before)
-        step("applying the pass")
         path = path.with_name(f"{mode}-after-the-pass.onnx")
-        try:
-            who = f"the pass {name_of(self.graph_pass)}"
-            with supervised(who, "optimize", mode, model.describe_example), isolated():
-                save_graph(_apply(self.graph_pass, before.artifact.path), path)
-        except DiedError as died:
-            return Exported(findings=(replace(died.finding, subject="pass"),), before=before)
-        except (Exception, SystemExit) as error:
-            text = f"the pass {name_of(self.graph_pass)} failed: {summarise(error)}"
-            failure = Finding("export-error", "pass", text, stage="optimize")
-            return Exported(findings=(failure,), before=before)
-        schema = before.artifact.schema
-        hints = Hints(_keys(schema.inputs), _keys(schema.outputs))
-        after = adopt(model, behaviour, path, hints=hints)
-        return replace(after, notes=(*before.notes, *after.notes), before=before)
+        return after_pass(self.graph_pass, before, model, behaviour, path)
+
+
+def after_pass(
+    graph_pass: GraphPass,
+    before: Exported,
+    model: Model,
+    behaviour: Behaviour,
+    path: Path,
+    storage: Storage = Storage(),
+) -> Exported:
+    """Writes `path`. The ports that keep their names keep their meaning."""
+    if before.artifact is None:
+        return replace(before, before=before)
+    step("applying the pass")
+    who = f"the pass {name_of(graph_pass)}"
+    try:
+        with supervised(who, "optimize", path.name, model.describe_example), isolated():
+            save_graph(_apply(graph_pass, before.artifact.path), path, storage)
+    except DiedError as died:
+        return Exported(findings=(replace(died.finding, subject="pass"),), before=before)
+    except (Exception, SystemExit) as error:
+        text = f"{who} failed: {summarise(error)}"
+        failure = Finding("export-error", "pass", text, stage="optimize")
+        return Exported(findings=(failure,), before=before)
+    schema = before.artifact.schema
+    hints = Hints(_keys(schema.inputs), _keys(schema.outputs))
+    after = adopt(model, behaviour, path, hints=hints)
+    return replace(after, notes=(*before.notes, *after.notes), before=before)
 
 
 def _keys(ports: Iterable[Port]) -> dict[str, Key]:

@@ -1,10 +1,10 @@
 """Exporting a large model in a fork, so that the eager runs need not wait for it.
 
-An export keeps one core busy. If the fork gives no result, the export is made again in this
-process, where a crash or a hang gets its finding.
+An export keeps one core busy. If the fork gives no file, the export is made again in this
+process: only a failure here is the exporter's, and not the fork's.
 """
 
-import shutil
+import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
@@ -23,6 +23,7 @@ from harness.model.behaviour import Behaviour
 from harness.model.isolation import threads_at_most
 from harness.model.loading import Model
 
+_DRIVERS = ("/dev/nvidia", "/dev/kfd")
 _NEED_EAGER_RUNS = {"outputs", "state", "generated", "modes"}
 
 
@@ -36,7 +37,7 @@ class HeadStart:
         """Does nothing where a fork would not pay, or would not be safe."""
         job = self._job
         pays = behaviour.work.is_heavy and usable_cores() > 1 and _NEED_EAGER_RUNS & {*job.checks}
-        is_safe = sys.platform == "linux" and producer.can_fork and not torch.cuda.is_initialized()
+        is_safe = sys.platform == "linux" and producer.can_fork and not _has_opened_a_gpu()
         is_unwanted = job.isolate is False or is_plain_export() or has_died_before()
         if self._fork or is_unwanted or not (pays and is_safe):
             return
@@ -63,10 +64,17 @@ class HeadStart:
             return {}
         meanwhile(lambda: fork.is_running)
         step("exporting")
-        if not (exports := fork.result()):
-            shutil.rmtree(self._folder, ignore_errors=True)
+        exports = fork.result() or {}
         self.close()
-        return exports or {}
+        return {mode: exported for mode, exported in exports.items() if exported.artifact}
 
     def close(self) -> None:
         self._until_it_ends.close()
+
+
+def _has_opened_a_gpu() -> bool:
+    """`torch.cuda.is_available()` is enough to start the driver, which a fork cannot use."""
+    with suppress(OSError):
+        files = (os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
+        return torch.cuda.is_initialized() or any(file.startswith(_DRIVERS) for file in files)
+    return True

@@ -1,7 +1,7 @@
 """What a call of the model reads, changes and returns. Works on fake tensors too."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,10 +13,12 @@ from harness.core.errors import UsageError, summarise
 from harness.core.schema import Key
 from harness.core.supervision import supervised
 from harness.model import compat, tree
+from harness.model.gpu import guarded
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 from harness.model.opaque import Opaque
+from harness.model.original import NotWholeError, left_alone, storages_of
 from harness.model.slots import is_dense, slots, tensor_slots
 from harness.model.tensors import describe_as_array, view_as_array
 
@@ -30,7 +32,7 @@ class Work:
     `scalars` are the numbers that its operators were given, and `factors` those that may scale a
     value. `follows_values` says that values decide its control flow or its sizes. `table_rows` has
     the rows of the embedding table that each input indexes. If it `may_draw` noise, it did so, or
-    has control flow that could.
+    has control flow that could. `largest` is the most elements of one result on a real input.
     """
 
     operators: int = 0
@@ -41,8 +43,10 @@ class Work:
     table_rows: dict[str, int] = field(default_factory=dict)
     follows_values: bool = False
     uses_float64: bool = False
+    uses_half: bool = False
     quantizes: bool = False
     may_draw: bool = False
+    largest: int = 0
 
     @property
     def is_heavy(self) -> bool:
@@ -60,11 +64,13 @@ class Work:
         self.factors.update([-1] * (name in ("neg", "rsub")))
         if not getattr(operator, "is_view", False):
             self.elements_read += self._count(arguments)
-            self.elements_written += self._count(result)
+            self.elements_written += (written := self._count(result))
+            self.largest = max(self.largest, written)
 
     def _count(self, value: Any) -> int:
         tensors = [leaf for _, leaf in tree.leaves(value) if is_dense(leaf)]
         self.uses_float64 |= any(t.dtype in (torch.float64, torch.complex128) for t in tensors)
+        self.uses_half |= any(t.dtype in (torch.float16, torch.bfloat16) for t in tensors)
         return sum(size for tensor in tensors if isinstance(size := tensor.numel(), int))
 
 
@@ -75,7 +81,8 @@ class Behaviour:
     `written` is what a call assigns or writes to, in graph order; `changed` is the part whose
     value really differed. `growing` has the axes that differ between calls, with the sizes
     that they took. `python_state` names other attributes that a call changed. `output_types`
-    has the dtype and shape of each output on the example, as a graph would give it.
+    has the dtype and shape of each output on the example, as a graph would give it. If it
+    `is_limited`, values may decide its cost, which is then bounded on inputs that are made up.
     """
 
     outputs: list[str] = field(default_factory=list)
@@ -89,12 +96,16 @@ class Behaviour:
     python_state: list[str] = field(default_factory=list)
     takes_gradients: bool = False
     is_opaque: bool = False
+    is_limited: bool = False
     work: Work = field(default_factory=Work)
 
 
 class Spy(compat.OperatorHook):
-    def __init__(self) -> None:
+    """It stops a write to the `originals`, which are weights by their storage."""
+
+    def __init__(self, originals: Mapping[int, str] | None = None) -> None:
         super().__init__()
+        self._originals = originals or {}
         self.read: set[int] = set()
         self.written: set[int] = set()
         self.work = Work()
@@ -103,6 +114,8 @@ class Spy(compat.OperatorHook):
     def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         self.read.update(_storages([args, kwargs]))
         self.written.update(_storages(compat.written_arguments(operator, args, kwargs)))
+        for storage in self.written & self._originals.keys():
+            raise NotWholeError(self._originals[storage])
         result = operator(*args, **kwargs)
         if "embedding" in getattr(operator, "__name__", "") and all(map(is_dense, args[:2])):
             self.table_rows[compat.storage_id(args[1])] = args[0].shape[0]
@@ -122,6 +135,8 @@ def observe(model: Model) -> Behaviour:
         try:
             with supervised("PyTorch", "eager", model.is_fake, model.describe_example), isolated():
                 behaviour = _observe(model, with_spy, gradients)
+        except NotWholeError as error:
+            raise UsageError(f"{model.case.name}: {error}") from None
         except UsageError as refusal:
             refusals.append(refusal)
         else:
@@ -149,15 +164,22 @@ def _observe(model: Model, with_spy: bool, gradients: bool) -> Behaviour:
     subject = model.fake(data_dependent_shapes=True) if model.is_fake else model.copy()
     module, call = subject.module, subject.call
     initial = watched(model.module, model.call)
-    python_values = _python_values(module)
+    python_values, originals = _python_values(module), storages_of(model.module)
     behaviour, written = Behaviour(takes_gradients=gradients), set()
 
     behaviour.is_opaque = isinstance(module, Opaque)
     for number in range(CALLS):
-        before, spy, used = watched(module, call), Spy(), call.with_leaves({})
+        before, spy, used = watched(module, call), Spy(originals), call.with_leaves({})
         try:
-            with compat.plain_eager(gradients), spy if with_spy else nullcontext():
+            with (
+                left_alone(model.module),
+                compat.plain_eager(gradients),
+                guarded(model.uses_a_gpu and with_spy),
+                spy if with_spy else nullcontext(),
+            ):
                 result = module(*used.args, **used.kwargs)
+        except NotWholeError:
+            raise
         except Exception as error:
             if number:
                 break  # a cache that is full, say: the earlier calls stand

@@ -24,12 +24,14 @@ class Fitting:
         placeholders: Outputs that mean nothing on the branch of the file that this case takes.
         chain: What runs several parts' files one after another.
         has_weights: False if the model is only a skeleton, for fake mode.
+        notes: What the report says of where the model came from.
     """
 
     inputs: Mapping[str, Callable[[dict[str, Any]], torch.Tensor]] = field(default_factory=dict)
     placeholders: frozenset[str] = frozenset()
     chain: Any = None
     has_weights: bool = True
+    notes: tuple[str, ...] = ()
 
 
 class Case:
@@ -46,7 +48,7 @@ class Case:
         input_names, output_names: Names for the graph's user inputs and outputs, in order.
         dynamic_axes: In place of `dynamic_shapes`: by graph name, `{axis: name}` or a list of axes.
         samples: More real inputs: each a tuple of `args`, a dict by argument name, or the path of
-            a picture, a sound, a text file with a sample on each line, or an .npz file.
+            a picture, a sound, a text file with a sample on each line, or an .npz or .npy file.
         preprocess: From a file's content to a sample. It gets an RGB image of Pillow's, a pair of
             a mono waveform and its rate, or a line of text.
         domains: By input name, what to generate: `(low, high)`, a Hypothesis strategy, or None
@@ -58,6 +60,8 @@ class Case:
         steps: With `feedback`, the number of calls after the first.
         custom_ops: Libraries of custom operators that its file needs, or packages that have one.
         translations: The dynamo exporter's `custom_translation_table`.
+        training: True if the model is meant to be in training mode, as for dropout that stays on.
+            Otherwise `export` and `fix` refuse a model whose results `eval()` would change.
     """
 
     def __init__(
@@ -79,6 +83,7 @@ class Case:
         preprocess: Callable[[Any], Any] | None = None,
         custom_ops: Any = (),
         translations: Mapping[Any, Any] | None = None,
+        training: bool = False,
     ) -> None:
         if not (
             callable(model) or isinstance(model, torch.export.ExportedProgram | str | os.PathLike)
@@ -117,6 +122,8 @@ class Case:
             raise UsageError("preprocess must be a function from a file's content to a sample.")
         if translations is not None and not isinstance(translations, Mapping):
             raise UsageError("translations must be a dict from PyTorch's operators to functions.")
+        if not isinstance(training, bool):
+            raise UsageError(f"training must be True or False, not {training!r}.")
         _check_feedback(feedback, steps)
         _check_nesting([*args, *(kwargs or {}).values()])
 
@@ -135,6 +142,7 @@ class Case:
         self.preprocess = preprocess
         self.feedback = dict(feedback or {})
         self.steps = steps
+        self.training = training
         self.custom_ops = libraries("custom_ops", custom_ops)
         self.translations = dict(translations or {})
         self.input_names = _names("input_names", input_names)

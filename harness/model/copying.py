@@ -11,6 +11,7 @@ from torch import nn
 
 from harness.core.errors import UsageError, summarise
 from harness.model import compat
+from harness.model.closures import whole_copy
 from harness.model.inputs.call import Call
 from harness.model.shelf import Shelf
 from harness.model.slots import is_dense, memory_id, slots, tensor_slots
@@ -52,11 +53,11 @@ class Copier:
         for tensor in tensor_slots(module).values():
             self.leaf(tensor)
         try:
-            return copy.deepcopy(module, dict(self._memo))
+            return whole_copy(module, dict(self._memo), self.leaf)
         except Exception:
             self._share_what_cannot_be_copied(module)
         try:
-            return copy.deepcopy(module, dict(self._memo))
+            return whole_copy(module, dict(self._memo), self.leaf)
         except Exception as error:
             raise UsageError(
                 f"The model cannot be copied, and the original is never run: {summarise(error)}"

@@ -1,5 +1,6 @@
 """Running the user's code without leaving a trace on the process."""
 
+import os
 import random
 import warnings
 from collections.abc import Iterator
@@ -54,6 +55,11 @@ def whole_float32(on_gpu: bool) -> Iterator[None]:
                 undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
                 switch.fp32_precision = "ieee"
         yield
+
+
+def can_fork() -> bool:
+    """For work that stays on the CPU. Each run saves the random state of a GPU that is in use."""
+    return hasattr(os, "fork") and not torch.cuda.is_initialized()
 
 
 def seed_torch(seed: int) -> None:

@@ -1,6 +1,5 @@
 """Modules that create their weights on the first call."""
 
-import copy
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from harness.core.errors import UsageError, summarise
 from harness.core.supervision import DiedError, supervised
 from harness.core.wording import listed
 from harness.model import compat
+from harness.model.closures import whole_copy
 from harness.model.copying import Copier
 from harness.model.inputs.call import Call
 from harness.model.slots import slots
@@ -24,7 +24,8 @@ def materialised(module: nn.Module, call: Call) -> nn.Module:
     # deepcopy has no rule for an empty buffer.
     lazy: list[Any] = [b for b in module.buffers() if nn.parameter.is_lazy(b)]
     memo = {id(b): type(b)(b.requires_grad, b.device, b.dtype) for b in lazy}
-    made, inputs = copy.deepcopy(module, memo), Copier().call(call)
+    copier = Copier()
+    made, inputs = whole_copy(module, memo, copier.leaf), copier.call(call)
     first: dict[torch.Tensor, torch.Tensor] = {}
 
     def note_state(part: nn.Module, *_: object) -> None:

@@ -16,9 +16,11 @@ from harness.core.errors import UnsupportedError, UsageError, summarise
 from harness.core.supervision import DiedError, supervised
 from harness.core.wording import claim
 from harness.model import compat, tree
+from harness.model.archives import load_program
 from harness.model.case import MODEL_KINDS, Case, is_onnx_file
 from harness.model.copying import Copier, ShelvedWeights, faking_copier
 from harness.model.fitting import check_inputs, on_the_models_device, without_spare_keys
+from harness.model.gpu import is_on_a_gpu
 from harness.model.inputs.axes import Axis, parse_axes, parse_named_axes, program_axes
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
@@ -63,6 +65,11 @@ class Model:
         names = dict(zip(data if len(given) > len(tensors) else tensors, given, strict=False))
         taken = {*given, *(self.case.output_names or ())}
         return {name: names.get(name) or claim(name.replace(".", "_"), taken) for name in data}
+
+    @cached_property
+    def uses_a_gpu(self) -> bool:
+        tensors = *(weight.tensor for weight in self.weights), *self.call.tensors().values()
+        return any(map(is_on_a_gpu, tensors))
 
     @cached_property
     def _shelved(self) -> ShelvedWeights:
@@ -124,7 +131,7 @@ def build(case: Case, where: str = "", seed: int = 0) -> Any:
         raise
     except unittest.SkipTest as reason:
         raise UnsupportedError(f"{reason}") from None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(
             f"{case.name}: the function that builds the model failed{where}: {summarise(error)}"
         ) from error
@@ -140,7 +147,7 @@ def _assemble(case: Case, model: Any) -> Model:
     if is_onnx_file(model):
         raise UsageError(f"{case.name} is an ONNX file, and this needs the PyTorch model.")
     if isinstance(model, str | os.PathLike):
-        model = _load_program(Path(model))
+        model = load_program(Path(model))
     args, kwargs, program = case.args, case.kwargs, None
     if isinstance(model, torch.export.ExportedProgram):
         program, model = model, compat.program_module(model)
@@ -168,6 +175,7 @@ def _assemble(case: Case, model: Any) -> Model:
                 materialised(model, call),
                 (*notes, "lazy modules were run once, on a copy"),
             )
+        notes = (*case.fitting.notes, *notes)
         assembled = _with_axes(Model(case, model, call, (), parameters, program, notes=notes))
     except UsageError as error:
         raise UsageError(f"{case.name}: {error}") from None
@@ -212,20 +220,6 @@ def _reconcile(given: tuple[Axis, ...], captured: tuple[Axis, ...], case: Case) 
             "fixed when it was captured. Pass dynamic_shapes to torch.export.export."
         )
     return tuple(replace(a, spec=specs.get((a.input, a.index), a.spec)) for a in captured)
-
-
-def _load_program(path: Path) -> torch.export.ExportedProgram:
-    if not path.is_file():
-        raise UsageError(f"Cannot read {path}: no such file.")
-    try:
-        with supervised("torch.export.load", "eager"), path.open("rb") as file:
-            return torch.export.load(file)
-    except DiedError:
-        raise
-    except Exception as error:
-        raise UsageError(
-            f"Cannot read {path} as a .pt2 file from torch.export.save: {summarise(error)}"
-        ) from error
 
 
 class _Signature(NamedTuple):

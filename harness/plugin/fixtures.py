@@ -106,12 +106,16 @@ def _settings_of(request: pytest.FixtureRequest) -> RunSettings:
 def _skip_unless_run(report: Report) -> None:
     """A valid file that no provider ran must not show as a passed test."""
     __tracebackhide__ = True
+    from harness.report.results import not_judged
+
     decisive = [*report.results]
     if any(result.check in ("outputs", "state") for result in decisive):
         decisive = [r for r in decisive if r.check in ("outputs", "state", "generated")]
     is_known = any(result.status == "known" for result in report.results)
     if not is_known and all(result.status == "skipped" for result in decisive):
         pytest.skip("; ".join(dict.fromkeys(str(result.reason) for result in decisive)))
+    if unrun := not_judged(report.results):
+        pytest.skip("; ".join(f"{result.label}: {result.reason}" for result in unrun))
 
 
 @contextmanager

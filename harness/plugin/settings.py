@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from harness.core.errors import UsageError
+from harness.core.outputs import PAGE, REPORT, check_outputs
 from harness.core.project import as_word, find_project
 from harness.core.providers import Provider, parse_provider
-from harness.core.staging import check_output
+from harness.runtime.builds import has_another_build
 
 if TYPE_CHECKING:
     from harness import Case
@@ -34,8 +35,7 @@ class RunSettings:
             name and config.invocation_params.dir / Path(name).expanduser()
             for name in map(config.getoption, ("parity_report", "parity_html", "parity_bundles"))
         )
-        for path in filter(None, (self.report_path, self.html_path)):
-            check_output(path)
+        check_outputs([(self.report_path or None, REPORT), (self.html_path or None, PAGE)])
         option = config.option
         flags = {
             "exporter": option.parity_exporter and as_word(option.parity_exporter),
@@ -52,7 +52,7 @@ class RunSettings:
         self.providers: list[Provider] = []
         self.versions: dict[str, str] = {}
         self.case_modules: list[str] = []
-        if self._shared.keys() & {"providers", "runtime_python"}:
+        if self._shared.keys() & {"providers", "runtime_python"} or has_another_build():
             self._start_runtime()
         self._fault_files = [*self._project.known_faults]
         if name := config.getini("parity_known_faults"):

@@ -9,11 +9,13 @@ import torch
 from torch import nn
 
 from harness.core.arrays import Array
+from harness.core.room import within
 from harness.core.schema import Key
 from harness.core.supervision import eager_run
 from harness.model import compat, tree
 from harness.model.behaviour import Behaviour, Spy, Work, watched
 from harness.model.copying import Copier, Stamp, is_unchanged, stamp_of
+from harness.model.gpu import guarded
 from harness.model.inputs.call import Call, fingerprint
 from harness.model.inputs.literal import spell
 from harness.model.isolation import isolated
@@ -22,7 +24,8 @@ from harness.model.noise.pinning import Pinner
 from harness.model.opaque import Roughly, drawing
 from harness.model.slots import is_dense, swapped, tensor_slots
 from harness.model.tensors import snapshot
-from harness.reference.hooks import NanWatch, Tap, WorkLimit
+from harness.reference.costs import WorkLimit, most_elements, room_for
+from harness.reference.hooks import NanWatch, Tap
 from harness.reference.rough import Roughener, Stepper, half_digits
 from harness.reference.rounding import WIDER, Perturber, Widener, nudge, random_signs, widen
 from harness.reference.selection import JITTERS, Jitterer, RowWatch
@@ -66,6 +69,11 @@ class Runner:
     def run(self, calls: Sequence[Call], seed: int = 0) -> list[Step]:
         """A refusal of the first call is raised."""
         return self._play(calls, nullcontext(), seed)
+
+    def run_the_original(self, call: Call) -> Step:
+        """Only in a fork, which has a copy of everything."""
+        self._kept[False] = self._model.module, []
+        return self.run([call])[0]
 
     def run_drawing(self, call: Call, pinner: Hook, seed: int = 0) -> Step:
         """With this hook in charge of the noise."""
@@ -199,6 +207,14 @@ class Runner:
         with eager_run(key, describe, rehearse):
             return self._play_here(calls, hook, seed, **how)
 
+    def _limit(self, calls: Sequence[Call]) -> Hook:
+        behaviour, example = self._behaviour, self._model.call
+        if not self._behaviour.is_limited or calls[0] is example:
+            return nullcontext()
+        if behaviour.is_opaque:
+            return within(room_for(behaviour.work, example, calls))
+        return WorkLimit(behaviour.work.operators, most_elements(behaviour.work, example, calls))
+
     def _play_here(
         self,
         calls: Sequence[Call],
@@ -210,8 +226,7 @@ class Runner:
         weights: Mapping[str, torch.Tensor] | None = None,
         pinner: Hook | None = None,
     ) -> list[Step]:
-        written, work = self._behaviour.written, self._behaviour.work
-        is_limited = work.follows_values and calls[0] is not self._model.call
+        written = self._behaviour.written
         steps: list[Step] = []
         carried: dict[str, torch.Tensor] = {}
         with isolated(seed), compat.plain_eager(gradients or self._behaviour.takes_gradients):
@@ -223,7 +238,8 @@ class Runner:
                     hook.start(*self._fixed_and_varying(module, used), bool(self._model.axes))
                 try:
                     with (
-                        WorkLimit(work.operators) if is_limited else nullcontext(),
+                        guarded(self._model.uses_a_gpu),
+                        self._limit(calls),
                         swapped(module, weights) if weights else nullcontext(),
                         hook,
                         self._tap or nullcontext(),

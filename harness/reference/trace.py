@@ -30,6 +30,7 @@ _CLAMPS = {
     "clamp_max": ("max",),
 }
 _TO_PYTHON = {"bool", "item", "int", "float", "tolist", "equal", "allclose", "is_nonzero"}
+_LEAVING = {"tolist", "numpy", "array"}
 _CHOICES = {"argmax", "argmin", "topk", "max", "min"}
 _LOOKUPS = {"embedding", "embedding_bag", "getitem", "index_select", "gather", "cat"}
 _CASTS = {"to", "double", "type", "as_tensor", "tensor"}
@@ -69,13 +70,15 @@ class Trace:
     """`rows` marks, by weight, those that were computed with. `transformed` names the weights that
     the model computes from before any input is involved, so that an exporter may fold them.
     `widens` says that a function was asked for float64 results of narrower operands. `lengths` are
-    the numbers in code that reads the size of a tensor, which it may compare that with."""
+    the numbers in code that reads the size of a tensor, which it may compare that with.
+    `reads_values` says that a tensor left PyTorch, where its values may become sizes."""
 
     rows: dict[str, Array] = field(default_factory=dict)
     sides: set[Side] = field(default_factory=set)
     transformed: set[str] = field(default_factory=set)
     widens: bool = False
     lengths: set[float] = field(default_factory=set)
+    reads_values: bool = False
 
     def add(self, other: "Trace") -> None:
         self.rows |= {name: rows | self.rows.get(name, False) for name, rows in other.rows.items()}
@@ -128,6 +131,7 @@ class Tracer(TorchFunctionMode):
         for storage in map(compat.storage_id, made):
             (self._live.add if is_live else self._live.discard)(storage)
         if is_live and given:
+            self.trace.reads_values |= name in _LEAVING
             self._decide(name, args, kwargs, result)
         if (
             kwargs.get("dtype") == torch.float64

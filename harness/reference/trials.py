@@ -16,6 +16,7 @@ from harness.core.measure.criteria import Measure
 from harness.core.measure.tolerance import Expected, is_plainly_right, scale_of, with_noise
 from harness.core.schema import Key
 from harness.core.supervision import DiedError
+from harness.model import compat
 from harness.model.behaviour import CALLS, Behaviour, observe
 from harness.model.case import Case
 from harness.model.inputs.axes import Sizes, changed_sizes
@@ -28,7 +29,7 @@ from harness.reference.guards import size_boundaries
 from harness.reference.hooks import Tap
 from harness.reference.ignored import Ignored
 from harness.reference.randomness import agree, run_repeatably
-from harness.reference.runs import Runner, Step
+from harness.reference.runs import Runner, Step, work_of
 from harness.reference.trace import Trace, Tracer, rows_of
 
 T = TypeVar("T", bound="Trial")
@@ -119,7 +120,20 @@ class Reference:
             ),
             *(self._run_sample(call, label) for label, call in labelled),
         ]
+        self._set_limits()
         self._runner.release()
+
+    def _set_limits(self) -> None:
+        """Last, since a real input may cost what it will."""
+        behaviour, work = self.behaviour, self.behaviour.work
+        is_unseen = behaviour.is_opaque or compat.is_script_module(self.model.module)
+        if work.follows_values or self.trace.reads_values or is_unseen:
+            sizes = (e.value.size for trial in self._real for e in trial.steps[0].values())
+            work.largest = max(work.largest, *sizes)
+            for call in self.samples if not behaviour.is_opaque else ():
+                with suppress(Exception):
+                    work.largest = max(work.largest, work_of(self._runner, call).largest)
+            behaviour.is_limited = True
 
     @cached_property
     def trials(self) -> list[Trial]:

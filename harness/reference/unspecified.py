@@ -1,7 +1,8 @@
 """Results that PyTorch's documentation leaves open, settled in another way than its kernels do.
 
-These are the order of equal elements in an unstable sort, the winner among writes to one place,
-the cast of a float that no integer of the dtype can hold, and the pick of two equally near pixels.
+These are the order of equal elements in an unstable sort, the index of a window's equal maxima, the
+winner among writes to one place, the cast of a float that no integer of the dtype can hold, and the
+pick of two equally near pixels.
 """
 
 from typing import Any
@@ -47,6 +48,17 @@ class Chooser:
         else:
             values, indices = operator(shuffled, **_without_self(given))
         return values, order[indices]
+
+    def _pooled(self, operator: Any, given: dict[str, Any]) -> Any:
+        """The indices come from ranks, in which no two elements are equal."""
+        tensor = given["self"]
+        values, indices = operator(tensor, **_without_self(given))
+        order = self._order(tensor.numel()).to(tensor.device).flip(0)
+        ranks = torch.empty(tensor.numel(), dtype=torch.float64, device=tensor.device)
+        ranked = order[tensor.flatten()[order].argsort(stable=True)]
+        ranks[ranked] = torch.arange(len(ranks)).to(ranks)
+        _, others = operator(ranks.view(tensor.shape), **_without_self(given))
+        return values, torch.where(values.isfinite(), others, indices)
 
     def _overwritten(self, operator: Any, given: dict[str, Any]) -> Any:
         """The same writes, made in the opposite order."""
@@ -109,6 +121,15 @@ _RULES = {
             aten.scatter_,
         ),
         Chooser._overwritten,
+    ),
+    **dict.fromkeys(
+        (
+            aten.max_pool2d_with_indices,
+            aten.max_pool3d_with_indices,
+            aten.adaptive_max_pool2d,
+            aten.adaptive_max_pool3d,
+        ),
+        Chooser._pooled,
     ),
     aten._to_copy: Chooser._cast,
     **dict.fromkeys((aten.grid_sampler_2d, aten.grid_sampler_3d), Chooser._sampled),

@@ -8,6 +8,10 @@ from harness.core.wording import listed
 from harness.report.results import Report
 
 
+def recipe_of(file: Path) -> Path:
+    return file.parent / f"{file.stem}.recipe.json"
+
+
 @dataclass(frozen=True)
 class Step:
     """One remedy. Its costs are against the same file without it, and None if that has none.

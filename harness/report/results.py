@@ -4,7 +4,7 @@ import functools
 import json
 import platform
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from harness.core.errors import one_line
 from harness.core.files import PathLike, as_path, from_json, from_versioned, read_json
 from harness.core.findings import CheckName, Finding
 from harness.core.measure.scores import Similarity
+from harness.core.outputs import REPORT, check_outputs
 from harness.core.staging import staged
 from harness.report.coverage import Coverage
 
@@ -23,6 +24,7 @@ Fate = Literal[
 ]
 
 _SHOWN_PER_RESULT = 5
+_OF_VALUES = ("outputs", "state", "generated")
 
 
 @dataclass(frozen=True)
@@ -102,8 +104,7 @@ class Result:
 
     def describe(self) -> str:
         """The new errors of a failed result."""
-        errors = [f for f in self.findings if f.severity == "error" and not f.known]
-        lines = [f"{self.label}: {error.code}: {error.message}" for error in errors]
+        lines = [f"{self.label}: {error.code}: {error.message}" for error in _new(self)]
         if len(lines) > _SHOWN_PER_RESULT:
             lines[_SHOWN_PER_RESULT:] = [
                 f"  and {len(lines) - _SHOWN_PER_RESULT} more in this check"
@@ -130,15 +131,16 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """No error but known ones, at least one check ran, and no file went without evidence."""
+        """No error but known ones, and each file was judged, with evidence."""
         statuses = {result.status for result in self.results}
         has_run = bool(statuses - {"skipped"})
-        return "failed" not in statuses and has_run and not any(map(lacks_evidence, self.results))
+        return "failed" not in statuses and has_run and not not_judged(self.results)
 
     @property
     def findings(self) -> list[Finding]:
-        """Every finding, errors first."""
-        return sorted((f for result in self.results for f in result.findings), key=_errors_first)
+        """Every finding, errors first. One that several providers have is listed once."""
+        found = (f for result in each_fault_once(self.results) for f in result.findings)
+        return sorted(found, key=_errors_first)
 
     def __bool__(self) -> bool:
         """So that `assert verify(case)` means what it says."""
@@ -155,7 +157,8 @@ class Report:
 
     def save(self, path: PathLike) -> None:
         """Write the report as JSON."""
-        with staged(as_path(path, "The report's path")) as draft:
+        check_outputs([(target := as_path(path, "The report's path"), REPORT)])
+        with staged(target) as draft:
             draft.write_text(json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n", "utf-8")
 
     @classmethod
@@ -167,9 +170,13 @@ class Report:
         return report
 
     def __str__(self) -> str:
-        if failed := [result for result in self.results if result.status == "failed"]:
+        once = zip(each_fault_once(self.results), self.results, strict=True)
+        if failed := [
+            r for r, whole in once if r.status == "failed" and (_new(r) or not _new(whole))
+        ]:
             return "\n".join(result.describe() for result in failed)
-        if unproven := [result for result in self.results if lacks_evidence(result)]:
+        has_run = any(r.status != "skipped" or lacks_evidence(r) for r in self.results)
+        if has_run and (unproven := not_judged(self.results)):
             return "\n".join(f"{result.label}: not passed: {result.reason}" for result in unproven)
         if not self.ok:
             exports = [result for result in self.results if result.check == "export"]
@@ -192,6 +199,65 @@ def lacks_evidence(result: Result) -> bool:
     return any(finding.cause == "no-evidence" and not finding.known for finding in result.findings)
 
 
+def not_judged(results: Iterable[Result]) -> list[Result]:
+    """For each file that was never made, never run or had no evidence, the result that says why."""
+    files: dict[tuple[object, ...], list[Result]] = {}
+    for result in (result for result in results if result.is_asked):
+        files.setdefault(_file_of(result), []).append(result)
+    found = []
+    for checks in files.values():
+        has_error = any(r.status in ("failed", "known") for r in checks)
+        ran = {_provider_of(r) for r in checks if r.status != "skipped" and r.check in _OF_VALUES}
+        unrun = [
+            result
+            for result in checks
+            if result.status == "skipped" and not has_error
+            if result.check == "export"
+            or (result.check == "outputs" and result.provider and _provider_of(result) not in ran)
+        ]
+        found += [*filter(lacks_evidence, checks), *unrun][:1]
+    return found
+
+
+def each_fault_once(results: Iterable[Result]) -> list[Result]:
+    """A finding that a file has on several providers stays with the first, and names the others."""
+    results = [*results]
+    providers: dict[tuple[object, ...], list[tuple[str | None, str | None]]] = {}
+    for result in results:
+        for finding in result.findings:
+            where = providers.setdefault(fault_of(result, finding), [])
+            where += [_provider_of(result)] * (_provider_of(result) not in where)
+
+    def own(result: Result) -> Iterator[Finding]:
+        for finding in result.findings:
+            first, *others = providers[fault_of(result, finding)]
+            if first == _provider_of(result):
+                names = (":".join(filter(None, other)) for other in others)
+                yield finding.with_rows(shared=f"also on {', '.join(names)}") if others else finding
+
+    return [replace(r, findings=tuple(own(r))) if r.findings else r for r in results]
+
+
+def fault_of(result: Result, finding: Finding) -> tuple[object, ...]:
+    """Equal for the same fault of one file on another provider."""
+    is_the_providers = finding.code in ("provider", "load-error", "crash", "timeout")
+    words = finding.headline if is_the_providers else None
+    kind = finding.identity, finding.cause, finding.severity, finding.known, words
+    return *_file_of(result), result.check, *kind
+
+
+def _file_of(result: Result) -> tuple[object, ...]:
+    return result.case, result.exporter, result.mode, result.lift, result.opset
+
+
+def _provider_of(result: Result) -> tuple[str | None, str | None]:
+    return result.provider, result.provider_options
+
+
+def _new(result: Result) -> list[Finding]:
+    return [f for f in result.findings if f.severity == "error" and not f.known]
+
+
 def covered(results: Iterable[Result]) -> dict[str, Coverage]:
     """By file and provider. Where separate tests made both, the search has seen more."""
     ordered = sorted(results, key=lambda result: result.check == "generated")
@@ -199,7 +265,9 @@ def covered(results: Iterable[Result]) -> dict[str, Coverage]:
 
 
 def warning_lines(results: Iterable[Result]) -> list[str]:
-    codes = Counter(f.code for r in results for f in r.findings if f.severity == "warning")
+    codes = Counter(
+        f.code for r in each_fault_once(results) for f in r.findings if f.severity == "warning"
+    )
     return [f"warnings: {', '.join(f'{n} {code}' for code, n in codes.items())}"] * bool(codes)
 
 

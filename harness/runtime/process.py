@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -40,7 +40,6 @@ class Worker:
         self._watchdog: Watchdog | None = None
         self._allows_tf32 = False
         self.is_spent = False  # a device's error has left it unfit for another file
-        self.until_it_stops = ExitStack()
 
     @property
     def greeting(self) -> dict[str, Any]:
@@ -99,7 +98,6 @@ class Worker:
                 with suppress(OSError):
                     if stream is not None:
                         stream.close()
-        self.until_it_stops.close()
 
     def request(
         self,

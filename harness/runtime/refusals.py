@@ -12,7 +12,9 @@ from harness.core.findings import Code, Finding
 _UNKNOWN_OPERATOR = re.compile(r"([\w.]+:\w+)\(-?\d+\) is not a registered function/op")
 # A plugin that declines a node which the CPU lacks too leaves it with no provider at all.
 _NO_KERNEL = re.compile(r"NOT_IMPLEMENTED|Provider type for .* is not set|requires f16")
-_OUT_OF_MEMORY = re.compile("out of memory|Failed to allocate memory|ALLOC_FAILED|Available memory")
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|Failed to allocate|ALLOC_FAILED|Available memory|bad_alloc|MemoryError"
+)
 
 
 def refusal(code: Code, doing: str, error: str, path: Path) -> Finding:

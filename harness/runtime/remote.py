@@ -1,14 +1,13 @@
 """A file that is loaded in a worker, and what all runtimes that use one share."""
 
-import functools
 import sys
 import weakref
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from importlib import metadata
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from glob import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,17 +15,19 @@ from harness.core.arrays import Array, numpy_dtype
 from harness.core.errors import FaultError, UnsupportedError, UsageError, one_line
 from harness.core.findings import Code, Finding
 from harness.core.providers import Provider
+from harness.core.room import ROOM
 from harness.core.serving import PLAIN, Serving
 from harness.core.wording import short_name
-from harness.runtime.devices import device_of, freed_after, turn_on
+from harness.runtime.builds import has_another_build
+from harness.runtime.devices import Device, device_of
 from harness.runtime.process import Worker
 from harness.runtime.refusals import refusal
 from harness.runtime.session import AS_SHIPPED, Meanwhile, Outputs, Runs, Runtime, Session, Tuning
 from harness.runtime.worker import REFERENCE, Message, RawTensor, flatten, to_raw, unflatten
 
+T = TypeVar("T")
+
 _ON_THE_CPU = "CPUExecutionProvider"
-# They overwrite each other's files, so the installed version need not be the one that runs.
-_OTHER_BUILDS = ("gpu", "openvino", "directml", "migraphx", "qnn", "webgpu")
 
 
 class InWorker(Runtime):
@@ -39,7 +40,7 @@ class InWorker(Runtime):
         """Tells the worker how to load a file. Its `provider` must then be in use."""
 
     def versions(self) -> dict[str, str]:
-        if self.python == sys.executable and not _has_another_build():
+        if self.python == sys.executable and not has_another_build():
             return {}
         greeting = self.worker.greeting
         return {"onnxruntime": greeting["onnxruntime"], "runtime-numpy": greeting["numpy"]}
@@ -76,14 +77,23 @@ class InWorker(Runtime):
     ) -> Iterator[Session]:
         request, device = self.request_for(provider, tuning), device_of(provider)
         # A session apart may idle while a child verifies, so it has its turn only for each call.
-        turn = turn_on(None if self._is_apart else device)
-        with self.worker.lock, turn, freed_after(self.worker, device):
+        with self.worker.lock, _turn_on(None if self._is_apart else device, path):
             try:
                 yield RemoteSession(self.worker, path, request, timeout, while_loading, device)
             finally:
                 if self.worker.pid is not None:
                     with suppress(FaultError):
                         self.worker.request({"do": "close"}, [], timeout, "closing the file")
+                if device and device.is_short():
+                    self.worker.stop()  # only the end of a process frees its context
+
+
+def _turn_on(device: Device | None, path: Path) -> AbstractContextManager[None]:
+    if device is None:
+        return nullcontext()
+    return device.turn(
+        sum(file.stat().st_size for file in path.parent.glob(f"{escape(path.name)}*"))
+    )
 
 
 class RemoteSession:
@@ -94,17 +104,36 @@ class RemoteSession:
         request: dict[str, Any],
         timeout: float,
         meanwhile: Meanwhile,
-        device: str | None,
+        device: Device | None,
     ) -> None:
         self._worker, self._path, self._request, self._timeout = worker, path, request, timeout
         self._provider, self._device = request["provider"], device
-        self._load(meanwhile)
+        self._with_room(lambda: self._load(meanwhile))
 
     def run(self, feeds: Mapping[str, Array]) -> Outputs:
+        return self._with_room(lambda: self._run(feeds))
+
+    def _with_room(self, work: Callable[[], T]) -> T:
+        """That others have filled the device is no fault of this file, so it gets it alone."""
+        with _turn_on(device := self._device, self._path):
+            try:
+                return work()
+            except FaultError as fault:
+                is_full = device and (fault.finding.cause == "out-of-memory" or device.is_short())
+                if not (device and is_full):
+                    raise
+                self._worker.stop()
+                if not device.wait_until_alone():
+                    raise
+            return work()
+
+    def _run(self, feeds: Mapping[str, Array]) -> Outputs:
         if self._worker.pid is None or self._worker.is_spent:  # by the previous input
             self._load()
         lengths, arrays = flatten([*feeds.values()])
-        request = {"do": "run", "names": list(feeds), "lengths": lengths}
+        request: dict[str, Any] = {"do": "run", "names": list(feeds), "lengths": lengths}
+        # A device's driver maps far more than it uses.
+        request |= {"room": ROOM.get()} if self._provider == _ON_THE_CPU else {}
         reply, raws = self._ask(request, [*map(to_raw, arrays)], "run-error", "running")
         return unflatten(reply["lengths"], [*map(_from_raw, raws)])
 
@@ -138,10 +167,9 @@ class RemoteSession:
         doing: str,
         meanwhile: Meanwhile = None,
     ) -> Message:
-        with turn_on(self._device):
-            reply, results = self._worker.request(
-                request, tensors, self._timeout, f"{doing} the file", meanwhile
-            )
+        reply, results = self._worker.request(
+            request, tensors, self._timeout, f"{doing} the file", meanwhile
+        )
         if "misuse" in reply:
             raise UsageError(one_line(reply["misuse"]))
         if "unsupported" in reply:
@@ -155,8 +183,3 @@ class RemoteSession:
 
 def _from_raw(raw: RawTensor) -> Array:
     return np.frombuffer(raw.data, numpy_dtype(raw.dtype)).reshape(raw.shape)
-
-
-@functools.cache
-def _has_another_build() -> bool:
-    return any([*metadata.distributions(name=f"onnxruntime-{build}")] for build in _OTHER_BUILDS)

@@ -10,13 +10,15 @@ import importlib
 import json
 import os
 import pkgutil
+import resource
 import signal
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -310,6 +312,22 @@ class Server:
         return self.np.frombuffer(raw.data, dtype).reshape(raw.shape).copy()
 
 
+@contextmanager
+def _memory_at_most(room: Any) -> Iterator[None]:
+    """More than `room` further bytes are refused when they are asked for, before they are used."""
+    if not room or sys.platform != "linux":
+        yield
+        return
+    held = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    usual = resource.getrlimit(resource.RLIMIT_DATA)
+    limit = min(bound for bound in (held + room, 2**62, *usual) if bound >= 0)
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, usual[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, usual)
+
+
 def _exit_with_parent(parent: int) -> None:
     """An idle worker sees its pipe close. One that is stuck in a kernel needs this."""
     while os.getppid() == parent:
@@ -329,11 +347,13 @@ def main() -> None:
         except EOFError:
             return
         try:
-            reply = getattr(server, request["do"])(request, tensors)
+            with _memory_at_most(request.get("room")):
+                reply = getattr(server, request["do"])(request, tensors)
         except MisuseError as error:
             reply = {"misuse": str(error)}, []
         except Exception as error:
-            reply = {"error": str(error) or type(error).__name__}, []
+            text = "" if isinstance(error, MemoryError) else str(error)
+            reply = {"error": text or type(error).__name__}, []
         send(replies, *reply)
 
 

@@ -11,7 +11,7 @@ import torch
 
 from harness.artifact import graphs
 from harness.artifact.arithmetic import MOVING
-from harness.core.arrays import Array, is_float
+from harness.core.arrays import Array, is_float, keeps_values
 from harness.core.errors import FaultError, UsageError, unknown
 from harness.core.project import as_key
 from harness.core.schema import Port, Schema
@@ -49,7 +49,8 @@ def fitted(given: Mapping[str, Any], schema: Schema) -> dict[str, torch.Tensor]:
 
 
 def _is_held(array: Array, port: Port) -> bool:
-    return is_float(np.dtype(port.dtype)) or bool((array.astype(port.dtype) == array).all())
+    with np.errstate(all="ignore"):
+        return keeps_values(array, array.astype(port.dtype))
 
 
 def made_up(graph: ir.Model, schema: Schema, run: Run) -> dict[str, torch.Tensor]:

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from harness.api.file_cases import examples
 from harness.artifact import graphs
-from harness.artifact.arithmetic import roughen, to_double
+from harness.artifact.arithmetic import has_half, roughen, to_double
 from harness.artifact.noise.pinning import Pin, pin
 from harness.artifact.noise.sources import FAMILIES, has_noise, sources_of
 from harness.artifact.storage.reading import load_graph
@@ -27,7 +27,7 @@ from harness.core.providers import CPU, DEFAULT_PROVIDERS, LOWER_LEVELS
 from harness.core.schema import NOISE_PORT, Key, Schema
 from harness.exporters.given import declared_axes
 from harness.model.case import Case, is_onnx_file
-from harness.model.inputs.media import read_npz
+from harness.model.inputs.media import holds_arrays, read_arrays
 from harness.model.noise.pinning import Draw
 from harness.model.noise.streams import SHARED
 from harness.model.opaque import Inside, Opaque
@@ -95,9 +95,9 @@ def _draws(graph: ir.Model) -> dict[ir.Node, Draw]:
 
 def _sample(number: int, sample: Any, schema: Schema) -> Any:
     if isinstance(sample, str | Path):
-        if Path(sample).suffix.lower() != ".npz":
+        if not holds_arrays(Path(sample)):
             return sample
-        sample = read_npz(Path(sample))
+        sample = read_arrays(Path(sample))
     if not isinstance(sample, Mapping):
         arrays = sample if isinstance(sample, tuple | list) else [sample]
         sample = {f"arr_{place}": array for place, array in enumerate(arrays)}
@@ -119,6 +119,7 @@ def _work(graph: ir.Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
         "scalars": scalars,
         "factors": scalars,
         "table_rows": rows,
+        "uses_half": has_half(graph),
     }
 
 

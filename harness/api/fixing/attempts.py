@@ -96,8 +96,10 @@ class Attempts:
         )
         return pipeline.run(self.case, job_for(kept | options | {"onnx": path}), supplies)
 
-    def measured(self, path: Path, options: dict[str, Any]) -> Attempt:
-        """The size and the run time of a file that is verified already."""
+    def measured(
+        self, path: Path, options: dict[str, Any], checks: Sequence[str] | None = ("export",)
+    ) -> Attempt:
+        """The size and the run time of a file, which by default is taken as verified already."""
         attempt = Attempt(Recipe())
 
         def conclude(setup: Setup, outcomes: Outcomes, results: Results) -> Results:
@@ -105,7 +107,7 @@ class Attempts:
                 self._keep(attempt, file, setup)
             return results
 
-        attempt.report = self.of_finished(path, options | {"checks": ["export"]}, conclude)
+        attempt.report = self.of_finished(path, options | {"checks": checks}, conclude)
         return attempt
 
     def new_folder(self) -> Path:

@@ -1,7 +1,7 @@
 """`hf_case`: from a model's id to its case."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,18 +10,21 @@ from typing import Any
 from harness.api.hub import optimum, pipelines
 from harness.api.hub.decoding import Chain
 from harness.api.hub.examples import Sizes, example_for, takes_text_and_pictures
-from harness.api.hub.files import Ports, files_in
+from harness.api.hub.files import Ports, files_in, strays_in
+from harness.api.hub.gaps import check_gaps
 from harness.api.hub.generation import PAST, causal_case, decoder_case, encoder_case
-from harness.api.hub.plain import plain_case
+from harness.api.hub.plain import plain_case, skipped_case
 from harness.api.hub.sentences import pooling_of, with_pooling
 from harness.api.hub.signatures import Contrastive, adapted_like, with_signature
 from harness.api.hub.skeletons import with_factory
-from harness.api.hub.source import SETTINGS, Source
+from harness.api.hub.source import Source
 from harness.api.hub.tasks import Loaded, load_model
 from harness.api.hub.timm_models import is_timm, timm_case
 from harness.core.errors import UsageError, unknown
 from harness.core.files import PathLike, as_path
 from harness.core.progress import step
+from harness.core.threads import one_at_a_time
+from harness.core.trust import SETTINGS
 from harness.model.case import Case
 
 _DECODERS = ("decoder_model", "decoder_with_past_model")
@@ -30,6 +33,7 @@ _IN_PARTS = ("text2text-generation", "speech-to-text", "image-to-text")
 Make = Callable[[str, Ports | None], dict[str, Case]]
 
 
+@one_at_a_time()
 def hf_case(
     model: PathLike,
     task: str | None = None,
@@ -43,7 +47,7 @@ def hf_case(
     """The case of a model on the Hugging Face Hub, or in a folder.
 
     Args:
-        model: Its id, or the folder.
+        model: Its id, or `ID@REVISION` with a branch, tag or commit; or the folder.
         task: Such as "text-generation". By default, its architecture decides.
         part: Such as "encoder_model" or "unet". Without it, a model in parts gives a dict of all.
         onnx: The file that the case is to judge, or a folder, which gives a dict by file.
@@ -52,7 +56,8 @@ def hf_case(
         weights: False loads none, and gives a case for fake mode alone.
 
     Raises:
-        UsageError: If the model cannot be loaded, or needs its own code and that is not trusted.
+        UsageError: If the model cannot be loaded, needs its own code and that is not trusted, or
+            has an output that depends on a weight which its checkpoint lacks.
     """
     if not isinstance(model, str | os.PathLike) or not str(model).strip():
         raise UsageError(f"Name a model's id or folder, as in hf:org/model; got {model!r}.")
@@ -63,17 +68,20 @@ def hf_case(
         raise UsageError(f"samples must be a list of files, not {type(samples).__name__}.")
     place = os.fspath(model).strip()
     place = str(Path(place).expanduser()) if place[0] == "~" else place
-    source = Source(place, trust_remote_code, weights)
     given = None if onnx is None else as_path(onnx, "onnx")
     is_file = given is not None and not given.is_dir()
     ports = Ports(given) if given and is_file else None  # before any download
-    step(f"loading {source.name}")
+    step(f"loading {place}")
+    source = Source.at(place, trust_remote_code, weights)
     parts, make = _maker(source, task)
     files = _files(source, parts, part, given)
     cases = {}
     for name, file in files.items():
         for suffix, case in make(name, Ports(file) if file and not is_file else ports).items():
             case.fitted_to, cases[name + suffix] = file, case
+            case.fitting = replace(case.fitting, notes=case.fitting.notes or source.notes)
+    if given and not is_file and part is None:
+        cases |= _not_judged(source, parts, given, files)
     takers = [case for case in cases.values() if case.preprocess] or cases.values()
     for case in takers:
         case.samples += tuple(samples)
@@ -104,6 +112,22 @@ def _files(
         f"{source.name} has {'two' if len(exported) == 2 else len(exported)} parts. Give their "
         f"folder as the ONNX path, or say which one {given} is, as in hf:{source.place}:{parts[0]}."
     )
+
+
+def _not_judged(
+    source: Source, parts: Sequence[str], folder: Path, files: Mapping[str, Path | None]
+) -> dict[str, Case]:
+    """A case that is skipped for each file that no part has, and each part that has no file."""
+    reasons = {
+        name: f"by its name, {file} is no part of this model: judge it with --onnx FILE"
+        for name, file in strays_in(folder, parts).items()
+    }
+    index = source.settings(SETTINGS[2]) if parts[0] not in ("model", "encoder_model") else {}
+    needed = [part for part in parts if index and pipelines.has_example(index, part)]
+    needed += ["encoder", "decoder"] * (parts[0] == "encoder_model")
+    for part in (p for p in needed if not any(name.lower().startswith(p) for name in files)):
+        reasons[part] = f"{folder} has no file for it: name the part to judge, as in hf:ID:PART"
+    return {name: skipped_case(f"{source.name}:{name}", why) for name, why in reasons.items()}
 
 
 def _maker(source: Source, task: str | None) -> tuple[Sequence[str], Make]:
@@ -139,14 +163,14 @@ def _whole(
         )
     example = example_for(loaded.source, model, loaded.task, sizes)
     if loaded.task == "text-generation":
-        return {"": _finished(causal_case(name, model, example, ports), loaded)}
+        return {"": _finished(causal_case(name, model, example, ports), loaded, ports)}
     adapt = None
     if takes_text_and_pictures(model, loaded.task):
         model = with_signature(model, Contrastive)
     elif pooling and (ports is None or "sentence_embedding" in ports.outputs):
         adapt = partial(with_pooling, pooling, bool(ports and "token_embeddings" in ports.outputs))
     case = plain_case(name, adapt(model) if adapt else model, example, ports)
-    return {"": _finished(case, loaded, adapt)}
+    return {"": _finished(case, loaded, ports, adapt)}
 
 
 def _parts(name: str, loaded: Loaded, part: str, ports: Ports | None) -> dict[str, Case]:
@@ -160,10 +184,14 @@ def _parts(name: str, loaded: Loaded, part: str, ports: Ports | None) -> dict[st
         cases = optimum.decoder_cases(name, model, example, ports)
     else:
         cases = {"": decoder_case(name, model, example, ports)}
-    return {suffix: _finished(case, loaded) for suffix, case in cases.items()}
+    return {suffix: _finished(case, loaded, ports) for suffix, case in cases.items()}
 
 
-def _finished(case: Case, loaded: Loaded, adapt: Callable[[Any], Any] | None = None) -> Case:
+def _finished(
+    case: Case, loaded: Loaded, ports: Ports | None, adapt: Callable[[Any], Any] | None = None
+) -> Case:
+    check_gaps(case, loaded.gaps, ports)
+    case.fitting = replace(case.fitting, notes=loaded.notes)
     if (build := loaded.build) is None:
         return case
     adapted = adapt or adapted_like(case.model, loaded.model)

@@ -7,7 +7,6 @@ from pathlib import Path
 from harness.artifact import graphs
 from harness.artifact.storage.reading import load_graph
 from harness.core.errors import UsageError
-from harness.core.progress import LOG
 from harness.core.schema import UNMATCHED, Port
 
 
@@ -28,13 +27,20 @@ def files_in(folder: Path, parts: Iterable[str]) -> dict[str, Path]:
 
     They lie in the folder or in its `onnx` folder, or each as `model.onnx` in a folder of its own.
     """
-    parts = [*parts]
+    return _sorted_out(folder, [*parts])[0]
+
+
+def strays_in(folder: Path, parts: Iterable[str]) -> dict[str, Path]:
+    """The other ONNX files beside those."""
+    return _sorted_out(folder, [*parts])[1]
+
+
+def _sorted_out(folder: Path, parts: list[str]) -> tuple[dict[str, Path], dict[str, Path]]:
     is_part = re.compile(f"({'|'.join(map(re.escape, parts))})($|[_.-])", re.IGNORECASE).match
     for home in (folder, folder / "onnx"):
         files = {f.stem: f for f in sorted(home.glob("*")) if f.suffix.lower() == ".onnx"}
         files |= {part: f for part in parts if (f := home / part / "model.onnx").is_file()}
+        files = {re.sub(r"^\W|[^\w.-]", "_", name): file for name, file in files.items()}
         if found := {name: file for name, file in files.items() if is_part(name)}:
-            for name in files.keys() - found.keys():
-                LOG.info("%s is no part of this model by its name, so it is left out", files[name])
-            return {re.sub(r"[^\w.-]", "_", name): file for name, file in found.items()}
+            return found, {name: file for name, file in files.items() if name not in found}
     raise UsageError(f"{folder} has none of {', '.join(f'{part}.onnx' for part in parts)}.")

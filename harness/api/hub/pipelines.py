@@ -1,7 +1,6 @@
 """The parts of a diffusers pipeline, with Optimum's names for them and their ports."""
 
 import importlib
-import unittest
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -11,7 +10,8 @@ import torch
 from harness.api.hub import preprocessing
 from harness.api.hub.examples import Example, only, picture_example, token_range
 from harness.api.hub.files import Ports
-from harness.api.hub.plain import assemble, plain_case
+from harness.api.hub.gaps import Gaps, check_gaps, gaps_in
+from harness.api.hub.plain import assemble, plain_case, skipped_case
 from harness.api.hub.signatures import with_signature
 from harness.api.hub.skeletons import skeleton, with_factory
 from harness.api.hub.source import Source
@@ -28,34 +28,50 @@ def parts_of(index: dict[str, Any]) -> Iterator[str]:
             yield from ("vae_encoder", "vae_decoder") if name in ("vae", "vqvae") else [name]
 
 
+def has_example(index: dict[str, Any], part: str) -> bool:
+    library, kind = index[_folder_of(index, part)]
+    is_known = (kind, part.startswith("vae_enc")) in _KINDS
+    return is_known and library in ("diffusers", "transformers")
+
+
 def pipeline_case(source: Source, index: dict[str, Any], part: str, ports: Ports | None) -> Case:
     """A part with no built-in example is reported as skipped."""
-    vae = "vae" if "vae" in index else "vqvae"
-    folder, name = vae if part.startswith("vae_") else part, f"{source.name}:{part}"
+    folder, name = _folder_of(index, part), f"{source.name}:{part}"
     library, kind = index[folder]
-    signature, make = _KINDS.get((kind, part.startswith("vae_enc")), (None, None))
-    if make is None or library not in ("diffusers", "transformers"):
-        return Case(partial(_skip, f"{kind} has no built-in example: write a Case"), name=name)
-    build = partial(_build, source, library, kind, folder, signature)
+    if not has_example(index, part):
+        return skipped_case(name, f"{kind} has no built-in example: write a Case")
+    signature, make = _KINDS[kind, part.startswith("vae_enc")]
+    gaps: Gaps = {}
+    build = partial(_build, source, library, kind, folder, signature, gaps)
     model = build() if source.weights else skeleton(build)
     example = make(source, model, part, dict(ports or {}))
     case = (assemble if signature else plain_case)(name, model, example, ports)
+    check_gaps(case, gaps, ports)
     return case if source.weights else with_factory(case, build)
 
 
-def _skip(reason: str) -> None:
-    raise unittest.SkipTest(reason)
+def _folder_of(index: dict[str, Any], part: str) -> str:
+    return ("vae" if "vae" in index else "vqvae") if part.startswith("vae_") else part
 
 
-def _build(source: Source, library: str, kind: str, folder: str, signature: type | None) -> Any:
+def _build(
+    source: Source, library: str, kind: str, folder: str, signature: type | None, gaps: Gaps
+) -> Any:
+    """`gaps` gains the weights that its checkpoint lacks."""
     with source.reading(folder, library) as package:
-        model_class, place = getattr(package, kind), source.place
+        model_class, where = (
+            getattr(package, kind),
+            {"subfolder": folder, "revision": source.revision},
+        )
         if source.weights:
-            model = model_class.from_pretrained(place, subfolder=folder).float()
+            model, loading = model_class.from_pretrained(
+                source.place, output_loading_info=True, **where
+            )
+            gaps |= gaps_in(model.float(), loading["missing_keys"])
         elif library == "diffusers":
             model = model_class.from_config(source.settings(f"{folder}/config.json"))
         else:
-            model = model_class(model_class.config_class.from_pretrained(place, subfolder=folder))
+            model = model_class(model_class.config_class.from_pretrained(source.place, **where))
         if library == "transformers":
             model.set_attn_implementation("eager")
     return (with_signature(model, signature) if signature else model).eval()
@@ -167,7 +183,7 @@ def _for_text(source: Source, model: Any, part: str, ports: dict[str, Port]) -> 
 
 _TEXT = ("CLIPTextModel", "CLIPTextModelWithProjection", "T5EncoderModel")
 # By class, and by whether the part is a VAE's encoder.
-_KINDS: dict[tuple[str, bool], tuple[type | None, Callable[..., Example] | None]] = {
+_KINDS: dict[tuple[str, bool], tuple[type | None, Callable[..., Example]]] = {
     **{(kind, False): (None, _for_text) for kind in _TEXT},
     **{(k, False): (Denoiser, _for_denoiser) for k in ("UNet2DModel", "UNet2DConditionModel")},
     **{(kind, True): (ToLatents, _for_encoder) for kind in ("AutoencoderKL", "VQModel")},

@@ -1,5 +1,6 @@
 """The case of a model that is called once, and the assembly that all cases share."""
 
+import unittest
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -48,6 +49,14 @@ def assemble(name: str, model: Any, example: Example, ports: Ports | None, **opt
         }
     options.setdefault("preprocess", example.preprocess)
     return Case(model, kwargs=example.inputs, name=name, domains=example.domains, **options)
+
+
+def skipped_case(name: str, reason: str) -> Case:
+    return Case(partial(_skip, reason), name=name)
+
+
+def _skip(reason: str) -> None:
+    raise unittest.SkipTest(reason)
 
 
 def run(name: str, model: Any, inputs: Mapping[str, Any]) -> Any:

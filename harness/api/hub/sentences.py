@@ -26,7 +26,15 @@ def _module(source: Source, entry: dict[str, str]) -> Any:
         if not entry["type"].startswith("sentence_transformers."):
             raise UsageError(f"{source.name} pools with its own {entry['type']}. Write a Case.")
         kind = library.util.import_from_string(entry["type"])
-        return kind.load(source.place, subfolder=entry["path"]).float().eval()
+        # The library would put tanh in the place of a function that it does not trust.
+        settings = (
+            source.settings(f"{entry['path']}/config.json") if "Dense" in entry["type"] else {}
+        )
+        function = settings.get("activation_function")
+        if not str(function or "torch.").startswith("torch."):
+            raise UsageError(f"{source.name} pools with its own {function}. Write a Case.")
+        module = kind.load(source.place, subfolder=entry["path"], revision=source.revision)
+        return module.float().eval()
 
 
 def with_pooling(pooling: list[Any], names_tokens: bool, model: Any) -> Any:

@@ -4,25 +4,30 @@ import importlib
 import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from harness.api.hub.outages import is_known_to_the_cache, refusing_outages
 from harness.core.errors import UsageError, one_line
 from harness.core.files import read_json
+from harness.core.trust import SETTINGS
 from harness.exporters.quiet import quiet
 from harness.model.isolation import isolated
 
-SETTINGS = ("config.json", "adapter_config.json", "model_index.json")
+# Most models have none of these, so a cache that has never been asked for one is taken at its word.
+_RARE = (*SETTINGS, "modules.json", "processor_config.json")
 
 
 @dataclass(frozen=True)
 class Source:
-    """`place` is an id on the Hub or a folder. Without `weights`, only a skeleton is built."""
+    """`place` is an id on the Hub or a folder. Without `weights`, only a skeleton is built.
+    `revision` is a branch, a tag or a commit."""
 
     place: str
     trust_remote_code: bool = False
     weights: bool = True
+    revision: str | None = None
 
     def __post_init__(self) -> None:
         if importlib.util.find_spec("transformers") is None:
@@ -33,6 +38,27 @@ class Source:
         if not folder.is_dir() and (folder.is_absolute() or self.place.startswith(".")):
             raise UsageError(f"Cannot read {self.place}: no such folder.")
 
+    @classmethod
+    def at(cls, typed: str, trust_remote_code: bool, weights: bool) -> "Source":
+        """From a folder, `ID` or `ID@REVISION`."""
+        place, mark, revision = typed.rpartition("@")
+        if Path(typed).is_dir() or not mark:
+            return cls(typed, trust_remote_code, weights).pinned()
+        if Path(place).is_dir() or not revision.strip():
+            raise UsageError(f"{typed}: a revision follows a model's id, as in org/model@v2.")
+        return cls(place.strip(), trust_remote_code, weights, revision.strip()).pinned()
+
+    def pinned(self) -> "Source":
+        """At the commit that its revision is now, so that all files come from that one."""
+        if Path(self.place).is_dir():
+            return self
+        found = next(filter(None, map(self.file, SETTINGS)), None)
+        return replace(self, revision=found.parent.name) if found else self
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (f"{self.place} at revision {self.revision}",) if self.revision else ()
+
     @property
     def name(self) -> str:
         return Path(self.place).resolve().name if Path(self.place).is_dir() else self.place
@@ -40,7 +66,10 @@ class Source:
     def load(self, auto_class: str, what: str, **options: Any) -> Any:
         with self.reading(what) as transformers:
             return getattr(transformers, auto_class).from_pretrained(
-                self.place, trust_remote_code=self.trust_remote_code, **options
+                self.place,
+                revision=self.revision,
+                trust_remote_code=self.trust_remote_code,
+                **options,
             )
 
     def file(self, name: str) -> Path | None:
@@ -48,9 +77,14 @@ class Source:
             found = transformers.utils.cached_file(
                 self.place,
                 name,
+                revision=self.revision,
                 _raise_exceptions_for_missing_entries=False,
                 _raise_exceptions_for_connection_errors=name == SETTINGS[0],
             )
+            is_offline = importlib.import_module("huggingface_hub").is_offline_mode()
+        is_in_doubt = is_offline and not (found or name in _RARE or Path(self.place).is_dir())
+        if is_in_doubt and not is_known_to_the_cache(self.place, name, self.revision):
+            raise UsageError(f"{name} of {self.name} is not downloaded, and HF_HUB_OFFLINE is set.")
         return Path(found) if found else None
 
     def settings(self, name: str) -> Any:
@@ -63,7 +97,7 @@ class Source:
             extra = library.replace("_", "-")
             raise UsageError(f"{self.name} needs {extra}. Install onnx-parity's `{extra}` extra.")
         try:
-            with isolated(), quiet():
+            with isolated(), quiet(), refusing_outages():
                 yield importlib.import_module(library)
         except UsageError:
             raise
@@ -73,7 +107,11 @@ class Source:
                     f"{self.name} needs code of its own, which was not run. If you trust it, pass "
                     "--trust-remote-code, or trust_remote_code=True."
                 ) from None
-            raise UsageError(f"Cannot load the {what} of {self.name}: {_why(error)}") from error
+            init = Path(self.place, "__init__.py")
+            hint = f" If it is a package of cases, name {init}." * init.is_file()
+            raise UsageError(
+                f"Cannot load the {what} of {self.name}: {_why(error)}{hint}"
+            ) from error
 
 
 def _why(error: BaseException) -> str:

@@ -2,12 +2,13 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import torch
 
+from harness.api.hub.gaps import Gaps, gaps_in
 from harness.api.hub.skeletons import skeleton
 from harness.api.hub.source import Source
 from harness.core.errors import UsageError, unknown
@@ -46,12 +47,15 @@ _PLAIN: dict[str, Any] = {"dtype": torch.float32, "attn_implementation": "eager"
 
 @dataclass(frozen=True)
 class Loaded:
-    """`source` has the preprocessors. `build` makes the model again, if it is only a skeleton."""
+    """`source` has the preprocessors. `build` makes the model again, if it is only a skeleton.
+    `gaps` are the weights that no checkpoint had, and `notes` name the revisions."""
 
     source: Source
     model: Any
     task: str
+    notes: tuple[str, ...]
     build: Callable[[], Any] | None = None
+    gaps: Gaps = field(default_factory=dict)
 
 
 def load_model(source: Source, task: str | None, adapter: dict[str, Any]) -> Loaded:
@@ -60,18 +64,22 @@ def load_model(source: Source, task: str | None, adapter: dict[str, Any]) -> Loa
     base = _base_of(source, adapter) if adapter else source
     task = task or _ADAPTER_TASKS.get(str(adapter.get("task_type"))) or _task(base)
     with_preprocessors = source if not adapter or source.file("tokenizer_config.json") else base
+    notes = tuple(dict.fromkeys((*source.notes, *base.notes)))
     if not source.weights:
         config = base.load("AutoConfig", "configuration")
         build = partial(_untrained, source, task, config, bool(adapter))
-        return Loaded(with_preprocessors, skeleton(build), task, build)
+        return Loaded(with_preprocessors, skeleton(build), task, notes, build)
     model, loading = base.load(TASKS[task][0], "model", output_loading_info=True, **_PLAIN)
     LOG.info("%s: %s as %s, float32, eager attention", source.name, task, type(model).__name__)
-    if missing := sorted(loading["missing_keys"]):
-        LOG.info("%s: not in the checkpoint, so seeded: %s", base.name, ", ".join(missing[:4]))
+    gaps = gaps_in(model, loading["missing_keys"])
     if adapter:
         with source.reading("adapter", "peft") as peft:
-            model = _unwrapped(source, peft.PeftModel.from_pretrained(model, source.place))
-    return Loaded(with_preprocessors, model.eval(), task)
+            adapted = peft.PeftModel.from_pretrained(model, source.place, revision=source.revision)
+            # Only this call says what the adapter's file lacks.
+            loading = adapted.load_adapter(source.place, "default", revision=source.revision)
+            gaps |= gaps_in(adapted, loading.missing_keys)
+            model = _unwrapped(source, adapted)
+    return Loaded(with_preprocessors, model.eval(), task, notes, gaps=gaps)
 
 
 def _untrained(source: Source, task: str, config: Any, has_adapter: bool) -> Any:
@@ -80,7 +88,7 @@ def _untrained(source: Source, task: str, config: Any, has_adapter: bool) -> Any
         model = auto_class.from_config(config, trust_remote_code=is_trusted, **_PLAIN)
     if has_adapter:
         with source.reading("adapter", "peft") as peft:
-            settings = peft.PeftConfig.from_pretrained(source.place)
+            settings = peft.PeftConfig.from_pretrained(source.place, revision=source.revision)
             model = _unwrapped(source, peft.get_peft_model(model, settings))
     return model.eval()
 
@@ -88,7 +96,7 @@ def _untrained(source: Source, task: str, config: Any, has_adapter: bool) -> Any
 def _base_of(source: Source, adapter: dict[str, Any]) -> Source:
     if not isinstance(place := adapter.get("base_model_name_or_path"), str) or not place:
         raise UsageError(f"{source.name}: its adapter_config.json names no base model.")
-    return replace(source, place=place)
+    return replace(source, place=place, revision=adapter.get("revision")).pinned()
 
 
 def _unwrapped(source: Source, adapted: Any) -> Any:

@@ -37,4 +37,5 @@ def timm_case(source: Source, ports: Ports | None) -> Case:
 def _build(source: Source) -> Any:
     where = "local-dir" if Path(source.place).is_dir() else "hf-hub"
     with source.reading("model", "timm") as timm:
-        return timm.create_model(f"{where}:{source.place}", pretrained=source.weights).eval()
+        place = f"{source.place}@{source.revision}" if source.revision else source.place
+        return timm.create_model(f"{where}:{place}", pretrained=source.weights).eval()

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.core.errors import without_colour
-from harness.report.hunts.entry import SCRIPT, Draft, Entry, Sight, without_folders, write_entry
+from harness.core.wording import without_folders
+from harness.report.hunts.entry import SCRIPT, Draft, Entry, Sight, write_entry
 
 _SECONDS = 120
 _MOST_LINES, _LONGEST_LINE = 12, 400
@@ -18,9 +19,12 @@ _EXCEPTION = re.compile(
     r"^[\w.]+(Error|Exception|Fail|Argument|Graph|Implemented)\b.*", re.M | re.S
 )
 _DECOMPOSING = "ConversionError: Failed to decompose the FX graph"
-# It prints the line at which a script hangs or crashes, as a traceback would.
+# It prints the line at which a script hangs or crashes, as a traceback would. The working
+# directory may be a model's folder, so it is searched only for a function that the user named.
 _RUN = (
-    "import faulthandler, runpy, sys; faulthandler.enable(); "
+    "import sys; here = [sys.path.pop(0)] if sys.path[0] == '' else []; "
+    "import faulthandler, runpy; faulthandler.enable(); "
+    "sys.path += here * ('resolve_name' in open(sys.argv[1], encoding='utf-8').read()); "
     f"faulthandler.dump_traceback_later({_SECONDS}, exit=True); "
     "runpy.run_path(sys.argv[1], run_name='__main__')"
 )

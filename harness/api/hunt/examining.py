@@ -20,6 +20,7 @@ from harness.api.options import job_for
 from harness.api.targets import with_functions
 from harness.core.errors import UsageError, one_line, summarise
 from harness.core.job import Job
+from harness.core.wording import without_folders
 from harness.exporters.dispatch import check_present
 from harness.exporters.registry import exporter_for
 from harness.model.programs.program import Program
@@ -30,7 +31,6 @@ from harness.report.hunts.entry import (
     TENSORS,
     Draft,
     Entry,
-    without_folders,
 )
 from harness.report.hunts.ledger import Attempt, Trail
 from harness.report.results import environment

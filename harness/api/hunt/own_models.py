@@ -1,6 +1,7 @@
 """`shrink`: from the failure of a user's model to a script that holds almost none of it."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -27,9 +28,8 @@ from harness.report.hunts.entry import Draft
 
 def shrink_case(
     case: Case, typed: Mapping[str, Any], seconds: float, **options: Any
-) -> tuple[Draft, int, int] | str:
-    """The entry, the model's number of operators, and that of its own tensors which are left in the
-    entry. Or else why there is none."""
+) -> tuple[Draft, int] | str:
+    """The entry and the model's number of operators, or else why there is no entry."""
     if isinstance(case, dict):
         raise UsageError("shrink takes one model. Name one of its parts.")
     check_case(case)
@@ -53,8 +53,12 @@ def shrink_case(
             reasons.append(attempt)
         elif symptom_of(attempt) == SYMPTOMS[finding.code]:
             small = shrink(attempt, options, seconds, hides_values=True)
-            own = sum(v.code is None or v.trigger is not None for v in small.program.values)
-            return draft_of(small, typed, "a model"), len(attempt.program.operators), own
+            own, draft = (
+                sum(v.code is None for v in small.program.values),
+                draft_of(small, typed, "a model"),
+            )
+            draft = replace(draft, entry=replace(draft.entry, own_tensors=own))
+            return draft, len(attempt.program.operators)
     why = "; ".join(dict.fromkeys(reasons))
     return (
         f"its operators alone do not show the fault{f' ({why})' * bool(why)}. It may lie in a "

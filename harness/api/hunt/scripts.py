@@ -1,5 +1,6 @@
 """The scripts that show a fault without the harness. Each fails in its last line."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -140,7 +141,7 @@ def _apply_pass(fault: Fault, target: str) -> Iterator[str]:
 def _imported(target: str) -> str:
     place, _, name = target.rpartition(":")
     if place.lower().endswith(".py"):
-        return f"runpy.run_path({place!r})[{name!r}]"
+        return f"runpy.run_path({os.path.relpath(place)!r})[{name!r}]"
     return f"pkgutil.resolve_name({target!r})"
 
 
@@ -152,7 +153,11 @@ def _session(fault: Fault, model: str) -> Iterator[str]:
         yield f"session = onnxruntime.InferenceSession({model}, providers={providers!r})"
         return
     is_package = library.isidentifier()
-    path = f"pkgutil.resolve_name({library!r}).get_library_path()" if is_package else repr(library)
+    path = (
+        f"pkgutil.resolve_name({library!r}).get_library_path()"
+        if is_package
+        else f"os.path.abspath({os.path.relpath(library)!r})"
+    )
     yield f"onnxruntime.register_execution_provider_library('plugin', {path})"
     yield f"devices = [d for d in onnxruntime.get_ep_devices() if d.ep_name == {name!r}]"
     yield "settings = onnxruntime.SessionOptions()"

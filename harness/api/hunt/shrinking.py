@@ -20,22 +20,27 @@ from harness.model.programs.program import SHORT, Program, Value, evaluated
 from harness.model.programs.spelling import UnspellableError
 
 T = TypeVar("T")
+_LARGEST_ID = 9
 _MOST_ALONE = 6  # values or steps that are each tried on their own
 
 
 def shrink(
     fault: Fault, options: Mapping[str, Any], seconds: float = math.inf, hides_values: bool = False
 ) -> Fault:
-    """With its diagnosis. If it `hides_values`, even short tensors become noise where that does."""
+    """With its diagnosis. If it `hides_values`, every tensor is made up where that will do."""
     shrinker = _Shrinker(fault, {**options, "examples": 0}, time.monotonic() + seconds)
     shrinker.drop_steps()
     root = shrinker.find_root()
     if shrinker.fault.finding.cause == "died":  # each try that shows it costs a new process
+        if hides_values:
+            shrinker.hide_values()
         return replace(shrinker.fault, program=shrinker.program.tidied(), root=root)
     shrinker.drop_outputs()
     for simpler in (_on_its_example, _on_its_trigger, _static):
         shrinker.keeps(simpler, shrinker.program)
-    shrinker.simplify_values(partial(_as_noise, longest_kept=0 if hides_values else SHORT))
+    if hides_values:
+        shrinker.hide_values()
+    shrinker.simplify_values(_as_noise)
     shrinker.simplify_values(_rounded)
     if options.get("opset"):
         shrinker.keeps(replace, shrinker.program, opset=None)
@@ -102,6 +107,10 @@ class _Shrinker:
         if len(self.program.outputs) < len(whole.outputs) and len(whole.operators) > 1:
             self.keeps(_needed, self.program)
 
+    def hide_values(self) -> None:
+        for make_up in _MADE_UP:
+            self.simplify_values(partial(_made_up, make_up))
+
     def simplify_values(self, simplify: Callable[[Value], Value | None]) -> None:
         """All at once if that does, and else one by one."""
         changed = [new for value in self.program.values if (new := simplify(value))]
@@ -133,14 +142,47 @@ def _without_axes(program: Program) -> Program:
     return program.with_values(replace(value, axes={}) for value in program.inputs)
 
 
-def _as_noise(value: Value, longest_kept: int) -> Value | None:
+def _as_noise(value: Value) -> Value | None:
     tensor = value.tensor
-    if value.code or tensor.numel() <= longest_kept or not tensor.is_floating_point():
+    if value.code or tensor.numel() <= SHORT or not tensor.is_floating_point():
         return None
-    code = f"noise({', '.join(map(str, (value.name[1:], *tensor.shape)))})"
-    code += f".to({tensor.dtype})" * (tensor.dtype != torch.float32)
-    code += ".abs()" * bool((tensor >= 0).all())
+    code = _noise_like(value.name, tensor)
     return replace(value, tensor=evaluated(code), code=code)
+
+
+def _made_up(make_up: Callable[[str, torch.Tensor], str], value: Value) -> Value | None:
+    """A trigger is stretched from the user's example, so it goes too."""
+    if value.code:
+        return None
+    code, trigger = make_up(value.name, value.tensor), value.trigger
+    trigger = None if trigger is None else evaluated(make_up(f"{value.name}1", trigger))
+    return replace(value, tensor=evaluated(code), code=code, trigger=trigger)
+
+
+def _noise_like(name: str, tensor: torch.Tensor) -> str:
+    """Whole numbers stay small, so that they are valid as ids."""
+    code = f"noise({', '.join(map(str, (name[1:], *tensor.shape)))})"
+    is_positive = not tensor.is_complex() and bool((tensor >= 0).all())
+    if tensor.dtype == torch.bool:
+        return f"{code}.gt(0)"
+    if not (tensor.is_floating_point() or tensor.is_complex()):
+        most = min(int(tensor.long().abs().max()) if tensor.numel() else 0, _LARGEST_ID)
+        return f"{code}.mul(3){'.abs()' * is_positive}.clamp({-most}, {most}).to({tensor.dtype})"
+    return code + f".to({tensor.dtype})" * (tensor.dtype != torch.float32) + ".abs()" * is_positive
+
+
+def _noise_of_its_size(name: str, tensor: torch.Tensor) -> str:
+    """For a fault that needs large or small values. Only the power of ten is the user's."""
+    largest = float(
+        tensor.to(torch.complex128).abs().nan_to_num(0, 0).sum() / max(tensor.numel(), 1)
+    )
+    size = 10.0 ** math.floor(math.log10(largest or 1))
+    code = f"noise({', '.join(map(str, (name[1:], *tensor.shape)))}).mul({size / 3:.1g})"
+    is_positive = not tensor.is_complex() and bool((tensor >= 0).all())
+    return f"{code}{'.abs()' * is_positive}.to({tensor.dtype})"
+
+
+_MADE_UP = _noise_like, _noise_of_its_size
 
 
 def _rounded(value: Value) -> Value | None:

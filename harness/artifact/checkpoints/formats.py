@@ -1,7 +1,6 @@
 """The two file formats of a checkpoint: safetensors, and what `torch.save` writes."""
 
 import json
-import os
 import pickle
 import re
 import warnings
@@ -11,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from packaging.version import Version
 
+from harness.artifact.checkpoints import old_format
 from harness.artifact.checkpoints.source import Saved, Source, flatten, saved
 from harness.artifact.storage.tensors import PIECE_BYTES, read_range
 from harness.core.arrays import numpy_dtype
 from harness.core.errors import UsageError, one_line, summarise
 from harness.core.files import LFS_POINTER, start_of
+from harness.core.trust import check_unpickling
 
 _DTYPES = {
     "BOOL": "bool",
@@ -32,8 +32,6 @@ _DTYPES = {
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
 _MAPPED_BYTES = 4 * PIECE_BYTES
-_SAFE_FROM = 2, 6
-TRUST_SWITCH = "ONNX_PARITY_TRUST_PICKLES"
 
 
 def read_file(path: Path) -> Source:
@@ -43,19 +41,9 @@ def read_file(path: Path) -> Source:
     if start[8:9] == b"{" and not start.startswith(b"PK\3\4"):
         return Source(path.name, _read_safetensors(path), [path])
     if start.startswith((b"PK\3\4", b"\x80")):
-        _check_unpickling(path)
         return Source(path.name, _Pickled(path, is_zip=start[0] != 0x80).tensors(), [path])
     what = "neither a safetensors file nor one from torch.save" if start else "empty"
     raise UsageError(f"Cannot read {path} as a checkpoint: it is {what}.")
-
-
-def _check_unpickling(path: Path) -> None:
-    if Version(torch.__version__).release < _SAFE_FROM and os.environ.get(TRUST_SWITCH) != "1":
-        raise UsageError(
-            f"{path} is a pickle, and before torch 2.6 a pickle can run code even with "
-            "weights_only=True (CVE-2025-32434). Use safetensors or a newer torch, or set "
-            f"{TRUST_SWITCH}=1 if you trust the file."
-        )
 
 
 def _read_safetensors(path: Path) -> dict[str, Saved | None]:
@@ -90,13 +78,15 @@ class _Pickled:
 
     def __init__(self, path: Path, is_zip: bool) -> None:
         self._path, self._is_zip, self._touched = path, is_zip, 0
+        if is_zip:
+            check_unpickling(path, torch.__version__)
         self._contents = self._load()
 
     def tensors(self) -> dict[str, Saved | None]:
         return {key: saved(v, partial(self._fetch, key)) for key, v in self._contents.items()}
 
     def _fetch(self, key: str) -> torch.Tensor:
-        if self._is_zip and self._touched >= _MAPPED_BYTES:
+        if self._touched >= _MAPPED_BYTES:
             self._contents, self._touched = self._load(), 0
         tensor = self._contents[key]
         self._touched += min(tensor.numel() * tensor.element_size(), PIECE_BYTES)
@@ -106,7 +96,10 @@ class _Pickled:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                loaded = torch.load(str(self._path), "cpu", weights_only=True, mmap=self._is_zip)
+                if self._is_zip:
+                    loaded = torch.load(str(self._path), "cpu", weights_only=True, mmap=True)
+                else:
+                    loaded = old_format.load(self._path)
         except Exception as error:
             raise UsageError(f"Cannot read {self._path}: {_why(error)}") from error
         if not isinstance(loaded, Mapping):

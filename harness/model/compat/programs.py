@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.export import ExportedProgram
+from torch.jit._trace import trace  # torch 2.16 has no public name for it
 from torch.utils import _pytree
 
 from harness.core.errors import UnsupportedError, summarise
@@ -32,7 +33,7 @@ def script_returns_dict(module: Any) -> bool:
 
 def as_script_module(module: nn.Module, args: tuple[Any, ...]) -> Any:
     """The branches of the ScriptModules that it calls stay branches."""
-    return torch.jit.trace(module, args, check_trace=False, strict=False)
+    return trace(module, args, check_trace=False, strict=False)
 
 
 def program_input_sizes(program: ExportedProgram) -> list[dict[int, Any]]:

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from harness.core.arrays import Array
+from harness.core.arrays import Array, keeps_values
 from harness.core.errors import UsageError, summarise
 from harness.core.files import read_text
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
+from harness.model.tensors import view_as_array
 
 PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff")
+ARRAYS = (".npz", ".npy")
 SOUNDS = (".wav", ".flac", ".ogg", ".mp3")
 _MOST_LINES, _MOST_TEXT_BYTES, _MOST_ARRAY_BYTES = 64, 2**20, 2**31
 _MOST_PIXELS, _MOST_SECONDS = 64 * 10**6, 600
@@ -34,8 +36,8 @@ class Sound(NamedTuple):
 
 
 def samples_in(path: Path, preprocess: Callable[[Any], Any] | None, example: Call) -> Iterator[Any]:
-    if path.suffix.lower() == ".npz":
-        yield _named(read_npz(path), example)
+    if holds_arrays(path):
+        yield _named(read_arrays(path), example)
         return
     for content in _contents(path):
         try:
@@ -46,32 +48,47 @@ def samples_in(path: Path, preprocess: Callable[[Any], Any] | None, example: Cal
             raise UsageError(f"Cannot make an input of {path}: {why}") from error
 
 
-def read_npz(path: Path) -> dict[str, Array]:
+def holds_arrays(path: Path) -> bool:
+    return path.suffix.lower() in ARRAYS
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    """An array with no name is called `arr_N`, as by `numpy.savez`."""
     try:
-        with np.load(path, allow_pickle=False) as stored:
-            if sum(item.file_size for item in stored.zip.infolist()) <= _MOST_ARRAY_BYTES:
-                return dict(stored)
+        stored = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(stored, np.ndarray):
+            if stored.nbytes <= _MOST_ARRAY_BYTES:
+                return {"arr_0": np.array(stored)}
+        else:
+            with stored:
+                if sum(item.file_size for item in stored.zip.infolist()) <= _MOST_ARRAY_BYTES:
+                    return dict(stored)
     except Exception as error:  # zip, zlib and numpy each have their own
         raise UsageError(
-            f"Cannot read {path} as a file of numpy.savez: {summarise(error)}"
+            f"Cannot read {path} as a file of numpy.save or numpy.savez: {summarise(error)}"
         ) from None
     raise UsageError(f"{path} holds more than the limit of 2 GiB.")
 
 
 def _named(arrays: dict[str, Array], example: Call) -> dict[str, torch.Tensor]:
-    """`numpy.savez` calls an array with no name `arr_N`, and numpy's floats are float64."""
+    """numpy's own dtypes have 64 bits, so each array takes that of the input."""
     names, usual = {f"arr_{n}": name for n, name in enumerate(example.arguments)}, example.tensors()
-    if odd := [name for name, array in arrays.items() if array.dtype.kind not in "biufc"]:
-        raise UsageError(f"{odd[0]} holds no numbers.")
-    tensors = {names.get(name, name): torch.tensor(array) for name, array in arrays.items()}
-    return {
-        name: t.to(usual[name].dtype) if _same_kind(t, usual.get(name)) else t
-        for name, t in tensors.items()
-    }
+    tensors = {}
+    for key, array in arrays.items():
+        if array.dtype.kind not in "biufc":
+            raise UsageError(f"{key} holds no numbers.")
+        name = names.get(key, key)
+        tensors[name] = torch.tensor(array.astype(array.dtype.newbyteorder("=")))
+        if name in usual and torch.can_cast(tensors[name].dtype, usual[name].dtype):
+            tensors[name] = _cast(name, tensors[name], usual[name].dtype)
+    return tensors
 
 
-def _same_kind(tensor: torch.Tensor, usual: torch.Tensor | None) -> bool:
-    return usual is not None and torch.can_cast(tensor.dtype, usual.dtype)
+def _cast(name: str, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    cast = tensor.to(dtype)
+    if not (cast.is_complex() or keeps_values(view_as_array(tensor), view_as_array(cast))):
+        raise UsageError(f"the input {name} is {dtype}, which cannot hold its values.")
+    return cast
 
 
 def _contents(path: Path) -> list[Any]:
@@ -82,7 +99,7 @@ def _contents(path: Path) -> list[Any]:
             raise UsageError(f"{path} has {len(lines)} lines of text; give 1 to {_MOST_LINES}.")
         return lines
     if suffix not in PICTURES + SOUNDS:
-        known = ", ".join((*PICTURES, *SOUNDS, ".txt", ".npz"))
+        known = ", ".join((*PICTURES, *SOUNDS, ".txt", *ARRAYS))
         raise UsageError(f"Cannot tell what {path} holds. Its name must end in one of {known}.")
     if not path.is_file():
         raise UsageError(f"Cannot read {path}: no such file.")
@@ -97,10 +114,31 @@ def _contents(path: Path) -> list[Any]:
 
 
 def _picture(path: Path) -> Any:
-    with importlib.import_module("PIL.Image").open(path) as picture:
+    library = importlib.import_module("PIL.Image")
+    with library.open(path) as picture:
         if picture.width * picture.height > _MOST_PIXELS:
             raise UsageError(f"{path} has more than the limit of 64 million pixels.")
-        return importlib.import_module("PIL.ImageOps").exif_transpose(picture).convert("RGB")
+        upright = importlib.import_module("PIL.ImageOps").exif_transpose(picture)
+        if upright.mode.startswith(("I", "F")):  # which `convert` would cut off at 255
+            upright = _in_eight_bits(upright, path, picture.format)
+        # What lies under a transparent pixel is seen by nobody, so it is put on white.
+        white = library.new("RGBA", upright.size, "white")
+        return library.alpha_composite(white, upright.convert("RGBA")).convert("RGB")
+
+
+def _in_eight_bits(picture: Any, path: Path, kind: str) -> Any:
+    levels = np.asarray(picture)
+    white = 1 if picture.mode == "F" else 2**16 - 1
+    is_known = picture.mode != "I" or kind == "PNG"
+    if not (is_known and levels.min() >= 0 and levels.max() <= white):
+        raise UsageError(
+            f"{path} has levels from {levels.min():g} to {levels.max():g}, and does not say which "
+            "is white. Scale it as the model needs it, and give it as an .npy file."
+        )
+    eight = np.rint(levels * (255 / white)).astype(np.uint8)
+    if (clear := picture.info.get("transparency")) is not None:
+        eight[levels == clear] = 255
+    return importlib.import_module("PIL.Image").fromarray(eight)
 
 
 def _sound(path: Path) -> Sound:
@@ -123,4 +161,6 @@ def _plainly(content: Any, example: Call) -> dict[str, Any]:
         values = torch.from_numpy(pixels).permute(2, 0, 1) / (
             255 if usual.is_floating_point() else 1
         )
-    return example.with_leaves({name: values.to(usual.dtype).expand_as(usual).clone()}).arguments
+    return example.with_leaves(
+        {name: _cast(name, values, usual.dtype).expand_as(usual).clone()}
+    ).arguments

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.core.errors import UsageError
-from harness.core.staging import staged
+from harness.core.staging import make_private_folder, staged
 from harness.model.inputs.call import Call, fingerprint
 from harness.model.tensors import as_tensor
 from harness.reference.generate.profile import as_numbers
@@ -69,8 +69,10 @@ class Memory:
         if sum(array.size for array in arrays.values()) <= _LARGEST and self._is_on:
             arrays["about"] = np.array(json.dumps([len(calls), label, cause]))
             path = self._folder / f"{_name(fingerprint(calls))}.npz"
-            with suppress(UsageError), staged(path) as draft:
-                np.savez_compressed(draft, **arrays)  # type: ignore[arg-type]
+            with suppress(UsageError, OSError):
+                make_private_folder(self._folder.parent)
+                with staged(path) as draft:
+                    np.savez_compressed(draft, **arrays)  # type: ignore[arg-type]
 
     def forget(self, path: Path) -> None:
         with suppress(OSError):

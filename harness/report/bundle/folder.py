@@ -17,7 +17,9 @@ from harness.core import values
 from harness.core.arrays import Array, numpy_dtype
 from harness.core.errors import UsageError
 from harness.core.files import check_format, read_text
+from harness.core.progress import LOG
 from harness.core.providers import REAL_HALF
+from harness.core.wording import listed
 from harness.report.bundle import script
 
 # The options that decide an export and its verdict. A bundle can set no others, such as paths.
@@ -74,7 +76,14 @@ def write(folder: Path, contents: Contents, files: Mapping[str, Path], home: Pat
         _place(draft, folder / "weights.npz", home.glob("*/weights.npz"))
         draft.unlink()
     for name, source in files.items():
-        _place(source, folder / name, home.glob("*/model.onnx") if name == "model.onnx" else ())
+        if name != "model.onnx":
+            _place(source, folder / name, ())
+            continue
+        from harness.report.bundle.privacy import copy_without_notes  # `replay` needs no onnx
+
+        copy_without_notes(source, draft := folder / "draft.onnx")
+        _place(draft, folder / name, home.glob("*/model.onnx"))
+        draft.unlink()
 
 
 def _as_plain_arrays(contents: Contents) -> dict[str, str]:
@@ -117,6 +126,12 @@ def read(folder: Path) -> dict[str, Any]:
             job["providers"] = ["cpu"]  # that release took any option for it, and applied none
         if any(provider.library for provider in values.providers("providers", job["providers"])):
             raise ValueError("it names a library to load")
+        job["providers"] = [
+            (provider.name, _harmless(provider.own_options))
+            for provider in values.providers("providers", job["providers"])
+        ]
+        if "session_options" in job:
+            job["session_options"] = _harmless(job["session_options"])
         return {
             "plugin": about.get("plugin"),
             "is_real_half": about["provider_options"] == dict(REAL_HALF.options),
@@ -126,8 +141,15 @@ def read(folder: Path) -> dict[str, Any]:
             "lost_options": list(about.get("lost_options", ())),
             "subject": about["finding"]["subject"],
         }
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {error!r}.") from None
+
+
+def _harmless(options: dict[str, Any]) -> dict[str, Any]:
+    kept = script.harmless(options)
+    if spare := sorted(options.keys() - kept.keys()):
+        LOG.info("left out options of the bundle that can write or load files: %s", listed(spare))
+    return kept
 
 
 def run_script(

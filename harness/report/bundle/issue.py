@@ -18,6 +18,10 @@ _OWNERS = {
 }
 
 
+def what_it_holds(has_file: bool) -> str:
+    return f"holds {'the weights of the model, and ' * has_file}its real or generated inputs"
+
+
 def issue_text(
     result: Result,
     finding: Finding,
@@ -44,5 +48,6 @@ def issue_text(
             "With numpy and onnxruntime installed, this exits 1 while the fault is there:",
             block(steps, "sh"),
         ]
+    parts += ["## Before you post this", f"The folder {what_it_holds(has_file)}."]
     parts += ["## Versions", block("\n".join(f"{k}: {v}" for k, v in versions.items() if v))]
     return "\n\n".join(parts) + "\n"

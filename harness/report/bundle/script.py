@@ -12,6 +12,7 @@ import ctypes
 import importlib
 import json
 import pkgutil
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -30,6 +31,21 @@ ONNX_TYPES = {
     "float8_e5m2": 19,
     "float8_e5m2fnuz": 20,
 }
+
+
+# A bundle is data, so it may set no option that writes a file or loads one.
+_NEAR_FILES = re.compile(
+    r"file|path|dir|folder|dump|cache|profil|log|save|context|lib|config|prefix|debug|trace|stats",
+    re.IGNORECASE,
+)
+
+
+def harmless(options: Any) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in options.items()
+        if not _NEAR_FILES.search(key) and re.fullmatch(r"[\w.,;:+ -]*", str(value))
+    }
 
 
 class FaultError(Exception):
@@ -110,7 +126,7 @@ def load_cuda_libraries() -> None:
 def add_plugin(about: dict[str, Any], settings: Any, given: list[str]) -> None:
     import onnxruntime
 
-    provider, options = about["provider"], about["provider_options"]
+    provider, options = about["provider"], harmless(about["provider_options"])
     prefix = "onnxruntimeep" + provider.lower().replace("executionprovider", "")
     installed = [
         m.name for m in pkgutil.iter_modules() if m.name.replace("_", "").startswith(prefix)
@@ -127,7 +143,7 @@ def add_plugin(about: dict[str, Any], settings: Any, given: list[str]) -> None:
 def open_session(about: dict[str, Any], path: Path, libraries: list[str]) -> Any:
     import onnxruntime
 
-    provider, options = about["provider"], about["provider_options"]
+    provider, options = about["provider"], harmless(about["provider_options"])
     onnxruntime.set_default_logger_severity(4)
     if "cuda" in provider.lower() or "tensorrt" in provider.lower():
         load_cuda_libraries()
@@ -139,7 +155,7 @@ def open_session(about: dict[str, Any], path: Path, libraries: list[str]) -> Any
     spare = spare if "plugin" in about or providers else []  # or it may be the provider's own
     for name in dict.fromkeys([*about.get("custom_ops", ()), *spare]):
         settings.register_custom_ops_library(library_called(name, libraries))
-    served = dict(about.get("job", {}).get("session_options", {}))
+    served = harmless(about.get("job", {}).get("session_options", {}))
     level = "basic" if options.get("arithmetic") else options.get("level")
     if level and provider == "CPUExecutionProvider":
         served["graph_optimization_level"] = f"ORT_ENABLE_{level.upper()}"

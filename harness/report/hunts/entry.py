@@ -85,6 +85,7 @@ class Entry:
     upstream: str | None = None
     remedy: str | None = None
     in_decomposition: bool = False  # the export fails before any translation has run
+    own_tensors: int = 0  # that still have values of a user's model or inputs
 
     @property
     def project(self) -> str:
@@ -95,6 +96,15 @@ class Entry:
             return "microsoft/onnxscript"
         is_torchs = subject in ("dynamo", "torchscript")
         return "pytorch/pytorch" if is_torchs else f"whoever wrote {subject}"
+
+    @property
+    def privacy(self) -> str:
+        if not self.own_tensors:
+            return "Every tensor in the script is made up."
+        return (
+            f"The script holds real weights or inputs, in {self.own_tensors} of its tensors: "
+            "made-up values did not show the fault."
+        )
 
     @property
     def brief(self) -> str:
@@ -116,11 +126,6 @@ class Draft:
 def of_any_rank(operator: str) -> str:
     """`avg_pool2d` shares its code with `avg_pool3d`."""
     return re.sub(r"[123]d(?=_|\b)", "Nd", operator)
-
-
-def without_folders(text: str) -> str:
-    """A report is for posting, and the paths of a machine are nobody's business."""
-    return re.sub(r"(?<![\w.:/])/(?:[\w.+-]+/){2,}", "", text)
 
 
 def write_entry(entry: Entry, files: Mapping[str, bytes], folder: Path) -> None:
@@ -167,6 +172,7 @@ def _report(entry: Entry, files: Mapping[str, bytes]) -> str:
         *(["## Where", block(entry.blame)] if entry.blame else []),
         "## To reproduce",
         f"This exits with an error while the fault is there.{beside}",
+        *[entry.privacy] * bool(entry.own_tensors),
         block(files[SCRIPT].decode().rstrip(), "python"),
         "## Versions",
         block("\n".join(versions)),

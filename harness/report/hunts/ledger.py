@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 from harness.core.errors import UsageError
 from harness.core.files import from_json
-from harness.core.staging import check_writable, staged
+from harness.core.outputs import check_writable
+from harness.core.staging import staged
 from harness.report.hunts.entry import (
     DATA,
     FAULTS,

@@ -22,7 +22,7 @@ from harness.report.render.grid import (
     idle_columns,
 )
 from harness.report.render.markup import Markup, table, tag
-from harness.report.results import Report, Result, covered, lacks_evidence
+from harness.report.results import Report, Result, covered, lacks_evidence, not_judged
 
 _GRAVITY = {"failed": 0, "known": 1, "passed": 2, "skipped": 3}
 _Anchors = Mapping[tuple[str, Result], str]
@@ -82,8 +82,10 @@ def _verdict(reports: Mapping[str, Report]) -> tuple[str, str]:
             "skipped",
             f"Not passed: nothing was compared in {len(unproven)} of {len(cases)} {noun}",
         )
-    if not all(report.ok for report in reports.values()):
+    if any(all(r.status == "skipped" for r in report.results) for report in reports.values()):
         return "skipped", "Not passed: no check ran" + " in one report" * (len(reports) > 1)
+    if files := sum(len(not_judged(report.results)) for report in reports.values()):
+        return "skipped", f"No new error, and not all passed: {files} of the files did not run"
     ran = {result.case for result in results if result.status != "skipped"}
     rest = f"; {len(cases - ran)} skipped" if cases - ran else ""
     return "passed", f"Passed: no new error in {len(ran)} of {len(cases)} {noun}{rest}"

@@ -7,7 +7,7 @@ from typing import get_args
 from harness.core.findings import CheckName
 from harness.core.wording import listed
 from harness.report.known import KnownFault, misspelt, stale_faults
-from harness.report.results import Result, Status, coverage_lines, warning_lines
+from harness.report.results import Result, Status, coverage_lines, each_fault_once, warning_lines
 
 _SHOWN_NAMES = 3
 
@@ -51,7 +51,7 @@ def tally(results: Sequence[Result]) -> str:
 
 
 def warnings_of(results: Sequence[Result]) -> Iterator[str]:
-    for result in results:
+    for result in each_fault_once(results):
         for finding in result.findings:
             if finding.severity == "warning":
                 yield f"{result.label}: warning: {finding.code}: {finding.message}"

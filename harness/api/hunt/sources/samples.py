@@ -29,7 +29,9 @@ _CONSTANT_SHARE, _DYNAMIC_SHARE = 0.25, 0.4
 
 
 def operator_names() -> list[str]:
-    return [name for name, op in own_tests()[0].items() if not op.has_nondeterministic_output]
+    """An older torch does not mark the random ones, and `_is_random` finds them."""
+    operators = own_tests()[0].items()
+    return [name for name, op in operators if not getattr(op, "has_nondeterministic_output", False)]
 
 
 def module_names() -> list[str]:
