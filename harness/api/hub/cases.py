@@ -154,8 +154,13 @@ def _maker(source: Source, task: str | None) -> tuple[Sequence[str], Make]:
 
 
 def _whole(
-    name: str, loaded: Loaded, pooling: list[Any], part: str, ports: Ports | None
+    name: str, loaded: Loaded, pooling: list[Any] | None, part: str, ports: Ports | None
 ) -> dict[str, Case]:
+    if pooling is None and ports and "sentence_embedding" in ports.outputs:
+        raise UsageError(
+            f"To judge the sentence_embedding of {name}, install onnx-parity's "
+            "`sentence-transformers` extra."
+        )
     model, sizes = loaded.model, Sizes.fixed_by(ports)
     if any(port.startswith(PAST) for port in ports or ()):  # its ids are only the new ones
         sizes = replace(

@@ -12,12 +12,12 @@ from harness.core.errors import UsageError
 from harness.core.progress import LOG
 
 
-def pooling_of(source: Source) -> list[Any]:
-    """The modules after the encoder, or none if it is no such model."""
+def pooling_of(source: Source) -> list[Any] | None:
+    """The modules after the encoder, if it is such a model. None if they cannot be loaded."""
     listed = source.settings("modules.json")[1:] if source.file("modules.json") else []
     if listed and importlib.util.find_spec("sentence_transformers") is None:
         LOG.info("%s: its pooling is left out without the sentence-transformers extra", source.name)
-        return []
+        return None
     return [_module(source, entry) for entry in listed]
 
 

@@ -168,5 +168,6 @@ def _place(source: Path, target: Path, others: Iterable[Path]) -> None:
         with suppress(OSError):
             if filecmp.cmp(source, other, shallow=False):
                 os.link(other, target)
+                target.chmod(0o444)  # a write to it would change the other bundle too
                 return
     shutil.copyfile(source, target)
