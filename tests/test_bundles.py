@@ -45,7 +45,7 @@ def script(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "text", "mended_by"),
     [
-        ("right_shift_negative_ts", "differs in", {"exporter": "dynamo"}),
+        ("row_alias_update_ts", "differs in", {"exporter": "dynamo"}),
         ("cumsum_int32_ts", "is int32", {"exporter": "dynamo"}),
         ("attention_length_baked_ts", "onnxruntime fails", {"exporter": "dynamo"}),
         ("buffer_stream_cache_ts", "differs in", {"exporter": "torchscript", "lift": "state"}),

@@ -8,6 +8,7 @@ from typing import Any
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.flags import options_in
 from harness.cli.terminal import say
+from harness.core.errors import UsageError
 from harness.core.outputs import PAGE, REPORT, Kind, check_outputs
 from harness.core.project import as_word
 from harness.report.known import KnownFault
@@ -57,6 +58,8 @@ def checking_options(arguments: argparse.Namespace, *outputs: tuple[Path, Kind])
     named = (target, target.rpartition(":")[0], *(vars(arguments).get("inputs") or ()))
     inputs = [*map(Path, named), *(value for value in given.values() if isinstance(value, Path))]
     check_outputs([*outputs, (arguments.json, REPORT), (arguments.html, PAGE)], inputs)
+    if (bundles := given.get("bundles")) and bundles.is_file():
+        raise UsageError(f"--bundles takes a folder, and {bundles} is a file.")
     return given
 
 

@@ -142,7 +142,7 @@ class Job:
         values.diagnosis_seconds, metavar="SECONDS", toml=(bool, int, float))
     bundles: Path | None = option(
         None, "diagnosis", "path", "where each failure's repro bundle goes (default: parity-out)",
-        values.folder, metavar="DIR")
+        values.path, metavar="DIR")
     # fmt: on
 
     def __post_init__(self) -> None:

@@ -64,12 +64,6 @@ def path(name: str, value: Any) -> Path:
     return as_path(value, name)
 
 
-def folder(name: str, value: Any) -> Path:
-    if (found := as_path(value, name)).exists() and not found.is_dir():
-        raise UsageError(f"{name} must be a folder, and {found} is a file.")
-    return found
-
-
 def paths(name: str, value: Any) -> tuple[Path, ...]:
     given = value if isinstance(value, list | tuple) else [value]
     return tuple(as_path(item, name) for item in given if item is not None)
