@@ -4,15 +4,19 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 import torch
 from onnx import numpy_helper
+from packaging.version import Version
 from torch import nn
 
 import models_zoo
 from harness import Case, export, verify
+from harness.report.results import installed_version
 
 ZOO = {case.name: case for case in models_zoo.CASES}
 EXPORTERS = ["dynamo", "torchscript"]
+_LAST = {"torch": (2, 16), "onnx": (1, 24), "onnxscript": (0, 7), "onnxruntime": (1, 32)}
 
 
 def module(forward, buffers=(), **attributes):
@@ -110,3 +114,13 @@ def converted(path: Path, precision: str) -> Path:
         options.optimized_model_filepath = str(target)
         onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     return target
+
+
+def upstream(fault):
+    """What the harness found of an upstream fault. On the versions that are known to have it, a
+    miss is the harness's own; only a newer release may have fixed it."""
+    newer = (Version(installed_version(name)).release[:2] > last for name, last in _LAST.items())
+    if not fault and any(newer):
+        pytest.skip("a newer release may have fixed this fault")
+    assert fault, "these versions have this fault, and it was not found"
+    return fault

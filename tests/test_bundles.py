@@ -16,7 +16,7 @@ from torch import nn
 from harness import Case, export, verify
 from harness.cli import main
 from models_zoo import faults
-from tests.support import check, impostor, module, planted, written
+from tests.support import check, impostor, module, planted, upstream, written
 
 FAULTS = {case.name: case for case in faults.CASES}
 STORED = Path(__file__).with_name("stored")
@@ -111,8 +111,7 @@ def test_a_crash_is_replayed_as_a_fault(tmp_path, capsys):
     path = written(tmp_path, "g (int32[1] a, int32[1] b) => (int32[1] y) { y = Div(a, b) }")
     inputs = torch.tensor([-(2**31)]).int(), torch.tensor([-1]).int()
     findings = check(Case(model, inputs), onnx=path, bundles=tmp_path, diagnose=False).findings
-    if not findings or findings[0].code != "crash":
-        pytest.skip("this onnxruntime survives the division")
+    upstream([finding for finding in findings if finding.code == "crash"])
     assert main(["replay", findings[0].diagnosis.bundle]) == 1
     assert "crashed" in capsys.readouterr().out
 

@@ -13,7 +13,7 @@ from harness import Case, Report, verify
 from harness.diagnose import stage, values
 from harness.diagnose.nodes import NodeSearch
 from models_zoo import faults
-from tests.support import ZOO, check, module, planted, read, write, written
+from tests.support import ZOO, check, module, planted, read, upstream, write, written
 
 FAULTS = {case.name: case for case in faults.CASES}
 
@@ -46,9 +46,7 @@ def line_of(function, text):
     ],
 )
 def test_the_stage_the_pass_and_the_remedy_of_a_real_fault(name, blamed, culprit, remedy):
-    findings = verify(FAULTS[name], providers=["cpu"], **faults.OPTIONS[name]).findings
-    if not findings:
-        pytest.skip("these versions have mended it")
+    findings = upstream(verify(FAULTS[name], providers=["cpu"], **faults.OPTIONS[name]).findings)
     finding = findings[0]
     assert finding.stage == blamed
     assert f"stage   {blamed}: " in finding.message
@@ -169,9 +167,7 @@ def test_a_duplicated_tie_has_a_stage():
     ],
 )
 def test_a_wrong_translation_is_not_blamed_on_a_later_stage(forward, x):
-    findings = check(Case(module(forward), x)).findings
-    if not findings:
-        pytest.skip("these versions have mended it")
+    findings = upstream(check(Case(module(forward), x)).findings)
     assert findings[0].stage == "translate"
 
 
@@ -249,6 +245,5 @@ def test_a_fixed_branch_names_its_first_node_and_cuts_none_out(tmp_path):
 def test_a_file_that_divides_an_integer_by_zero_is_not_the_runtimes_fault():
     model, empty = module(lambda self, x: x.roll(-6, -1)), torch.zeros(0)
     case = Case(model, torch.ones(3), dynamic_shapes=({0: "n"},), samples=[(empty,)])
-    if not (errors := [f for f in check(case).findings if f.code == "run-error"]):
-        pytest.skip("these versions have mended it")
+    errors = upstream([f for f in check(case).findings if f.code == "run-error"])
     assert errors[0].stage == "translate"

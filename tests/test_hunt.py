@@ -22,6 +22,7 @@ from harness.report.hunts.entry import Cause, Entry, write_entry
 from harness.report.hunts.ledger import About, Attempt, Ledger, Trail, start
 from harness.report.hunts.likeness import likenesses
 from tests.hunting import QUICK, program_of
+from tests.support import upstream
 
 TOOL = """
 import torch
@@ -163,8 +164,7 @@ def test_a_fault_that_needs_another_size_keeps_its_axis(folder):
 def test_a_fault_of_the_runtime_is_a_graph_in_text(tmp_path):
     one = torch.ones(1, 1, 1)
     program = program_of(lambda x: (torch.div(one, x.exp()) * x).neg(), torch.randn(2, 3))
-    if not (fault := judge(program, QUICK, diagnoses=False).fault):
-        pytest.skip("this onnxruntime's DivMulFusion keeps the rank")
+    fault = upstream(judge(program, QUICK, diagnoses=False).fault)
     small = shrink(fault, QUICK)
     assert small.program.operators == ["div", "mul"]
     assert cause_of(small) == Cause("onnxruntime", "runtime-opt", "wrong-result", "DivMulFusion")
@@ -245,8 +245,7 @@ def test_a_size_that_is_rounded_wrongly_is_one_cause_wherever_it_is_used(use):
     with (d := Draw("0")).tape:
         x = d.input(5, 5)
         result = use(x, d.computed("-{} // 2", d.size(x, 0)))
-    if not (fault := judge(d.tape.program(result), QUICK, False).fault):
-        pytest.skip("these versions have mended it")
+    fault = upstream(judge(d.tape.program(result), QUICK, False).fault)
     assert cause_of(fault).operator == "floor_divide"
 
 
@@ -261,8 +260,7 @@ def test_a_dtype_that_an_exporter_lacks_is_no_fault(function, exporter):
 
 def test_a_graph_shows_the_last_digit_of_a_large_integer(tmp_path):
     program = program_of(lambda x: x.sum(0), torch.tensor([2**55 + 1, 2]))
-    if not (fault := judge(program, QUICK, diagnoses=True).fault):
-        pytest.skip("these versions have mended it")
+    fault = upstream(judge(program, QUICK, diagnoses=True).fault)
     assert confirmed(draft_of(fault, {}, ""), tmp_path / "entry")
     assert "import torch" not in (tmp_path / "entry/repro.py").read_text()
 
@@ -331,7 +329,6 @@ def test_the_report_of_an_export_that_never_ends_expects_nothing_of_a_file(sympt
 )
 def test_a_report_goes_to_the_project_whose_step_failed(function, project, tmp_path):
     program, options = program_of(function, torch.randn(5, 5)), QUICK | {"exporter": "dynamo"}
-    if not (fault := judge(program, options, diagnoses=False).fault):
-        pytest.skip("this version has mended the fault")
+    fault = upstream(judge(program, options, diagnoses=False).fault)
     assert confirmed(draft_of(shrink(fault, options), options, "test"), tmp_path / "entry")
     assert f"For: `{project}`" in (tmp_path / "entry/report.md").read_text()

@@ -12,6 +12,7 @@ from harness.api.hunt.excuses import excuse_for
 from harness.api.hunt.judging import judge
 from harness.api.hunt.shrinking import shrink
 from tests.hunting import QUICK, program_of
+from tests.support import upstream
 
 
 def test_an_input_that_pytorch_forbids_is_no_fault():
@@ -38,8 +39,7 @@ def test_a_tie_that_turns_on_a_python_float_gets_no_report():
 
     x = torch.arange(175.0).view(1, 1, 5, 5, 7)
     program = program_of(stretched, x, dynamic_shapes=({4: "width"},))
-    if not (fault := judge(program, QUICK | {"exporter": "dynamo"}, False).fault):
-        pytest.skip("these versions have mended it")
+    fault = upstream(judge(program, QUICK | {"exporter": "dynamo"}, False).fault)
     assert excuse_for(fault) == "a tie in rounding"
 
 
@@ -68,8 +68,7 @@ def saved_mean(x):
 )
 def test_what_no_maintainer_would_mend_gets_no_report(function, x, exporter, excuse):
     options = QUICK | {"examples": 0, "exporter": exporter}
-    if not (fault := judge(program_of(function, torch.tensor(x)), options, True).fault):
-        pytest.skip("these versions have mended it")
+    fault = upstream(judge(program_of(function, torch.tensor(x)), options, True).fault)
     assert excuse in excuse_for(fault) if excuse else excuse_for(fault) is None
 
 
@@ -134,8 +133,7 @@ def test_another_kernel_than_sigmoid_is_not_excused_a_tiny_error():
 @pytest.mark.parametrize(("error", "is_excused"), [(5e-7, True), (5e-6, False)])
 def test_a_gate_is_excused_sigmoids_error_times_its_input_and_no_more(error, is_excused):
     program = program_of(lambda x: x * x.sigmoid(), torch.tensor([-11.0]))
-    if not (fault := judge(program, QUICK | {"examples": 0}, True).fault):
-        pytest.skip("this onnxruntime's Sigmoid is exact enough")
+    fault = upstream(judge(program, QUICK | {"examples": 0}, True).fault)
     wrong = replace(fault.wrong, actual=fault.wrong.expected.value + np.float32(error))
     excuse = excuse_for(replace(fault, wrong=wrong))
     assert excuse == ("within a kernel's approximation" if is_excused else None)
@@ -146,6 +144,5 @@ def test_a_zero_scale_that_attention_refuses_is_no_fault():
         return torch.nn.functional.scaled_dot_product_attention(x, x, x, scale=0.0)
 
     options = QUICK | {"exporter": "dynamo", "opset": 23}
-    if not (fault := judge(program_of(attend, torch.randn(1, 2, 3, 4)), options, False).fault):
-        pytest.skip("this onnxruntime takes it")
+    fault = upstream(judge(program_of(attend, torch.randn(1, 2, 3, 4)), options, False).fault)
     assert only_lacks_support(fault)

@@ -1,6 +1,7 @@
 """Plugin providers, on WebGPU. docs/guides/providers.md says how to run that without a GPU."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -13,7 +14,7 @@ from harness.core.errors import FaultError
 from harness.core.providers import Provider, parse_provider
 from harness.runtime.process import shared_worker
 from harness.runtime.registry import runtime_for
-from tests.support import ZOO, check, errors, module, result, written
+from tests.support import ZOO, check, errors, module, result, upstream, written
 from tests.test_providers import DOUBLE, RIGHT, wrong_mlp
 
 WEBGPU = Provider("webgpu")
@@ -62,12 +63,14 @@ def test_a_right_file_passes_and_a_wrong_one_does_not(webgpu, tmp_path):
     assert "has this fault too" in result(report, "outputs").findings[0].message
 
 
+@pytest.mark.skipif(
+    "swiftshader" not in os.environ.get("VK_ICD_FILENAMES", ""), reason="needs that adapter's Sin"
+)
 def test_the_node_of_a_providers_fault_is_not_the_first_that_rounds_otherwise(webgpu):
     weight = torch.randn(8, 8)
     case = Case(module(lambda self, x: (x @ weight * 3).sin() + x), torch.randn(4, 8))
     report = verify(case, examples=0, **webgpu)
-    if report.ok:
-        pytest.skip("this adapter has an exact Sin")
+    upstream(not report.ok)
     assert (report.findings[0].stage, report.findings[0].node) == ("runtime", "node_sin")
     assert "opset=23; then more falls back to the CPU" in report.findings[0].message
 
