@@ -80,6 +80,19 @@ def correct_exports(cases, folder):
                 yield built, graph, inputs, expected, not report.ok
 
 
+def runnable_mutants(case, graph, inputs, has_enough):
+    """Each with its number, its graph, and its results on the example or None if it has none."""
+    mutants = list(mutants_of(graph)) if graph.ByteSize() < 10**7 else []
+    random.Random(case.name).shuffle(mutants)
+    for number, mutant in enumerate(mutants):
+        if not has_enough(mutant.kind):
+            changed, actual = mutant.applied_to(graph), None
+            with contextlib.suppress(Exception):
+                onnx.checker.check_model(changed, full_check=True)
+                actual = run(session_of(changed), inputs)
+            yield number, mutant, changed, actual
+
+
 def is_equivalent(case, original, mutant):
     """Whether the two graphs compute the same function, shown without the harness.
 
@@ -170,17 +183,12 @@ def main():
         graphs += 1
         verdicts = has_alarm, *by_hand(expected, run(session_of(graph), inputs))
         alarms.update(name for name, fires in zip(CHECKERS, verdicts, strict=True) if fires)
-        mutants = list(mutants_of(graph)) if graph.ByteSize() < 10**7 else []
-        random.Random(case.name).shuffle(mutants)
         planted = Counter()
-        for number, mutant in enumerate(mutants):
-            if planted[mutant.kind] == options.per_kind:
-                continue
-            changed, count = mutant.applied_to(graph), counts[mutant.kind]
-            try:
-                onnx.checker.check_model(changed, full_check=True)
-                actual = run(session_of(changed), inputs)
-            except Exception:
+        for number, mutant, changed, actual in runnable_mutants(
+            case, graph, inputs, lambda kind, planted=planted: planted[kind] == options.per_kind
+        ):
+            count = counts[mutant.kind]
+            if actual is None:
                 count["refused"] += 1  # any check at all would catch it
                 continue
             onnx.save(changed, path := folder / "mutant.onnx")

@@ -16,7 +16,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        env: [torch2.2, torch2.6, torch2.9, torch2.11, torch2.13, torch2.16, openvino, webgpu, latest, nightly]
+        env: [torch2.2, torch2.6, torch2.9, torch2.11, torch2.13, torch2.16, openvino, webgpu, verdicts, latest, nightly]
         exclude:
           - env: ${{ vars.TORCH_NIGHTLY_INDEX == '' && 'nightly' || 'none' }}
     env:
@@ -37,7 +37,7 @@ jobs:
       - run: pip install tox tox-uv
       - run: tox
       - uses: actions/upload-artifact@v6
-        if: ${{ !cancelled() }}
+        if: ${{ !cancelled() && matrix.env != 'verdicts' }}
         with:
           name: report-${{ matrix.env }}
           path: parity-out/*.json

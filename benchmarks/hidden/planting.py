@@ -13,6 +13,7 @@ import torch
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
+from torch.jit._script import script  # torch 2.16 has no public name for it
 
 from harness import Case
 
@@ -71,7 +72,7 @@ def on_model(change):
     return step
 
 
-scripted = on_model(torch.jit.script)
+scripted = on_model(script)
 
 
 def put(name, value, module=""):
