@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 from torch import nn
 
 from harness import Case, UsageError, export, repair
-from harness.api import repair as repairing
+from harness.api.fixing import repairing
 from tests.support import (
     EXPORTERS,
     ZOO,

@@ -1,44 +1,30 @@
 """`export`: writing the file that `verify` would judge."""
 
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, overload
 
-from harness.api import pipeline
 from harness.api.hub.renamed import as_transformers_loads
 from harness.api.isolating import in_the_child
 from harness.api.options import check_case, job_for, with_ports
 from harness.api.supervisor import wants_a_child
+from harness.api.writing import supply_weights, write_export
 from harness.artifact.checkpoints.reading import read_checkpoint
-from harness.artifact.checkpoints.source import Source
 from harness.artifact.file import Artifact
 from harness.artifact.storage.writing import SIZE_THRESHOLD, parse_storage
-from harness.core.errors import ExportError, UnsupportedError, UsageError
+from harness.core.errors import UsageError
 from harness.core.files import PathLike, as_path
 from harness.core.outputs import ONNX, check_data, check_outputs
-from harness.core.progress import LOG, announce, step
+from harness.core.progress import LOG, announce
 from harness.core.staging import staged_together
-from harness.core.supervision import DiedError
 from harness.core.threads import one_at_a_time
-from harness.exporters.exporter import Draft, Settings
-from harness.exporters.fake import (
-    KEEPS_INPUTS,
-    attach_checkpoint,
-    complete,
-    keep_computed,
-    takes_weights,
-)
 from harness.exporters.function import ExportFunction
-from harness.exporters.graph_pass import GraphPass, after_pass
+from harness.exporters.graph_pass import GraphPass
 from harness.exporters.producers import Export
 from harness.exporters.registry import settings_of
 from harness.model.case import Case
-from harness.model.loading import Model
 from harness.model.parts import Parts, check_folder, file_of, parse_parts
-from harness.reference.training import check_mode
 
 
 @overload
@@ -115,7 +101,7 @@ def export(
     # Weights that are filed under the names of the parts must not go to another part.
     is_by_part = isinstance(case, Mapping) and not starts.isdisjoint(case)
     convert = partial(as_transformers_loads, checkpoint, sources)
-    finish = partial(_supply_weights, settings, sources, convert, prefix, is_by_part)
+    finish = partial(supply_weights, settings, sources, convert, prefix, is_by_part)
     producer = Export(settings, finish, validates=False, keeps_details=True)
 
     made = {}
@@ -123,7 +109,7 @@ def export(
         for (file, part), draft in zip(files.items(), drafts, strict=True):
             LOG.info("exporting %s", part.name)
             where = f"{part.name}: " if len(files) > 1 else ""
-            written = _write(producer, graph_pass, part, mode, draft, where)
+            written = write_export(producer, graph_pass, part, mode, draft, where)
             made[part.name] = replace(written, path=file)
     for artifact in made.values():
         announce(artifact.notes)
@@ -132,57 +118,3 @@ def export(
 
 def _with_options(case: Case | Parts, options: dict[str, Any]) -> Artifact | dict[str, Artifact]:
     return export(case, **options)
-
-
-def _write(
-    producer: Export, graph_pass: GraphPass | None, case: Case, mode: str, path: Path, where: str
-) -> Artifact:
-    step("running the model")
-    try:
-        model, behaviour = pipeline.prepare(case, producer, mode)
-        check_mode(model, behaviour)
-    except DiedError as died:
-        raise ExportError(died.finding.reworded(where + died.finding.headline)) from None
-    if graph_pass is None:
-        exported = producer.produce(model, behaviour, mode, path)
-    else:
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            exported = producer.produce(model, behaviour, mode, Path(scratch, path.name))
-            assert producer.settings is not None
-            if not exported.findings:
-                exported = after_pass(
-                    graph_pass, exported, model, behaviour, path, producer.settings.layout
-                )
-    if exported.skipped:
-        raise UnsupportedError(exported.skipped)
-    if exported.findings or exported.artifact is None:
-        finding = exported.findings[-1]
-        raise ExportError(finding.reworded(where + finding.headline)) from exported.error
-    return replace(exported.artifact, notes=exported.notes)
-
-
-def _supply_weights(
-    settings: Settings,
-    sources: Sequence[Source],
-    convert: Callable[[], Sequence[Source]],
-    prefix: str | None,
-    is_by_part: bool,
-    draft: Draft,
-    model: Model,
-) -> None:
-    graph, case = draft.graph, model.case
-    assert graph is not None
-    keep_computed(graph, case)
-    if not sources:
-        if not draft.pending:
-            complete(graph, {})
-        return
-    if not draft.pending and takes_weights(graph) and settings.lift != "all":
-        raise UsageError(KEEPS_INPUTS)
-    keys = (key for source in sources for key in source.tensors)
-    if prefix is None and is_by_part and model.weights_by_name.keys().isdisjoint(keys):
-        prefix = case.name
-    try:
-        draft.notes += attach_checkpoint(graph, sources, settings.layout, prefix, None, convert)
-    except UsageError as error:
-        raise UsageError(f"{case.name}: {error}") from None

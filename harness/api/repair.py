@@ -1,37 +1,16 @@
 """`repair`: restoring a file's ties and names, and keeping the result only if it verifies."""
 
-import copy
-from collections.abc import Iterable
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import onnx_ir as ir
-
-from harness.api import pipeline
-from harness.api.options import check_case, job_for
-from harness.api.verify import verify
-from harness.artifact.bind import bind
-from harness.artifact.file import Artifact, Record, data_files, path_of
-from harness.artifact.repair.steps import Repairs, repair_graph
-from harness.artifact.storage.reading import load_graph
-from harness.artifact.storage.writing import SIZE_THRESHOLD, Storage, parse_storage, save_graph
-from harness.core.errors import FaultError, UsageError
+from harness.api.fixing.repairing import repaired
+from harness.api.options import check_case
+from harness.artifact.file import Artifact, path_of
+from harness.artifact.storage.writing import SIZE_THRESHOLD, parse_storage
+from harness.core.errors import UsageError
 from harness.core.files import PathLike, as_path
-from harness.core.findings import Finding
-from harness.core.outputs import ONNX, check_data, check_outputs
-from harness.core.progress import LOG
-from harness.core.schema import Schema
-from harness.core.staging import staged
 from harness.core.threads import one_at_a_time
-from harness.model.behaviour import observe
 from harness.model.case import Case
-from harness.model.loading import load
-from harness.report.results import Report, Result
-
-
-class _RefusedError(Exception):
-    """Leaves `staged` without replacing anything."""
+from harness.report.results import Report
 
 
 @one_at_a_time()
@@ -69,94 +48,4 @@ def repair(
         raise UsageError(
             f"repair runs every check before it replaces a file, so it takes no {name}."
         )
-    options = {"diagnose": False} | options  # it would export the model again
-    job = job_for(options, source)
-    pipeline.filing_for(case.name, job)  # refuses a bad known-fault file before the work
-    graph = load_graph(source)
-    if Record.read_from(graph).pending:
-        raise UsageError(f"{source} is still waiting for its weights. Call attach_weights first.")
-    data = data_files(graph)
-    if external_data is None and data:
-        storage = replace(storage, layout="one-file")
-
-    is_in_place = target.resolve() == source.resolve()
-    inputs = [] if is_in_place else [source, *data]
-    check_outputs([(target, ONNX)], inputs)
-    if storage.layout:
-        check_data(target, inputs)
-    try:
-        with staged(target, inputs) as file:
-            repairs = _write_repaired(case, graph, file, storage, names)
-            del graph
-            LOG.info("verifying %s", target.name)
-            report = verify(case, onnx=file, **options)
-            if why := _why_refuse(case, source, report, options):
-                raise _RefusedError(why)
-    except _RefusedError as why:
-        refusal = Finding("export-error", "repair", f"{target} was not written: {why}")
-        return _amended(report, "export", [refusal])
-    left = [replace(f, severity="error") if job.strict else f for f in repairs.left]
-    report = _amended(report, "ties", [finding for finding in left if finding.code == "tie"])
-    report = _amended(report, "names", [finding for finding in left if finding.code == "name"])
-    return _amended(report, "export", [], str(repairs))
-
-
-def _write_repaired(
-    case: Case, graph: ir.Model, file: Path, storage: Storage, names: bool
-) -> Repairs:
-    LOG.info("repairing")
-    behaviour = observe(model := load(case))
-    try:
-        schema = bind(graph, model, behaviour, Record.read_from(graph), in_model_order=False)
-    except FaultError:
-        schema = Schema((), ())  # the verification will report it
-    repairs = repair_graph(graph, schema, model, behaviour, names)
-    save_graph(graph, file, storage)
-    return repairs
-
-
-def _why_refuse(case: Case, source: Path, report: Report, options: dict[str, Any]) -> str | None:
-    failed = [result for result in report.results if result.status == "failed"]
-    if failed:
-        LOG.info("verifying %s, to see which faults it had", source.name)
-        checks = [result.check for result in failed]
-        before = _errors(verify(case, onnx=source, checks=checks, **options).results)
-        if new := [key for key in _errors(failed) if key not in before]:
-            _, _, code, subject = new[0]
-            return f"the repaired file has a {code} error in {subject} that {source.name} has not"
-    is_in_doubt = any(result.check in ("export", "outputs") for result in failed)
-    if (
-        is_in_doubt
-        and not verify(_example_only(case), onnx=source, checks=["outputs"], **options).ok
-    ):
-        return f"{source.name} itself fails on the example inputs, so no repair can be verified"
-    runs = [result for result in report.results if result.check in ("outputs", "state")]
-    if all(result.status == "skipped" for result in runs):
-        return f"it could not be run: {runs[0].reason}"
-    return None
-
-
-def _example_only(case: Case) -> Case:
-    """A file that is right on the example is this model's, whatever it does at other sizes."""
-    case = copy.copy(case)
-    case.dynamic_shapes, case.dynamic_axes, case.samples = None, {}, ()
-    return case
-
-
-def _errors(results: Iterable[Result]) -> list[tuple[str, str | None, str, str]]:
-    return [
-        (result.check, result.provider, finding.code, finding.subject)
-        for result in results
-        for finding in result.findings
-        if finding.severity == "error"
-    ]
-
-
-def _amended(report: Report, check: str, findings: list[Finding], note: str = "") -> Report:
-    def amend(result: Result) -> Result:
-        reason = "; ".join(filter(None, (result.reason, note))) or None
-        return replace(result, reason=reason).with_findings([*findings, *result.findings])
-
-    return replace(
-        report, results=tuple(amend(r) if r.check == check else r for r in report.results)
-    )
+    return repaired(case, source, target, storage, external_data is None, names, options)

@@ -12,9 +12,9 @@ from filelock import FileLock
 from harness.api import pipeline
 from harness.api.isolating import in_the_child, noted
 from harness.api.options import check_case, job_for
+from harness.api.parts import verify_here
 from harness.api.pipeline import Supplies
 from harness.api.supervisor import wants_a_child
-from harness.api.verify import verify_here
 from harness.core.arrays import digest
 from harness.core.job import Job
 from harness.core.threads import one_at_a_time

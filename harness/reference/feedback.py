@@ -9,6 +9,7 @@ import torch
 
 from harness.core.arrays import Array
 from harness.core.errors import UsageError, summarise, unknown
+from harness.core.findings import Finding
 from harness.core.measure.tolerance import Expected
 from harness.core.schema import Key
 from harness.model import tree
@@ -161,3 +162,14 @@ def _like(example: torch.Tensor, tensor: torch.Tensor, wide: bool) -> torch.Tens
         tensor = torch.view_as_complex(tensor)
     keeps_dtype = wide and not is_choice(example)
     return tensor.detach().to(example.device, tensor.dtype if keeps_dtype else example.dtype)
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """The logits of whole sequences: PyTorch's, those of its float64 run, and those of the files
+    of `route` on each other's outputs, or what kept those from running."""
+
+    route: tuple[str, ...]
+    logits: Array
+    wide: Array | None
+    actual: Array | Finding

@@ -11,11 +11,11 @@ import torch
 
 from harness.artifact import graphs
 from harness.artifact.arithmetic import MOVING
+from harness.artifact.weights.layers import constant_of
 from harness.core.arrays import Array, is_float, keeps_values
 from harness.core.errors import FaultError, UsageError, unknown
 from harness.core.project import as_key
 from harness.core.schema import Port, Schema
-from harness.diagnose.layers.signals import constant_of
 from harness.model.opaque import Run
 from harness.model.tensors import as_tensor, view_as_array
 

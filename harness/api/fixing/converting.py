@@ -16,11 +16,11 @@ from harness.artifact.graphs import type_as_stored
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.tensors import stored_tensors
 from harness.artifact.storage.writing import save_graph
+from harness.artifact.weights.layers import has_weights
 from harness.core.arrays import Array
 from harness.core.errors import FaultError, UsageError, one_line
 from harness.core.findings import Finding
 from harness.core.job import Job
-from harness.diagnose.layers.signals import has_weights
 from harness.runtime import converter
 from harness.runtime.registry import runtime_for
 

@@ -11,17 +11,13 @@ from harness.api.hub.examples import Example
 from harness.api.hub.files import Ports
 from harness.api.hub.generation import BRANCH, PAST, PRESENT, first_words
 from harness.api.hub.plain import run
-from harness.checks.outcome import Outcome
 from harness.core.arrays import Array
 from harness.core.errors import FaultError, UsageError
 from harness.core.findings import Finding
-from harness.core.job import Job
-from harness.core.measure.compare import SIDES
-from harness.core.measure.criteria import Criterion, Fixed, Measured
-from harness.core.measure.tolerance import with_noise
 from harness.core.providers import Provider
 from harness.model.case import Case
 from harness.model.copying import Copier
+from harness.reference.feedback import Decoding
 from harness.reference.rounding import Widener, widen
 from harness.runtime.session import Runtime
 
@@ -41,9 +37,9 @@ class Chain:
     model: Any
     example: Example
 
-    def outcomes(
-        self, parts: Mapping[str, Case], runtime: Runtime, provider: Provider, job: Job
-    ) -> Iterator[Outcome]:
+    def decodings(
+        self, parts: Mapping[str, Case], runtime: Runtime, provider: Provider, timeout: float
+    ) -> Iterator[Decoding]:
         if not (routes := [route for route in _ROUTES if parts.keys() >= {*route}]):
             return
         limit = getattr(
@@ -55,29 +51,17 @@ class Chain:
         with suppress(UsageError), Widener(False):
             copy = Copier(lambda storage: storage.to(widen(storage.dtype))).module(self.model)
             wide = run("decoding", copy, inputs).logits
-        expected = with_noise(logits, None if wide is None else wide.numpy(), [])
         for route in routes:
-            through = ", ".join(dict.fromkeys(route))
+            actual: Array | Finding
             try:
                 with ExitStack() as stack:
                     calls = {
-                        n: _open(parts[n], stack, runtime, provider, job.timeout) for n in {*route}
+                        n: _open(parts[n], stack, runtime, provider, timeout) for n in {*route}
                     }
                     actual = self._decode(ids.numpy(), *(calls[name] for name in route))
             except FaultError as fault:
-                yield Outcome([fault.finding.with_rows(files=through)])
-                continue
-            outcome = Outcome()
-            comparison = _criterion(job).compare(expected, actual.astype(logits.dtype), SIDES)
-            outcome.compared(comparison)
-            if comparison.code:
-                headline = f"decoding through {through}, output logits {comparison.headline}"
-                outcome.add(Finding("state", route[-1], headline).with_rows(worst=comparison.worst))
-            else:
-                same = (actual.argmax(-1) == logits.argmax(-1)).all()
-                tokens = "the same tokens" if same else "other tokens only at a near tie"
-                outcome.notes.append(f"{ids.shape[1]} steps through {through}, with {tokens}")
-            yield outcome
+                actual = fault.finding
+            yield Decoding(route, logits, None if wide is None else wide.numpy(), actual)
 
     def _decode(self, ids: Array, encoder: Call, first: Call, later: Call) -> Array:
         values = {name: tensor.numpy() for name, tensor in self.example.inputs.items()}
@@ -92,11 +76,6 @@ class Chain:
             kept = (name for name in outputs if not step or ".encoder." not in name)
             values |= {name.replace(PRESENT, PAST, 1): outputs[name] for name in kept}
         return np.concatenate(logits, 1)
-
-
-def _criterion(job: Job) -> Criterion:
-    rtol, atol = (b.get("logits") if isinstance(b, Mapping) else b for b in (job.rtol, job.atol))
-    return Measured() if rtol is None and atol is None else Fixed(rtol or 0.0, atol or 0.0)
 
 
 def _open(

@@ -4,7 +4,7 @@ import runpy
 import tempfile
 from pathlib import Path
 
-from harness.api.fix import fix
+from harness.api.fixing.run import fix_here
 from harness.core.errors import UsageError
 from harness.model.case import Case
 from harness.report.hunts.entry import FROM_PYTORCH, SCRIPT, Entry
@@ -27,7 +27,7 @@ def remedy_for(entry: Entry, folder: Path) -> str:
     with tempfile.TemporaryDirectory(prefix="onnx-parity-") as scratch:
         try:
             output = Path(scratch, "model.onnx")
-            done = fix(case, output, search_seconds=_SECONDS, timeout=_SECONDS, **export)
+            done = fix_here(output, _SECONDS, case, export | {"timeout": _SECONDS})
         except UsageError:
             return NONE
     return "; ".join(step.remedy for step in done.steps) or NONE

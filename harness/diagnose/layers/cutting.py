@@ -11,12 +11,13 @@ import onnx_ir as ir
 from harness.artifact import graphs
 from harness.artifact.arithmetic import MOVING
 from harness.artifact.weights.decoding import Decoded
+from harness.artifact.weights.layers import constant_of, has_weights, weight_of
 from harness.core.arrays import Array
 from harness.core.errors import FaultError
 from harness.core.wording import claim
 from harness.diagnose.culprit import origin_of
 from harness.diagnose.layers.judging import Stretch
-from harness.diagnose.layers.signals import constant_of, first_layer, has_weights, weight_of
+from harness.diagnose.layers.signals import first_layer
 from harness.diagnose.values import Graph, Values, ancestors
 from harness.runtime.session import Backend
 

@@ -18,11 +18,12 @@ import onnx_ir as ir
 import torch
 
 from harness.artifact.weights.decoding import Decoded
+from harness.artifact.weights.layers import has_weights, weight_of
 from harness.core.arrays import Array
 from harness.core.schema import Key
 from harness.diagnose.culprit import Origin, origin_at, users_frame
 from harness.diagnose.layers.judging import Stretch
-from harness.diagnose.layers.signals import first_layer, has_weights, weight_of
+from harness.diagnose.layers.signals import first_layer
 from harness.diagnose.values import Graph, ancestors
 from harness.model import compat, tree
 from harness.model.copying import Copier

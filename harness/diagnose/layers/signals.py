@@ -6,13 +6,12 @@ import numpy as np
 import onnx_ir as ir
 
 from harness.artifact.storage.tensors import read
-from harness.artifact.weights.decoding import Decoded, decode
+from harness.artifact.weights.layers import constant_of, has_weights
 from harness.core.arrays import Array, is_float
 from harness.diagnose.values import Graph, Values
 from harness.runtime.session import Backend
 
 _MOST_ELEMENTS = 5 * 10**8
-_ENCODING = ("QuantizeLinear", "DequantizeLinear", "Cast")
 
 
 def signals_of(graph: Graph, feeds: Mapping[str, Array], backend: Backend) -> dict[str, Array]:
@@ -30,28 +29,6 @@ def signals_of(graph: Graph, feeds: Mapping[str, Array], backend: Backend) -> di
         elif array.dtype.kind in "iu" and (steps := _steps_of(graph.values[name])):
             found[name] = (array.astype(np.float32) - steps[1]) * steps[0]
     return found
-
-
-def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
-    """Also behind a cast or a dequantization."""
-    return ir.convenience.get_const_tensor(_stored(value)) if value else None
-
-
-def weight_of(node: ir.Node | None) -> Decoded | None:
-    """The largest tensor that it reads, as real numbers."""
-    pairs = [(_stored(v), t) for v in (node.inputs if node else ()) if v and (t := constant_of(v))]
-    return decode(*max(pairs, key=lambda pair: pair[1].size)) if pairs else None
-
-
-def _stored(value: ir.Value) -> ir.Value:
-    node = value.producer()
-    source = node.inputs[0] if node and node.op_type in (*_ENCODING, "Transpose") else None
-    return _stored(source) if source else value
-
-
-def has_weights(node: ir.Node) -> bool:
-    tensors = filter(None, map(constant_of, node.inputs))
-    return node.op_type not in _ENCODING and any(len(t.shape) > 1 and t.size > 1 for t in tensors)
 
 
 def first_layer(graph: Graph, nodes: Collection[ir.Node]) -> ir.Node | None:

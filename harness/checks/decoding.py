@@ -1,0 +1,35 @@
+"""The part of the `state` check in which several files decode on each other's outputs."""
+
+from collections.abc import Mapping
+
+from harness.checks.outcome import Outcome
+from harness.core.findings import Finding
+from harness.core.job import Job
+from harness.core.measure.compare import SIDES
+from harness.core.measure.criteria import Criterion, Fixed, Measured
+from harness.core.measure.tolerance import with_noise
+from harness.reference.feedback import Decoding
+
+
+def check_decoding(decoding: Decoding, job: Job) -> Outcome:
+    logits, actual, outcome = decoding.logits, decoding.actual, Outcome()
+    through = ", ".join(dict.fromkeys(decoding.route))
+    if isinstance(actual, Finding):
+        return Outcome([actual.with_rows(files=through)])
+    expected = with_noise(logits, decoding.wide, [])
+    comparison = _criterion(job).compare(expected, actual.astype(logits.dtype), SIDES)
+    outcome.compared(comparison)
+    if comparison.code:
+        headline = f"decoding through {through}, output logits {comparison.headline}"
+        finding = Finding("state", decoding.route[-1], headline)
+        outcome.add(finding.with_rows(worst=comparison.worst))
+    else:
+        same = (actual.argmax(-1) == logits.argmax(-1)).all()
+        tokens = "the same tokens" if same else "other tokens only at a near tie"
+        outcome.notes.append(f"{logits.shape[1]} steps through {through}, with {tokens}")
+    return outcome
+
+
+def _criterion(job: Job) -> Criterion:
+    rtol, atol = (b.get("logits") if isinstance(b, Mapping) else b for b in (job.rtol, job.atol))
+    return Measured() if rtol is None and atol is None else Fixed(rtol or 0.0, atol or 0.0)
