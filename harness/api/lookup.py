@@ -73,11 +73,12 @@ def _run(
     args: Any,
     defaults: Mapping[str, Any],
 ) -> Any:
-    from harness.api.targets import with_functions
+    from harness.api.targets import as_shipped, with_functions
 
     name, subject = _subjects(lookup, is_in_child)[number]
     given, project = with_functions(lookup.given, Path.cwd()), lookup.project
     options = {**defaults, **with_functions(project.options_for(name, given), project.root)}
+    options = as_shipped(options, given) if function == "verify" else options
     if is_in_child:
         options = {k: v for k, v in options.items() if k not in ("isolate", "memory")}
     return _call(function, subject, *args, **options)

@@ -13,7 +13,7 @@ from harness.api.file_cases.wrapping import against_itself, wrapped
 from harness.api.options import with_ports
 from harness.artifact.noise.sources import has_noise
 from harness.artifact.storage.reading import load_graph
-from harness.checks.attribution import add_own_errors, attributed, blamed
+from harness.checks.attribution import add_own_errors, attributed, blamed, counted_in_full
 from harness.checks.measures import measure_for
 from harness.checks.observed import Setup
 from harness.checks.outcome import Outcome
@@ -31,7 +31,7 @@ from harness.diagnose.layers.audit import audit
 from harness.diagnose.workbench import Workbench
 from harness.exporters import dispatch
 from harness.exporters.given import Given
-from harness.exporters.graph_pass import AfterPass
+from harness.exporters.graph_pass import AfterPass, Shipped
 from harness.exporters.head_start import HeadStart
 from harness.exporters.producers import Export, Producer
 from harness.exporters.registry import settings_of
@@ -197,7 +197,8 @@ def _results(
     for error in (f for result in failed for f in result.findings if f.severity == "error"):
         found_so_far(error.headline)
     results = supplies.conclude(setup, outcomes, results)
-    return [blamed(result) if before else result for result in results.values()]
+    done = [blamed(result) if before else result for result in results.values()]
+    return [*map(counted_in_full, done)] if isinstance(setup.job.graph_pass, Shipped) else done
 
 
 def _before_the_pass(setup: Setup, filing: Filing, outcomes: Outcomes) -> Results:

@@ -14,7 +14,11 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from types import FunctionType, SimpleNamespace
+from types import (
+    CodeType,
+    FunctionType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import cloudpickle
@@ -23,7 +27,6 @@ import torch
 
 from harness.core.stacks import is_users_file
 from harness.model import tree
-from harness.model.closures import names_in
 from harness.model.isolation import isolated
 
 # By module name: the file, and when it was changed.
@@ -96,7 +99,7 @@ def _names_used_by(code: type | FunctionType, sources: Sources) -> Iterator[tupl
         yield from ((code, "", base) for base in code.__bases__)
         yield from ((code, name, item) for name, item in vars(code).items() if not is_fixed)
         return
-    names, tables = set(names_in(code.__code__)), [code.__globals__]
+    names, tables = set(_names_in(code.__code__)), [code.__globals__]
     modules = (code.__globals__.get(name) for name in sorted(names))
     tables += [vars(m) for m in modules if isinstance(m, type(sys)) and m.__name__ in sources]
     for table in tables:
@@ -143,3 +146,10 @@ def forget_modules() -> None:
         del sys.modules[name]
     _finder.sources = {}
     importlib.invalidate_caches()
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)

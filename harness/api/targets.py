@@ -17,6 +17,7 @@ from harness.api.hub.cases import hf_case
 from harness.core.errors import UsageError, summarise, unknown
 from harness.core.project import is_function
 from harness.core.trust import is_model_folder
+from harness.exporters.graph_pass import Shipped
 from harness.model.archives import load_program
 from harness.model.case import Case, is_onnx_file
 from harness.model.inputs.media import holds_arrays, read_arrays
@@ -83,6 +84,12 @@ def with_functions(options: Mapping[str, Any], root: Path) -> dict[str, Any]:
         elif isinstance(target, str) and target.endswith(".py"):
             raise UsageError(f"{target} is a file. Name the function in it: {target}:FUNCTION.")
     return found
+
+
+def as_shipped(options: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """For `verify`, where a pass that was not `given` is the project's."""
+    is_the_projects = options.get("graph_pass") and "graph_pass" not in given
+    return options | ({"graph_pass": Shipped(options["graph_pass"])} if is_the_projects else {})
 
 
 def _is_model_folder(target: str, root: Path) -> bool:

@@ -73,3 +73,15 @@ def blamed(result: Result) -> Result:
         return finding.without_rows(*moot).with_rows(stage=why)
 
     return replace(result, findings=tuple(map(blame, result.findings)))
+
+
+def counted_in_full(result: Result) -> Result:
+    """For a file that ships, where it is no excuse that a fault is not the pass's."""
+
+    def count(finding: Finding) -> Finding:
+        if finding.known != _INHERITED:
+            return finding
+        return replace(finding, known=None).with_rows(before="the pass, the export has it too")
+
+    is_excused = any(finding.known == _INHERITED for finding in result.findings)
+    return result.with_findings(map(count, result.findings)) if is_excused else result

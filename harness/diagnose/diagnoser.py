@@ -10,7 +10,7 @@ from harness.checks import advice
 from harness.checks.outcome import Evidence
 from harness.core.errors import summarise
 from harness.core.findings import Code, Diagnosis, Finding, Point
-from harness.core.providers import Provider
+from harness.core.providers import REAL_HALF, Provider
 from harness.core.wording import short_path
 from harness.diagnose import passes, remedies, stage
 from harness.diagnose.branches import branch_between
@@ -82,7 +82,8 @@ class Diagnoser:
         self._culprits: list[str] = []
         self._branch: Origin | None = None
         self._breach: str | None = None
-        is_by_layer = problem.evidence and problem.evidence.key and not bench.measure.is_elementwise
+        seen = problem.evidence
+        is_by_layer = seen and seen.key and (bench.measure.similar or seen.provider == REAL_HALF)
         self._explainer = Explainer(self._symptom) if self._symptom and is_by_layer else None
         self._troubles: dict[str, list[str]] = {}
 
@@ -151,6 +152,7 @@ class Diagnoser:
         """Behind a value that is out of range, no layer gets inputs to be judged on."""
         if (
             self._explainer
+            and self._bench.measure.similar
             and not (self._breach or self._blame)
             and (found := self._explainer.layers())
         ):
@@ -176,7 +178,7 @@ class Diagnoser:
                 problem.others,
             )
         self._details, self._has_tried_remedies = replace(self._details, remedy=found), True
-        if not self._bench.job.graph_pass:  # which `fix` does not take
+        if not self._bench.job.graph_pass:  # whose faults `fix` has no remedy for
             self._has_proposal = bool(found) or any(narrow_proposals(self._bench, self.lead()))
 
     def lead(self) -> Lead:
@@ -243,6 +245,8 @@ class Diagnoser:
             return CONVERT_AGAIN
         if similar and (self._breach or self._details.layers):
             return _CONVERT.format(similar.precision)
+        if self._breach:
+            return _FIX
         if self._has_proposal and ("next", advice.EVAL) not in self._problem.finding.rows:
             return _OR_FIX if remedy else _FIX
         is_frozen = self._blame and self._blame.stage == "capture" and self._symptom

@@ -1,7 +1,7 @@
 """Judging a tool's graph pass: the export goes through it, and is then judged like any file."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +26,21 @@ from harness.model.loading import Model
 GraphPass = Callable[[Any], Any]
 
 
+@dataclass(frozen=True)
+class Shipped:
+    """A pass from the project's settings. It is a step on the way to the file that ships, and not
+    the thing under test, so the export's own faults count too."""
+
+    function: GraphPass
+
+    def __call__(self, model: Any) -> Any:
+        return self.function(model)
+
+
 class AfterPass(Producer):
     def __init__(self, producer: Producer, graph_pass: GraphPass) -> None:
-        self.producer, self.graph_pass = producer, graph_pass
-        self.name = f"{producer.name}+{name_of(graph_pass)}"
+        self.graph_pass = graph_pass.function if isinstance(graph_pass, Shipped) else graph_pass
+        self.producer, self.name = producer, f"{producer.name}+{name_of(self.graph_pass)}"
         self.settings, self.given = None, producer.given
 
     def fit(self, case: Case) -> Case:

@@ -15,6 +15,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.utils import _pytree
 
 from harness.core.errors import UsageError, summarise
 from harness.core.supervision import DiedError, supervised
@@ -51,6 +52,7 @@ def load_program(path: Path, is_trusted: bool = False) -> torch.export.ExportedP
             path.open("rb") as file,
             ExitStack() as stack,
         ):
+            _check_containers(path, zipfile.ZipFile(file))
             if not is_trusted:
                 _check_archive(zipfile.ZipFile(file))
                 check_unpickling(path, torch.__version__)
@@ -68,6 +70,20 @@ def load_program(path: Path, is_trusted: bool = False) -> torch.export.ExportedP
         raise UsageError(
             f"Cannot read {path} as a .pt2 file from torch.export.save: {summarise(error)}"
         ) from error
+
+
+def _check_containers(path: Path, archive: zipfile.ZipFile) -> None:
+    """torch would log the cause, and raise without it."""
+    for name in archive.namelist():
+        if re.search(r"^[^/]*/models/.*json$", name):
+            texts = _texts(json.loads(archive.read(name)))
+            specs = (json.loads(text) for key, text in texts if key in _STRUCTURES)
+            kinds = {kind for spec in specs for key, kind in _texts(spec) if key == "type"}
+            for kind in kinds - _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.keys():
+                raise UsageError(
+                    f"{path} takes or returns a {kind}, which torch can open only once its module "
+                    f'is imported. Import that in a file of cases, with Case("{path.name}") in it.'
+                )
 
 
 def _only_tensors(plain_load: Any) -> Any:

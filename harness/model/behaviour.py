@@ -267,6 +267,8 @@ def _refusal(model: Model, error: Exception) -> UsageError:
     hint = ""
     if isinstance(last, dict) and last.keys() <= set(model.parameters):
         hint = " A dict at the end of args is a positional input; pass keyword inputs as kwargs."
+    elif getattr(model.module, "training", False) and not model.case.training:
+        hint = " The model is in training mode; it may need eval()."
     return UsageError(
         f"{model.case.name}: {who} refuses its inputs ({model.call.describe() or 'none'}): "
         f"{summarise(error)}{hint}"

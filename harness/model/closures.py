@@ -4,13 +4,14 @@ A hook or a lambda that closes over `self` would otherwise run, and change, the 
 """
 
 import copy
+import dis
 import gc
 import logging
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from types import (
     BuiltinMethodType,
     CellType,
@@ -62,7 +63,7 @@ class _Repointer:
                 if heirs:
                     self._replace_in(copied, heirs)
                 if (kind := self._class(type(copied))) is not type(copied):
-                    copied.__class__ = kind
+                    object.__setattr__(copied, "__class__", kind)  # it may be a frozen dataclass
 
     def _replace_in(self, copied: Any, heirs: Memo) -> None:
         def heir(value: Any) -> Any:
@@ -204,11 +205,12 @@ def _globals_of(function: FunctionType) -> dict[str, Any]:
     if is_library_file(function.__code__.co_filename):
         return {}
     scope = function.__globals__
-    return {name: scope[name] for name in names_in(function.__code__) if name in scope}
+    return {name: scope[name] for name in _global_names(function.__code__) if name in scope}
 
 
-def names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from names_in(constant)
+@cache
+def _global_names(code: CodeType) -> frozenset[str]:
+    """Not all of `co_names`, which has the names of attributes too."""
+    own = (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    inner = (_global_names(part) for part in code.co_consts if isinstance(part, CodeType))
+    return frozenset(own).union(*inner)

@@ -102,7 +102,7 @@ class RunSettings:
     def options_for(self, case: Case, given: dict[str, Any]) -> dict[str, Any]:
         """The test's own options win, then the flags, then the project's settings."""
         with importing_libraries():
-            from harness.api.targets import with_functions
+            from harness.api.targets import as_shipped, with_functions
 
         defaults = {
             "known_faults": list(dict.fromkeys(self._fault_files)),
@@ -110,7 +110,7 @@ class RunSettings:
         }
         flags = {k: v for k, v in self._flags.items() if k != "exporter" or not given.get("onnx")}
         options = self._project.options_for(getattr(case, "name", None), flags | given)
-        return with_functions(defaults | options, self._project.root)
+        return as_shipped(with_functions(defaults | options, self._project.root), flags | given)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Whether a model that is in training mode computes something else than after `eval()`."""
 
 from harness.core.errors import UsageError
-from harness.core.wording import listed
 from harness.model.behaviour import Behaviour, observe
 from harness.model.loading import Model
 from harness.reference.randomness import agree
@@ -19,7 +18,7 @@ def check_mode(model: Model, behaviour: Behaviour) -> None:
     except NotImplementedError:  # the module of an ExportedProgram has the mode of its capture
         return
     if _differs(model, behaviour, evaluating):
-        where = "the model is" if "" in training else f"{listed(training)} of the model is"
+        where = "the model is" if "" in training else f"the submodule {next(iter(training))!r} is"
         raise UsageError(
             f"{model.case.name}: {where} in training mode, which changes its results. Call "
             "model.eval(), or say that you mean it with Case(..., training=True)."

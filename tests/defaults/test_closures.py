@@ -198,3 +198,13 @@ def test_fix_refuses_a_model_whose_copy_is_another_model():
     with pytest.raises(UsageError, match="a copy of the model gives other results"):
         fix(Case(Forgetful(4, 4).eval(), (torch.randn(3, 4),)), "model.onnx", examples=0)
     assert not Path("model.onnx").exists()
+
+
+def test_a_global_with_the_name_of_an_attribute_is_no_part_of_the_model(cases, command):
+    cases.write_text(
+        "import torch\nfrom harness import Case\n"
+        "class Net(torch.nn.Linear):\n"
+        "    def forward(self, x): return super().forward(x).norm(dim=1) * norm.args[0].numel()\n"
+        "norm = Case(Net(4, 4).eval(), (torch.randn(2, 4),))\n"
+    )
+    assert command("verify", "cases.py:norm", "--examples=0", "--exporter=torchscript") == 0

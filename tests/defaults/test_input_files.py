@@ -72,3 +72,18 @@ def test_a_plain_npy_file():
     np.save("real.npy", RAMP)
     (values,) = as_read(torch.rand(8, 8), "real.npy")
     np.testing.assert_array_equal(values, RAMP)
+
+
+@pytest.mark.parametrize(
+    "names", [("x.a", "x.b"), ("x_a", "x_b"), ("one", "two"), ("arr_0", "arr_1")]
+)
+def test_arrays_reach_a_nested_input_under_any_of_its_names(names):
+    class Sum(torch.nn.Module):
+        def forward(self, x):
+            return x["a"] + 2 * x["b"]
+
+    np.savez("real.npz", **dict(zip(names, (np.ones(3), np.full(3, 10)), strict=True)))
+    args, seen = ({"a": torch.rand(3), "b": torch.rand(3)},), []
+    case = Case(Sum(), args, input_names=["one", "two"], samples=["real.npz"])
+    verify(case, metric=lambda outputs: seen.extend(outputs) or 1, max_drop=1, examples=0)
+    assert seen[0]["output"].tolist() == [21, 21, 21]

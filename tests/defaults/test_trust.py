@@ -154,3 +154,12 @@ def test_an_old_checkpoint_runs_no_pickle(cases, command, marker, capsys):
     assert command("attach", "bare.onnx", "old.bin", "full.onnx") == 2
     assert "it holds a pickled" in capsys.readouterr().err
     assert not marker.exists()
+
+
+def test_a_pt2_file_that_needs_an_import_says_which(command, capsys):
+    def rename(graph):
+        signature = graph["graph_module"]["module_call_graph"][0]["signature"]
+        signature["out_spec"] = signature["out_spec"].replace("builtins.dict", "their.Output")
+
+    assert command("verify", edited(with_a_branch_and_an_axis(), rename)) == 2
+    assert "returns a their.Output" in capsys.readouterr().err

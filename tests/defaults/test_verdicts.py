@@ -106,7 +106,8 @@ def test_a_half_model_is_run_in_real_half_arithmetic():
     case = Case(Attention().half().eval(), ((torch.randn(1, 1, 4, 16) * 600).half(),))
     options = {"examples": 0, "diagnose": False}
     assert not verify(case, providers=["cpu:arithmetic=half"], **options).ok
-    assert any(finding.code == "value" for finding in verify(case, **options).findings)
+    (error,) = (f for f in verify(case, examples=0).findings if f.severity == "error")
+    assert "overflows" in dict(error.rows)["range"]
 
 
 @pytest.mark.parametrize("write", [export, partial(fix, examples=0)], ids=["export", "fix"])
@@ -153,3 +154,11 @@ def test_a_half_overflow_that_ends_in_finite_values_is_an_error(is_given):
         source = {"onnx": "given.onnx"} if is_given else {"exporter": squares_in_half}
         report = verify(case, **source, **options)
         assert ("value" not in codes(report)) == is_right, report
+
+
+def test_the_projects_pass_excuses_no_fault_of_the_export(cases, command):
+    Path("stamp.py").write_text("def stamp(model):\n    model.doc_string = 'stamped'\n")
+    words = "verify", "models_zoo:counter", "--exporter=torchscript", "--examples=0"
+    assert command(*words, "--pass=stamp.py:stamp") == 0
+    Path("pyproject.toml").write_text('[tool.onnx-parity]\ngraph_pass = "stamp.py:stamp"\n')
+    assert command(*words) == 1

@@ -32,7 +32,7 @@ Open = Callable[[Path], AbstractContextManager[Session]]
 Match = dict[int, Draw]  # by the place of a source among those of its graph
 
 _TRIES, _HEAVY_TRIES = 24, 3
-_EVAL = "call model.eval() before the export, unless the dropout is meant to stay on"
+EVAL = "call model.eval() before the export, unless the dropout is meant to stay on"
 _AS_INPUT = "draw it with torch in forward, or pass the noise as an input"
 
 
@@ -179,7 +179,7 @@ class _Pairer:
             return None
         if all(draw.is_dropout for draw in lost):
             finding = _fault(
-                "frozen-noise", "dropout is on in the model, and off in the file", _EVAL
+                "frozen-noise", "dropout is on in the model, and off in the file", EVAL
             )
         else:
             fate = "a constant, or the same as another draw" if has_others else "a constant"
@@ -201,7 +201,7 @@ def _mirrorings(match: Match) -> Iterator[tuple[Match, set[str]]]:
 
 def _added(nodes: Sequence[ir.Node]) -> Finding:
     if all(node.op_type == "Dropout" for node in nodes):
-        finding = _fault("added-noise", "dropout is on in the file, and off in the model", _EVAL)
+        finding = _fault("added-noise", "dropout is on in the file, and off in the model", EVAL)
     else:
         finding = _fault("added-noise", "the file draws noise that the model does not", None)
     return replace(finding.with_rows(node=listed(map(describe, nodes))), node=nodes[0].name)

@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from harness.checks.noise.pairing import EVAL
 from harness.checks.noise.sampling import FEWEST_RUNS, Samples, Source
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome, on_input, subject_of, title
@@ -69,12 +70,12 @@ def _check_results(seen: Observed, samples: Samples, measure: Measure) -> Iterat
         elif {*dropouts} != {1} and _is_frozen(ours, theirs):
             headline = f"{name} is random in PyTorch, and the same on {len(ours)} runs of the file"
             finding = Finding("value", subject, headline, cause="frozen-noise")
-            yield finding.with_rows(note=_REMOVED if dropouts else None)
+            yield finding.with_rows(note=_REMOVED, next=EVAL) if dropouts else finding
         elif measure.of(key).uses_noise and (how := how_apart(ours, theirs)):
             headline = f"{name} has another distribution over {len(ours)} runs"
             finding = Finding("value", subject, headline, cause="noise-distribution")
             if dropouts and not seen.pairing.obstacle:
-                finding = replace(finding, severity="warning").with_rows(note=_FIRST)
+                finding = replace(finding, severity="warning").with_rows(note=_FIRST, next=EVAL)
             yield finding.with_rows(worst=how)
 
 

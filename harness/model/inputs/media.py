@@ -1,7 +1,7 @@
 """Pictures, sounds, texts and arrays on disk, as samples."""
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from harness.core.arrays import Array, keeps_values
-from harness.core.errors import UsageError, summarise
+from harness.core.errors import UsageError, summarise, unknown
 from harness.core.files import read_text
+from harness.model.case import Case
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.tensors import view_as_array
@@ -35,9 +36,10 @@ class Sound(NamedTuple):
         return np.fft.irfft(spectrum, count, norm="forward").astype(np.float32)
 
 
-def samples_in(path: Path, preprocess: Callable[[Any], Any] | None, example: Call) -> Iterator[Any]:
+def samples_in(path: Path, case: Case, example: Call) -> Iterator[Any]:
+    preprocess = case.preprocess
     if holds_arrays(path):
-        yield _named(read_arrays(path), example)
+        yield _named(read_arrays(path), case, example)
         return
     for content in _contents(path):
         try:
@@ -70,18 +72,22 @@ def read_arrays(path: Path) -> dict[str, Array]:
     raise UsageError(f"{path} holds more than the limit of 2 GiB.")
 
 
-def _named(arrays: dict[str, Array], example: Call) -> dict[str, torch.Tensor]:
+def _named(arrays: dict[str, Array], case: Case, example: Call) -> dict[str, Any]:
     """numpy's own dtypes have 64 bits, so each array takes that of the input."""
-    names, usual = {f"arr_{n}": name for n, name in enumerate(example.arguments)}, example.tensors()
-    tensors = {}
+    usual, tensors = example.tensors(), {}
+    names = {f"arr_{number}": name for number, name in enumerate(usual)}
+    names |= {name.replace(".", "_"): name for name in usual} | {name: name for name in usual}
+    names |= dict(zip(case.input_names or (), usual, strict=False))
     for key, array in arrays.items():
+        if key not in names and key not in case.kwargs:
+            raise unknown("input", key, usual)
         if array.dtype.kind not in "biufc":
             raise UsageError(f"{key} holds no numbers.")
-        name = names.get(key, key)
-        tensors[name] = torch.tensor(array.astype(array.dtype.newbyteorder("=")))
-        if name in usual and torch.can_cast(tensors[name].dtype, usual[name].dtype):
-            tensors[name] = _cast(name, tensors[name], usual[name].dtype)
-    return tensors
+        if name := names.get(key):
+            tensors[name] = torch.tensor(array.astype(array.dtype.newbyteorder("=")))
+            if torch.can_cast(tensors[name].dtype, usual[name].dtype):
+                tensors[name] = _cast(name, tensors[name], usual[name].dtype)
+    return example.with_leaves(tensors).arguments
 
 
 def _cast(name: str, tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

@@ -23,7 +23,7 @@ def sample_calls(case: Case, example: Call, axes: Sequence[Axis]) -> list[tuple[
         file = Path(given).expanduser() if isinstance(given, str | os.PathLike) else None
         label = f"sample {len(calls) + 1}"
         try:
-            for sample in samples_in(file, case.preprocess, example) if file else [given]:
+            for sample in samples_in(file, case, example) if file else [given]:
                 label = f"sample {len(calls) + 1}" + (f", from {file.name}" if file else "")
                 call = _as_call(sample, example, case.kwargs.keys())
                 call = _filling_the_batch(call, example, axes) if file else call
