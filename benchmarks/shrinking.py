@@ -10,13 +10,13 @@ from collections import Counter
 from itertools import count
 from pathlib import Path
 
-from harness.api.hunt.confirming import confirmed
-from harness.api.hunt.examining import draft_of, options_for
-from harness.api.hunt.judging import judge
-from harness.api.hunt.shrinking import shrink
-from harness.api.hunt.sources.drawing import Draw
-from harness.api.hunt.sources.generated import generate
+from harness.hunting.confirming import confirmed
+from harness.hunting.examining import draft_of, options_for
+from harness.hunting.judging import judge
+from harness.hunting.shrinking import shrink
 from harness.model.isolation import isolated
+from harness.sources.programs.drawn.drawing import Draw
+from harness.sources.programs.drawn.generated import generate
 
 OPERATORS = 200
 # Each pass spoils every node of one kind, as a wrong translation would. The last two need a pair.

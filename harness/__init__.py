@@ -7,7 +7,6 @@ if TYPE_CHECKING:
     from harness.api.attach import attach_weights
     from harness.api.export import export
     from harness.api.fix import fix
-    from harness.api.hub.cases import hf_case
     from harness.api.repair import repair
     from harness.api.strategy import input_strategy
     from harness.api.verify import verify
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from harness.core.findings import Finding
     from harness.model.case import Case
     from harness.report.results import Report, Result
+    from harness.sources.hub.cases import hf_case
 
 __all__ = [
     "Artifact",
@@ -46,7 +46,7 @@ _HOMES = {
     "attach_weights": "api.attach",
     "export": "api.export",
     "fix": "api.fix",
-    "hf_case": "api.hub.cases",
+    "hf_case": "sources.hub.cases",
     "input_strategy": "api.strategy",
     "repair": "api.repair",
     "verify": "api.verify",

@@ -32,7 +32,7 @@ def no_hidden_bugs(request):
     def throw(error):
         raise error
 
-    with mock.patch("harness.api.pipeline.unforeseen", throw):
+    with mock.patch("harness.pipeline.run.unforeseen", throw):
         yield
 
 

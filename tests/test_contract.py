@@ -14,8 +14,8 @@ import harness
 import harness.suite
 from harness.cli import _parser
 from harness.core import findings
-from harness.core.measure.scores import Similarity
 from harness.core.schema import Port, Schema
+from harness.core.scores import Similarity
 from harness.report import results as report
 
 RELEASED = json.loads(

@@ -1,1 +1,1 @@
-"""The public functions, and the one pipeline behind them. Nothing here prints."""
+"""A file for each public function: its docstring, and the checks of its arguments."""

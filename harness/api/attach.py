@@ -5,7 +5,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from harness.api.hub.renamed import as_transformers_loads
 from harness.artifact import graphs
 from harness.artifact.checkpoints.reading import read_checkpoint
 from harness.artifact.file import Artifact, Record, data_files, path_of
@@ -21,6 +20,7 @@ from harness.core.staging import staged
 from harness.core.threads import one_at_a_time
 from harness.core.wording import listed
 from harness.exporters.fake import KEEPS_INPUTS, attach_checkpoint, takes_weights
+from harness.sources.hub.renamed import as_transformers_loads
 
 _MAY_BE_FOLDED = (
     "Its own may have been folded, so replacing them by name is not safe. "

@@ -5,11 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, overload
 
-from harness.api.hub.renamed import as_transformers_loads
-from harness.api.isolating import in_the_child
-from harness.api.options import check_case, job_for, with_ports
-from harness.api.supervisor import wants_a_child
-from harness.api.writing import supply_weights, write_export
 from harness.artifact.checkpoints.reading import read_checkpoint
 from harness.artifact.file import Artifact
 from harness.artifact.storage.writing import SIZE_THRESHOLD, parse_storage
@@ -25,6 +20,11 @@ from harness.exporters.producers import Export
 from harness.exporters.registry import settings_of
 from harness.model.case import Case
 from harness.model.parts import Parts, check_folder, file_of, parse_parts
+from harness.pipeline.options import check_case, job_for, with_ports
+from harness.pipeline.writing import supply_weights, write_export
+from harness.sources.hub.renamed import as_transformers_loads
+from harness.supervisor.calls import in_the_child
+from harness.supervisor.parent import wants_a_child
 
 
 @overload

@@ -4,17 +4,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from harness.api.fixing.run import fix_here
-from harness.api.isolating import in_the_child, noted
-from harness.api.options import check_case
-from harness.api.supervisor import wants_a_child
 from harness.core import values
 from harness.core.errors import UsageError, unknown
 from harness.core.files import PathLike, as_path
 from harness.core.job import OPTIONS
 from harness.core.threads import one_at_a_time
+from harness.fixing.result import FixResult
+from harness.fixing.run import fix_here
 from harness.model.case import Case
-from harness.report.fixed import FixResult
+from harness.pipeline.options import check_case
+from harness.supervisor.calls import in_the_child, noted
+from harness.supervisor.parent import wants_a_child
 
 _REFUSED = {
     "checks": "every check must pass",

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from harness.api.fixing.repairing import repaired
-from harness.api.options import check_case
 from harness.artifact.file import Artifact, path_of
 from harness.artifact.storage.writing import SIZE_THRESHOLD, parse_storage
 from harness.core.errors import UsageError
 from harness.core.files import PathLike, as_path
 from harness.core.threads import one_at_a_time
+from harness.fixing.repairing import repaired
 from harness.model.case import Case
+from harness.pipeline.options import check_case
 from harness.report.results import Report
 
 

@@ -5,10 +5,10 @@ from typing import Any
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from harness.api.options import check_case
 from harness.core.threads import one_at_a_time
 from harness.model.case import Case
 from harness.model.copying import Copier
+from harness.pipeline.options import check_case
 from harness.reference.generate.space import Space
 from harness.reference.trials import Reference
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from harness.api.parts import verified
 from harness.artifact.file import Artifact
 from harness.core.files import PathLike
 from harness.core.job import OPTIONS, Bound
@@ -12,6 +11,7 @@ from harness.exporters.function import ExportFunction
 from harness.exporters.graph_pass import GraphPass
 from harness.model.case import Case
 from harness.model.parts import Parts
+from harness.pipeline.parts import verified
 from harness.report.results import Report
 
 

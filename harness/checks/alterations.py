@@ -7,9 +7,9 @@ import torch
 
 from harness.artifact.weights.account import WeightMap
 from harness.artifact.weights.nearly import Alteration
-from harness.core.measure.criteria import Measure, Measured
 from harness.model.tensors import as_tensor, view_as_array
 from harness.reference.trials import Reference
+from harness.verdict.criteria import Measure, Measured
 
 _NEIGHBOURS = 8  # weights to either side, in the order of the model
 _MOST_RUNS = 6

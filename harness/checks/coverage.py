@@ -10,13 +10,13 @@ from harness.checks.differences import SearchResult
 from harness.checks.observed import Observed
 from harness.checks.outcome import subject_of
 from harness.core.findings import Finding
-from harness.core.measure.tolerance import has_content, why_weak
 from harness.core.schema import Key
 from harness.core.wording import listed, short_path
 from harness.model.slots import Weight
 from harness.reference.generate.sizes import UNBOUNDED
 from harness.reference.trace import Trace
 from harness.report.coverage import AxisCoverage, Coverage
+from harness.verdict.tolerance import has_content, why_weak
 
 _OWN_CHECK = re.compile(r"\bassert\b|\braise\b|\bwarn(ing(_once)?)?\(")
 _LINES_OF_A_CHECK = 2

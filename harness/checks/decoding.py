@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding
 from harness.core.job import Job
-from harness.core.measure.compare import SIDES
-from harness.core.measure.criteria import Criterion, Fixed, Measured
-from harness.core.measure.tolerance import with_noise
 from harness.reference.feedback import Decoding
+from harness.verdict.compare import SIDES
+from harness.verdict.criteria import Criterion, Fixed, Measured
+from harness.verdict.tolerance import with_noise
 
 
 def check_decoding(decoding: Decoding, job: Job) -> Outcome:

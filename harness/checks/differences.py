@@ -7,13 +7,13 @@ from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Evidence, title
 from harness.core.arrays import Array
 from harness.core.findings import Code
-from harness.core.measure.compare import Comparison
-from harness.core.measure.criteria import Measure
-from harness.core.measure.tolerance import Expected, has_content, is_plainly_right
 from harness.core.progress import found_so_far
 from harness.core.schema import Key, Schema
 from harness.model.inputs.axes import Axis, Sizes, sizes_in
 from harness.reference.trace import Side, Trace
+from harness.verdict.compare import Comparison
+from harness.verdict.criteria import Measure
+from harness.verdict.tolerance import Expected, has_content, is_plainly_right
 
 _GROSS = 3  # times the allowance; a stretched example is not quite real data
 

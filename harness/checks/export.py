@@ -6,9 +6,9 @@ from dataclasses import replace
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding
-from harness.core.measure.criteria import Measure
 from harness.core.schema import UNMATCHED, Schema
 from harness.model.behaviour import Behaviour
+from harness.verdict.criteria import Measure
 
 
 def check_export(seen: Observed, measure: Measure) -> Outcome:

@@ -7,10 +7,10 @@ from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Evidence, Outcome, describe_input, on_input, subject_of, title
 from harness.checks.outputs import later_shape_faults
 from harness.core.findings import Finding
-from harness.core.measure.criteria import Measure
 from harness.core.schema import Schema
 from harness.core.wording import listed
 from harness.reference.trials import Reference
+from harness.verdict.criteria import Measure
 
 
 def check_feedback(

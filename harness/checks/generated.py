@@ -10,12 +10,12 @@ from harness.checks.outcome import Outcome, subject_of, title
 from harness.checks.precision import unpromised
 from harness.checks.providers import compare_with_cpu
 from harness.core.findings import Finding
-from harness.core.measure.criteria import Measure
 from harness.core.providers import CPU
 from harness.core.schema import Schema
 from harness.core.wording import listed
 from harness.model.inputs.literal import spell
 from harness.reference.trials import Reference
+from harness.verdict.criteria import Measure
 
 _FEWEST_SHARE = 0.1  # of the plausible inputs; with less compared, the check has not run
 _MOST_LINES = 8

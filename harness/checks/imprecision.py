@@ -9,9 +9,9 @@ import numpy as np
 from harness.checks.differences import Difference
 from harness.checks.file_runs import FileRun
 from harness.core.arrays import Array, is_float
-from harness.core.measure.criteria import Similar
 from harness.reference.runs import Runner, Step
 from harness.reference.trace import Tracer
+from harness.verdict.criteria import Similar
 
 _NEAR_TIE = "a decision in the model is so near a tie that this precision may turn it"
 _NEAR = {"half": 0.004, "quantized": 0.06}  # of the size of the values that decide

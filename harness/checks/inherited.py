@@ -6,14 +6,8 @@ import numpy as np
 
 from harness.checks.file_runs import FileRun
 from harness.core.arrays import Array, is_float
-from harness.core.measure.compare import compare
-from harness.core.measure.tolerance import (
-    Expected,
-    allowance,
-    distance_between,
-    shares_of,
-    with_noise,
-)
+from harness.verdict.compare import compare
+from harness.verdict.tolerance import Expected, allowance, distance_between, shares_of, with_noise
 
 
 def without_inherited(after: FileRun, before: FileRun) -> FileRun:

@@ -13,14 +13,14 @@ import onnx_ir as ir
 from harness.artifact.storage.writing import save_graph
 from harness.checks.file_runs import FileRun
 from harness.core.arrays import Array, is_float
-from harness.core.measure.compare import Comparison, compare
-from harness.core.measure.criteria import Measure
-from harness.core.measure.tolerance import Expected, is_plainly_right
 from harness.core.schema import Key, Port, Schema
 from harness.reference.hooks import Tap
 from harness.reference.runs import Runner
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Backend
+from harness.verdict.compare import Comparison, compare
+from harness.verdict.criteria import Measure
+from harness.verdict.tolerance import Expected, is_plainly_right
 
 _WHOLE_SHARE = 0.75
 _MOST_VALUES = 32  # behind one output

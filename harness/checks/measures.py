@@ -8,11 +8,11 @@ from harness.artifact.storage.reading import load_graph
 from harness.checks.precision import precision_of
 from harness.core.errors import unknown
 from harness.core.job import Bound, Job
-from harness.core.measure.criteria import Fixed, Measure, Similar
-from harness.core.measure.scores import THRESHOLDS
 from harness.core.schema import Key
+from harness.core.scores import THRESHOLDS
 from harness.model.behaviour import named_results
 from harness.reference.trials import Reference
+from harness.verdict.criteria import Fixed, Measure, Similar
 
 
 def measure_for(job: Job, reference: Reference, given: Path | None) -> Measure:

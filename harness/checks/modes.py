@@ -7,9 +7,9 @@ from itertools import zip_longest
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome, on_input, title
 from harness.core.findings import Finding
-from harness.core.measure.criteria import Measure
-from harness.core.measure.tolerance import with_noise
 from harness.core.schema import Port, Schema
+from harness.verdict.criteria import Measure
+from harness.verdict.tolerance import with_noise
 
 _SIDES = ("real mode", "fake mode")
 

@@ -10,13 +10,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from harness.artifact.arithmetic import has_half, to_real_half
 from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import save_graph
 from harness.artifact.weights.account import WeightMap, map_inputs, map_weights
 from harness.artifact.weights.nearly import Alteration
-from harness.checks.ahead import Ahead
 from harness.checks.alterations import unexplained
 from harness.checks.differences import Failure, SearchResult, differences, tell_early
 from harness.checks.file_runs import FileRun, RunOn, rows_alone, run_file, without_omitted
@@ -24,20 +22,22 @@ from harness.checks.inherited import without_inherited
 from harness.checks.inner_values import InnerValue, hiding_outputs, wrong_inner_values
 from harness.checks.noise.pairing import Pairing, pair
 from harness.checks.noise.sampling import Samples, sample
+from harness.checks.prefetch import Ahead
 from harness.checks.search import search
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.job import MODES, Job
-from harness.core.measure.criteria import Measure
 from harness.core.progress import step
 from harness.core.providers import CPU, REAL_HALF, Provider
 from harness.core.schema import NOISE_PORT, Schema
 from harness.exporters.producers import Exported, Producer
 from harness.model.behaviour import Behaviour
 from harness.model.loading import Model
+from harness.precision.real_half import has_half, to_real_half
 from harness.reference.feedback import Rollout, rollouts
 from harness.reference.randomness import Randomness
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import AS_SHIPPED, Backend, Meanwhile, Runtime, Session
+from harness.verdict.criteria import Measure
 
 
 @dataclass(frozen=True)

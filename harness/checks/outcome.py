@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from harness.checks.file_runs import FileRun
 from harness.core.findings import Finding
-from harness.core.measure.compare import Comparison
-from harness.core.measure.scores import Similarity
 from harness.core.providers import Provider
 from harness.core.schema import Key, Schema
+from harness.core.scores import Similarity
 from harness.reference.trials import Reference, Trial
 from harness.report.coverage import Coverage
 from harness.report.results import WeightAccount
+from harness.verdict.compare import Comparison
 
 
 @dataclass(frozen=True)

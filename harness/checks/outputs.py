@@ -16,11 +16,11 @@ from harness.checks.precision import state_the_measure
 from harness.checks.rows import check_rows
 from harness.core.arrays import is_float
 from harness.core.findings import Finding
-from harness.core.measure.criteria import Measure
-from harness.core.measure.tolerance import relative_allowance
 from harness.core.schema import UNMATCHED, Key, Port, Schema
 from harness.model.inputs.axes import Axis
 from harness.reference.trials import Reference
+from harness.verdict.criteria import Measure
+from harness.verdict.tolerance import relative_allowance
 
 _ON_PURPOSE = "if that is on purpose, name the file's outputs with bind="
 

@@ -7,15 +7,15 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from harness.artifact.precision import is_mostly_half, reads_quantized_weights
 from harness.checks import advice
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding
-from harness.core.measure.criteria import Similar
-from harness.core.measure.scores import describe, worst_first
+from harness.core.scores import describe, worst_first
 from harness.core.wording import listed
 from harness.model import compat, tree
+from harness.precision.stored import is_mostly_half, reads_quantized_weights
 from harness.reference.trials import Reference
+from harness.verdict.criteria import Similar
 
 _HALF = (torch.float16, torch.bfloat16)
 

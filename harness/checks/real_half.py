@@ -7,10 +7,10 @@ from harness.checks.file_runs import FileRun
 from harness.checks.observed import Observed
 from harness.checks.outcome import Evidence, Outcome
 from harness.core.findings import Finding
-from harness.core.measure.criteria import Similar
-from harness.core.measure.scores import THRESHOLDS, worst_first
 from harness.core.providers import REAL_HALF
+from harness.core.scores import THRESHOLDS, worst_first
 from harness.core.wording import listed
+from harness.verdict.criteria import Similar
 
 _HOW = "in real half arithmetic"
 _HIDDEN = "does not show this, since it computes in float32 where a GPU would not"

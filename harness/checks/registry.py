@@ -12,7 +12,7 @@ from harness.checks.outputs import check_outputs
 from harness.checks.state import check_state
 from harness.checks.weights import check_names, check_ties
 from harness.core.findings import CheckName
-from harness.core.measure.criteria import Measure
+from harness.verdict.criteria import Measure
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome, describe_input, subject_of, title
 from harness.core.arrays import is_float
 from harness.core.findings import Finding
-from harness.core.measure.compare import compare
-from harness.core.measure.criteria import Measure, Similar
-from harness.core.measure.tolerance import Expected
 from harness.core.schema import Key
 from harness.reference.trials import Trial
+from harness.verdict.compare import compare
+from harness.verdict.criteria import Measure, Similar
+from harness.verdict.tolerance import Expected
 
 _ROUNDING = {"half": 50.0, "quantized": 70.0}  # dB; another kernel for one row may cost this much
 _CAUSE = "dynamic quantization takes one scale for the whole batch; static scales do not"

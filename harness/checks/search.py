@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from harness.checks.ahead import Ahead
 from harness.checks.budget import Candidate, affordable, candidates, steering_runs
 from harness.checks.differences import Difference, Failure, SearchResult, differences, tell_early
 from harness.checks.file_runs import FileRun, RunOn
 from harness.checks.imprecision import why_imprecise
+from harness.checks.prefetch import Ahead
 from harness.core.job import Job
-from harness.core.measure.criteria import Measure
 from harness.core.progress import step
 from harness.core.room import within
 from harness.core.schema import Key, Schema
@@ -25,6 +24,7 @@ from harness.reference.generate.space import Space
 from harness.reference.generate.steering import Steering
 from harness.reference.trace import Side, Trace
 from harness.reference.trials import Reference, Trial
+from harness.verdict.criteria import Measure
 
 _SHRINK_TRIES, _WARNING_TRIES = 80, 10
 _SHRUNK_ELEMENTS = 5 * 10**7  # in all the tries together

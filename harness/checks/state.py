@@ -10,11 +10,11 @@ from harness.checks.outcome import Evidence, Outcome, describe_input, on_input, 
 from harness.checks.outputs import later_shape_faults
 from harness.core.errors import UnsupportedError
 from harness.core.findings import Cause, Finding, Severity
-from harness.core.measure.criteria import Measure
 from harness.core.schema import Key, Schema
 from harness.core.wording import listed
 from harness.model.behaviour import CALLS
 from harness.reference.trials import Reference
+from harness.verdict.criteria import Measure
 
 
 def check_state(seen: Observed, measure: Measure) -> Outcome:

@@ -10,8 +10,8 @@ from harness.artifact.weights.nearly import Alteration
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding, Severity
-from harness.core.measure.criteria import Measure
 from harness.core.wording import in_bytes, listed
+from harness.verdict.criteria import Measure
 
 _NO_WEIGHTS = "the model has no weights"
 

@@ -13,7 +13,7 @@ from harness.core.job import OPTIONS
 from harness.core.outputs import ONNX, RECIPE
 from harness.core.progress import step
 from harness.core.project import find_project
-from harness.report.fixed import recipe_of
+from harness.fixing.result import recipe_of
 from harness.report.results import coverage_lines
 
 _EXAMPLES = """\
@@ -44,7 +44,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _fix(arguments: argparse.Namespace) -> int:
-    from harness.api.lookup import Lookup
+    from harness.cli.lookup import Lookup
 
     given = common.checking_options(
         arguments, (arguments.output, ONNX), (recipe_of(arguments.output), RECIPE)

@@ -16,9 +16,9 @@ from harness.core.errors import UsageError
 from harness.core.outputs import check_writable
 from harness.core.progress import step
 from harness.core.project import as_word
-from harness.report.hunts.entry import FAULTS, REPORT, SCRIPT
-from harness.report.hunts.ledger import LOG, Ledger
-from harness.report.hunts.pages import tally
+from harness.hunting.store.entry import FAULTS, REPORT, SCRIPT
+from harness.hunting.store.log import LOG, Ledger
+from harness.hunting.store.pages import tally
 
 _HUNT = """\
 examples:
@@ -97,7 +97,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _hunt(arguments: argparse.Namespace) -> int:
-    from harness.api.hunt.hunting import Plan, hunt
+    from harness.hunting.hunting import Plan, hunt
 
     folder, typed = arguments.out.expanduser(), {"seed": 0} | options_in(arguments)
     sources, exporters = _words(arguments.source), _words(arguments.exporter) or _EXPORTERS
@@ -123,8 +123,8 @@ def _sum_up(folder: Path) -> Counter[str]:
 
 
 def _shrink(arguments: argparse.Namespace) -> int:
-    from harness.api.hunt.confirming import confirmed
-    from harness.api.lookup import Lookup
+    from harness.cli.lookup import Lookup
+    from harness.hunting.confirming import confirmed
 
     seconds, folder = _POSITIVE("--search-seconds", arguments.search_seconds), arguments.output
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -137,7 +137,7 @@ def _shrink(arguments: argparse.Namespace) -> int:
     (name,) = lookup.names()
     typed = project.options_for(name, given)
     working_on(name)
-    done = lookup.run(0, name, "harness.api.hunt.own_models:shrink_case", typed, seconds)
+    done = lookup.run(0, name, "harness.hunting.own_models:shrink_case", typed, seconds)
     step("running the script in a fresh process")
     if isinstance(done, str) or not (entry := confirmed(done[0], folder)):
         why = done if isinstance(done, str) else "a script in a fresh process does not show it"
@@ -153,7 +153,7 @@ def _shrink(arguments: argparse.Namespace) -> int:
 
 
 def _catalogue(arguments: argparse.Namespace) -> int:
-    from harness.api.hunt.cataloguing import Extras, catalogue
+    from harness.hunting.cataloguing import Extras, catalogue
 
     if not (arguments.hunts or arguments.out.exists()):
         raise UsageError("Name the folder of at least one hunt.")

@@ -107,7 +107,7 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    from harness.api.lookup import Lookup
+    from harness.cli.lookup import Lookup
 
     given = options_in(arguments) | _given(arguments, "mode", "checkpoint", "prefix")
     project = project_for(arguments, _FOR_EXPORT)
@@ -125,7 +125,7 @@ def _export(arguments: argparse.Namespace) -> int:
 
 
 def _attach(arguments: argparse.Namespace) -> int:
-    from harness.api.lookup import call_in_the_child
+    from harness.cli.lookup import call_in_the_child
 
     if arguments.output.suffix.lower() in (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".json"):
         raise UsageError(f"{arguments.output} looks like a checkpoint. Name the output last.")
@@ -136,7 +136,7 @@ def _attach(arguments: argparse.Namespace) -> int:
 
 
 def _repair(arguments: argparse.Namespace) -> int:
-    from harness.api.lookup import Lookup
+    from harness.cli.lookup import Lookup
 
     given = common.checking_options(arguments, (arguments.output, ONNX)) | _given(arguments)
     project = project_for(arguments, OPTIONS.keys() - _NOT_FOR_REPAIR)

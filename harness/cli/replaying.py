@@ -54,7 +54,7 @@ def _replay(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder:
         file = arguments.onnx
         if file and about["is_real_half"]:
-            from harness.api.replay import in_real_half
+            from harness.pipeline.replay import in_real_half
 
             file = in_real_half(file, Path(folder))
         done = bundle.run_script(arguments.folder, python, file, arguments.library)
@@ -67,9 +67,9 @@ def _replay(arguments: argparse.Namespace) -> int:
 def _replay_case(
     target: str, folder: Path, about: dict[str, Any], python: str, is_trusted: bool
 ) -> int:
-    from harness.api.lookup import call_in_the_child
+    from harness.cli.lookup import call_in_the_child
 
-    work = "harness.api.replay:fault_of_target"
+    work = "harness.pipeline.replay:fault_of_target"
     fault = call_in_the_child(work, target, folder, about, python, is_trusted)
     say("The fault is gone." if fault is None else f"The fault is there: {fault}")
     return PASSED if fault is None else ERRORS_FOUND

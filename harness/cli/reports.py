@@ -7,9 +7,9 @@ from typing import Any
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.terminal import say
 from harness.core.outputs import PAGE, check_outputs
+from harness.hunting.store.log import Ledger
+from harness.hunting.store.pages import differences
 from harness.report.changes import compare_reports
-from harness.report.hunts.ledger import Ledger
-from harness.report.hunts.pages import differences
 from harness.report.render import markdown
 from harness.report.render.grid import by_version
 from harness.report.render.html import save_html

@@ -51,7 +51,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _verify(arguments: argparse.Namespace) -> int:
-    from harness.api.lookup import Lookup
+    from harness.cli.lookup import Lookup
 
     project, given = project_for(arguments), checking_options(arguments)
     shared = project.options_for(None, given)

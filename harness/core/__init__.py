@@ -1,1 +1,1 @@
-"""Plain data, options, safe writes and the comparison of arrays. No torch, and no onnx."""
+"""Plain data, options and safe writes. No torch, and no onnx."""

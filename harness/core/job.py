@@ -9,9 +9,9 @@ from typing import Any, Literal, get_args
 from harness.core import serving, values
 from harness.core.errors import UsageError
 from harness.core.findings import CheckName
-from harness.core.measure.scores import THRESHOLDS
 from harness.core.providers import DEFAULT_PROVIDERS, Provider
 from harness.core.recipe import Recipe, parse_recipe
+from harness.core.scores import THRESHOLDS
 
 Bound = float | Mapping[str, float] | None
 Group = Literal[

@@ -16,17 +16,16 @@ from harness.artifact.storage.reading import load_graph
 from harness.checks.file_runs import feed
 from harness.core.errors import FaultError
 from harness.core.findings import Finding
-from harness.core.measure.tolerance import magnitude, mask_values
 from harness.core.providers import CPU
 from harness.core.recipe import Recipe
 from harness.core.schema import NOISE_PORT, Key, Port
 from harness.core.staging import make_private_folder
 from harness.core.wording import plain_name, without_folders
+from harness.diagnose.context import OutOfTimeError, Workbench
 from harness.diagnose.culprit import Culprit
 from harness.diagnose.cutout import cut_out, expectation
 from harness.diagnose.nodes import NodeSearch
 from harness.diagnose.symptom import Symptom
-from harness.diagnose.workbench import OutOfTimeError, Workbench
 from harness.model.tensors import view_as_array
 from harness.reference.trials import Trial
 from harness.report.bundle import folder as bundle
@@ -35,6 +34,7 @@ from harness.report.bundle.issue import issue_text
 from harness.report.bundle.privacy import code_at, for_posting
 from harness.report.bundle.script import error_rms, harmless
 from harness.report.results import Result, environment
+from harness.verdict.tolerance import magnitude, mask_values
 
 _OPTIONAL = ("node", "weights.npz")
 _LONGEST = 10**6  # seconds; JSON has no infinity

@@ -15,9 +15,9 @@ import torch
 from harness.artifact.graphs import FX_NOTE, unwrapped
 from harness.artifact.scopes import scope_of
 from harness.core.findings import Point
-from harness.core.measure.tolerance import Expected
 from harness.core.stacks import OUR_FOLDER, Frame, frames_in
 from harness.core.wording import LIBRARY, short_path
+from harness.verdict.tolerance import Expected
 
 NOT_THE_USERS = (
     f"{Path(torch.__file__).parent}{os.sep}",

@@ -9,8 +9,6 @@ import onnx_ir as ir
 
 from harness.core.arrays import Array
 from harness.core.errors import FaultError
-from harness.core.measure.criteria import Criterion, Measured
-from harness.core.measure.tolerance import Expected
 from harness.diagnose.culprit import Culprit
 from harness.diagnose.nodes import NodeSearch, feeds_of
 from harness.diagnose.symptom import Symptom
@@ -18,6 +16,8 @@ from harness.diagnose.values import ancestors, inputs_of
 from harness.report.bundle import folder as bundle
 from harness.report.bundle.folder import Contents, Slot
 from harness.report.bundle.script import THERE
+from harness.verdict.criteria import Criterion, Measured
+from harness.verdict.tolerance import Expected
 
 _WIDEST_CUT = 3  # steps back from the node
 

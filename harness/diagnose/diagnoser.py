@@ -15,6 +15,7 @@ from harness.core.wording import short_path
 from harness.diagnose import passes, remedies, stage
 from harness.diagnose.branches import branch_between
 from harness.diagnose.bundling import Material, write_bundle
+from harness.diagnose.context import OutOfTimeError, Workbench
 from harness.diagnose.culprit import (
     Culprit,
     Origin,
@@ -32,7 +33,6 @@ from harness.diagnose.nodes import NodeSearch
 from harness.diagnose.proposals import Lead, narrow_proposals
 from harness.diagnose.stage import Blame
 from harness.diagnose.symptom import Symptom
-from harness.diagnose.workbench import OutOfTimeError, Workbench
 from harness.report.bundle.folder import run_script
 from harness.report.bundle.issue import what_it_holds
 from harness.report.bundle.script import GONE

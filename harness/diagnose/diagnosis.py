@@ -7,10 +7,10 @@ from harness.checks.outcome import Evidence, Outcome
 from harness.checks.tasks import Task
 from harness.core.findings import Finding
 from harness.core.progress import step
+from harness.diagnose.context import Workbench
 from harness.diagnose.diagnoser import Diagnoser, Problem
 from harness.diagnose.proposals import Lead
 from harness.diagnose.symptom import Symptom
-from harness.diagnose.workbench import Workbench
 from harness.model.behaviour import Behaviour
 from harness.report.results import Result, fault_of
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from harness.core.arrays import Array
-from harness.core.measure.criteria import Criterion
-from harness.core.measure.tolerance import Expected, shares_of
+from harness.verdict.criteria import Criterion
+from harness.verdict.tolerance import Expected, shares_of
 
 _ROWS, _COLUMNS = 32, 64
 # The share of the allowance from which each digit starts. Above 1, an element is wrong.

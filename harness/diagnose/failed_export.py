@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from harness.core.findings import Finding
 from harness.diagnose import tape
+from harness.diagnose.context import Workbench
 from harness.diagnose.culprit import Origin, origin_at, users_frame
-from harness.diagnose.workbench import Workbench
 
 _UNDECIDED = re.compile("Could not guard on data-dependent expression")
 

@@ -11,8 +11,6 @@ from harness.checks.file_runs import FileRun, feed
 from harness.core.arrays import Array
 from harness.core.errors import FaultError
 from harness.core.findings import Point
-from harness.core.measure.compare import compare
-from harness.core.measure.tolerance import with_noise
 from harness.core.schema import Schema
 from harness.diagnose import tape, twin
 from harness.diagnose.captured import ProgramSession
@@ -21,8 +19,10 @@ from harness.diagnose.stage import Blame
 from harness.diagnose.stepwise import anchors_of, step_through
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import Graph, Sketch, Values
-from harness.model.opaque import Opaque
+from harness.model.onnx_module import Opaque
 from harness.runtime.session import AS_SHIPPED, Backend
+from harness.verdict.compare import compare
+from harness.verdict.tolerance import with_noise
 
 _SAME_NAMES = 0.8  # of the values; a graph with fewer is another export, whose names mislead
 

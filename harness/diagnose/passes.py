@@ -9,8 +9,8 @@ from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import save_graph
 from harness.core.bisecting import fewest
 from harness.core.recipe import of_kind
+from harness.diagnose.context import Workbench
 from harness.diagnose.symptom import Symptom
-from harness.diagnose.workbench import Workbench
 from harness.exporters.dispatch import exporter_at_work
 from harness.exporters.internals.optimizer import RULE, optimizer_without
 from harness.runtime.session import Tuning

@@ -11,12 +11,12 @@ from harness.artifact.storage.writing import save_graph
 from harness.core.bisecting import fewest
 from harness.core.findings import Finding
 from harness.core.recipe import Remedy, of_kind
+from harness.diagnose.context import Workbench
 from harness.diagnose.symptom import Symptom
-from harness.diagnose.workbench import Workbench
 from harness.exporters.exporter import Settings
 from harness.exporters.internals import decomposing
-from harness.exporters.mending import WAYS, functions_for
 from harness.exporters.registry import EXPORTERS
+from harness.exporters.remedies import WAYS, functions_for
 
 Proposal = tuple[Remedy, ...]
 _FEW_OPERATORS = 8

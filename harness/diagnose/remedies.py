@@ -9,8 +9,8 @@ from harness.checks import advice
 from harness.core.errors import FaultError
 from harness.core.findings import CheckName, Code, Finding, Stage
 from harness.core.providers import CPU, Provider, moved_to_the_cpu
+from harness.diagnose.context import Workbench
 from harness.diagnose.symptom import Symptom
-from harness.diagnose.workbench import Workbench
 from harness.exporters.exporter import Settings
 from harness.exporters.registry import EXPORTERS
 from harness.runtime.session import Backend, Tuning

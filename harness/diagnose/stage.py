@@ -14,8 +14,8 @@ from harness.core.findings import CheckName, Finding, Stage
 from harness.core.providers import CPU, REAL_HALF, Provider
 from harness.core.schema import Schema
 from harness.diagnose.captured import Drawing, ProgramSession, TraceSession
+from harness.diagnose.context import Workbench
 from harness.diagnose.symptom import Symptom
-from harness.diagnose.workbench import Workbench
 from harness.model import compat
 from harness.runtime.session import UNOPTIMISED, Backend
 

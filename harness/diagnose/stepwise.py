@@ -9,13 +9,13 @@ from torch import fx
 
 from harness.artifact.graphs import FX_NOTE
 from harness.core.arrays import Array
-from harness.core.measure.compare import compare
-from harness.core.measure.tolerance import Expected, with_noise
 from harness.diagnose.values import Graph, Values
 from harness.model import compat
 from harness.model.isolation import isolated
 from harness.model.tensors import as_tensor, view_as_array
-from harness.reference.rounding import run_wider
+from harness.reference.variants.rounding import run_wider
+from harness.verdict.compare import compare
+from harness.verdict.tolerance import Expected, with_noise
 
 _MOST_SUSPECTS = 8
 _NOTABLE = 0.1  # of the allowance; later nodes can magnify an error that is still allowed

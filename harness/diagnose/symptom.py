@@ -9,7 +9,7 @@ from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Evidence
 from harness.core.arrays import Array
 from harness.core.findings import Finding
-from harness.diagnose.workbench import Workbench
+from harness.diagnose.context import Workbench
 from harness.reference.trials import Trial
 from harness.runtime.session import AS_SHIPPED, Backend, Tuning
 

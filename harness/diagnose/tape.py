@@ -15,8 +15,6 @@ from torch.utils.weak import WeakIdKeyDictionary
 from harness.artifact.scopes import scope_of
 from harness.core.arrays import same_bits
 from harness.core.findings import Point
-from harness.core.measure.compare import compare
-from harness.core.measure.tolerance import Expected, with_noise
 from harness.diagnose.culprit import Culprit, Frame, Origin, origin_at, users_frame
 from harness.diagnose.values import Graph, Sketch, ancestors
 from harness.model import compat, tree
@@ -24,6 +22,8 @@ from harness.model.inputs.call import Call
 from harness.model.slots import is_dense
 from harness.model.tensors import view_as_array
 from harness.reference.trials import Reference
+from harness.verdict.compare import compare
+from harness.verdict.tolerance import Expected, with_noise
 
 _AS_NEAR = 3  # times the distance of the nearest; among such values the first is the likeliest
 _GLANCE = 16  # elements by which the nearest value is picked

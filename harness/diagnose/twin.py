@@ -7,11 +7,11 @@ from itertools import chain
 import numpy as np
 import onnx_ir as ir
 
-from harness.artifact.arithmetic import MOVING
 from harness.core.arrays import Array, is_float, same_bits
-from harness.core.measure.compare import compare
-from harness.core.measure.tolerance import MASK_MAGNITUDE, with_noise
 from harness.diagnose.values import Graph, Sketch, ancestors, inputs_of
+from harness.precision.real_half import MOVING
+from harness.verdict.compare import compare
+from harness.verdict.tolerance import MASK_MAGNITUDE, with_noise
 
 _NOTABLE = 0.1  # of the allowance; a graph that is only fused otherwise stays below it
 _ASTRAY, _NEARLY = 3e-5, 0.5  # of a value's size

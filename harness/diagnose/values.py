@@ -12,7 +12,7 @@ from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.tensors import stored_tensors
 from harness.artifact.storage.writing import LAYOUTS, Storage, save_graph
 from harness.core.arrays import Array, is_float
-from harness.diagnose.workbench import Workbench
+from harness.diagnose.context import Workbench
 from harness.runtime.session import UNOPTIMISED, Backend, Session, Tuning
 
 SLICE_BYTES = 2**28

@@ -25,7 +25,7 @@ from harness.exporters import dispatch, garbage
 from harness.exporters.exporter import Draft, Settings
 from harness.exporters.fake import attach_own_weights, export_without_weights, fake_twin
 from harness.exporters.internals import features
-from harness.exporters.mending import mended
+from harness.exporters.remedies import mended
 from harness.model.behaviour import Behaviour
 from harness.model.case import Case
 from harness.model.loading import Model

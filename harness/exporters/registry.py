@@ -3,9 +3,9 @@
 from harness.core.errors import unknown
 from harness.core.job import Job
 from harness.exporters.dynamo import DYNAMO
+from harness.exporters.dynamo_export import LEGACY
 from harness.exporters.exporter import Exporter, Settings
 from harness.exporters.function import ExportFunction, exporter_of
-from harness.exporters.legacy import LEGACY
 from harness.exporters.torchscript import TORCHSCRIPT
 
 EXPORTERS = {exporter.name: exporter for exporter in (DYNAMO, TORCHSCRIPT, LEGACY)}

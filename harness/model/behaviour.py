@@ -17,7 +17,7 @@ from harness.model.gpu import guarded
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.loading import Model
-from harness.model.opaque import Opaque
+from harness.model.onnx_module import Opaque
 from harness.model.original import NotWholeError, left_alone, storages_of
 from harness.model.slots import is_dense, slots, tensor_slots
 from harness.model.tensors import describe_as_array, view_as_array

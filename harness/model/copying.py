@@ -13,8 +13,8 @@ from harness.core.errors import UsageError, summarise
 from harness.model import compat
 from harness.model.closures import whole_copy
 from harness.model.inputs.call import Call
-from harness.model.shelf import Shelf
 from harness.model.slots import is_dense, memory_id, slots, tensor_slots
+from harness.model.spill import Shelf
 from harness.model.tensors import quick_copy, view_as_array
 
 Convert = Callable[[torch.Tensor], torch.Tensor]

@@ -108,8 +108,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Iterator[None]:
 
 def _marked(marker: pytest.Mark) -> list[Any]:
     with importing_libraries():
-        from harness.api.options import check_case
-        from harness.api.targets import check_distinct
+        from harness.pipeline.options import check_case
+        from harness.sources.targets import check_distinct
 
     for case in marker.args:
         check_case(case)

@@ -36,7 +36,7 @@ class CaseWork:
 
     def verify(self, item: pytest.Item, case: Case, options: dict[str, Any]) -> Report:
         with importing_libraries():
-            from harness.api import sharing
+            from harness.pipeline import sharing
 
         self._forget = sharing.forget
         is_its_own = case is _case_of(item) and case in self._numbers

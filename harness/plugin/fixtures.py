@@ -18,7 +18,7 @@ from harness.plugin.settings import SETTINGS, RunSettings, importing_libraries
 
 if TYPE_CHECKING:
     from harness import Artifact, Case
-    from harness.api.session import CallableSession
+    from harness.pipeline.session import CallableSession
     from harness.report.results import Report
 
 
@@ -61,7 +61,7 @@ def parity_export(
     def export(case: Case, **options: Any) -> tuple[Artifact, CallableSession]:
         __tracebackhide__ = True
         with importing_libraries():
-            from harness.api.session import serve
+            from harness.pipeline.session import serve
 
         chosen = settings.options_for(case, options)
         if "modes" not in options and chosen.get("modes"):

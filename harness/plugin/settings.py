@@ -90,7 +90,7 @@ class RunSettings:
                 "parity_cases."
             )
         with importing_libraries():
-            from harness.api.targets import find_cases
+            from harness.sources.targets import find_cases
 
         before = set(sys.modules)
         cases = find_cases(targets, root)
@@ -102,7 +102,7 @@ class RunSettings:
     def options_for(self, case: Case, given: dict[str, Any]) -> dict[str, Any]:
         """The test's own options win, then the flags, then the project's settings."""
         with importing_libraries():
-            from harness.api.targets import as_shipped, with_functions
+            from harness.sources.targets import as_shipped, with_functions
 
         defaults = {
             "known_faults": list(dict.fromkeys(self._fault_files)),

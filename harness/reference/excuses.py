@@ -7,20 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from harness.core.arrays import Array, is_float
-from harness.core.measure.compare import Comparison
-from harness.core.measure.criteria import Measure
-from harness.core.measure.rows import as_noise
-from harness.core.measure.tolerance import (
+from harness.core.schema import Key
+from harness.model.behaviour import Behaviour
+from harness.model.inputs.call import Call
+from harness.reference.runs import Runner, Step
+from harness.verdict.compare import Comparison
+from harness.verdict.criteria import Measure
+from harness.verdict.rows import as_noise
+from harness.verdict.tolerance import (
     Expected,
     distance_between,
     is_plainly_right,
     with_slack,
     with_spread,
 )
-from harness.core.schema import Key
-from harness.model.behaviour import Behaviour
-from harness.model.inputs.call import Call
-from harness.reference.runs import Runner, Step
 
 Steps = list[dict[Key, Expected]]
 

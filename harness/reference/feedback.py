@@ -10,7 +10,6 @@ import torch
 from harness.core.arrays import Array
 from harness.core.errors import UsageError, summarise, unknown
 from harness.core.findings import Finding
-from harness.core.measure.tolerance import Expected
 from harness.core.schema import Key
 from harness.model import tree
 from harness.model.copying import Copier
@@ -19,6 +18,7 @@ from harness.model.isolation import isolated
 from harness.model.tensors import as_tensor
 from harness.reference.runs import Runner
 from harness.reference.trials import GIVEN, Reference, Trial
+from harness.verdict.tolerance import Expected
 
 Tensors = dict[str, torch.Tensor]
 

@@ -14,9 +14,9 @@ from harness.core.supervision import supervised
 from harness.model import compat
 from harness.model.copying import faking_copier
 from harness.model.inputs.axes import Sizes, sizes_in
-from harness.model.inputs.resize import resize
 from harness.model.isolation import isolated
 from harness.model.loading import Model
+from harness.reference.resize import resize
 
 _FARTHEST = 2**20
 _MOST_STARTS = 4

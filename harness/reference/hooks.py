@@ -12,7 +12,7 @@ from harness.core.schema import Key
 from harness.model import compat, tree
 from harness.model.slots import is_dense
 from harness.model.tensors import snapshot
-from harness.reference.rounding import is_elementwise
+from harness.reference.variants.rounding import is_elementwise
 
 _MOST_TAPPED = 12
 

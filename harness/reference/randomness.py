@@ -11,14 +11,14 @@ import numpy as np
 
 from harness.core.arrays import same_bits
 from harness.core.errors import UsageError, summarise
-from harness.core.measure.compare import compare
-from harness.core.measure.tolerance import with_noise
 from harness.core.supervision import DiedError
 from harness.model.behaviour import CALLS, Behaviour
 from harness.model.loading import Model
 from harness.model.noise.pinning import Draw, Pinner
-from harness.model.opaque import Opaque
+from harness.model.onnx_module import Opaque
 from harness.reference.runs import Hook, Runner, Step, pinner_for
+from harness.verdict.compare import compare
+from harness.verdict.tolerance import with_noise
 
 _PROBES, _HEAVY_PROBES = 16, 2  # a few elements can survive dropout several times in a row
 _ENOUGH_SAMPLES, _MOST_NUMBERS = 256, 63

@@ -21,15 +21,22 @@ from harness.model.inputs.literal import spell
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 from harness.model.noise.pinning import Pinner
-from harness.model.opaque import Roughly, drawing
+from harness.model.onnx_module import Roughly, drawing
 from harness.model.slots import is_dense, swapped, tensor_slots
 from harness.model.tensors import snapshot
 from harness.reference.costs import WorkLimit, most_elements, room_for
 from harness.reference.hooks import NanWatch, Tap
-from harness.reference.rough import Roughener, Stepper, half_digits
-from harness.reference.rounding import WIDER, Perturber, Widener, nudge, random_signs, widen
-from harness.reference.selection import JITTERS, Jitterer, RowWatch
 from harness.reference.trace import Tracer
+from harness.reference.variants.kernels import Roughener, Stepper, half_digits
+from harness.reference.variants.rounding import (
+    WIDER,
+    Perturber,
+    Widener,
+    nudge,
+    random_signs,
+    widen,
+)
+from harness.reference.variants.ties import JITTERS, Jitterer, RowWatch
 
 Hook = AbstractContextManager[Any]
 

@@ -10,10 +10,6 @@ import numpy as np
 
 from harness.core.arrays import Array, digest
 from harness.core.errors import UsageError, summarise
-from harness.core.measure import rows
-from harness.core.measure.compare import compare
-from harness.core.measure.criteria import Measure
-from harness.core.measure.tolerance import Expected, is_plainly_right, scale_of, with_noise
 from harness.core.schema import Key
 from harness.core.supervision import DiedError
 from harness.model import compat
@@ -21,7 +17,6 @@ from harness.model.behaviour import CALLS, Behaviour, observe
 from harness.model.case import Case
 from harness.model.inputs.axes import Sizes, changed_sizes
 from harness.model.inputs.call import Call
-from harness.model.inputs.resize import other_sizes, resize
 from harness.model.inputs.samples import sample_calls
 from harness.model.loading import Model, load
 from harness.reference.excuses import excuse
@@ -29,8 +24,13 @@ from harness.reference.guards import size_boundaries
 from harness.reference.hooks import Tap
 from harness.reference.ignored import Ignored
 from harness.reference.randomness import agree, run_repeatably
+from harness.reference.resize import other_sizes, resize
 from harness.reference.runs import Runner, Step, work_of
 from harness.reference.trace import Trace, Tracer, rows_of
+from harness.verdict import rows
+from harness.verdict.compare import compare
+from harness.verdict.criteria import Measure
+from harness.verdict.tolerance import Expected, is_plainly_right, scale_of, with_noise
 
 T = TypeVar("T", bound="Trial")
 Suffices = Callable[["Trial"], bool] | None

@@ -11,8 +11,8 @@ from typing import Any, Literal
 from harness.core.errors import one_line
 from harness.core.files import PathLike, as_path, from_json, from_versioned, read_json
 from harness.core.findings import CheckName, Finding
-from harness.core.measure.scores import Similarity
 from harness.core.outputs import REPORT, check_outputs
+from harness.core.scores import Similarity
 from harness.core.staging import staged
 from harness.report.coverage import Coverage
 

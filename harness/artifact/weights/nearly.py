@@ -13,10 +13,10 @@ import onnx_ir as ir
 from harness.artifact.weights.decoding import Decoded, decode, decoded_size, is_table
 from harness.artifact.weights.entries import Entry
 from harness.core.arrays import Array, is_float, is_half
-from harness.core.measure.tolerance import MASK_MAGNITUDE, is_same
 from harness.core.wording import listed
 from harness.model.slots import Weight
 from harness.model.tensors import view_as_array
+from harness.verdict.tolerance import MASK_MAGNITUDE, is_same
 
 _SAMPLE = 1024
 _INTACT = 0.25  # of the elements; folding rescales all of them

@@ -19,7 +19,6 @@ from harness.checks.differences import differences
 from harness.checks.file_runs import feed, run_file
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.findings import Cause, Finding
-from harness.core.measure.criteria import Measure
 from harness.core.schema import NOISE_PORT, Key
 from harness.core.wording import listed, short_path
 from harness.model.noise.pinning import Draw
@@ -27,6 +26,7 @@ from harness.model.noise.streams import SHARED
 from harness.reference.randomness import has_effect
 from harness.reference.trials import Reference
 from harness.runtime.session import Session
+from harness.verdict.criteria import Measure
 
 Open = Callable[[Path], AbstractContextManager[Session]]
 Match = dict[int, Draw]  # by the place of a source among those of its graph

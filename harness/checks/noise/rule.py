@@ -12,8 +12,8 @@ from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome, on_input, subject_of, title
 from harness.core.arrays import Array, digest
 from harness.core.findings import Finding
-from harness.core.measure.criteria import Measure
-from harness.core.measure.distributions import how_apart, off_uniform
+from harness.verdict.criteria import Measure
+from harness.verdict.distributions import how_apart, off_uniform
 
 _TELLING_RUNS = 64  # with fewer, even distributions that are far apart may pass
 _REMOVED = "onnxruntime's optimiser removes a Dropout whose mask is unused, even in training mode"

@@ -9,11 +9,11 @@ from harness.core.errors import summarise
 from harness.core.findings import Diagnosis, Finding, Layer
 from harness.core.progress import step
 from harness.core.providers import CPU
+from harness.diagnose.context import Workbench
 from harness.diagnose.culprit import Culprit, describe_node, describe_source
 from harness.diagnose.layers.explaining import CONVERT_AGAIN, Explainer
 from harness.diagnose.layers.judging import DEFECTS, Stretch, signal_to_noise
 from harness.diagnose.symptom import Symptom
-from harness.diagnose.workbench import Workbench
 
 _NOTABLE = 26  # dB at the layer's result
 _MADE_UP_FOR, _HARMLESS = 6, 15  # dB between its cost and the error that the output has

@@ -9,7 +9,6 @@ import numpy as np
 import onnx_ir as ir
 
 from harness.artifact import graphs
-from harness.artifact.arithmetic import MOVING
 from harness.artifact.weights.decoding import Decoded
 from harness.artifact.weights.layers import constant_of, has_weights, weight_of
 from harness.core.arrays import Array
@@ -19,6 +18,7 @@ from harness.diagnose.culprit import origin_of
 from harness.diagnose.layers.judging import Stretch
 from harness.diagnose.layers.signals import first_layer
 from harness.diagnose.values import Graph, Values, ancestors
+from harness.precision.real_half import MOVING
 from harness.runtime.session import Backend
 
 # What onnxruntime's converters add to the name of a value.

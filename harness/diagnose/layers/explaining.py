@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.artifact.arithmetic import has_half
 from harness.artifact.storage.reading import load_graph
 from harness.core.arrays import Array
 from harness.core.findings import Layer
@@ -21,7 +20,8 @@ from harness.diagnose.layers.signals import signals_of
 from harness.diagnose.nodes import feeds_of
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import Graph, Sketch
-from harness.model.opaque import Opaque
+from harness.model.onnx_module import Opaque
+from harness.precision.real_half import has_half
 
 CONVERT_AGAIN = "fewer bits do not explain that: convert the file again, and check the tool"
 _SHOWN, _MOST_NODES = 5, 96

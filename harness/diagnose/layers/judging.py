@@ -10,9 +10,9 @@ import onnx_ir as ir
 from harness.artifact.weights.decoding import Decoded
 from harness.core.arrays import Array, is_float
 from harness.core.findings import Layer
-from harness.core.measure.similarity import of_floats
-from harness.core.measure.tolerance import Expected, is_same, magnitude, mask_values
 from harness.diagnose.culprit import Origin
+from harness.verdict.similarity import of_floats
+from harness.verdict.tolerance import Expected, is_same, magnitude, mask_values
 
 DEFECTS = "a wrong scale", "a wrong zero point", "a weight"  # which no calibration explains
 _EXACT = 200.0  # dB

@@ -7,11 +7,11 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from harness.artifact.arithmetic import HALF
 from harness.core.arrays import Array, is_float
-from harness.core.measure.tolerance import magnitude, mask_values
 from harness.diagnose.values import Graph, Values
+from harness.precision.real_half import HALF
 from harness.runtime.session import Backend
+from harness.verdict.tolerance import magnitude, mask_values
 
 _LOST = 0.05  # of a row's size; rounding within the range costs at most 0.4%
 

@@ -10,11 +10,11 @@ import torch
 
 from harness.core.arrays import Array
 from harness.core.errors import UsageError, unknown
-from harness.core.measure.tolerance import MASK_MAGNITUDE
 from harness.model.loading import Model
 from harness.model.slots import is_dense
 from harness.model.tensors import as_tensor
 from harness.reference.trials import Reference
+from harness.verdict.tolerance import MASK_MAGNITUDE
 
 Kind = Literal["float", "integer", "mask", "fixed", "drawn"]
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from harness.model.inputs.axes import Sizes, allows, sizes_in
-from harness.model.inputs.resize import resize
+from harness.reference.resize import resize
 from harness.reference.runs import work_of
 from harness.reference.trials import Reference
 

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from harness.core.errors import UsageError, summarise
 from harness.model.inputs.axes import Sizes, allows
 from harness.model.inputs.call import Call
-from harness.model.inputs.resize import resize
 from harness.reference.generate.drawing import choices, draw_choices, draw_many
 from harness.reference.generate.patterns import GIVEN, LIKE, Sampler, patterns_for
 from harness.reference.generate.profile import Profile, as_numbers, profiles_of
 from harness.reference.generate.sizes import SizeChoices
+from harness.reference.resize import resize
 from harness.reference.trials import Reference
 
 T = TypeVar("T")

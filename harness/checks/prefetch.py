@@ -1,0 +1,61 @@
+"""PyTorch's side of the first generated inputs, worked out while the file is still being made."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from harness.checks.budget import planned, usual_count
+from harness.core.job import Job
+from harness.model.behaviour import CALLS
+from harness.model.inputs.call import fingerprint
+from harness.model.spill import Shelf
+from harness.reference.generate.shrink import Calls
+from harness.reference.generate.space import Space
+from harness.reference.trials import Reference, Trial
+
+_KEPT_BYTES = 2**20  # of one input's results; larger ones wait on disk
+_MOST_BYTES = 2**31  # of all
+
+
+class Ahead:
+    """A search that takes another course finds nothing here, and runs the model itself."""
+
+    def __init__(self) -> None:
+        self._ready: dict[object, Callable[[], Trial | None]] = {}
+
+    def prepare(self, reference: Reference, job: Job, has_time: Callable[[], bool]) -> None:
+        space, runner = Space(reference, CALLS if reference.is_stateful else 1), reference.runner()
+        most, room = min(usual_count(reference, space), job.examples or _MOST_BYTES), _MOST_BYTES
+        for _, candidate in zip(range(most), planned(space), strict=False):
+            if room < 0 or not has_time():
+                return
+            if (key := fingerprint(candidate.calls)) not in self._ready:
+                trial = reference.attempt(candidate.calls, runner, reference.generated_label)
+                if trial is None and candidate.plan:
+                    space.note_refusal(candidate.plan)
+                room -= _bytes_of(trial)
+                self._ready[key] = _put_away(trial)
+
+    def take(self, calls: Calls) -> Callable[[], Trial | None] | None:
+        return self._ready.pop(fingerprint(calls), None) if self._ready else None
+
+
+def _bytes_of(trial: Trial | None) -> int:
+    return sum(e.value.nbytes for step in trial.steps for e in step.values()) if trial else 0
+
+
+def _put_away(trial: Trial | None) -> Callable[[], Trial | None]:
+    if trial and _bytes_of(trial) > _KEPT_BYTES:
+        with suppress(OSError):
+            shelf = Shelf(expected.value for step in trial.steps for expected in step.values())
+            # Until it is calibrated its noise is all zero, and takes no memory either.
+            steps = [{k: replace(e, value=e.noise) for k, e in s.items()} for s in trial.steps]
+            return partial(_taken_down, replace(trial, steps=steps), shelf)
+    return lambda: trial
+
+
+def _taken_down(trial: Trial, shelf: Shelf) -> Trial:
+    values = iter(shelf.copies())
+    steps = [{k: replace(e, value=next(values)) for k, e in step.items()} for step in trial.steps]
+    return replace(trial, steps=steps)

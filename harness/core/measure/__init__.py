@@ -1,1 +1,0 @@
-"""When two arrays count as equal."""

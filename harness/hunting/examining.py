@@ -1,0 +1,147 @@
+"""One case of a hunt, from its name to plain data. It runs in the supervised child."""
+
+import inspect
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+
+from harness.core.errors import UsageError, one_line, summarise
+from harness.core.job import Job
+from harness.core.wording import without_folders
+from harness.exporters.dispatch import check_present
+from harness.exporters.registry import exporter_for
+from harness.hunting.causes import cause_of, glance, only_lacks_support
+from harness.hunting.excuses import excuse_for
+from harness.hunting.judging import Fault, Verdict, judge
+from harness.hunting.scripts import graph_script, pytorch_script
+from harness.hunting.shrinking import shrink
+from harness.hunting.store.entry import FROM_PYTORCH, RUNTIME, SCRIPT, TENSORS, Draft, Entry
+from harness.hunting.store.log import Attempt, Trail
+from harness.pipeline.options import job_for
+from harness.report.results import environment
+from harness.runtime.registry import runtime_of
+from harness.sources.programs.drawn.drawing import Draw
+from harness.sources.programs.drawn.registry import SOURCES, program_of, source_called
+from harness.sources.programs.program import Program
+from harness.sources.targets import with_functions
+
+_OPSETS = {"dynamo": (None,) * 6 + (18, 21, 23), "torchscript": (None,) * 6 + (11, 13, 14, 17)}
+_USUAL = {"examples": 16, "timeout": 20, "diagnose": 30, "providers": ["cpu"]}
+_SHRINK_SECONDS = 60
+
+
+def survey(
+    sources: Sequence[str], exporters: Sequence[str], typed: Mapping[str, Any]
+) -> tuple[list[Trail], dict[str, Any]]:
+    """Every trail, and the versions. Refuses what could not be hunted."""
+    for exporter in exporters:
+        job = job_for(options_for({**typed, "exporter": exporter}))
+        check_script_can(job)
+        check_present(exporter_for(job.exporter))
+    families = ((s, family) for s in sources or SOURCES for family in source_called(s).families())
+    trails = [Trail(*family, exporter) for family in families for exporter in exporters]
+    return trails, environment(job.seed, runtime_of(job).versions())
+
+
+def options_for(typed: Mapping[str, Any]) -> dict[str, Any]:
+    return with_functions({**_USUAL, **typed}, Path.cwd())
+
+
+def check_script_can(job: Job) -> None:
+    if job.exporter == "legacy" or len(job.providers) > 1:
+        raise UsageError("A script takes one provider, and any exporter but legacy.")
+    if job.graph_pass:
+        try:
+            inspect.signature(job.graph_pass).bind("model")
+        except TypeError as error:
+            raise UsageError(f"The pass must take one argument, a ModelProto: {error}.") from None
+    if why := runtime_of(job).why_unavailable(job.providers[0]):
+        raise UsageError(why)
+
+
+def examine(
+    trail: Trail, number: int, typed: Mapping[str, Any], glances: Collection[str]
+) -> tuple[Attempt, Draft | None]:
+    """A fault with one of the `glances` is a repeat, and is not shrunk again."""
+    logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # it warns of each invalid file
+    seed, typed = f"{typed['seed']}/{trail.exporter}", {**typed, "exporter": trail.exporter}
+    opsets = _OPSETS.get(trail.exporter, (None,)) if number else (None,)
+    typed.setdefault("opset", Draw(f"{seed}/{trail.family}/{number}").choice(opsets))
+    attempt, options = Attempt(trail, number, "skipped"), options_for(typed)
+    try:
+        if (program := program_of(trail.source, trail.family, number, seed)) is None:
+            return replace(attempt, reason="it is random, or has no dense result"), None
+        verdict = judge(program, options, diagnoses=False)
+    except Exception as error:  # torch's samples raise all kinds
+        return replace(attempt, reason=summarise(error)), None
+    attempt = replace(attempt, marks=tuple(sorted(verdict.marks)))
+    if (fault := verdict.fault) is None:
+        return _without_a_fault(attempt, verdict), None
+    attempt = replace(attempt, reason=one_line(fault.finding.headline))
+    if _is_not_the_providers(fault.program, options):
+        return replace(attempt, reason="it fails on the CPU provider too"), None
+    first_glances = {glance(fault)}
+    if not only_lacks_support(fault) and first_glances.isdisjoint(glances):
+        fault = judge(fault.program, options | {"examples": 0}, diagnoses=True).fault or fault
+    first_glances = {*first_glances, glance(fault)} - {None}
+    if known := next((seen for seen in first_glances if seen in glances), None):
+        return replace(attempt, outcome="repeat", glances=(known,)), None
+    if not only_lacks_support(fault):
+        fault = shrink(fault, options, _SHRINK_SECONDS)
+    if only_lacks_support(fault):
+        return replace(attempt, outcome="unsupported"), None
+    if excuse := excuse_for(fault):
+        return replace(attempt, reason=f"{excuse}: {attempt.reason}"), None
+    draft = draft_of(fault, typed, f"{trail.source} {trail.family} {number}")
+    seen = tuple(sorted(map(str, first_glances)))
+    return replace(attempt, outcome="found", cause=draft.entry.cause.name, glances=seen), draft
+
+
+def draft_of(fault: Fault, typed: Mapping[str, Any], origin: str) -> Draft:
+    cause, finding = cause_of(fault), fault.finding
+    script, stored = pytorch_script(fault, typed)
+    tensors = {key: tensor.contiguous() for key, tensor in stored.items()}
+    beside = {TENSORS: safetensors.torch.save(tensors)} if stored else {}
+    choices = [{SCRIPT: script.encode(), **beside}]
+    if cause.subject.startswith(RUNTIME) and (graph := graph_script(fault)):
+        choices.insert(0, {SCRIPT: graph.encode(), FROM_PYTORCH: script.encode(), **beside})
+    rows = dict(finding.rows)
+    if fault.job.graph_pass:
+        node = f"; the first wrong node is {rows['node']}" if "node" in rows else ""
+        rows["stage"] = f"the pass: the export is right before it{node}"
+    entry = Entry(
+        cause,
+        headline=without_folders(one_line(finding.headline)),
+        operators=(fault.root,) if fault.root else tuple(fault.program.operators),
+        origin=origin,
+        environment=environment(fault.job.seed, runtime_of(fault.job).versions()),
+        worst=rows.get("worst"),
+        blame=without_folders(rows.get("stage", "")) or None,
+        export=_export_of(fault),
+    )
+    return Draft(entry, tuple(choices))
+
+
+def _export_of(fault: Fault) -> dict[str, Any]:
+    job, program = fault.job, fault.program
+    if callable(job.exporter) or job.graph_pass or job.providers[0].name != "cpu":
+        return {}
+    axes = [*program.axes.values()] if program.is_dynamic else None
+    return {"exporter": job.exporter, "opset": job.opset, "axes": axes}
+
+
+def _without_a_fault(attempt: Attempt, verdict: Verdict) -> Attempt:
+    if verdict.report.ok:
+        return replace(attempt, outcome="passed")
+    reason = one_line(str(verdict.report).partition("]: ")[2] or str(verdict.report))
+    return replace(attempt, reason=reason)
+
+
+def _is_not_the_providers(program: Program, options: Mapping[str, Any]) -> bool:
+    on_the_cpu = {**options, "providers": ["cpu"], "examples": 0}
+    is_elsewhere = job_for(options).providers[0].name != "cpu"
+    return is_elsewhere and judge(program, on_the_cpu, diagnoses=False).fault is not None

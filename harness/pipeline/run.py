@@ -1,0 +1,218 @@
+"""The one way from a case to its report. Other entry points stop early, or bring their parts."""
+
+import math
+import tempfile
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from harness.artifact.noise.sources import has_noise
+from harness.artifact.storage.reading import load_graph
+from harness.checks.attribution import add_own_errors, attributed, blamed, counted_in_full
+from harness.checks.measures import measure_for
+from harness.checks.observed import Setup
+from harness.checks.outcome import Outcome
+from harness.checks.tasks import Filing, Task, note_lost_runs, outcomes_of
+from harness.core.errors import UnsupportedError, UsageError, summarise
+from harness.core.findings import Finding
+from harness.core.job import Job
+from harness.core.progress import announce, found_so_far, step
+from harness.core.stacks import with_stack
+from harness.core.supervision import DiedError, whole_case
+from harness.core.threads import thread_budget
+from harness.diagnose.context import Workbench
+from harness.diagnose.diagnosis import diagnosed
+from harness.diagnose.layers.audit import audit
+from harness.exporters import dispatch
+from harness.exporters.given import Given
+from harness.exporters.graph_pass import AfterPass, Shipped
+from harness.exporters.producers import Export, Producer
+from harness.exporters.registry import settings_of
+from harness.model.behaviour import Behaviour, observe
+from harness.model.case import Case
+from harness.model.isolation import threads_at_most
+from harness.model.loading import Model, load, load_fake
+from harness.pipeline.options import with_ports
+from harness.pipeline.overlap import HeadStart
+from harness.reference.generate.profile import profiles_of
+from harness.reference.trials import Reference
+from harness.report.known import load_known_faults, misspelt
+from harness.report.results import Report, Result, environment
+from harness.runtime.registry import runtime_for, runtime_of
+from harness.sources.onnx_files.wrapping import against_itself, wrapped
+from harness.verdict.criteria import Measure
+
+Outcomes = Mapping[Task, Outcome]
+Results = dict[Task, Result]
+Conclude = Callable[[Setup, Outcomes, Results], Results]
+
+
+def with_diagnoses(setup: Setup, outcomes: Outcomes, results: Results) -> Results:
+    if setup.reference:
+        return diagnosed(Workbench(setup, setup.reference), outcomes, results)
+    return results
+
+
+@dataclass(frozen=True)
+class Supplies:
+    """Where the eager side and the exports come from, for a caller who has them already.
+    `conclude` is the last step that sees the files. A search needs no `audits` of layers, and one
+    over throwaway programs `remembers` no failing input."""
+
+    reference: Callable[[Case, int], Reference] = Reference
+    producer: Callable[[Export], Producer] = lambda export: export
+    conclude: Conclude = with_diagnoses
+    audits: bool = True
+    remembers: bool = True
+
+
+_AFRESH = Supplies()
+
+
+def run(case: Case, job: Job, supplies: Supplies = _AFRESH) -> Report:
+    job = against_itself(case, job)
+    filing = filing_for(case.name, job)
+    try:
+        with (
+            whole_case(case.name, job.timeout) as lost_runs,
+            tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder,
+            threads_at_most(thread_budget()),
+            closing(HeadStart(job, Path(folder))) as head_start,
+        ):
+            setup = set_up(case, job, Path(folder), supplies, head_start)
+            setup.exports.update(head_start.finish(setup.work_ahead))
+            # On small tensors more threads gain nothing, and on a busy machine they wait for
+            # each other for far longer than the work takes.
+            with threads_at_most(None if setup.behaviour.work.is_heavy else 1):
+                results = _results(setup, filing, lost_runs, supplies)
+    except UnsupportedError as reason:
+        results = filing.skipped(str(reason))
+    except DiedError as died:
+        results = filing.cut_short(died.finding)
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        if job.isolate is False:  # for a debugger
+            raise
+        results = filing.cut_short(unforeseen(error))
+    announce(misspelt(filing.known_faults, {r.case for r in results if r.status == "failed"}))
+    return Report(tuple(results), environment(job.seed, runtime_for(job.runtime_python).versions()))
+
+
+def unforeseen(error: BaseException) -> Finding:
+    headline = f"the check could not go on: {summarise(error)}"
+    finding = Finding("crash", "model", headline, cause="harness-error")
+    frames = traceback.extract_tb(error.__traceback__)[::-1]
+    finding = with_stack(finding, ((f.filename, f.lineno or 0, f.name) for f in frames))
+    return finding.with_rows(next="isolate=False raises it, with its traceback")
+
+
+def set_up(
+    case: Case,
+    job: Job,
+    folder: Path,
+    supplies: Supplies = _AFRESH,
+    head_start: HeadStart | None = None,
+) -> Setup:
+    """All that comes before an export. Raises UnsupportedError with the reason for a skip."""
+    step("running the model")
+    if case.custom_ops:
+        job = replace(job, custom_ops=(*case.custom_ops, *job.custom_ops))
+    producer, runtime = _producer(job, supplies), runtime_of(job)
+    if job.metric and not case.samples:
+        raise UsageError(
+            f"{case.name}: a metric is taken over Case(samples=...), and there are none."
+        )
+    case = producer.fit(with_ports(wrapped(case, job), job.recipe))
+    if not job.weights:
+        model, behaviour = prepare(case, producer, "fake")
+        return Setup(job, model, behaviour, None, producer, runtime, Measure(), folder)
+    begin = partial(head_start.begin, producer) if head_start else lambda model, behaviour: None
+    if supplies.reference is Reference:
+        reference = Reference(case, job.seed, on_observed=begin)
+    else:
+        reference = supplies.reference(case, job.seed)
+        begin(reference.model, reference.behaviour)
+    if (
+        reference.randomness.is_seeded
+        and producer.given
+        and not has_noise(load_graph(producer.given))
+    ):
+        reference = Reference(case, job.seed, pins_noise=False)  # the file may hold that very noise
+    measure, model = measure_for(job, reference, producer.given), reference.model
+    setup = Setup(
+        job,
+        model,
+        reference.behaviour,
+        reference,
+        producer,
+        runtime,
+        measure,
+        folder,
+        remembers=supplies.remembers,
+    )
+    if case.domains:
+        profiles_of(reference)  # refuses a bad domain before any export starts
+    setup.rollouts  # noqa: B018 and likewise bad feedback
+    return setup
+
+
+def prepare(case: Case, producer: Producer, mode: str) -> tuple[Model, Behaviour]:
+    """For a file that is not to be run. In fake mode no weight is ever built."""
+    model = load_fake(case) if mode == "fake" else load(case)
+    if producer.settings is not None:
+        dispatch.check_supported(model, producer.settings, mode)
+    return model, observe(model)
+
+
+def filing_for(name: str, job: Job) -> Filing:
+    versions = runtime_for(job.runtime_python).versions()
+    faults = [fault for file in job.known_faults for fault in load_known_faults(file, versions)]
+    return Filing(name, _producer(job).name, job, faults)
+
+
+def _producer(job: Job, supplies: Supplies = _AFRESH) -> Producer:
+    given = job.onnx and Given(job.onnx, job.bind, job.weights)
+    first = given or supplies.producer(Export(settings_of(job)))
+    return AfterPass(first, job.graph_pass) if job.graph_pass else first
+
+
+def _results(
+    setup: Setup, filing: Filing, lost_runs: Mapping[bytes, Finding], supplies: Supplies
+) -> list[Result]:
+    similar = setup.measure.similar
+    filing = replace(filing, precision=similar.precision if similar else None)
+    outcomes = outcomes_of(setup)
+    if similar and setup.reference and supplies.audits:
+        audit(Workbench(setup, setup.reference, math.inf), outcomes)
+    note_lost_runs(outcomes, [*lost_runs.values()])
+    before = _before_the_pass(setup, filing, outcomes)
+    results = {task: filing.result(task, outcome) for task, outcome in outcomes.items()}
+    if before:
+        results = {task: attributed(result, before.get(task)) for task, result in results.items()}
+    failed = [result for result in results.values() if result.status == "failed"]
+    for error in (f for result in failed for f in result.findings if f.severity == "error"):
+        found_so_far(error.headline)
+    results = supplies.conclude(setup, outcomes, results)
+    done = [blamed(result) if before else result for result in results.values()]
+    return [*map(counted_in_full, done)] if isinstance(setup.job.graph_pass, Shipped) else done
+
+
+def _before_the_pass(setup: Setup, filing: Filing, outcomes: Outcomes) -> Results:
+    """The results of the export alone. `outcomes` gain the errors that its faults would hide."""
+    producer, has_errors = setup.producer, any(outcome.errors for outcome in outcomes.values())
+    if not (isinstance(producer, AfterPass) and has_errors) or producer.given:
+        return {}
+    step("checking the export without the pass")
+    exports = {mode: exported.before for mode, exported in setup.exports.items() if exported.before}
+    plain = outcomes_of(replace(setup, producer=producer.producer, exports=exports))
+    before = {task: filing.result(task, outcome) for task, outcome in plain.items()}
+    if any(task.provider and outcome.errors for task, outcome in plain.items()):
+        step("checking what the pass adds")
+        add_own_errors(
+            outcomes, outcomes_of(replace(setup, discounts=True, remembers=False)), before
+        )
+    return before

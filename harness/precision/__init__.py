@@ -1,0 +1,1 @@
+"""A file's bit widths, its views, and converting it."""

@@ -1,0 +1,1 @@
+"""Cases from targets, the Hub, ONNX files and programs."""

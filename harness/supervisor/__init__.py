@@ -1,0 +1,1 @@
+"""Running work in a child that may die."""

@@ -1,0 +1,118 @@
+"""Whether two arrays agree within their tolerance, and how to say so if they do not."""
+
+from dataclasses import dataclass, replace
+
+import ml_dtypes
+import numpy as np
+
+from harness.core.arrays import Array, is_float, is_half
+from harness.core.findings import Code
+from harness.core.scores import Similarity
+from harness.verdict.tolerance import (
+    Expected,
+    Tolerance,
+    allowances,
+    distance_between,
+    shares_of,
+    small_parts,
+    why_weak,
+)
+
+Sides = tuple[str, str]
+SIDES = "PyTorch", "ONNX"
+
+_FAR_BEYOND = 100  # times what would be allowed if PyTorch agreed with itself
+_NEAR_OVERFLOW = 0.85  # as a power of the dtype's largest value
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`code` is None when the arrays agree; `weakness` then says if that proves little.
+
+    `headline` continues a sentence about the output. `excused` counts the elements that agree
+    only because PyTorch's own runs disagree. `overflows` says that PyTorch's value is infinite,
+    or nearly, at every wrong element. `excess` is `margin` with infinite shares included.
+    If it `wants_slack`, rough runs may yet excuse the difference. One that `is_gross` has nothing
+    to do with rounding, in any precision.
+    """
+
+    code: Code | None = None
+    headline: str = ""
+    worst: str = ""
+    margin: float = 0.0
+    weakness: str | None = None
+    wrong: int = 0
+    excused: int = 0
+    overflows: bool = False
+    excess: float = 0.0
+    similarity: Similarity | None = None
+    wants_slack: bool = False
+    is_gross: bool = False
+
+
+def compare(
+    expected: Expected, actual: Array, fixed: Tolerance | None = None, sides: Sides = SIDES
+) -> Comparison:
+    """Element by element."""
+    expected = in_dtype_of(actual, expected)
+    if settled := compare_form(expected, actual, sides):
+        return settled
+    value = expected.value
+    plain, allowed = allowances(expected, fixed)
+    share = shares_of(expected, actual, allowed)
+    margin = float(np.max(share, where=np.isfinite(share), initial=0.0))
+    wrong = int(np.count_nonzero(share > 1))
+    if not wrong:
+        weakness, excused = why_weak(expected, fixed), 0
+        if plain is not allowed:
+            beyond = shares_of(expected, actual, plain)
+            excused = int(np.count_nonzero(beyond > 1))
+            if np.mean(beyond > _FAR_BEYOND) > 0.5:
+                weakness = weakness or "rounding alone changes most of it in PyTorch too"
+        return Comparison(margin=margin, excess=margin, weakness=weakness, excused=excused)
+    index = tuple(int(i) for i in np.unravel_index(np.argmax(share), value.shape))
+    worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
+    if is_float(value.dtype) and np.isfinite(
+        error := distance_between(value[index], actual[index])
+    ):
+        worst += f" (off by {error:.2g}, allowed {allowed[index]:.2g})"
+    headline = f"differs in {wrong:,} of {value.size:,} elements"
+    overflows = is_float(value.dtype) and bool(
+        np.abs(value[share > 1].astype(np.float64)).min()
+        > float(ml_dtypes.finfo(value.dtype).max) ** _NEAR_OVERFLOW
+    )
+    return Comparison(
+        "value",
+        headline,
+        worst,
+        margin,
+        wrong=wrong,
+        overflows=overflows,
+        excess=float(share.max()),
+        wants_slack=fixed is None and expected.slack is None and any(small_parts(expected)),
+    )
+
+
+def compare_form(
+    expected: Expected, actual: Array, sides: Sides, may_be_half: bool = False
+) -> Comparison | None:
+    """None unless the shapes and dtypes settle it."""
+    value = expected.value
+    if actual.shape != value.shape and not (expected.is_ragged and actual.ndim == value.ndim):
+        shapes = f"{list(value.shape)} in {sides[0]} and {list(actual.shape)} in {sides[1]}"
+        return Comparison("shape", f"has shape {shapes}", wrong=max(value.size, 1), excess=np.inf)
+    is_narrowed = may_be_half and is_float(value.dtype) and is_half(actual.dtype)
+    if actual.dtype != value.dtype and not (expected.is_number or is_narrowed):
+        dtypes = f"{value.dtype} in {sides[0]} and {actual.dtype} in {sides[1]}"
+        return Comparison("dtype", f"is {dtypes}", excess=np.inf)
+    if actual.shape != value.shape:
+        why = "rounding alone changes its shape in PyTorch too"
+        return Comparison(weakness=why, excused=value.size)
+    return None if value.size else Comparison(weakness="it is empty")
+
+
+def in_dtype_of(actual: Array, expected: Expected) -> Expected:
+    """A Python float takes the dtype that the file gives it."""
+    if expected.is_number and is_float(expected.value.dtype) and is_float(actual.dtype):
+        return replace(expected, value=expected.value.astype(actual.dtype), calibrated=True)
+    return expected

@@ -1,0 +1,125 @@
+"""The measure for a file in lower precision than its model, whose elements cannot match."""
+
+import math
+
+import numpy as np
+
+from harness.core.arrays import Array, is_float
+from harness.core.scores import Similarity, Thresholds, describe
+from harness.verdict.compare import Comparison, Sides, compare_form, in_dtype_of
+from harness.verdict.local import common_error, wrong_part
+from harness.verdict.tolerance import (
+    LEAST_SCALE,
+    MASK_MAGNITUDE,
+    Expected,
+    is_same,
+    magnitude,
+    mask_values,
+    why_weak,
+)
+
+TOP_K = 5
+_FEWEST_CLASSES = 2 * TOP_K
+_FEWEST_PER_ROW = 16  # the angle between shorter rows is mostly chance
+_OFFSET_SHARE = 0.05  # of an offset still counts as signal, since rounding grows with it
+_ROW_SHARE = 0.25  # of the whole output's size is the least that a row counts as
+_EXACT = 200.0  # dB; JSON has no infinity
+
+
+def compare_as_a_whole(
+    expected: Expected, actual: Array, least: Thresholds, sides: Sides
+) -> Comparison:
+    expected = in_dtype_of(actual, expected)
+    if settled := compare_form(expected, actual, sides, may_be_half=True):
+        return settled
+    value = expected.value
+    counts = np.ones(value.shape, bool) if expected.ignored is None else ~expected.ignored
+    if is_float(value.dtype):
+        ours, theirs = np.asarray(value, np.float64), np.asarray(actual, np.float64)
+        # A mask's fill would outweigh all real results. It only has to stay a fill.
+        is_fill = mask_values(ours, magnitude(ours))
+        is_fill &= (ours < 0) | (is_fill.sum() > 1)  # one large result is a result
+        stays_fill = is_fill & (theirs * np.sign(np.where(is_fill, ours, 1)) >= MASK_MAGNITUDE)
+        counts = counts & ~stays_fill & ~(is_same(ours, theirs) & ~np.isfinite(ours))
+        if (odd := counts & ~(np.isfinite(ours) & np.isfinite(theirs))).any():
+            index = tuple(int(i) for i in np.argwhere(np.atleast_1d(odd))[0][: value.ndim])
+            worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
+            headline = f"is NaN or infinite on one side only, in {odd.sum():,} elements"
+            return Comparison(
+                "value", headline, worst, wrong=int(odd.sum()), excess=np.inf, is_gross=True
+            )
+        found = of_floats(ours, theirs, counts, expected.usual_scale * LEAST_SCALE)
+        with np.errstate(all="ignore"):
+            both = np.where(counts, ours, 0), np.where(counts, theirs, 0), counts, expected.slack
+            local = wrong_part(*both, least.snr) or common_error(*both) if counts.any() else None
+    else:
+        # A label that the rough runs change as well is a near tie.
+        sure = counts if expected.slack is None else counts & (expected.slack == 0)
+        found, local = of_whole_numbers(value, actual, sure), None
+    margin = 10 ** ((least.snr - found.snr) / 20) if found.snr is not None else 0.0
+    margin = max(margin, (1 - (1 if found.top_k is None else found.top_k)) / (1.0001 - least.top_k))
+    is_similar = found.meets(least)
+    if is_similar and not local:
+        weakness = None if counts.any() else why_weak(expected, None)
+        return Comparison(margin=margin, excess=margin, weakness=weakness, similarity=found)
+    headline = f"has {found}; the least allowed is {describe(**vars(least))}"
+    return Comparison(
+        "value",
+        f"{local}, although it has {found}" if is_similar else headline,
+        margin=margin,
+        wrong=1,
+        excess=max(margin, 1.01),
+        similarity=found,
+        wants_slack=expected.slack is None and (is_similar or not is_float(value.dtype)),
+    )
+
+
+def of_whole_numbers(expected: Array, actual: Array, counts: Array) -> Similarity:
+    return Similarity(top_k=float((expected == actual)[counts].mean()) if counts.any() else None)
+
+
+def of_floats(expected: Array, actual: Array, counts: Array, quiet: float = 0.0) -> Similarity:
+    """Over the elements that `counts` marks. A row counts as no smaller than `quiet` per element,
+    since a result that happens to be near zero has no direction to keep."""
+    if not counts.any():
+        return Similarity()
+    ours, theirs = (np.where(counts, side.astype(np.float64), 0.0) for side in (expected, actual))
+    # An offset that all elements share would make any two results look alike.
+    with np.errstate(over="ignore"):
+        offset = float(ours[counts].mean())
+    if counts.sum() >= _FEWEST_PER_ROW and math.isfinite(offset):
+        ours, theirs = (np.where(counts, side - offset, 0.0) for side in (ours, theirs))
+        quiet = max(quiet, abs(offset) * _OFFSET_SHARE)
+    unit = max(np.abs(ours).max(), np.abs(theirs).max()) or 1.0  # or a square could overflow
+    quiet = max(quiet, unit * math.sqrt(np.mean((ours[counts] / unit) ** 2)) * _ROW_SHARE)
+    has_rows = ours.ndim > 1 and ours[0].size >= _FEWEST_PER_ROW
+    rows = (side.reshape(len(ours) if has_rows else 1, -1) for side in (ours, theirs, counts))
+    figures = [
+        _figures(left[kept] / unit, right[kept] / unit, quiet / unit)
+        for left, right, kept in zip(*rows, strict=True)
+        if kept.any()
+    ]
+    cosines, ratios = zip(*figures, strict=True)
+    return Similarity("", min(cosines), min(ratios), _top_k(ours, theirs, counts))
+
+
+def _figures(ours: Array, theirs: Array, quiet: float) -> tuple[float, float]:
+    signal, other, noise = (float(v @ v) for v in (ours, theirs, ours - theirs))
+    floor = quiet**2 * ours.size
+    if not noise:
+        return 1.0, _EXACT
+    if signal < floor:
+        cosine = math.sqrt(floor / (floor + noise))
+    else:
+        cosine = float(ours @ theirs) / math.sqrt(signal * other) if signal * other else 0.0
+    ratio = max(signal, floor) / noise
+    return min(cosine, 1.0), min(10 * math.log10(ratio), _EXACT) if ratio else -_EXACT
+
+
+def _top_k(ours: Array, theirs: Array, counts: Array) -> float | None:
+    if not ours.ndim or ours.shape[-1] < _FEWEST_CLASSES:
+        return None
+    ours, theirs = (np.where(counts, side, -np.inf)[counts.any(-1)] for side in (ours, theirs))
+    # Among classes that tie in PyTorch, any is its best.
+    best = np.where(ours == ours.max(-1, keepdims=True), theirs, -np.inf).max(-1, keepdims=True)
+    return float(((theirs > best).sum(-1) < TOP_K).mean())
