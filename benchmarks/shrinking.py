@@ -12,10 +12,10 @@ from pathlib import Path
 
 from harness.hunting.confirming import confirmed
 from harness.hunting.examining import draft_of, options_for
-from harness.hunting.judging import judge
+from harness.hunting.judging import first_fault
 from harness.hunting.shrinking import shrink
 from harness.model.isolation import isolated
-from harness.sources.programs.drawn.drawing import Draw
+from harness.sources.programs.drawn.drawing import ProgramBuilder
 from harness.sources.programs.drawn.generated import generate
 
 OPERATORS = 200
@@ -41,12 +41,14 @@ NAMES = "sin", "floor", "tanh", "maximum", "softplus", "add_after_mul", "mul_aft
 def trial(seed: int) -> str | None:
     """None unless the program is right without the planted fault, and wrong with it."""
     with isolated(seed):
-        program = generate(Draw(str(seed)), "arithmetic", is_first=True, length=OPERATORS + 20)
+        program = generate(
+            ProgramBuilder(str(seed)), "arithmetic", is_first=True, length=OPERATORS + 20
+        )
     if program is None or len(program.operators) < OPERATORS:
         return None
     name, exporter = NAMES[seed % len(NAMES)], ("dynamo", "torchscript")[seed % 2]
     typed = {"exporter": exporter, "graph_pass": f"planted.py:{name}"}
-    if not (fault := judge(program, options := options_for(typed), diagnoses=False).fault):
+    if not (fault := first_fault(program, options := options_for(typed), diagnoses=False).fault):
         return None
     small = shrink(fault, options)
     shows = confirmed(draft_of(small, typed, "planted"), Path(str(seed))) is not None

@@ -95,7 +95,7 @@ def _is_rearranged(alteration: Alteration) -> bool:
 
 def _shows(alteration: Alteration, reference: Reference, measure: Measure) -> bool:
     """Whether the model, given the stored values, has other results on its example."""
-    if reference.behaviour.is_opaque:  # it cannot be given other weights
+    if reference.behaviour.is_a_file:  # it cannot be given other weights
         return True
     weight, trial = alteration.weight, reference.trials[0]
     values = dict.fromkeys(weight.slots, as_tensor(alteration.values(), weight.tensor))

@@ -58,7 +58,7 @@ def _cost(reference: Reference) -> int:
 
 def steering_runs(reference: Reference) -> int:
     """Eager runs alone, which cost less than a comparison."""
-    factor = 0.5 if reference.behaviour.work.is_heavy else 4
+    factor = 0.5 if reference.behaviour.work.is_large else 4
     return min(int(affordable(reference) * factor), _MOST_STEERING_RUNS)
 
 
@@ -90,7 +90,7 @@ def candidates(
     distant = (Candidate([space.at(sizes)]) for sizes in space.sizes.distant)
     steered = (Candidate([call], sides=sides) for call, sides in steering.inputs())
     yield from islice(new(from_plans), first)
-    most = max(usual // 8, 2) if reference.behaviour.work.is_heavy else _MOST_STEERED
+    most = max(usual // 8, 2) if reference.behaviour.work.is_large else _MOST_STEERED
     yield from islice(new(chain(distant, steered)), most)
     if job.examples or job.seconds:
         yield from new(from_plans)

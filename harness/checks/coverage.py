@@ -64,7 +64,7 @@ def coverage_of(seen: Observed) -> Coverage:
         branches_taken=sum(branches.values()) + sum(guards),
         axes=axes,
         unreached=tuple(unreached),
-        is_traced=not seen.behaviour.is_opaque,
+        is_traced=not seen.behaviour.is_a_file,
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from harness.checks.differences import Difference
 from harness.checks.file_runs import FileRun
 from harness.core.arrays import Array, is_float
-from harness.reference.runs import Runner, Step
+from harness.reference.runs import CallResult, Runner
 from harness.reference.trace import Tracer
 from harness.verdict.criteria import Similar
 
@@ -40,7 +40,7 @@ def _why_noisy(
     if len(ratios) < len(found):
         return None
 
-    def ratios_of(runs: Sequence[Sequence[Step]]) -> Iterator[float]:
+    def ratios_of(runs: Sequence[Sequence[CallResult]]) -> Iterator[float]:
         for difference in found:
             key, call, own = difference.key, difference.call - 1, None
             if key and runs and call < len(runs[0]) and key in runs[0][call].values:

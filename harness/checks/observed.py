@@ -22,7 +22,7 @@ from harness.checks.inherited import without_inherited
 from harness.checks.inner_values import InnerValue, hiding_outputs, wrong_inner_values
 from harness.checks.noise.pairing import Pairing, pair
 from harness.checks.noise.sampling import Samples, sample
-from harness.checks.prefetch import Ahead
+from harness.checks.prefetch import Prefetch
 from harness.checks.search import search
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.job import MODES, Job
@@ -60,7 +60,7 @@ class Setup:
     remembers: bool = True
     discounts: bool = False
     pairings: dict[Path, Pairing] = field(default_factory=dict)
-    ahead: Ahead = field(default_factory=Ahead)
+    ahead: Prefetch = field(default_factory=Prefetch)
 
     def work_ahead(self, has_time: Callable[[], bool]) -> None:
         """The eager runs that any file will need."""
@@ -261,7 +261,7 @@ class Observed:
         hiding = (
             hiding_outputs(self.runs[0], self.schema) if self.setup.measure.is_elementwise else []
         )
-        if not hiding or self.behaviour.is_opaque:
+        if not hiding or self.behaviour.is_a_file:
             return []
         backend = Backend(self.setup.runtime, self.provider)
         with (
@@ -315,7 +315,7 @@ class Observed:
             """Like loading a file, these keep only one core busy."""
             if searches:
                 reference.boundaries  # noqa: B018
-            if "names" in job.checks and self.behaviour.work.is_heavy:
+            if "names" in job.checks and self.behaviour.work.is_large:
                 with suppress(Exception):  # it comes again, where that check can tell of it
                     self.weights  # noqa: B018
 
@@ -331,7 +331,7 @@ class Observed:
                 is_needed = job.examples != 0 and not self._on_given(runs).nonzero
                 if not (searches or is_needed) or work.share == 0:
                     return work
-                for run in runs if self.behaviour.work.is_heavy else ():
+                for run in runs if self.behaviour.work.is_large else ():
                     for difference in differences(run, measure)[0][:1]:
                         tell_early(run, difference, schema)
                 step("trying generated inputs")

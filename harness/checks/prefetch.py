@@ -9,7 +9,7 @@ from harness.checks.budget import planned, usual_count
 from harness.core.job import Job
 from harness.model.behaviour import CALLS
 from harness.model.inputs.call import fingerprint
-from harness.model.spill import Shelf
+from harness.model.spill import SpillFile
 from harness.reference.generate.shrink import Calls
 from harness.reference.generate.space import Space
 from harness.reference.trials import Reference, Trial
@@ -18,7 +18,7 @@ _KEPT_BYTES = 2**20  # of one input's results; larger ones wait on disk
 _MOST_BYTES = 2**31  # of all
 
 
-class Ahead:
+class Prefetch:
     """A search that takes another course finds nothing here, and runs the model itself."""
 
     def __init__(self) -> None:
@@ -48,14 +48,14 @@ def _bytes_of(trial: Trial | None) -> int:
 def _put_away(trial: Trial | None) -> Callable[[], Trial | None]:
     if trial and _bytes_of(trial) > _KEPT_BYTES:
         with suppress(OSError):
-            shelf = Shelf(expected.value for step in trial.steps for expected in step.values())
+            shelf = SpillFile(expected.value for step in trial.steps for expected in step.values())
             # Until it is calibrated its noise is all zero, and takes no memory either.
             steps = [{k: replace(e, value=e.noise) for k, e in s.items()} for s in trial.steps]
             return partial(_taken_down, replace(trial, steps=steps), shelf)
     return lambda: trial
 
 
-def _taken_down(trial: Trial, shelf: Shelf) -> Trial:
+def _taken_down(trial: Trial, shelf: SpillFile) -> Trial:
     values = iter(shelf.copies())
     steps = [{k: replace(e, value=next(values)) for k, e in step.items()} for step in trial.steps]
     return replace(trial, steps=steps)

@@ -8,7 +8,7 @@ from harness.checks.budget import Candidate, affordable, candidates, steering_ru
 from harness.checks.differences import Difference, Failure, SearchResult, differences, tell_early
 from harness.checks.file_runs import FileRun, RunOn
 from harness.checks.imprecision import why_imprecise
-from harness.checks.prefetch import Ahead
+from harness.checks.prefetch import Prefetch
 from harness.core.job import Job
 from harness.core.progress import step
 from harness.core.room import within
@@ -17,7 +17,7 @@ from harness.core.wording import listed
 from harness.model.behaviour import CALLS
 from harness.model.inputs.axes import sizes_in
 from harness.reference.costs import room_for
-from harness.reference.generate.memory import Memory
+from harness.reference.generate.memory import FailingInputs
 from harness.reference.generate.profile import HUGE, TINY
 from harness.reference.generate.shrink import Calls, shrink
 from harness.reference.generate.space import Space
@@ -48,7 +48,7 @@ def search(
     measure: Measure,
     job: Job,
     variant: str | None,
-    ahead: Ahead,
+    ahead: Prefetch,
 ) -> SearchResult:
     """What is already wrong in the `given` runs is left out, since other checks report it.
 
@@ -133,8 +133,8 @@ class _Search:
             self._result.note(done, measure, reference.model.axes)
         self._plausibly_reached.add(self._result.reached)
 
-    def run(self, job: Job, variant: str | None, ahead: Ahead) -> SearchResult:
-        searched, memory = self._result, Memory(self._space, variant)
+    def run(self, job: Job, variant: str | None, ahead: Prefetch) -> SearchResult:
+        searched, memory = self._result, FailingInputs(self._space, variant)
         for entry in memory.entries():
             verdict = self._confirm(entry.calls, entry.label)
             if verdict is None or not verdict.found or verdict.extreme:
@@ -150,7 +150,7 @@ class _Search:
         )
         for candidate in candidates(self._reference, self._space, steering, job):
             self._steered_to = {*candidate.sides}
-            if self._reference.behaviour.work.is_heavy:
+            if self._reference.behaviour.work.is_large:
                 step(f"trying generated input {searched.compared + searched.discarded + 1}")
             self._try(candidate, memory, ahead)
             if any(failure.difference.code == "timeout" for failure in self._failures.values()):
@@ -168,7 +168,7 @@ class _Search:
             searched.notes.append(f"the model acts otherwise at {listed(far)}, too large to try")
         return searched
 
-    def _try(self, candidate: Candidate, memory: Memory, ahead: Ahead) -> None:
+    def _try(self, candidate: Candidate, memory: FailingInputs, ahead: Prefetch) -> None:
         calls, searched = candidate.calls, self._result
         ready = ahead.take(calls)
         if (verdict := self._compared(ready()) if ready else self._judge(calls)) is None:
@@ -288,7 +288,7 @@ class _Search:
         if last and last.is_calibrated and trial.repeats(last):
             return replace(last, label=trial.label)
         trial = self._reference.calibrate(trial, self._runner, suffices)
-        self._last_calibrated = trial if self._reference.behaviour.work.is_heavy else None
+        self._last_calibrated = trial if self._reference.behaviour.work.is_large else None
         return trial
 
     def _confirm(self, calls: Calls, label: str | None = None) -> _Verdict | None:

@@ -39,7 +39,7 @@ def tasks_of(job: Job) -> list[Task]:
 
 
 def outcomes_of(setup: Setup) -> dict[Task, Outcome]:
-    judge = _Judge(setup)
+    judge = _Applier(setup)
     outcomes = {task: judge.outcome(task) for task in tasks_of(setup.job)}
     for task in list(judge.applied):
         if name := CHECKS[task.check].leaves_to:
@@ -54,7 +54,7 @@ def outcomes_of(setup: Setup) -> dict[Task, Outcome]:
     outcomes = {
         task: outcome for task, outcome in first.items() if outcome.findings or outcome.skipped
     } | outcomes
-    for outcome in outcomes.values() if setup.behaviour.is_opaque else ():
+    for outcome in outcomes.values() if setup.behaviour.is_a_file else ():
         outcome.reword(lambda text: _EAGER.sub("the reference", text))
     return outcomes
 
@@ -71,7 +71,7 @@ def note_lost_runs(outcomes: Mapping[Task, Outcome], deaths: Sequence[Finding]) 
         )
 
 
-class _Judge:
+class _Applier:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._refused: set[tuple[str, Provider]] = set()
@@ -116,7 +116,7 @@ class _Judge:
 
 
 @dataclass(frozen=True)
-class Filing:
+class ResultBuilder:
     """What the results of one case have in common."""
 
     case: str

@@ -26,7 +26,7 @@ def check_names(seen: Observed, measure: Measure) -> Outcome:
         return Outcome(
             findings, notes=[f"{measure.similar.precision} weights were matched by value alone"]
         )
-    if seen.behaviour.is_opaque:
+    if seen.behaviour.is_a_file:
         return Outcome(findings, notes=["the weights were matched by value alone"])
     misnamed = _misnamed(weights, {alteration.stored_as for alteration in altered})
     renamed = [*misnamed, *_lost_names(weights)]
@@ -39,7 +39,7 @@ def check_names(seen: Observed, measure: Measure) -> Outcome:
 
 def check_ties(seen: Observed, measure: Measure) -> Outcome:
     """Each weight must be stored once, however many names or readers it has."""
-    if seen.behaviour.is_opaque:
+    if seen.behaviour.is_a_file:
         return Outcome(skipped="the reference is a file, which has no ties")
     if measure.similar and seen.file:
         return Outcome(skipped=f"{measure.similar.precision} weights cannot be matched by value")

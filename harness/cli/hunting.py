@@ -17,7 +17,7 @@ from harness.core.outputs import check_writable
 from harness.core.progress import step
 from harness.core.project import as_word
 from harness.hunting.store.entry import FAULTS, REPORT, SCRIPT
-from harness.hunting.store.log import LOG, Ledger
+from harness.hunting.store.log import LOG, HuntLog
 from harness.hunting.store.pages import tally
 
 _HUNT = """\
@@ -114,11 +114,11 @@ def _hunt(arguments: argparse.Namespace) -> int:
 
 
 def _sum_up(folder: Path) -> Counter[str]:
-    ledger = Ledger(folder)
-    outcomes = Counter[str](attempt.outcome for attempt in ledger.attempts())
+    hunt_log = HuntLog(folder)
+    outcomes = Counter[str](attempt.outcome for attempt in hunt_log.attempts())
     counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common())
     total = f"{outcomes.total():,} cases in all runs: {counts or 'none'}; see {folder / LOG}"
-    say("", total, tally([*ledger.entries().values()]))
+    say("", total, tally([*hunt_log.entries().values()]))
     return outcomes
 
 

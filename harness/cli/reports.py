@@ -7,7 +7,7 @@ from typing import Any
 from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.terminal import say
 from harness.core.outputs import PAGE, check_outputs
-from harness.hunting.store.log import Ledger
+from harness.hunting.store.log import HuntLog
 from harness.hunting.store.pages import differences
 from harness.report.changes import compare_reports
 from harness.report.render import markdown
@@ -44,7 +44,7 @@ def _html(arguments: argparse.Namespace) -> int:
 
 def _diff(arguments: argparse.Namespace) -> int:
     if arguments.old.is_dir() or arguments.new.is_dir():
-        lines, has_news = differences(Ledger(arguments.old), Ledger(arguments.new))
+        lines, has_news = differences(HuntLog(arguments.old), HuntLog(arguments.new))
         say(*lines)
         return ERRORS_FOUND if has_news else PASSED
     changes = compare_reports(Report.load(arguments.old), Report.load(arguments.new))

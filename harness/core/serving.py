@@ -26,12 +26,12 @@ _MOST_THREADS = 1024
 
 
 @dataclass(frozen=True)
-class Serving:
+class SessionConfig:
     custom_ops: tuple[str, ...] = ()
     session_options: Mapping[str, Any] = field(default_factory=dict)
 
 
-PLAIN = Serving()
+PLAIN = SessionConfig()
 
 
 def libraries(name: str, value: Any) -> tuple[str, ...]:

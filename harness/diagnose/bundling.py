@@ -21,7 +21,7 @@ from harness.core.recipe import Recipe
 from harness.core.schema import NOISE_PORT, Key, Port
 from harness.core.staging import make_private_folder
 from harness.core.wording import plain_name, without_folders
-from harness.diagnose.context import OutOfTimeError, Workbench
+from harness.diagnose.context import DiagnosisContext, OutOfTimeError
 from harness.diagnose.culprit import Culprit
 from harness.diagnose.cutout import cut_out, expectation
 from harness.diagnose.nodes import NodeSearch
@@ -29,7 +29,7 @@ from harness.diagnose.symptom import Symptom
 from harness.model.tensors import view_as_array
 from harness.reference.trials import Trial
 from harness.report.bundle import folder as bundle
-from harness.report.bundle.folder import JOB_FIELDS, Contents, Slot
+from harness.report.bundle.folder import JOB_FIELDS, BundlePort, Contents
 from harness.report.bundle.issue import issue_text
 from harness.report.bundle.privacy import code_at, for_posting
 from harness.report.bundle.script import error_rms, harmless
@@ -53,7 +53,7 @@ class Material:
     search: NodeSearch | None
 
 
-def write_bundle(bench: Workbench, material: Material) -> Path:
+def write_bundle(bench: DiagnosisContext, material: Material) -> Path:
     """An earlier bundle of the same finding is replaced."""
     home, result, finding = bench.job.bundles, material.result, material.finding
     assert home is not None
@@ -76,7 +76,7 @@ def write_bundle(bench: Workbench, material: Material) -> Path:
     return home / name
 
 
-def _fill(folder: Path, home: Path, bench: Workbench, material: Material) -> None:
+def _fill(folder: Path, home: Path, bench: DiagnosisContext, material: Material) -> None:
     file, symptom, finding = material.file, material.symptom, material.finding
     posted = partial(for_posting, sources=[finding.source])
     finding = finding.reworded(
@@ -149,7 +149,11 @@ def _posted(recipe: Recipe) -> Recipe:
 
 
 def _contents(
-    bench: Workbench, about: dict[str, Any], file: Artifact | None, trial: Trial, wrong: Key | None
+    bench: DiagnosisContext,
+    about: dict[str, Any],
+    file: Artifact | None,
+    trial: Trial,
+    wrong: Key | None,
 ) -> Contents:
     """With the state and the inputs that this file drops, since a fixed one will have them."""
     model, contents = bench.reference.model, Contents(about)
@@ -170,13 +174,13 @@ def _contents(
         names = [port.name for port in ports] + [f"{key.source}_out"] * (key.role != "user")
         position = int(item) if any(port.is_sequence for port in ports) else 0
         if position == 0 or key == wrong:
-            slot = Slot(ids[key], *key, names, item=position, any_dtype=expected.is_number)
+            slot = BundlePort(ids[key], *key, names, item=position, any_dtype=expected.is_number)
             contents.outputs.append(slot)
         if key == wrong:
             contents.data |= expectation(ids[key], expected, bench.measure.of(key))
     for index, port in enumerate(inputs):
         heir = Key("mutated-input", port.source) if port.role == "user" else port.key
-        contents.inputs.append(Slot(f"input{index}", *port.key, [port.name], ids.get(heir)))
+        contents.inputs.append(BundlePort(f"input{index}", *port.key, [port.name], ids.get(heir)))
         if port.role != "user":
             contents.weights[f"input{index}"] = view_as_array(
                 model.weights_by_name[port.source].tensor

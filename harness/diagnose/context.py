@@ -32,7 +32,7 @@ class OutOfTimeError(Exception):
     pass
 
 
-class Workbench:
+class DiagnosisContext:
     """`settings` are None unless the file is one that we had a configurable exporter make."""
 
     def __init__(self, setup: Setup, reference: Reference, seconds: float | None = None) -> None:

@@ -14,7 +14,7 @@ from harness.diagnose.nodes import NodeSearch, feeds_of
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import ancestors, inputs_of
 from harness.report.bundle import folder as bundle
-from harness.report.bundle.folder import Contents, Slot
+from harness.report.bundle.folder import BundlePort, Contents
 from harness.report.bundle.script import THERE
 from harness.verdict.criteria import Criterion, Measured
 from harness.verdict.tolerance import Expected
@@ -50,9 +50,9 @@ def cut_out(
         arrays = {**feeds, **(_evaluated(search, inner, symptom) if inner else {})}
         contents = Contents(about | {"calls": 1, "onnx": "model.onnx"})
         for index, name in enumerate(edge):
-            contents.inputs.append(Slot(f"input{index}", "user", name, [name]))
+            contents.inputs.append(BundlePort(f"input{index}", "user", name, [name]))
             contents.data[f"call1_input{index}"] = arrays[name]
-        contents.outputs.append(Slot("output0", "user", culprit.value, [culprit.value]))
+        contents.outputs.append(BundlePort("output0", "user", culprit.value, [culprit.value]))
         if culprit.expected is not None:
             contents.data |= expectation("output0", culprit.expected, Measured())
         path = bench.new_path()

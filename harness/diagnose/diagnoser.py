@@ -15,7 +15,7 @@ from harness.core.wording import short_path
 from harness.diagnose import passes, remedies, stage
 from harness.diagnose.branches import branch_between
 from harness.diagnose.bundling import Material, write_bundle
-from harness.diagnose.context import OutOfTimeError, Workbench
+from harness.diagnose.context import DiagnosisContext, OutOfTimeError
 from harness.diagnose.culprit import (
     Culprit,
     Origin,
@@ -62,7 +62,7 @@ class Problem:
     provider: Provider | None
     others: set[tuple[Code, str]]
 
-    def symptom_on(self, bench: Workbench) -> Symptom | None:
+    def symptom_on(self, bench: DiagnosisContext) -> Symptom | None:
         if not (self.evidence and self.file and self.provider):
             return None
         backend = Backend(bench.setup.runtime, self.evidence.provider or self.provider)
@@ -71,7 +71,7 @@ class Problem:
 
 
 class Diagnoser:
-    def __init__(self, bench: Workbench, problem: Problem) -> None:
+    def __init__(self, bench: DiagnosisContext, problem: Problem) -> None:
         self._bench, self._problem = bench, problem
         self._symptom = problem.symptom_on(bench)
         self._blame: Blame | None = None

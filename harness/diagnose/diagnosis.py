@@ -7,7 +7,7 @@ from harness.checks.outcome import Evidence, Outcome
 from harness.checks.tasks import Task
 from harness.core.findings import Finding
 from harness.core.progress import step
-from harness.diagnose.context import Workbench
+from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.diagnoser import Diagnoser, Problem
 from harness.diagnose.proposals import Lead
 from harness.diagnose.symptom import Symptom
@@ -24,7 +24,7 @@ _EXPLAINED = (
 
 
 def diagnosed(
-    bench: Workbench, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
+    bench: DiagnosisContext, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
 ) -> dict[Task, Result]:
     done = {task: list(result.findings) for task, result in results.items()}
     first_on: dict[object, object] = {}
@@ -38,7 +38,7 @@ def diagnosed(
 
 
 def first_lead(
-    bench: Workbench, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
+    bench: DiagnosisContext, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
 ) -> Lead | None:
     """The first new error, diagnosed as far as `fix` needs to choose a remedy."""
     for _, _, problem in _problems(bench, outcomes, results):
@@ -54,14 +54,14 @@ def first_lead(
 
 
 def first_symptom(
-    bench: Workbench, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
+    bench: DiagnosisContext, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
 ) -> Symptom | None:
     errors = (p for _, _, p in _problems(bench, outcomes, results) if p.finding.severity == "error")
     return next(filter(None, (problem.symptom_on(bench) for problem in errors)), None)
 
 
 def _problems(
-    bench: Workbench, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
+    bench: DiagnosisContext, outcomes: Mapping[Task, Outcome], results: Mapping[Task, Result]
 ) -> Iterator[tuple[Task, int, Problem]]:
     errors = {error.identity for outcome in outcomes.values() for error in outcome.errors}
     for task, result in results.items():
@@ -83,11 +83,11 @@ def _deserves_diagnosis(finding: Finding, seen: Evidence | None, behaviour: Beha
         return False
     if finding.subject == "pass" or finding.cause in _EXPLAINED:
         return False
-    is_tiny = behaviour.work.operators <= _TINY_MODEL and not behaviour.work.is_heavy
+    is_tiny = behaviour.work.operators <= _TINY_MODEL and not behaviour.work.is_large
     return finding.severity == "error" or (seen is not None and is_tiny)
 
 
-def _diagnose(bench: Workbench, problem: Problem) -> Finding:
+def _diagnose(bench: DiagnosisContext, problem: Problem) -> Finding:
     """A warning gets only its stage."""
     diagnoser = Diagnoser(bench, problem)
     if not bench.measure.is_elementwise and problem.finding.severity != "error":

@@ -7,13 +7,13 @@ from contextlib import suppress
 
 from harness.core.findings import Finding
 from harness.diagnose import tape
-from harness.diagnose.context import Workbench
+from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.culprit import Origin, origin_at, users_frame
 
 _UNDECIDED = re.compile("Could not guard on data-dependent expression")
 
 
-def origins_of_failed_export(bench: Workbench, finding: Finding) -> Iterator[Origin]:
+def origins_of_failed_export(bench: DiagnosisContext, finding: Finding) -> Iterator[Origin]:
     """The model's line in the exporter's traceback, or else where it uses the operator."""
     text = finding.headline
     error = bench.unoptimised().error if bench.settings else None
@@ -31,7 +31,7 @@ def origins_of_failed_export(bench: Workbench, finding: Finding) -> Iterator[Ori
         yield from (entry.origin for entry in records if entry.origin.operator in named)
 
 
-def has_met_a_branch(bench: Workbench) -> bool:
+def has_met_a_branch(bench: DiagnosisContext) -> bool:
     """Whether the exporter gave up at a condition on the values of a tensor."""
     error = bench.unoptimised().error if bench.settings else None
     while error is not None and not _UNDECIDED.search(str(error)):

@@ -19,7 +19,7 @@ from harness.diagnose.stage import Blame
 from harness.diagnose.stepwise import anchors_of, step_through
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import Graph, Sketch, Values
-from harness.model.onnx_module import Opaque
+from harness.model.onnx_module import OnnxModule
 from harness.runtime.session import AS_SHIPPED, Backend
 from harness.verdict.compare import compare
 from harness.verdict.tolerance import with_noise
@@ -66,7 +66,7 @@ class NodeSearch:
         found = None
         if blame.stage == "runtime-opt":
             found = self._among_fusions()
-        elif isinstance(module := self._bench.reference.model.module, Opaque):
+        elif isinstance(module := self._bench.reference.model.module, OnnxModule):
             found = self._beside_the_reference(module)
         elif blame.witness:
             found = self._beside(*blame.witness)
@@ -118,7 +118,7 @@ class NodeSearch:
         shares = twin.shares_between(right, self._sketches)
         return self._with_right(shares, other, feeds, backend)
 
-    def _beside_the_reference(self, module: Opaque) -> Culprit | None:
+    def _beside_the_reference(self, module: OnnxModule) -> Culprit | None:
         """By what the values hold, since a tool may rename them, or give a name to another."""
         file = self._bench.setup.pairing(Artifact(module.path, module.schema)).file
         other, feeds = Graph(self._bench, file.path), feeds_of(self._symptom, file.schema)
@@ -175,12 +175,12 @@ class NodeSearch:
         return Values(self.graph, names, feeds_of(self._symptom), backend, self._growth).sketches()
 
     @cached_property
-    def _records(self) -> list[tape.Record]:
+    def _records(self) -> list[tape.EagerValue]:
         return tape.record(self._bench.reference, self._symptom.trial.calls)
 
     def _by_tape(self, is_another_program: bool = False) -> Culprit | None:
         key = self._symptom.evidence.key
-        if key is None or self._bench.reference.behaviour.is_opaque or not self._records:
+        if key is None or self._bench.reference.behaviour.is_a_file or not self._records:
             return None
         result = Sketch(self._symptom.trial.steps[-1][key].value)
         return tape.first_divergence(
@@ -198,7 +198,7 @@ class NodeSearch:
         if found is None or found.node is None or found.origin.source:
             return found
         origin = origin_of(found.node, self._modules)
-        if self._bench.reference.behaviour.is_opaque:
+        if self._bench.reference.behaviour.is_a_file:
             return replace(found, origin=origin)
         if origin.operator is not None:
             origin = self._innermost(origin)

@@ -9,7 +9,7 @@ from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import save_graph
 from harness.core.bisecting import fewest
 from harness.core.recipe import of_kind
-from harness.diagnose.context import Workbench
+from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.symptom import Symptom
 from harness.exporters.dispatch import exporter_at_work
 from harness.exporters.internals.optimizer import RULE, optimizer_without
@@ -39,7 +39,7 @@ def runtime_pass(symptom: Symptom) -> str | None:
     return None
 
 
-def exporter_passes(bench: Workbench, is_right: Callable[[Artifact], bool]) -> list[str]:
+def exporter_passes(bench: DiagnosisContext, is_right: Callable[[Artifact], bool]) -> list[str]:
     """One part of the optimizer, or the rewrite rules that must all go."""
     optimizer = bench.optimizer
     if optimizer is None or (optimize := optimizer.run) is None:

@@ -11,7 +11,7 @@ from harness.artifact.storage.writing import save_graph
 from harness.core.bisecting import fewest
 from harness.core.findings import Finding
 from harness.core.recipe import Remedy, of_kind
-from harness.diagnose.context import Workbench
+from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.symptom import Symptom
 from harness.exporters.exporter import Settings
 from harness.exporters.internals import decomposing
@@ -34,7 +34,7 @@ class Lead:
     culprits: tuple[str, ...] = ()
 
 
-def narrow_proposals(bench: Workbench, lead: Lead) -> Iterator[Proposal]:
+def narrow_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
     """They keep the exporter, the opset and, but for lifted state, the ports."""
     finding, settings = lead.finding, bench.settings
     if finding.code in ("tie", "name"):
@@ -64,7 +64,7 @@ def narrow_proposals(bench: Workbench, lead: Lead) -> Iterator[Proposal]:
         yield from ((remedy,) for remedy in _other_ways(bench, settings, lead))
 
 
-def broad_proposals(bench: Workbench, lead: Lead) -> Iterator[Proposal]:
+def broad_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
     if (settings := bench.settings) is None:
         return
     exporter, asked = settings.exporter, settings.opset
@@ -82,7 +82,7 @@ def broad_proposals(bench: Workbench, lead: Lead) -> Iterator[Proposal]:
     yield from switch + newer if asked else newer + switch  # an opset that was asked for matters
 
 
-def _other_ways(bench: Workbench, settings: Settings, lead: Lead) -> Iterator[Remedy]:
+def _other_ways(bench: DiagnosisContext, settings: Settings, lead: Lead) -> Iterator[Remedy]:
     changed = {remedy.target for remedy in of_kind(settings.remedies, "operator")}
     suspects, translated = _suspects(bench, lead)
     for operator in (operator for operator in suspects if operator not in changed):
@@ -92,7 +92,7 @@ def _other_ways(bench: Workbench, settings: Settings, lead: Lead) -> Iterator[Re
                 yield Remedy("operator", operator, way)
 
 
-def _suspects(bench: Workbench, lead: Lead) -> tuple[list[str], set[str]]:
+def _suspects(bench: DiagnosisContext, lead: Lead) -> tuple[list[str], set[str]]:
     """The operators to blame, and those that reach the translation whole."""
     plain, finding = bench.unoptimised(), lead.finding
     if plain.program is None:
@@ -110,7 +110,7 @@ def _suspects(bench: Workbench, lead: Lead) -> tuple[list[str], set[str]]:
     return list(dict.fromkeys([*named, *found])), translated
 
 
-def _fused(bench: Workbench, symptom: Symptom) -> list[rewrites.Edge]:
+def _fused(bench: DiagnosisContext, symptom: Symptom) -> list[rewrites.Edge]:
     """The fewest kinds of neighbour that must be kept apart for the fault to go."""
 
     def helps(edges: list[rewrites.Edge]) -> bool:

@@ -9,7 +9,7 @@ from harness.checks import advice
 from harness.core.errors import FaultError
 from harness.core.findings import CheckName, Code, Finding, Stage
 from harness.core.providers import CPU, Provider, moved_to_the_cpu
-from harness.diagnose.context import Workbench
+from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.symptom import Symptom
 from harness.exporters.exporter import Settings
 from harness.exporters.registry import EXPORTERS
@@ -29,7 +29,7 @@ def runtime_remedy(symptom: Symptom, culprit: str | None) -> str | None:
 
 
 def export_remedy(
-    bench: Workbench,
+    bench: DiagnosisContext,
     file: Artifact | None,
     finding: Finding,
     check: CheckName,
@@ -51,7 +51,9 @@ def export_remedy(
     return None
 
 
-def _fallback(bench: Workbench, old: Artifact | None, new: Artifact, on: Provider | None) -> str:
+def _fallback(
+    bench: DiagnosisContext, old: Artifact | None, new: Artifact, on: Provider | None
+) -> str:
     """A provider's fault also goes away if the provider no longer takes the node."""
     if old is None or on is None or on.name == CPU.name:
         return ""
@@ -67,7 +69,7 @@ def _fallback(bench: Workbench, old: Artifact | None, new: Artifact, on: Provide
 
 
 def _candidates(
-    bench: Workbench, file: Artifact | None, finding: Finding, stage: Stage | None
+    bench: DiagnosisContext, file: Artifact | None, finding: Finding, stage: Stage | None
 ) -> Iterator[tuple[str, Settings]]:
     settings = bench.settings_of(file)
     if settings is None:

@@ -14,7 +14,7 @@ from harness.core.findings import CheckName, Finding, Stage
 from harness.core.providers import CPU, REAL_HALF, Provider
 from harness.core.schema import Schema
 from harness.diagnose.captured import Drawing, ProgramSession, TraceSession
-from harness.diagnose.context import Workbench
+from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.symptom import Symptom
 from harness.model import compat
 from harness.runtime.session import UNOPTIMISED, Backend
@@ -62,7 +62,7 @@ def stage_of(symptom: Symptom) -> Blame:
     if is_file_wrong is False:
         return Blame("runtime", "onnx.reference is right on this file", (file, bench.specification))
 
-    if bench.reference.behaviour.is_opaque:
+    if bench.reference.behaviour.is_a_file:
         return Blame(None, "the file computes something else than the reference")
     if bench.captures is None:
         if is_file_wrong:
@@ -106,7 +106,7 @@ def stage_in_lower_precision(symptom: Symptom) -> Blame | None:
 
 
 def stage_of_flaw(
-    bench: Workbench, finding: Finding, check: CheckName, provider: Provider | None
+    bench: DiagnosisContext, finding: Finding, check: CheckName, provider: Provider | None
 ) -> Blame:
     """For a finding that needs no input: an invalid file, a duplicated tie, a declared shape."""
     if bench.captures is None:
@@ -126,7 +126,7 @@ def stage_of_flaw(
     return Blame(None, "a new export from real tensors is right")
 
 
-def stage_of_failed_export(bench: Workbench, finding: Finding) -> Blame:
+def stage_of_failed_export(bench: DiagnosisContext, finding: Finding) -> Blame:
     if finding.stage is not None:
         return Blame(finding.stage, "the exporter failed in this step")
     if bench.settings is None:
@@ -181,7 +181,9 @@ def _optimizer_or_mode(symptom: Symptom, plain: Artifact, backend: Backend) -> B
     return Blame("optimize", f"the graph is right with {switch}=False", (plain, backend))
 
 
-def _capture_session(bench: Workbench) -> tuple[ProgramSession | TraceSession, Schema] | None:
+def _capture_session(
+    bench: DiagnosisContext,
+) -> tuple[ProgramSession | TraceSession, Schema] | None:
     with suppress(Exception):
         if bench.captures == "trace":
             trace = TraceSession(bench.reference, bench.job.lift)

@@ -9,7 +9,7 @@ from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Evidence
 from harness.core.arrays import Array
 from harness.core.findings import Finding
-from harness.diagnose.context import Workbench
+from harness.diagnose.context import DiagnosisContext
 from harness.reference.trials import Trial
 from harness.runtime.session import AS_SHIPPED, Backend, Tuning
 
@@ -18,7 +18,7 @@ _CLEAR_GAIN = 2  # an error must shrink this much to count as gone, not only sli
 
 @dataclass(frozen=True)
 class Symptom:
-    bench: Workbench
+    bench: DiagnosisContext
     finding: Finding
     evidence: Evidence
     file: Artifact

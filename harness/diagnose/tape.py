@@ -30,21 +30,23 @@ _GLANCE = 16  # elements by which the nearest value is picked
 
 
 @dataclass(eq=False)
-class Record:
+class EagerValue:
     """One result of one torch function. `is_live` says that it depends on an input."""
 
     origin: Origin
     sketch: Sketch
-    parents: list["Record"] = field(default_factory=list)
+    parents: list["EagerValue"] = field(default_factory=list)
     is_live: bool = False
     is_view: bool = False
     callers: frozenset[str] = frozenset()
     expected: Expected | None = None
 
 
-def record(reference: Reference, calls: Sequence[Call], calibrated: bool = True) -> list[Record]:
+def record(
+    reference: Reference, calls: Sequence[Call], calibrated: bool = True
+) -> list[EagerValue]:
     """Of the last call, calibrated by a float64 run where that takes the same path."""
-    narrow, wide, runner = _Tape(), _Tape(), reference.runner()
+    narrow, wide, runner = _Recorder(), _Recorder(), reference.runner()
     runner.run_watched(calls, narrow)
     if not calibrated:
         return narrow.records
@@ -58,7 +60,7 @@ def record(reference: Reference, calls: Sequence[Call], calibrated: bool = True)
 
 
 def first_divergence(
-    records: Sequence[Record],
+    records: Sequence[EagerValue],
     result: Sketch,
     graph: Graph,
     output: str,
@@ -81,7 +83,7 @@ def first_divergence(
     region = ancestors([graph.values[output]], stop=sound)
     unsound = [n for n in sketches if n not in sound and graph.producer(n) in region]
 
-    def suspects(entry: Record) -> list[str]:
+    def suspects(entry: EagerValue) -> list[str]:
         return [
             name
             for name in unsound
@@ -114,7 +116,9 @@ def first_divergence(
     return Culprit(graph.producer(name), origin, name, expected, sound, trail)
 
 
-def _lost(records: Sequence[Record], matched: Collection[Record], result: Sketch) -> list[Record]:
+def _lost(
+    records: Sequence[EagerValue], matched: Collection[EagerValue], result: Sketch
+) -> list[EagerValue]:
     """Those behind the output that the graph does not have, in order."""
     ends = [
         entry
@@ -122,7 +126,7 @@ def _lost(records: Sequence[Record], matched: Collection[Record], result: Sketch
         if entry.sketch.shape == result.shape and same_bits(entry.sketch.data, result.data)
     ]
     waiting = ends or list(records)  # after an update through a view, no one result is the output
-    lost: set[Record] = set()
+    lost: set[EagerValue] = set()
     while waiting:
         entry = waiting.pop()
         if entry not in lost and entry not in matched and entry.is_live:
@@ -145,10 +149,10 @@ class _ByShape:
             for shape, names in self._names.items()
         }
 
-    def distance(self, entry: Record, name: str) -> float:
+    def distance(self, entry: EagerValue, name: str) -> float:
         return float(np.abs(self._glances[name] - _glance(entry.sketch)).sum())
 
-    def shares(self, entry: Record) -> dict[str, float]:
+    def shares(self, entry: EagerValue) -> dict[str, float]:
         names = self._names.get(entry.sketch.shape)
         if not names or entry.expected is None:
             return {}
@@ -162,11 +166,11 @@ def _glance(sketch: Sketch) -> Any:
     return np.array([part.sum() for part in np.array_split(data, _GLANCE)])
 
 
-class _Tape(TorchFunctionMode):
-    def __enter__(self) -> "_Tape":
-        self.records: list[Record] = []
+class _Recorder(TorchFunctionMode):
+    def __enter__(self) -> "_Recorder":
+        self.records: list[EagerValue] = []
         self._made: Any = WeakIdKeyDictionary()
-        self._written: dict[int, Record] = {}
+        self._written: dict[int, EagerValue] = {}
         self._paths: dict[int, str] = {}
         self._weights: set[int] = set()
         return super().__enter__()
@@ -189,7 +193,7 @@ class _Tape(TorchFunctionMode):
             is_live = any(is_input) or any(entry.is_live for entry in parents)
             for tensor in changed[:1] or fresh:
                 is_view = not changed and compat.storage_id(tensor) in storages
-                entry = Record(
+                entry = EagerValue(
                     origin, Sketch(view_as_array(tensor)), parents, is_live, is_view, callers
                 )
                 self.records.append(entry)

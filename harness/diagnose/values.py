@@ -12,7 +12,7 @@ from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.tensors import stored_tensors
 from harness.artifact.storage.writing import LAYOUTS, Storage, save_graph
 from harness.core.arrays import Array, is_float
-from harness.diagnose.context import Workbench
+from harness.diagnose.context import DiagnosisContext
 from harness.runtime.session import UNOPTIMISED, Backend, Session, Tuning
 
 SLICE_BYTES = 2**28
@@ -23,7 +23,7 @@ _SKETCH = 4096  # elements
 class Graph:
     """A file's graph, from which variants with other outputs are made without copying weights."""
 
-    def __init__(self, bench: Workbench, path: Path) -> None:
+    def __init__(self, bench: DiagnosisContext, path: Path) -> None:
         self._bench, self._path = bench, bench.new_path()
         self.model = load_graph(path)
         if sum(t.nbytes for _, t in stored_tensors(self.model)) > _INLINE_BYTES:

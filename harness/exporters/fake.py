@@ -9,7 +9,7 @@ import onnx_ir as ir
 from harness.artifact import graphs
 from harness.artifact.bind import bind
 from harness.artifact.checkpoints.matching import Match, match_checkpoint
-from harness.artifact.checkpoints.source import Source
+from harness.artifact.checkpoints.source import Checkpoint
 from harness.artifact.file import Record
 from harness.artifact.storage.writing import Storage
 from harness.artifact.weights.attach import as_tensors, needs_of, own_weights
@@ -95,11 +95,11 @@ def attach_own_weights(draft: Draft, model: Model) -> list[Finding]:
 
 def attach_checkpoint(
     graph: ir.Model,
-    sources: Sequence[Source],
+    sources: Sequence[Checkpoint],
     storage: Storage,
     prefix: str | None = None,
     beside: Path | None = None,
-    convert: Callable[[], Sequence[Source]] = list,
+    convert: Callable[[], Sequence[Checkpoint]] = list,
 ) -> list[str]:
     """Returns what was adapted. With `beside`, the file at that path is to borrow its weights.
     If the sources do not fit, `convert` may give others that do."""

@@ -16,7 +16,7 @@ from harness.checks.observed import Setup
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.findings import Finding
 from harness.core.recipe import Recipe, of_kind
-from harness.diagnose.context import OutOfTimeError, Workbench
+from harness.diagnose.context import DiagnosisContext, OutOfTimeError
 from harness.diagnose.diagnosis import first_lead
 from harness.diagnose.proposals import Proposal, broad_proposals, narrow_proposals
 from harness.exporters.remedies import rewrite_file
@@ -24,7 +24,7 @@ from harness.model.case import Case
 from harness.pipeline import run as pipeline
 from harness.pipeline.options import EXPORT_OPTIONS, job_for
 from harness.pipeline.recipes import OneReference
-from harness.pipeline.run import Conclude, Outcomes, Results, Supplies
+from harness.pipeline.run import Conclude, Outcomes, Overrides, Results
 from harness.report.results import Report
 
 _TIMED_RUNS, _TIMED_SECONDS = 15, 1.0
@@ -89,12 +89,12 @@ class Attempts:
     ) -> Report:
         """As its user would verify it."""
         kept = {k: v for k, v in self.options.items() if k not in (*EXPORT_OPTIONS, "modes")}
-        supplies = Supplies(
+        overrides = Overrides(
             self.reference,
             conclude=conclude or pipeline.with_diagnoses,
             audits=not options.get("checks"),
         )
-        return pipeline.run(self.case, job_for(kept | options | {"onnx": path}), supplies)
+        return pipeline.run(self.case, job_for(kept | options | {"onnx": path}), overrides)
 
     def measured(
         self, path: Path, options: dict[str, Any], checks: Sequence[str] | None = ("export",)
@@ -124,7 +124,7 @@ class Attempts:
     def _run(self, attempt: Attempt, options: dict[str, Any]) -> Attempt:
         def conclude(setup: Setup, outcomes: Outcomes, results: Results) -> Results:
             assert setup.reference is not None
-            bench = Workbench(setup, setup.reference)
+            bench = DiagnosisContext(setup, setup.reference)
             if lead := first_lead(bench, outcomes, results):
                 attempt.fault, attempt.broad = lead.finding, [*broad_proposals(bench, lead)]
                 with suppress(OutOfTimeError):
@@ -134,8 +134,8 @@ class Attempts:
                 self._keep(attempt, file, setup)
             return results
 
-        supplies = Supplies(self.reference, conclude=conclude)
-        attempt.report = pipeline.run(self.case, job_for(options), supplies)
+        overrides = Overrides(self.reference, conclude=conclude)
+        attempt.report = pipeline.run(self.case, job_for(options), overrides)
         errors = (f for f in attempt.report.findings if f.severity == "error" and not f.known)
         attempt.fault = attempt.fault or next(errors, None) or _frozen_by_us(attempt)
         return attempt

@@ -14,7 +14,7 @@ from harness.artifact.file import Artifact
 from harness.checks.observed import Setup
 from harness.core.bisecting import fewest
 from harness.core.progress import step
-from harness.diagnose.context import Workbench
+from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.diagnosis import first_symptom
 from harness.diagnose.layers.explaining import Explainer
 from harness.diagnose.layers.ranges import out_of_range
@@ -119,7 +119,7 @@ class _Hints:
 
     def gather(self, setup: Setup, outcomes: Outcomes, results: Results) -> Results:
         assert setup.reference is not None
-        bench = Workbench(setup, setup.reference, math.inf)
+        bench = DiagnosisContext(setup, setup.reference, math.inf)
         symptom = first_symptom(bench, outcomes, results)
         if symptom and setup.job.precision == "half":
             self.needed = self._out_of_range(symptom) & self._free

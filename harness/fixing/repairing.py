@@ -28,7 +28,7 @@ from harness.pipeline.parts import verified
 from harness.report.results import Report, Result
 
 
-class _RefusedError(Exception):
+class _NotWrittenError(Exception):
     """Leaves `staged` without replacing anything."""
 
 
@@ -43,7 +43,7 @@ def repaired(
 ) -> Report:
     options = {"diagnose": False} | options  # it would export the model again
     job = job_for(options, source)
-    pipeline.filing_for(case.name, job)  # refuses a bad known-fault file before the work
+    pipeline.builder_for(case.name, job)  # refuses a bad known-fault file before the work
     graph = load_graph(source)
     if Record.read_from(graph).pending:
         raise UsageError(f"{source} is still waiting for its weights. Call attach_weights first.")
@@ -63,8 +63,8 @@ def repaired(
             LOG.info("verifying %s", target.name)
             report = verified(case, onnx=file, **options)
             if why := _why_refuse(case, source, report, options):
-                raise _RefusedError(why)
-    except _RefusedError as why:
+                raise _NotWrittenError(why)
+    except _NotWrittenError as why:
         refusal = Finding("export-error", "repair", f"{target} was not written: {why}")
         return _amended(report, "export", [refusal])
     left = [replace(f, severity="error") if job.strict else f for f in repairs.left]

@@ -13,7 +13,7 @@ def recipe_of(file: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class Step:
+class FixStep:
     """One remedy. Its costs are against the same file without it, and None if that has none.
 
     Attributes:
@@ -48,7 +48,7 @@ class FixResult:
 
     report: Report
     path: Path | None = None
-    steps: tuple[Step, ...] = ()
+    steps: tuple[FixStep, ...] = ()
     recipe: Path | None = None
     kept: tuple[str, ...] = ()
     size: float | None = None

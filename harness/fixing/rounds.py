@@ -9,7 +9,7 @@ from harness.core.recipe import Recipe
 from harness.core.scores import THRESHOLDS
 from harness.exporters.registry import EXPORTERS
 from harness.fixing.attempts import Attempt, Attempts
-from harness.fixing.result import FixResult, Step
+from harness.fixing.result import FixResult, FixStep
 from harness.fixing.search import Search, describe
 from harness.fixing.steps import step_between, with_what_was_tried
 from harness.pipeline.options import EXPORT_OPTIONS, with_ports
@@ -59,7 +59,7 @@ def _like_the_file(attempts: Attempts, first: Attempt) -> Recipe | None:
     eager = attempts.reference.latest
     if (
         eager is None
-        or eager.behaviour.is_opaque
+        or eager.behaviour.is_a_file
         or any(result.precision for result in first.report.results)
     ):
         return None
@@ -84,7 +84,7 @@ def _like_the_file(attempts: Attempts, first: Attempt) -> Recipe | None:
     return Recipe(export=export, ports=ports)
 
 
-def _steps(search: Search, found: Attempt, replaced: Attempt | None) -> tuple[Step, ...]:
+def _steps(search: Search, found: Attempt, replaced: Attempt | None) -> tuple[FixStep, ...]:
     recipe = found.recipe
     steps = [
         step_between(search.attempt(recipe.without(r)), found, r.fault, r) for r in recipe.steps

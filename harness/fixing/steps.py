@@ -9,19 +9,19 @@ from harness.core.recipe import Remedy
 from harness.core.schema import Port
 from harness.core.wording import listed
 from harness.fixing.attempts import Attempt
-from harness.fixing.result import Step
+from harness.fixing.result import FixStep
 from harness.report.results import Report
 
 
-def step_between(before: Attempt, after: Attempt, fault: str, remedy: Remedy | str) -> Step:
+def step_between(before: Attempt, after: Attempt, fault: str, remedy: Remedy | str) -> FixStep:
     changes = list(_changes(before, after))
     if before.file is None and isinstance(remedy, Remedy):
         changes += [f"the opset is {after.opset}"] * (remedy.kind == "opset")
     if before.nodes is None or before.bytes is None or not (after.nodes and after.bytes):
-        return Step(fault, str(remedy), changes=tuple(changes))
+        return FixStep(fault, str(remedy), changes=tuple(changes))
     time = after.seconds / before.seconds if after.seconds and before.seconds else None
     growth = after.nodes - before.nodes, after.bytes - before.bytes
-    return Step(fault, str(remedy), *growth, time, tuple(changes))
+    return FixStep(fault, str(remedy), *growth, time, tuple(changes))
 
 
 def _changes(before: Attempt, after: Attempt) -> Iterator[str]:

@@ -14,9 +14,9 @@ from harness.core.supervision import unsupervised_fork
 from harness.model.inputs.call import Call
 from harness.model.isolation import can_fork, threads_at_most
 from harness.reference.generate.patterns import LIKE
-from harness.reference.generate.space import Recipe, Space
+from harness.reference.generate.space import InputSpec, Space
 from harness.reference.randomness import agree
-from harness.reference.runs import Runner, Step
+from harness.reference.runs import CallResult, Runner
 from harness.reference.trials import Reference
 
 _PATIENCE, _LEAST_SECONDS = 20, 20  # times the run of a copy; a fork may hang on a lock
@@ -30,8 +30,8 @@ class Witness:
         varied = {
             name: LIKE for name, p in space.profiles.items() if p.kind not in ("fixed", "drawn")
         }
-        self._seen: list[tuple[Call, Step]] = []
-        for call in (reference.model.call, space.render(Recipe(space.sizes.usual, varied))):
+        self._seen: list[tuple[Call, CallResult]] = []
+        for call in (reference.model.call, space.render(InputSpec(space.sizes.usual, varied))):
             start = time.monotonic()
             if copied := _of_a_copy(reference, call):
                 seconds = max(_PATIENCE * (time.monotonic() - start), _LEAST_SECONDS)
@@ -45,7 +45,7 @@ class Witness:
             _check(reference, step, _of_a_copy(reference, call))
 
 
-def _check(reference: Reference, own: Step, copied: Step | None) -> None:
+def _check(reference: Reference, own: CallResult, copied: CallResult | None) -> None:
     if copied is None or not agree(own, copied):
         raise UsageError(
             f"{reference.model.case.name}: a copy of the model gives other results than the model, "
@@ -53,15 +53,15 @@ def _check(reference: Reference, own: Step, copied: Step | None) -> None:
         )
 
 
-def _of_a_copy(reference: Reference, call: Call) -> Step | None:
+def _of_a_copy(reference: Reference, call: Call) -> CallResult | None:
     with suppress(Exception), threads_at_most(1):  # as in the fork, which sums in that order
         return Runner(reference.model, reference.behaviour).run([call])[0]
     return None
 
 
-def _of_the_original(reference: Reference, call: Call, seconds: float) -> Step | None:
+def _of_the_original(reference: Reference, call: Call, seconds: float) -> CallResult | None:
     """None where a fork cannot run it, as on a GPU."""
-    if not can_fork() or reference.behaviour.is_opaque:
+    if not can_fork() or reference.behaviour.is_a_file:
         return None
     with (
         suppress(OSError),
@@ -71,6 +71,6 @@ def _of_the_original(reference: Reference, call: Call, seconds: float) -> Step |
     return None
 
 
-def _run(reference: Reference, call: Call) -> Step:
+def _run(reference: Reference, call: Call) -> CallResult:
     torch.set_num_threads(1)
     return Runner(reference.model, reference.behaviour).run_the_original(call)

@@ -19,13 +19,13 @@ from harness.hunting.store.entry import (
     DATA,
     NO_REPORT,
     SCRIPT,
-    Entry,
+    CatalogueEntry,
     of_any_rank,
     read_entry,
     update_entry,
 )
 from harness.hunting.store.likeness import likenesses
-from harness.hunting.store.log import ABOUT, About, Ledger, start
+from harness.hunting.store.log import ABOUT, About, HuntLog, start
 from harness.hunting.store.pages import catalogue_page
 from harness.runtime.process import find_python
 from harness.supervisor.parent import ChildError
@@ -44,19 +44,19 @@ class Extras:
     jobs: int = 1
 
 
-def catalogue(hunts: Sequence[Path], folder: Path, extras: Extras) -> list[Entry]:
+def catalogue(hunts: Sequence[Path], folder: Path, extras: Extras) -> list[CatalogueEntry]:
     found = [pair for hunt in hunts for pair in _entries_in(hunt).items()]
     interpreters = [Path(find_python(path, "The Python to try")) for path in extras.pythons]
     pythons = {_torch_of(python): python for python in interpreters}
     listed = _listed_operators(extras.expected) if extras.expected else None
-    earlier = Ledger(folder).entries() if (folder / ABOUT).exists() else {}
+    earlier = HuntLog(folder).entries() if (folder / ABOUT).exists() else {}
     names = {entry.cause.name for entry in (*dict(found).values(), *earlier.values())}
     links = _links(extras.reports, names) if extras.reports else {}
     if not (folder / ABOUT).exists():
         start(folder, About())
-    ledger = Ledger(folder)
-    _gather(found, ledger)
-    waiting = deque(ledger.entries().items())
+    hunt_log = HuntLog(folder)
+    _gather(found, hunt_log)
+    waiting = deque(hunt_log.entries().items())
 
     def complete_one(child: Child) -> bool:
         try:
@@ -78,22 +78,22 @@ def catalogue(hunts: Sequence[Path], folder: Path, extras: Extras) -> list[Entry
         return True
 
     until_done(extras.jobs, complete_one)
-    entries = [*ledger.entries().values()]
+    entries = [*hunt_log.entries().values()]
     with staged(folder / "README.md") as page:
         page.write_text("\n".join(catalogue_page(entries)) + "\n", "utf-8")
     return entries
 
 
-def _entries_in(folder: Path) -> dict[Path, Entry]:
+def _entries_in(folder: Path) -> dict[Path, CatalogueEntry]:
     """Of a hunt, or the one that `shrink` wrote."""
-    return {folder: read_entry(folder)} if (folder / DATA).is_file() else Ledger(folder).entries()
+    return {folder: read_entry(folder)} if (folder / DATA).is_file() else HuntLog(folder).entries()
 
 
-def _gather(found: Sequence[tuple[Path, Entry]], ledger: Ledger) -> None:
+def _gather(found: Sequence[tuple[Path, CatalogueEntry]], hunt_log: HuntLog) -> None:
     """Of entries with one cause, that with the fewest operators stands for all."""
-    marks = {mark for entry in ledger.entries().values() for mark in likenesses(entry)}
+    marks = {mark for entry in hunt_log.entries().values() for mark in likenesses(entry)}
     for source, entry in sorted(found, key=lambda pair: len(pair[1].operators)):
-        home = ledger.folder_of(entry.cause)
+        home = hunt_log.folder_of(entry.cause)
         if home.exists():
             kept = read_entry(home)
             update_entry(replace(kept, versions={**entry.sights, **kept.sights}), home)

@@ -4,7 +4,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from harness.hunting.store.log import Attempt, Trail
+from harness.hunting.store.log import LogLine, Trail
 
 _HALF_LIFE = 300  # seconds, of what a source has yielded
 _FLOOR = 0.125  # times the root of its trails: a yield that every source is granted
@@ -14,8 +14,8 @@ _WEAR = {"repeat": 1.5, "unsupported": 3.0, "skipped": 3.0, "unconfirmed": 4.0, 
 _NEW_MARK = 0.3
 
 
-class Chooser:
-    """All that it knows comes from attempts, so the ledger restores it."""
+class Scheduler:
+    """All that it knows comes from lines of the log, which restores it."""
 
     def __init__(self, trails: Sequence[Trail], seed: int) -> None:
         self.glances: set[str] = set()
@@ -41,7 +41,7 @@ class Chooser:
     def is_new(self, trail: Trail, mark: str) -> bool:
         return (trail.exporter, mark) not in self._marks
 
-    def learn(self, attempt: Attempt) -> None:
+    def learn(self, attempt: LogLine) -> None:
         trail = attempt.trail
         self._taken.discard(trail)
         gain = _PROMISE.get(attempt.outcome, 0) + _NEW_MARK * bool(attempt.marks)

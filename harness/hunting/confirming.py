@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from harness.core.errors import without_colour
 from harness.core.wording import without_folders
-from harness.hunting.store.entry import SCRIPT, Draft, Entry, Sight, write_entry
+from harness.hunting.store.entry import SCRIPT, CatalogueEntry, NewEntry, Sight, write_entry
 
 _SECONDS = 120
 _MOST_LINES, _LONGEST_LINE = 12, 400
@@ -54,7 +54,7 @@ def run_script(script: Path, python: Path | None = None) -> Run:
     return Run(sight, gist, _DECOMPOSING in said)
 
 
-def confirmed(draft: Draft, folder: Path) -> Entry | None:
+def confirmed(draft: NewEntry, folder: Path) -> CatalogueEntry | None:
     """Writes the entry to `folder` if one of its scripts shows the fault."""
     for files in draft.choices:
         with tempfile.TemporaryDirectory(prefix="onnx-parity-") as scratch:

@@ -16,15 +16,22 @@ from harness.exporters.dispatch import check_present
 from harness.exporters.registry import exporter_for
 from harness.hunting.causes import cause_of, glance, only_lacks_support
 from harness.hunting.excuses import excuse_for
-from harness.hunting.judging import Fault, Verdict, judge
+from harness.hunting.judging import Examined, Fault, first_fault
 from harness.hunting.scripts import graph_script, pytorch_script
 from harness.hunting.shrinking import shrink
-from harness.hunting.store.entry import FROM_PYTORCH, RUNTIME, SCRIPT, TENSORS, Draft, Entry
-from harness.hunting.store.log import Attempt, Trail
+from harness.hunting.store.entry import (
+    FROM_PYTORCH,
+    RUNTIME,
+    SCRIPT,
+    TENSORS,
+    CatalogueEntry,
+    NewEntry,
+)
+from harness.hunting.store.log import LogLine, Trail
 from harness.pipeline.options import job_for
 from harness.report.results import environment
 from harness.runtime.registry import runtime_of
-from harness.sources.programs.drawn.drawing import Draw
+from harness.sources.programs.drawn.drawing import ProgramBuilder
 from harness.sources.programs.drawn.registry import SOURCES, program_of, source_called
 from harness.sources.programs.program import Program
 from harness.sources.targets import with_functions
@@ -65,17 +72,17 @@ def check_script_can(job: Job) -> None:
 
 def examine(
     trail: Trail, number: int, typed: Mapping[str, Any], glances: Collection[str]
-) -> tuple[Attempt, Draft | None]:
+) -> tuple[LogLine, NewEntry | None]:
     """A fault with one of the `glances` is a repeat, and is not shrunk again."""
     logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # it warns of each invalid file
     seed, typed = f"{typed['seed']}/{trail.exporter}", {**typed, "exporter": trail.exporter}
     opsets = _OPSETS.get(trail.exporter, (None,)) if number else (None,)
-    typed.setdefault("opset", Draw(f"{seed}/{trail.family}/{number}").choice(opsets))
-    attempt, options = Attempt(trail, number, "skipped"), options_for(typed)
+    typed.setdefault("opset", ProgramBuilder(f"{seed}/{trail.family}/{number}").choice(opsets))
+    attempt, options = LogLine(trail, number, "skipped"), options_for(typed)
     try:
         if (program := program_of(trail.source, trail.family, number, seed)) is None:
             return replace(attempt, reason="it is random, or has no dense result"), None
-        verdict = judge(program, options, diagnoses=False)
+        verdict = first_fault(program, options, diagnoses=False)
     except Exception as error:  # torch's samples raise all kinds
         return replace(attempt, reason=summarise(error)), None
     attempt = replace(attempt, marks=tuple(sorted(verdict.marks)))
@@ -86,7 +93,7 @@ def examine(
         return replace(attempt, reason="it fails on the CPU provider too"), None
     first_glances = {glance(fault)}
     if not only_lacks_support(fault) and first_glances.isdisjoint(glances):
-        fault = judge(fault.program, options | {"examples": 0}, diagnoses=True).fault or fault
+        fault = first_fault(fault.program, options | {"examples": 0}, diagnoses=True).fault or fault
     first_glances = {*first_glances, glance(fault)} - {None}
     if known := next((seen for seen in first_glances if seen in glances), None):
         return replace(attempt, outcome="repeat", glances=(known,)), None
@@ -101,7 +108,7 @@ def examine(
     return replace(attempt, outcome="found", cause=draft.entry.cause.name, glances=seen), draft
 
 
-def draft_of(fault: Fault, typed: Mapping[str, Any], origin: str) -> Draft:
+def draft_of(fault: Fault, typed: Mapping[str, Any], origin: str) -> NewEntry:
     cause, finding = cause_of(fault), fault.finding
     script, stored = pytorch_script(fault, typed)
     tensors = {key: tensor.contiguous() for key, tensor in stored.items()}
@@ -113,7 +120,7 @@ def draft_of(fault: Fault, typed: Mapping[str, Any], origin: str) -> Draft:
     if fault.job.graph_pass:
         node = f"; the first wrong node is {rows['node']}" if "node" in rows else ""
         rows["stage"] = f"the pass: the export is right before it{node}"
-    entry = Entry(
+    entry = CatalogueEntry(
         cause,
         headline=without_folders(one_line(finding.headline)),
         operators=(fault.root,) if fault.root else tuple(fault.program.operators),
@@ -123,7 +130,7 @@ def draft_of(fault: Fault, typed: Mapping[str, Any], origin: str) -> Draft:
         blame=without_folders(rows.get("stage", "")) or None,
         export=_export_of(fault),
     )
-    return Draft(entry, tuple(choices))
+    return NewEntry(entry, tuple(choices))
 
 
 def _export_of(fault: Fault) -> dict[str, Any]:
@@ -134,7 +141,7 @@ def _export_of(fault: Fault) -> dict[str, Any]:
     return {"exporter": job.exporter, "opset": job.opset, "axes": axes}
 
 
-def _without_a_fault(attempt: Attempt, verdict: Verdict) -> Attempt:
+def _without_a_fault(attempt: LogLine, verdict: Examined) -> LogLine:
     if verdict.report.ok:
         return replace(attempt, outcome="passed")
     reason = one_line(str(verdict.report).partition("]: ")[2] or str(verdict.report))
@@ -144,4 +151,4 @@ def _without_a_fault(attempt: Attempt, verdict: Verdict) -> Attempt:
 def _is_not_the_providers(program: Program, options: Mapping[str, Any]) -> bool:
     on_the_cpu = {**options, "providers": ["cpu"], "examples": 0}
     is_elsewhere = job_for(options).providers[0].name != "cpu"
-    return is_elsewhere and judge(program, on_the_cpu, diagnoses=False).fault is not None
+    return is_elsewhere and first_fault(program, on_the_cpu, diagnoses=False).fault is not None

@@ -11,12 +11,12 @@ from typing import Any
 
 from harness.core.errors import UsageError, one_line, unknown
 from harness.core.progress import step
-from harness.hunting.choosing import Chooser
+from harness.hunting.choosing import Scheduler
 from harness.hunting.confirming import confirmed
 from harness.hunting.pool import Child, until_done
-from harness.hunting.store.entry import Entry
+from harness.hunting.store.entry import CatalogueEntry
 from harness.hunting.store.likeness import likenesses
-from harness.hunting.store.log import Attempt, Ledger, Trail
+from harness.hunting.store.log import HuntLog, LogLine, Trail
 from harness.supervisor.parent import ChildError
 
 _MOST_LISTED = 100
@@ -36,16 +36,16 @@ class Plan:
     known: Sequence[Path] = ()
 
 
-def hunt(folder: Path, plan: Plan, tell: Callable[[Entry], None]) -> None:
+def hunt(folder: Path, plan: Plan, tell: Callable[[CatalogueEntry], None]) -> None:
     """`tell` gets each new entry once it is in `folder`."""
-    known = [entry for other in plan.known for entry in Ledger(other).entries().values()]
+    known = [entry for other in plan.known for entry in HuntLog(other).entries().values()]
     with ExitStack() as stack, ExitStack() as unless_it_starts:
         unless_it_starts.callback((child := Child()).close)
         trails, versions = child.call("examining:survey", plan.sources, plan.exporters, plan.typed)
         trails = _chosen(trails, plan.only)
-        ledger = stack.enter_context(Ledger.opened(folder, plan.typed, versions))
+        hunt_log = stack.enter_context(HuntLog.opened(folder, plan.typed, versions))
         unless_it_starts.pop_all()  # the thread that drives the child closes it
-        until_done(plan.jobs, _Hunter(ledger, trails, plan, known, tell).try_one, child)
+        until_done(plan.jobs, _Hunter(hunt_log, trails, plan, known, tell).try_one, child)
 
 
 def _chosen(trails: list[Trail], globs: Sequence[str]) -> list[Trail]:
@@ -61,17 +61,17 @@ def _chosen(trails: list[Trail], globs: Sequence[str]) -> list[Trail]:
 class _Hunter:
     def __init__(
         self,
-        ledger: Ledger,
+        hunt_log: HuntLog,
         trails: list[Trail],
         plan: Plan,
-        known: list[Entry],
-        tell: Callable[[Entry], None],
+        known: list[CatalogueEntry],
+        tell: Callable[[CatalogueEntry], None],
     ) -> None:
-        self._ledger, self._typed, self._tell = ledger, plan.typed, tell
-        self._chooser, self._lock = Chooser(trails, plan.typed["seed"]), threading.Lock()
-        for attempt in ledger.attempts():
+        self._hunt_log, self._typed, self._tell = hunt_log, plan.typed, tell
+        self._chooser, self._lock = Scheduler(trails, plan.typed["seed"]), threading.Lock()
+        for attempt in hunt_log.attempts():
             self._chooser.learn(attempt)
-        earlier = *known, *ledger.entries().values()
+        earlier = *known, *hunt_log.entries().values()
         self._causes = {mark: e.cause.name for e in earlier for mark in likenesses(e)}
         self._deadline = time.monotonic() + plan.seconds
 
@@ -85,15 +85,15 @@ class _Hunter:
         with self._lock:
             marks = tuple(mark for mark in attempt.marks if self._chooser.is_new(case[0], mark))
             attempt = replace(attempt, marks=marks, seconds=round(time.monotonic() - start, 2))
-            self._ledger.add(attempt)
+            self._hunt_log.add(attempt)
             self._chooser.learn(attempt)
         return True
 
-    def _attempt(self, child: Child, trail: Trail, number: int, glances: set[str]) -> Attempt:
+    def _attempt(self, child: Child, trail: Trail, number: int, glances: set[str]) -> LogLine:
         try:
             attempt, draft = child.call("examining:examine", trail, number, self._typed, glances)
         except (UsageError, ChildError) as error:
-            return Attempt(trail, number, "error", one_line(str(error)[-400:]))
+            return LogLine(trail, number, "error", one_line(str(error)[-400:]))
         if draft is None:
             return attempt
         with self._lock:
@@ -101,7 +101,7 @@ class _Hunter:
                 return replace(attempt, outcome="repeat", cause=self._causes[min(shared)])
             self._causes |= dict.fromkeys(marks, draft.entry.cause.name)
         step("confirming a fault in a fresh process")
-        if not (entry := confirmed(draft, self._ledger.folder_of(draft.entry.cause))):
+        if not (entry := confirmed(draft, self._hunt_log.folder_of(draft.entry.cause))):
             with self._lock:
                 self._causes = {m: name for m, name in self._causes.items() if m not in marks}
             return replace(attempt, outcome="unconfirmed", glances=())

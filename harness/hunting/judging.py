@@ -15,7 +15,7 @@ from harness.core.arrays import Array
 from harness.core.findings import Finding
 from harness.core.job import Job
 from harness.core.schema import Schema
-from harness.diagnose.context import Workbench
+from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.diagnosis import first_lead
 from harness.hunting.undefined import is_undefined
 from harness.pipeline import run as pipeline
@@ -74,7 +74,7 @@ class Fault:
 
 
 @dataclass
-class Verdict:
+class Examined:
     """`marks` are the kinds of node in the file, and the rewrite rules that made them."""
 
     report: Report = field(default_factory=lambda: Report(()))
@@ -82,9 +82,9 @@ class Verdict:
     marks: set[str] = field(default_factory=set)
 
 
-def judge(program: Program, options: Mapping[str, Any], diagnoses: bool) -> Verdict:
+def first_fault(program: Program, options: Mapping[str, Any], diagnoses: bool) -> Examined:
     job = job_for({"checks": ("export", "outputs", "generated"), **options, "bundles": None})
-    verdict = Verdict()
+    verdict = Examined()
 
     def conclude(
         setup: Setup, outcomes: pipeline.Outcomes, results: pipeline.Results
@@ -97,7 +97,7 @@ def judge(program: Program, options: Mapping[str, Any], diagnoses: bool) -> Verd
             task, finding, evidence = first
             if diagnoses:
                 alone = {task: replace(results[task], findings=(finding,))}
-                lead = first_lead(Workbench(setup, setup.reference), outcomes, alone)
+                lead = first_lead(DiagnosisContext(setup, setup.reference), outcomes, alone)
                 finding = lead.finding if lead else finding
             schema = artifact.schema if artifact else None
             shown = program.triggered_by(evidence.run.trial.call.tensors()) if evidence else program
@@ -107,8 +107,8 @@ def judge(program: Program, options: Mapping[str, Any], diagnoses: bool) -> Verd
             verdict.fault = Fault(shown, job, finding, schema, file, wrong, runs_right=runs_right)
         return results
 
-    supplies = pipeline.Supplies(conclude=conclude, audits=False, remembers=False)
-    verdict.report = pipeline.run(program.case(), job, supplies)
+    overrides = pipeline.Overrides(conclude=conclude, audits=False, remembers=False)
+    verdict.report = pipeline.run(program.case(), job, overrides)
     if not verdict.fault:  # a death ends the pipeline before it concludes
         died = (f for f in verdict.report.findings if f.cause == "died" and f.severity == "error")
         verdict.fault = next((Fault(program, job, f, None, None, None) for f in died), None)

@@ -14,9 +14,9 @@ from harness.exporters.dispatch import exporter_at_work
 from harness.exporters.dynamo import dynamic_shapes
 from harness.hunting.causes import SYMPTOMS, symptom_of
 from harness.hunting.examining import check_script_can, draft_of
-from harness.hunting.judging import Fault, first_to_show, judge
+from harness.hunting.judging import Fault, first_fault, first_to_show
 from harness.hunting.shrinking import shrink
-from harness.hunting.store.entry import Draft
+from harness.hunting.store.entry import NewEntry
 from harness.model.case import Case
 from harness.model.inputs.call import Call
 from harness.model.loading import Model, load
@@ -28,7 +28,7 @@ from harness.sources.programs.recording import captured, taped
 
 def shrink_case(
     case: Case, typed: Mapping[str, Any], seconds: float, **options: Any
-) -> tuple[Draft, int] | str:
+) -> tuple[NewEntry, int] | str:
     """The entry and the model's number of operators, or else why there is no entry."""
     if isinstance(case, dict):
         raise UsageError("shrink takes one model. Name one of its parts.")
@@ -44,7 +44,7 @@ def shrink_case(
             seen.append((first[1], first[2].run.trial.call if first[2] else None))
         return results
 
-    report = pipeline.run(case, job, pipeline.Supplies(conclude=conclude))
+    report = pipeline.run(case, job, pipeline.Overrides(conclude=conclude))
     if not seen:
         return "it passes" if report.ok else f"no single call shows its failure:\n{report}"
     (finding, call), reasons = seen[0], []
@@ -74,7 +74,7 @@ def _faults(model: Model, call: Call | None, options: dict[str, Any]) -> Iterato
             if call and len(tensors := call.tensors()) == len(program.example):
                 given = (tensor.detach().cpu() for tensor in tensors.values())
                 program = program.triggered_by(dict(zip(program.example, given, strict=True)))
-            if fault := judge(program, options, diagnoses=False).fault:
+            if fault := first_fault(program, options, diagnoses=False).fault:
                 yield fault
         except ExportError:
             yield "torch.export refuses the model"

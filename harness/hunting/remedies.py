@@ -6,14 +6,14 @@ from pathlib import Path
 
 from harness.core.errors import UsageError
 from harness.fixing.run import fix_here
-from harness.hunting.store.entry import FROM_PYTORCH, SCRIPT, Entry
+from harness.hunting.store.entry import FROM_PYTORCH, SCRIPT, CatalogueEntry
 from harness.model.case import Case
 
 NONE = "none found"
 _SECONDS = 30
 
 
-def remedy_for(entry: Entry, folder: Path) -> str:
+def remedy_for(entry: CatalogueEntry, folder: Path) -> str:
     script = folder / FROM_PYTORCH if (folder / FROM_PYTORCH).exists() else folder / SCRIPT
     names, export = runpy.run_path(str(script)), dict(entry.export)
     axes = export.pop("axes", None)

@@ -14,7 +14,7 @@ from harness.core.bisecting import fewest
 from harness.core.errors import UsageError
 from harness.core.progress import step
 from harness.hunting.causes import gist, only_lacks_support
-from harness.hunting.judging import Fault, judge
+from harness.hunting.judging import Fault, first_fault
 from harness.sources.programs.cutting import Cutter, needed
 from harness.sources.programs.program import SHORT, Program, Value, evaluated
 from harness.sources.programs.spelling import UnspellableError
@@ -44,7 +44,7 @@ def shrink(
     shrinker.simplify_values(_rounded)
     if options.get("opset"):
         shrinker.keeps(replace, shrinker.program, opset=None)
-    last = judge(shrinker.program.tidied(), shrinker.options, diagnoses=True).fault
+    last = first_fault(shrinker.program.tidied(), shrinker.options, diagnoses=True).fault
     return replace(
         last if last and gist(last) == gist(shrinker.fault) else shrinker.fault, root=root
     )
@@ -66,7 +66,7 @@ class _Shrinker:
             if not ((program := make(source)) and program.outputs):
                 return False
             step(f"shrinking: trying {len(program.operators)} operators")
-            found = judge(program, self.options | options, diagnoses=False).fault
+            found = first_fault(program, self.options | options, diagnoses=False).fault
         except Exception:  # PyTorch refuses this part, or it cannot be spelt
             return False
         if found is None or gist(found) != gist(self.fault):
@@ -93,7 +93,7 @@ class _Shrinker:
             with suppress(UsageError, UnspellableError):
                 if not (part := cutter.part([number])).outputs:
                     continue
-                verdict = judge(part, self.options, diagnoses=False)
+                verdict = first_fault(part, self.options, diagnoses=False)
                 if verdict.fault and not only_lacks_support(verdict.fault):
                     self.fault = verdict.fault
                     return None

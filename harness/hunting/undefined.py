@@ -9,7 +9,7 @@ import torch
 
 from harness.model.isolation import isolated
 from harness.sources.programs.cutting import replay
-from harness.sources.programs.program import Program, Step, new_scope
+from harness.sources.programs.program import Program, Statement, new_scope
 
 Operands = list[torch.Tensor]
 
@@ -48,12 +48,12 @@ def _weights(program: Program) -> Operands:
     return [value.tensor for value in program.values if value.role != "input"]
 
 
-def _is_forbidden(step: Step, read: Mapping[str, Any]) -> bool:
+def _is_forbidden(step: Statement, read: Mapping[str, Any]) -> bool:
     operands = [*filter(torch.is_tensor, map(read.get, step.reads))]
     return step.operator in _FORBIDDEN and _FORBIDDEN[step.operator](operands)
 
 
-def _passes_for_being_empty(step: Step, read: Mapping[str, Any]) -> bool:
+def _passes_for_being_empty(step: Statement, read: Mapping[str, Any]) -> bool:
     """Many kernels return early on an empty tensor, before they check its dtype or rank."""
     tensors = {name: value for name, value in read.items() if torch.is_tensor(value)}
     empty = {n: [size or 2 for size in t.shape] for n, t in tensors.items() if not t.numel()}

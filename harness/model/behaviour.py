@@ -17,7 +17,7 @@ from harness.model.gpu import guarded
 from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.loading import Model
-from harness.model.onnx_module import Opaque
+from harness.model.onnx_module import OnnxModule
 from harness.model.original import NotWholeError, left_alone, storages_of
 from harness.model.slots import is_dense, slots, tensor_slots
 from harness.model.tensors import describe_as_array, view_as_array
@@ -49,7 +49,7 @@ class Work:
     largest: int = 0
 
     @property
-    def is_heavy(self) -> bool:
+    def is_large(self) -> bool:
         return self.elements_read > 10**7
 
     def note(self, operator: Any, arguments: list[Any], result: Any) -> None:
@@ -95,7 +95,7 @@ class Behaviour:
     growing: dict[Key, dict[int, list[int]]] = field(default_factory=dict)
     python_state: list[str] = field(default_factory=list)
     takes_gradients: bool = False
-    is_opaque: bool = False
+    is_a_file: bool = False
     is_limited: bool = False
     work: Work = field(default_factory=Work)
 
@@ -167,7 +167,7 @@ def _observe(model: Model, with_spy: bool, gradients: bool) -> Behaviour:
     python_values, originals = _python_values(module), storages_of(model.module)
     behaviour, written = Behaviour(takes_gradients=gradients), set()
 
-    behaviour.is_opaque = isinstance(module, Opaque)
+    behaviour.is_a_file = isinstance(module, OnnxModule)
     for number in range(CALLS):
         before, spy, used = watched(module, call), Spy(originals), call.with_leaves({})
         try:
@@ -187,7 +187,7 @@ def _observe(model: Model, with_spy: bool, gradients: bool) -> Behaviour:
         if not number:
             _note_outputs(behaviour, result, model)
             behaviour.work = (
-                Work(**module.inside().work) if isinstance(module, Opaque) else spy.work
+                Work(**module.inside().work) if isinstance(module, OnnxModule) else spy.work
             )
             for key, tensor in before.items():
                 if key.role != "state" and compat.storage_id(tensor) in spy.table_rows:
@@ -262,7 +262,7 @@ def _note_outputs(behaviour: Behaviour, result: Any, model: Model) -> None:
 
 def _refusal(model: Model, error: Exception) -> UsageError:
     who = "the model, run on fake tensors," if model.is_fake else "the eager model"
-    who = "the reference file" if isinstance(model.module, Opaque) else who
+    who = "the reference file" if isinstance(model.module, OnnxModule) else who
     last = model.call.args[-1] if model.call.args else None
     hint = ""
     if isinstance(last, dict) and last.keys() <= set(model.parameters):

@@ -14,7 +14,7 @@ from harness.model import compat
 from harness.model.closures import whole_copy
 from harness.model.inputs.call import Call
 from harness.model.slots import is_dense, memory_id, slots, tensor_slots
-from harness.model.spill import Shelf
+from harness.model.spill import SpillFile
 from harness.model.tensors import quick_copy, view_as_array
 
 Convert = Callable[[torch.Tensor], torch.Tensor]
@@ -98,7 +98,7 @@ class Copier:
                     self._memo[id(slot.value)] = slot.value
 
 
-class ShelvedWeights:
+class SpilledWeights:
     """A large model's weights, written to a file once so that each later copy costs nothing."""
 
     def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
@@ -112,7 +112,7 @@ class ShelvedWeights:
         if sum(tensor.nbytes for tensor in self._originals.values()) >= _WORTH_A_SHELF:
             storages = (_whole_storage(t).view(torch.uint8) for t in self._originals.values())
             with suppress(OSError):  # the copies then stay in memory
-                self._shelf = Shelf(map(view_as_array, storages))
+                self._shelf = SpillFile(map(view_as_array, storages))
 
     def copier(self) -> Copier:
         pairs = zip(self._originals, self._shelf.copies(), strict=True) if self._shelf else ()

@@ -55,7 +55,7 @@ class Inside(NamedTuple):
     draws: tuple[Draw, ...]
 
 
-class Opaque(nn.Module):
+class OnnxModule(nn.Module):
     """Its `weights` are only there to be matched by value."""
 
     def __init__(self, inside: Inside, weights: Mapping[str, torch.Tensor]) -> None:

@@ -12,7 +12,7 @@ from harness.core.arrays import Array, bytes_of
 _ALIGNMENT = 64  # as in torch
 
 
-class Shelf:
+class SpillFile:
     """Raises OSError if the disk has no room."""
 
     def __init__(self, arrays: Iterable[Array]) -> None:

@@ -27,7 +27,7 @@ _DRIVERS = ("/dev/nvidia", "/dev/kfd")
 _NEED_EAGER_RUNS = {"outputs", "state", "generated", "modes"}
 
 
-class HeadStart:
+class BackgroundExport:
     def __init__(self, job: Job, folder: Path) -> None:
         self._job, self._folder = job, folder / "head-start"
         self._fork: Fork[dict[str, Exported]] | None = None
@@ -36,7 +36,7 @@ class HeadStart:
     def begin(self, producer: Producer, model: Model, behaviour: Behaviour) -> None:
         """Does nothing where a fork would not pay, or would not be safe."""
         job = self._job
-        pays = behaviour.work.is_heavy and usable_cores() > 1 and _NEED_EAGER_RUNS & {*job.checks}
+        pays = behaviour.work.is_large and usable_cores() > 1 and _NEED_EAGER_RUNS & {*job.checks}
         is_safe = sys.platform == "linux" and producer.can_fork and not _has_opened_a_gpu()
         is_unwanted = job.isolate is False or is_plain_export() or has_died_before()
         if self._fork or is_unwanted or not (pays and is_safe):

@@ -50,7 +50,7 @@ def verify_here(case: Case | Parts, options: dict[str, Any]) -> Report:
 def _across_parts(parts: Parts, results: Sequence[Result], job: Job) -> Iterator[Result]:
     """For each mode, a `ties` result that counts the weights which several parts store."""
     ties = {(result.case, result.mode): result for result in results if result.check == "ties"}
-    filing = pipeline.filing_for("+".join(parts), job)
+    builder = pipeline.builder_for("+".join(parts), job)
     known: dict[str, Identities] = {}
     for mode in dict.fromkeys(mode for _, mode in ties):
         by_file = {parts[name].fitted_to or name: name for name in reversed([*parts])}
@@ -62,7 +62,7 @@ def _across_parts(parts: Parts, results: Sequence[Result], job: Job) -> Iterator
         else:
             known |= {name: identities(load(parts[name])) for name in counted if name not in known}
             outcome = check_repeats({n: (known[n], ties[n, mode].weights) for n in counted})
-        yield filing.result(Task(mode, None, "ties"), outcome)
+        yield builder.result(Task(mode, None, "ties"), outcome)
 
 
 def _chained(parts: Parts, jobs: Mapping[str, Job], results: Sequence[Result]) -> Iterator[Result]:
@@ -74,11 +74,11 @@ def _chained(parts: Parts, jobs: Mapping[str, Job], results: Sequence[Result]) -
     chain = next((case.fitting.chain for case in fitted.values() if case.fitting.chain), None)
     if chain is None or "state" not in job.checks or not job.weights:
         return
-    runtime, filing = runtime_of(job), pipeline.filing_for("decoding", job)
+    runtime, builder = runtime_of(job), pipeline.builder_for("decoding", job)
     exact = {
         n: c for n, c in fitted.items() if not any(r.precision for r in results if r.case == n)
     }
     step("decoding through all parts")
     for provider in (p for p in job.providers if runtime.why_unavailable(p) is None):
         for decoding in chain.decodings(exact, runtime, provider, job.timeout):
-            yield filing.result(Task("real", provider, "state"), check_decoding(decoding, job))
+            yield builder.result(Task("real", provider, "state"), check_decoding(decoding, job))

@@ -8,7 +8,7 @@ from harness.core.progress import step
 from harness.model.case import Case
 from harness.pipeline import run as pipeline
 from harness.pipeline.options import job_for
-from harness.pipeline.run import Supplies
+from harness.pipeline.run import Overrides
 from harness.reference.trials import Reference
 from harness.report.results import Report
 
@@ -38,10 +38,10 @@ def run_case(case: Case, options: dict[str, Any]) -> Report:
     job = job_for(options, case.fitted_to)
     if job.recipe is None:
         return pipeline.run(case, job)
-    supplies = Supplies(reference := OneReference())
-    report = pipeline.run(case, job, supplies)
+    overrides = Overrides(reference := OneReference())
+    report = pipeline.run(case, job, overrides)
     is_same = all(report.environment[k] == job.recipe.environment.get(k) for k in _DECIDING)
-    is_costly = not reference.latest or (is_same and reference.latest.behaviour.work.is_heavy)
+    is_costly = not reference.latest or (is_same and reference.latest.behaviour.work.is_large)
     if not report.ok or is_costly or "export" not in job.checks:
         return report
     findings = []
@@ -53,7 +53,7 @@ def run_case(case: Case, options: dict[str, Any]) -> Report:
             "diagnose": False,
         }
         plain |= {"bundles": None, "known_faults": None, "examples": job.examples or None}
-        if pipeline.run(case, job_for(options | plain), supplies).ok:
+        if pipeline.run(case, job_for(options | plain), overrides).ok:
             text = f"the export passes without this step of the recipe: {remedy}"
             finding = Finding("export-error", "recipe", text, "warning", cause="needless-step")
             findings.append(finding.with_rows(next="run `onnx-parity fix` again"))

@@ -15,7 +15,7 @@ from harness.model.inputs.call import Call
 from harness.model.tensors import as_tensor
 from harness.pipeline import run as pipeline
 from harness.pipeline.options import job_for
-from harness.pipeline.run import Supplies
+from harness.pipeline.run import Overrides
 from harness.precision.real_half import to_real_half
 from harness.reference.trials import Reference
 from harness.report.bundle.folder import read_arrays
@@ -46,8 +46,8 @@ def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: obj
     }
     own["runtime_python"] = python
     own["export_options"] = stored_export_options(about["job"].get("export_options"), "the bundle")
-    supplies = Supplies(partial(_on_the_bundle, folder, about))
-    report = pipeline.run(case, job_for(about["job"] | own), supplies)
+    overrides = Overrides(partial(_on_the_bundle, folder, about))
+    report = pipeline.run(case, job_for(about["job"] | own), overrides)
     for finding in report.findings:
         if finding.code == "provider" and finding.cause is None:
             raise UsageError(f"Cannot replay {folder}: {finding.headline}.")

@@ -15,7 +15,7 @@ from harness.checks.attribution import add_own_errors, attributed, blamed, count
 from harness.checks.measures import measure_for
 from harness.checks.observed import Setup
 from harness.checks.outcome import Outcome
-from harness.checks.tasks import Filing, Task, note_lost_runs, outcomes_of
+from harness.checks.tasks import ResultBuilder, Task, note_lost_runs, outcomes_of
 from harness.core.errors import UnsupportedError, UsageError, summarise
 from harness.core.findings import Finding
 from harness.core.job import Job
@@ -23,7 +23,7 @@ from harness.core.progress import announce, found_so_far, step
 from harness.core.stacks import with_stack
 from harness.core.supervision import DiedError, whole_case
 from harness.core.threads import thread_budget
-from harness.diagnose.context import Workbench
+from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.diagnosis import diagnosed
 from harness.diagnose.layers.audit import audit
 from harness.exporters import dispatch
@@ -36,7 +36,7 @@ from harness.model.case import Case
 from harness.model.isolation import threads_at_most
 from harness.model.loading import Model, load, load_fake
 from harness.pipeline.options import with_ports
-from harness.pipeline.overlap import HeadStart
+from harness.pipeline.overlap import BackgroundExport
 from harness.reference.generate.profile import profiles_of
 from harness.reference.trials import Reference
 from harness.report.known import load_known_faults, misspelt
@@ -52,12 +52,12 @@ Conclude = Callable[[Setup, Outcomes, Results], Results]
 
 def with_diagnoses(setup: Setup, outcomes: Outcomes, results: Results) -> Results:
     if setup.reference:
-        return diagnosed(Workbench(setup, setup.reference), outcomes, results)
+        return diagnosed(DiagnosisContext(setup, setup.reference), outcomes, results)
     return results
 
 
 @dataclass(frozen=True)
-class Supplies:
+class Overrides:
     """Where the eager side and the exports come from, for a caller who has them already.
     `conclude` is the last step that sees the files. A search needs no `audits` of layers, and one
     over throwaway programs `remembers` no failing input."""
@@ -69,36 +69,36 @@ class Supplies:
     remembers: bool = True
 
 
-_AFRESH = Supplies()
+_AFRESH = Overrides()
 
 
-def run(case: Case, job: Job, supplies: Supplies = _AFRESH) -> Report:
+def run(case: Case, job: Job, overrides: Overrides = _AFRESH) -> Report:
     job = against_itself(case, job)
-    filing = filing_for(case.name, job)
+    builder = builder_for(case.name, job)
     try:
         with (
             whole_case(case.name, job.timeout) as lost_runs,
             tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder,
             threads_at_most(thread_budget()),
-            closing(HeadStart(job, Path(folder))) as head_start,
+            closing(BackgroundExport(job, Path(folder))) as background,
         ):
-            setup = set_up(case, job, Path(folder), supplies, head_start)
-            setup.exports.update(head_start.finish(setup.work_ahead))
+            setup = set_up(case, job, Path(folder), overrides, background)
+            setup.exports.update(background.finish(setup.work_ahead))
             # On small tensors more threads gain nothing, and on a busy machine they wait for
             # each other for far longer than the work takes.
-            with threads_at_most(None if setup.behaviour.work.is_heavy else 1):
-                results = _results(setup, filing, lost_runs, supplies)
+            with threads_at_most(None if setup.behaviour.work.is_large else 1):
+                results = _results(setup, builder, lost_runs, overrides)
     except UnsupportedError as reason:
-        results = filing.skipped(str(reason))
+        results = builder.skipped(str(reason))
     except DiedError as died:
-        results = filing.cut_short(died.finding)
+        results = builder.cut_short(died.finding)
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
         if job.isolate is False:  # for a debugger
             raise
-        results = filing.cut_short(unforeseen(error))
-    announce(misspelt(filing.known_faults, {r.case for r in results if r.status == "failed"}))
+        results = builder.cut_short(unforeseen(error))
+    announce(misspelt(builder.known_faults, {r.case for r in results if r.status == "failed"}))
     return Report(tuple(results), environment(job.seed, runtime_for(job.runtime_python).versions()))
 
 
@@ -114,14 +114,14 @@ def set_up(
     case: Case,
     job: Job,
     folder: Path,
-    supplies: Supplies = _AFRESH,
-    head_start: HeadStart | None = None,
+    overrides: Overrides = _AFRESH,
+    background: BackgroundExport | None = None,
 ) -> Setup:
     """All that comes before an export. Raises UnsupportedError with the reason for a skip."""
     step("running the model")
     if case.custom_ops:
         job = replace(job, custom_ops=(*case.custom_ops, *job.custom_ops))
-    producer, runtime = _producer(job, supplies), runtime_of(job)
+    producer, runtime = _producer(job, overrides), runtime_of(job)
     if job.metric and not case.samples:
         raise UsageError(
             f"{case.name}: a metric is taken over Case(samples=...), and there are none."
@@ -130,11 +130,11 @@ def set_up(
     if not job.weights:
         model, behaviour = prepare(case, producer, "fake")
         return Setup(job, model, behaviour, None, producer, runtime, Measure(), folder)
-    begin = partial(head_start.begin, producer) if head_start else lambda model, behaviour: None
-    if supplies.reference is Reference:
+    begin = partial(background.begin, producer) if background else lambda model, behaviour: None
+    if overrides.reference is Reference:
         reference = Reference(case, job.seed, on_observed=begin)
     else:
-        reference = supplies.reference(case, job.seed)
+        reference = overrides.reference(case, job.seed)
         begin(reference.model, reference.behaviour)
     if (
         reference.randomness.is_seeded
@@ -152,7 +152,7 @@ def set_up(
         runtime,
         measure,
         folder,
-        remembers=supplies.remembers,
+        remembers=overrides.remembers,
     )
     if case.domains:
         profiles_of(reference)  # refuses a bad domain before any export starts
@@ -168,40 +168,40 @@ def prepare(case: Case, producer: Producer, mode: str) -> tuple[Model, Behaviour
     return model, observe(model)
 
 
-def filing_for(name: str, job: Job) -> Filing:
+def builder_for(name: str, job: Job) -> ResultBuilder:
     versions = runtime_for(job.runtime_python).versions()
     faults = [fault for file in job.known_faults for fault in load_known_faults(file, versions)]
-    return Filing(name, _producer(job).name, job, faults)
+    return ResultBuilder(name, _producer(job).name, job, faults)
 
 
-def _producer(job: Job, supplies: Supplies = _AFRESH) -> Producer:
+def _producer(job: Job, overrides: Overrides = _AFRESH) -> Producer:
     given = job.onnx and Given(job.onnx, job.bind, job.weights)
-    first = given or supplies.producer(Export(settings_of(job)))
+    first = given or overrides.producer(Export(settings_of(job)))
     return AfterPass(first, job.graph_pass) if job.graph_pass else first
 
 
 def _results(
-    setup: Setup, filing: Filing, lost_runs: Mapping[bytes, Finding], supplies: Supplies
+    setup: Setup, builder: ResultBuilder, lost_runs: Mapping[bytes, Finding], overrides: Overrides
 ) -> list[Result]:
     similar = setup.measure.similar
-    filing = replace(filing, precision=similar.precision if similar else None)
+    builder = replace(builder, precision=similar.precision if similar else None)
     outcomes = outcomes_of(setup)
-    if similar and setup.reference and supplies.audits:
-        audit(Workbench(setup, setup.reference, math.inf), outcomes)
+    if similar and setup.reference and overrides.audits:
+        audit(DiagnosisContext(setup, setup.reference, math.inf), outcomes)
     note_lost_runs(outcomes, [*lost_runs.values()])
-    before = _before_the_pass(setup, filing, outcomes)
-    results = {task: filing.result(task, outcome) for task, outcome in outcomes.items()}
+    before = _before_the_pass(setup, builder, outcomes)
+    results = {task: builder.result(task, outcome) for task, outcome in outcomes.items()}
     if before:
         results = {task: attributed(result, before.get(task)) for task, result in results.items()}
     failed = [result for result in results.values() if result.status == "failed"]
     for error in (f for result in failed for f in result.findings if f.severity == "error"):
         found_so_far(error.headline)
-    results = supplies.conclude(setup, outcomes, results)
+    results = overrides.conclude(setup, outcomes, results)
     done = [blamed(result) if before else result for result in results.values()]
     return [*map(counted_in_full, done)] if isinstance(setup.job.graph_pass, Shipped) else done
 
 
-def _before_the_pass(setup: Setup, filing: Filing, outcomes: Outcomes) -> Results:
+def _before_the_pass(setup: Setup, builder: ResultBuilder, outcomes: Outcomes) -> Results:
     """The results of the export alone. `outcomes` gain the errors that its faults would hide."""
     producer, has_errors = setup.producer, any(outcome.errors for outcome in outcomes.values())
     if not (isinstance(producer, AfterPass) and has_errors) or producer.given:
@@ -209,7 +209,7 @@ def _before_the_pass(setup: Setup, filing: Filing, outcomes: Outcomes) -> Result
     step("checking the export without the pass")
     exports = {mode: exported.before for mode, exported in setup.exports.items() if exported.before}
     plain = outcomes_of(replace(setup, producer=producer.producer, exports=exports))
-    before = {task: filing.result(task, outcome) for task, outcome in plain.items()}
+    before = {task: builder.result(task, outcome) for task, outcome in plain.items()}
     if any(task.provider and outcome.errors for task, outcome in plain.items()):
         step("checking what the pass adds")
         add_own_errors(

@@ -23,7 +23,7 @@ from harness.model.tensors import view_as_array
 from harness.pipeline import run as pipeline
 from harness.pipeline.options import check_case, job_for
 from harness.pipeline.parts import verify_here
-from harness.pipeline.run import Supplies
+from harness.pipeline.run import Overrides
 from harness.reference.trials import Reference
 from harness.report.results import Report
 from harness.supervisor.calls import in_the_child, noted
@@ -49,8 +49,10 @@ class SharedWork:
         job = job_for(options, case.fitted_to)
         if folder is None or not _is_shareable(job):
             return verify_here(case, options)
-        supplies = Supplies(self._reference, lambda export: _Shared(export, folder, self._identity))
-        return pipeline.run(case, job, supplies)
+        overrides = Overrides(
+            self._reference, lambda export: _Shared(export, folder, self._identity)
+        )
+        return pipeline.run(case, job, overrides)
 
     def _identity(self) -> str:
         assert self._latest is not None

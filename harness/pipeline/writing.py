@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from harness.artifact.checkpoints.source import Source
+from harness.artifact.checkpoints.source import Checkpoint
 from harness.artifact.file import Artifact
 from harness.core.errors import ExportError, UnsupportedError, UsageError
 from harness.core.progress import step
@@ -55,8 +55,8 @@ def write_export(
 
 def supply_weights(
     settings: Settings,
-    sources: Sequence[Source],
-    convert: Callable[[], Sequence[Source]],
+    sources: Sequence[Checkpoint],
+    convert: Callable[[], Sequence[Checkpoint]],
     prefix: str | None,
     is_by_part: bool,
     draft: Draft,

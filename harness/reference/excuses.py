@@ -10,7 +10,7 @@ from harness.core.arrays import Array, is_float
 from harness.core.schema import Key
 from harness.model.behaviour import Behaviour
 from harness.model.inputs.call import Call
-from harness.reference.runs import Runner, Step
+from harness.reference.runs import CallResult, Runner
 from harness.verdict.compare import Comparison
 from harness.verdict.criteria import Measure
 from harness.verdict.rows import as_noise
@@ -54,7 +54,7 @@ def excuse(
         found = {place: measure.compare(place[1], ours, theirs) for place, ours, theirs in doubtful}
         return {place: comparison for place, comparison in found.items() if comparison.wrong}
 
-    def results(runs: list[list[Step]], n: int, key: Key) -> list[Array]:
+    def results(runs: list[list[CallResult]], n: int, key: Key) -> list[Array]:
         reached = (run[n].values for run in runs if n < len(run) and key in run[n].values)
         return [
             as_noise(known[n], run)[key] if known[n][key].is_row_set else run[key]
@@ -66,7 +66,7 @@ def excuse(
         precision, runs = measure.similar.precision if measure.similar else "full", []
         for number in range(_ROUGH_RUNS):
             runs += runner.run_rough(calls, seed + number, precision)
-            if behaviour.work.is_heavy or number + 1 == _ROUGH_RUNS:  # there, each run is costly
+            if behaviour.work.is_large or number + 1 == _ROUGH_RUNS:  # there, each run is costly
                 for n, key in wanting:
                     steps[n][key] = with_slack(steps[n][key], results(runs, n, key))
                 if (left := differences()).keys().isdisjoint(wanting):
@@ -77,7 +77,7 @@ def excuse(
         for n, key in places:
             moved = functools.reduce(with_spread, results(runs, n, key), steps[n][key])
             steps[n][key] = _with_ties(moved, actuals[n][key]) or steps[n][key]
-    patience, idle = 1 if behaviour.work.is_heavy else 3, 0
+    patience, idle = 1 if behaviour.work.is_large else 3, 0
     wrong = sum(comparison.wrong for comparison in differences().values())
     for pair in range(_MOST_PAIRS):
         if not wrong or idle == patience:

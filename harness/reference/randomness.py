@@ -15,8 +15,8 @@ from harness.core.supervision import DiedError
 from harness.model.behaviour import CALLS, Behaviour
 from harness.model.loading import Model
 from harness.model.noise.pinning import Draw, Pinner
-from harness.model.onnx_module import Opaque
-from harness.reference.runs import Hook, Runner, Step, pinner_for
+from harness.model.onnx_module import OnnxModule
+from harness.reference.runs import CallResult, Hook, Runner, pinner_for
 from harness.verdict.compare import compare
 from harness.verdict.tolerance import with_noise
 
@@ -37,17 +37,17 @@ class Randomness:
     is_seeded: bool = False
     from_python: bool = False
 
-    def other_numbers(self, is_heavy: bool) -> range:
+    def other_numbers(self, is_large: bool) -> range:
         """For more calls on the given inputs, so that even the smallest draw takes many values."""
-        if not self.draws or (is_heavy and not self.varies):
+        if not self.draws or (is_large and not self.varies):
             return range(0)
         least = min(draw.size or _ENOUGH_SAMPLES for draw in self.draws)
-        return range(1, 1 + min(_ENOUGH_SAMPLES // least + 1, 2 if is_heavy else _MOST_NUMBERS))
+        return range(1, 1 + min(_ENOUGH_SAMPLES // least + 1, 2 if is_large else _MOST_NUMBERS))
 
 
 def run_repeatably(
     model: Model, behaviour: Behaviour, runner: Runner
-) -> tuple[list[Step], Randomness]:
+) -> tuple[list[CallResult], Randomness]:
     """The calls on the given inputs. Raises UsageError if no seed makes them repeat."""
     try:
         steps = runner.run([model.call] * CALLS)
@@ -70,7 +70,7 @@ def run_repeatably(
     return steps, randomness
 
 
-def agree(first: Step, second: Step) -> bool:
+def agree(first: CallResult, second: CallResult) -> bool:
     """Threads may sum in another order, so two runs of one model can differ in the last bits."""
     return first.values.keys() == second.values.keys() and all(
         same_bits(value, second.values[key])
@@ -88,13 +88,17 @@ def has_effect(
     return not all(agree(first, run) for run in runs)
 
 
-def _redrawn(model: Model, behaviour: Behaviour, runner: Runner, **how: object) -> Iterator[Step]:
-    for number in range(1 + (_HEAVY_PROBES if behaviour.work.is_heavy else _PROBES)):
+def _redrawn(
+    model: Model, behaviour: Behaviour, runner: Runner, **how: object
+) -> Iterator[CallResult]:
+    for number in range(1 + (_HEAVY_PROBES if behaviour.work.is_large else _PROBES)):
         call = replace(model.call, noise=number)
         yield runner.run_drawing(model.call, pinner_for(model, behaviour, call, **how))
 
 
-def _study(model: Model, behaviour: Behaviour, runner: Runner, first: Step) -> Randomness | None:
+def _study(
+    model: Model, behaviour: Behaviour, runner: Runner, first: CallResult
+) -> Randomness | None:
     watch = _PythonWatch(pinner_for(model, behaviour, model.call))
     repeats = agree(first, runner.run_drawing(model.call, watch, seed=1))
     seeds = range(2, _PROBES) if watch.has_drawn else ()
@@ -102,15 +106,15 @@ def _study(model: Model, behaviour: Behaviour, runner: Runner, first: Step) -> R
     if not repeats and not (watch.has_drawn and agree(first, runner.run([model.call])[0])):
         return None
     draws = tuple(watch.pinner.draws) if isinstance(watch.pinner, Pinner) else ()
-    if isinstance(model.module, Opaque):
+    if isinstance(model.module, OnnxModule):
         draws = model.module.inside().draws
     varies = bool(draws) and has_effect(model, behaviour, runner, {d.stream for d in draws})
-    is_seeded = varies and not behaviour.is_opaque and _is_seeded(model, behaviour, runner)
+    is_seeded = varies and not behaviour.is_a_file and _is_seeded(model, behaviour, runner)
     return Randomness(draws, varies, is_seeded, from_python=not repeats)
 
 
 def _is_seeded(model: Model, behaviour: Behaviour, runner: Runner) -> bool:
-    seeds = range(1 + (_HEAVY_PROBES if behaviour.work.is_heavy else _PROBES))
+    seeds = range(1 + (_HEAVY_PROBES if behaviour.work.is_large else _PROBES))
     runs = (runner.run_drawing(model.call, nullcontext(), seed) for seed in seeds)
     first = next(runs)
     return all(agree(first, run) for run in runs)

@@ -44,7 +44,7 @@ _MOST_WIDENED_AT_ONCE = 2**30  # bytes of weights
 
 
 @dataclass(frozen=True)
-class Step:
+class CallResult:
     """The results of one call. `numbers` are the outputs that were Python numbers, and
     `row_sets` those that a RowWatch found."""
 
@@ -73,30 +73,34 @@ class Runner:
         self._kept.clear()
         self._slots.clear()
 
-    def run(self, calls: Sequence[Call], seed: int = 0) -> list[Step]:
+    def run(self, calls: Sequence[Call], seed: int = 0) -> list[CallResult]:
         """A refusal of the first call is raised."""
         return self._play(calls, nullcontext(), seed)
 
-    def run_the_original(self, call: Call) -> Step:
+    def run_the_original(self, call: Call) -> CallResult:
         """Only in a fork, which has a copy of everything."""
         self._kept[False] = self._model.module, []
         return self.run([call])[0]
 
-    def run_drawing(self, call: Call, pinner: Hook, seed: int = 0) -> Step:
+    def run_drawing(self, call: Call, pinner: Hook, seed: int = 0) -> CallResult:
         """With this hook in charge of the noise."""
         return self._play([call], nullcontext(), seed, pinner=pinner)[0]
 
     def run_traced(
         self, calls: Sequence[Call], tracer: Tracer, gradients: bool = False
-    ) -> list[Step]:
+    ) -> list[CallResult]:
         """With `gradients`, the inputs are used as they are, so that a gradient can reach them."""
         return self._play(calls, tracer, gradients=gradients)
 
-    def run_with(self, calls: Sequence[Call], weights: Mapping[str, torch.Tensor]) -> list[Step]:
+    def run_with(
+        self, calls: Sequence[Call], weights: Mapping[str, torch.Tensor]
+    ) -> list[CallResult]:
         """With other values in these slots."""
         return self._play(calls, nullcontext(), weights=weights)
 
-    def run_watched(self, calls: Sequence[Call], watch: Hook, wide: bool = False) -> list[Step]:
+    def run_watched(
+        self, calls: Sequence[Call], watch: Hook, wide: bool = False
+    ) -> list[CallResult]:
         widener = Widener(self._behaviour.work.uses_float64) if wide else nullcontext()
         is_huge = sum(weight.bytes for weight in self._model.weights) > _MOST_WIDENED_AT_ONCE
         has_wide_weights = wide and not (is_huge and self._reuse)
@@ -104,7 +108,7 @@ class Runner:
             calls, _Both(widener, watch), wide=wide, has_wide_weights=has_wide_weights
         )
 
-    def run_wide(self, calls: Sequence[Call], exact_scalars: bool = False) -> list[Step]:
+    def run_wide(self, calls: Sequence[Call], exact_scalars: bool = False) -> list[CallResult]:
         """Empty if the model has nothing to widen, or cannot run in float64."""
         tensors = [*(weight.tensor for weight in self._model.weights), *calls[0].tensors().values()]
         floats = [tensor for tensor in tensors if tensor.is_floating_point() or tensor.is_complex()]
@@ -112,7 +116,7 @@ class Runner:
             return []
         widener = Widener(exact_scalars or self._behaviour.work.uses_float64)
         # A large model's weights are widened one at a time, as operators read them.
-        is_large = self._reuse and self._behaviour.work.is_heavy
+        is_large = self._reuse and self._behaviour.work.is_large
         for has_wide_weights in (False, True) if is_large else (True,):
             with suppress(Exception):
                 steps = self._play(calls, widener, wide=True, has_wide_weights=has_wide_weights)
@@ -120,25 +124,27 @@ class Runner:
                 return steps
         return []
 
-    def run_nudged(self, calls: Sequence[Call], seed: int) -> Iterator[list[Step]]:
+    def run_nudged(self, calls: Sequence[Call], seed: int) -> Iterator[list[CallResult]]:
         """Two runs with each float input moved by 2 ulp, in opposite directions."""
         if any(map(_is_inexact, calls[0].tensors().values())):
             yield from self._both_ways(calls, seed, lambda direction: nullcontext())
 
-    def run_perturbed(self, calls: Sequence[Call], seed: int, number: int) -> list[list[Step]]:
+    def run_perturbed(
+        self, calls: Sequence[Call], seed: int, number: int
+    ) -> list[list[CallResult]]:
         """Two nudged runs in which every operator also uses the freedom that PyTorch leaves it."""
         seed = (seed + 1 + number) % 2**63
         exact_scalars = self._behaviour.work.uses_float64
         return [*self._both_ways(calls, seed, lambda w: Perturber(seed, w, number, exact_scalars))]
 
-    def run_rough(self, calls: Sequence[Call], seed: int, precision: str) -> list[list[Step]]:
+    def run_rough(self, calls: Sequence[Call], seed: int, precision: str) -> list[list[CallResult]]:
         """One run, or none if the model refuses."""
         hook: Hook = Roughener(seed % 2**63, precision, self._behaviour.work.uses_float64)
         with suppress(Exception):
-            return [self._play(calls, Roughly(precision) if self._behaviour.is_opaque else hook)]
+            return [self._play(calls, Roughly(precision) if self._behaviour.is_a_file else hook)]
         return []
 
-    def run_with_half_digits(self, calls: Sequence[Call]) -> list[list[Step]]:
+    def run_with_half_digits(self, calls: Sequence[Call]) -> list[list[CallResult]]:
         """One run with rounded weights, or none if the model refuses."""
         state = {key.source for key in self._behaviour.written}
         fixed = (w for w in self._model.weights if w.name not in state and is_dense(w.tensor))
@@ -147,10 +153,10 @@ class Runner:
             return [self.run_with(calls, rounded)]
         return []
 
-    def run_stepped(self, calls: Sequence[Call], seed: int) -> list[list[Step]]:
+    def run_stepped(self, calls: Sequence[Call], seed: int) -> list[list[CallResult]]:
         return [*self._both_ways(calls, seed, lambda way: Stepper(seed, way))]
 
-    def run_jittered(self, calls: Sequence[Call], seed: int) -> Iterator[list[Step]]:
+    def run_jittered(self, calls: Sequence[Call], seed: int) -> Iterator[list[CallResult]]:
         for number, share in enumerate(JITTERS):
             with suppress(Exception):
                 yield self._play(calls, Jitterer((seed + number) % 2**63, share))
@@ -192,13 +198,15 @@ class Runner:
 
     def _both_ways(
         self, calls: Sequence[Call], seed: int, hook: Callable[[int], Hook]
-    ) -> Iterator[list[Step]]:
+    ) -> Iterator[list[CallResult]]:
         for direction in (1, -1):
             # A nudge may leave the model's domain, and then this run says nothing.
             with suppress(Exception):
                 yield self._play(_nudged(calls, seed, direction), hook(direction))
 
-    def _play(self, calls: Sequence[Call], hook: Hook, seed: int = 0, **how: Any) -> list[Step]:
+    def _play(
+        self, calls: Sequence[Call], hook: Hook, seed: int = 0, **how: Any
+    ) -> list[CallResult]:
         def key() -> object:
             return fingerprint(calls), type(hook).__name__, sorted(k for k in how if how[k])
 
@@ -218,7 +226,7 @@ class Runner:
         behaviour, example = self._behaviour, self._model.call
         if not self._behaviour.is_limited or calls[0] is example:
             return nullcontext()
-        if behaviour.is_opaque:
+        if behaviour.is_a_file:
             return within(room_for(behaviour.work, example, calls))
         return WorkLimit(behaviour.work.operators, most_elements(behaviour.work, example, calls))
 
@@ -232,9 +240,9 @@ class Runner:
         gradients: bool = False,
         weights: Mapping[str, torch.Tensor] | None = None,
         pinner: Hook | None = None,
-    ) -> list[Step]:
+    ) -> list[CallResult]:
         written = self._behaviour.written
-        steps: list[Step] = []
+        steps: list[CallResult] = []
         carried: dict[str, torch.Tensor] = {}
         with isolated(seed), compat.plain_eager(gradients or self._behaviour.takes_gradients):
             copier = Copier(lambda s: s.to(widen(s.dtype), copy=True)) if wide else Copier()
@@ -269,7 +277,7 @@ class Runner:
                     for k, v in outputs.items()
                     if isinstance(hook, RowWatch) and hook.holds_a_set(v)
                 )
-                steps.append(Step(arrays, numbers, frozenset(sets)))
+                steps.append(CallResult(arrays, numbers, frozenset(sets)))
                 carried = {key.source: v for key, v in changed.items() if key.role != "state"}
         return steps
 
@@ -278,7 +286,7 @@ def pinner_for(model: Model, behaviour: Behaviour, call: Call, **how: Any) -> Ho
     """What gives one call of a random model the noise that its file gets."""
     if not behaviour.work.may_draw:
         return nullcontext()
-    if behaviour.is_opaque:
+    if behaviour.is_a_file:
         return drawing(call.noise)
     return Pinner(call.noise, compat.is_script_module(model.module), **how)
 

@@ -25,7 +25,7 @@ from harness.reference.hooks import Tap
 from harness.reference.ignored import Ignored
 from harness.reference.randomness import agree, run_repeatably
 from harness.reference.resize import other_sizes, resize
-from harness.reference.runs import Runner, Step, work_of
+from harness.reference.runs import CallResult, Runner, work_of
 from harness.reference.trace import Trace, Tracer, rows_of
 from harness.verdict import rows
 from harness.verdict.compare import compare
@@ -126,11 +126,11 @@ class Reference:
     def _set_limits(self) -> None:
         """Last, since a real input may cost what it will."""
         behaviour, work = self.behaviour, self.behaviour.work
-        is_unseen = behaviour.is_opaque or compat.is_script_module(self.model.module)
+        is_unseen = behaviour.is_a_file or compat.is_script_module(self.model.module)
         if work.follows_values or self.trace.reads_values or is_unseen:
             sizes = (e.value.size for trial in self._real for e in trial.steps[0].values())
             work.largest = max(work.largest, *sizes)
-            for call in self.samples if not behaviour.is_opaque else ():
+            for call in self.samples if not behaviour.is_a_file else ():
                 with suppress(Exception):
                     work.largest = max(work.largest, work_of(self._runner, call).largest)
             behaviour.is_limited = True
@@ -141,10 +141,10 @@ class Reference:
 
         That, and a large model's second sizes, are `calibrated` only if a file needs it.
         """
-        is_lazy = self.behaviour.work.is_heavy and not self.is_stateful
+        is_lazy = self.behaviour.work.is_large and not self.is_stateful
         trials = [self.calibrate(trial, self._runner) for trial in self._real]
         trials += [t if is_lazy else self.calibrate(t, self._runner) for t in self.resized]
-        for number in self.randomness.other_numbers(self.behaviour.work.is_heavy):
+        for number in self.randomness.other_numbers(self.behaviour.work.is_large):
             calls = [replace(self.model.call, noise=number)] * self._calls
             trials += filter(None, [self.attempt(calls, self._runner, f"{GIVEN}, other noise")])
         self._runner.release()
@@ -169,7 +169,7 @@ class Reference:
 
     @cached_property
     def boundaries(self) -> dict[str, list[int]]:
-        return size_boundaries(self.model, looks_beyond=not self.behaviour.work.is_heavy)
+        return size_boundaries(self.model, looks_beyond=not self.behaviour.work.is_large)
 
     @cached_property
     def usual_scales(self) -> dict[Key, float]:
@@ -206,7 +206,7 @@ class Reference:
         nudged: list[list[Mapping[Key, Array]]] = []
         for run in runner.run_nudged(trial.calls, self.seed):
             nudged.append([step.values for step in run])
-            if suffices and self.behaviour.work.is_heavy:
+            if suffices and self.behaviour.work.is_large:
                 own = [{key: e.value for key, e in step.items()} for step in trial.steps]
                 if suffices(
                     part := replace(trial.with_noise_from(own, *nudged), is_calibrated=False)
@@ -252,12 +252,12 @@ class Reference:
         return tracer.trace
 
     def _trial(
-        self, calls: Sequence[Call], steps: Sequence[Step], label: str, trace: Trace
+        self, calls: Sequence[Call], steps: Sequence[CallResult], label: str, trace: Trace
     ) -> Trial:
         def is_widened(value: Array) -> bool:
             return self.trace.widens and value.dtype == np.float64
 
-        def expected(call: Call, step: Step) -> dict[Key, Expected]:
+        def expected(call: Call, step: CallResult) -> dict[Key, Expected]:
             ignored = self._ignored.positions(call, step.values)
             return {
                 key: replace(
@@ -295,11 +295,11 @@ class Reference:
         return []
 
 
-def _nearest_wide_run(trial: Trial, runner: Runner) -> list[Step]:
+def _nearest_wide_run(trial: Trial, runner: Runner) -> list[CallResult]:
     """A rounded constant can tip a float64 run over a step, as in `(log(n) / log(16)).long()`.
     That would pass for noise everywhere, so then the run with exact constants is tried too."""
 
-    def distance(run: list[Step]) -> float:
+    def distance(run: list[CallResult]) -> float:
         pairs = (
             (e.value, s.values.get(k))
             for t, s in zip(trial.steps, run, strict=False)

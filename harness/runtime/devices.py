@@ -20,7 +20,7 @@ _LEAST_FREE = 0.25  # of the device
 _LOCKS = tempfile.gettempdir()  # read early: a supervised child gets a folder of its own
 
 
-class Memory(NamedTuple):
+class DeviceMemory(NamedTuple):
     free: int
     total: int
 
@@ -32,7 +32,7 @@ class Device:
         self.name, self._is_nvidias = name, is_nvidias
         self._threads, self._depth, self._is_alone = threading.RLock(), 0, False
 
-    def memory(self) -> Memory | None:
+    def memory(self) -> DeviceMemory | None:
         """None if it cannot be asked. To ask NVML starts no context."""
         if not self._is_nvidias:
             return None
@@ -45,7 +45,7 @@ class Device:
             else:
                 handle = pynvml.nvmlDeviceGetHandleByUUID(self.name)
             found = pynvml.nvmlDeviceGetMemoryInfo(handle)
-            return Memory(found.free, found.total)
+            return DeviceMemory(found.free, found.total)
         return None
 
     def is_short(self, stored_bytes: int = 0) -> bool:

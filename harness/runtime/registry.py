@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from harness.core.job import Job
-from harness.core.serving import PLAIN, Serving
+from harness.core.serving import PLAIN, SessionConfig
 from harness.runtime.ort import OnnxRuntime
 from harness.runtime.process import Worker, shared_worker
 from harness.runtime.session import Runtime
 from harness.runtime.specification import OnnxReference
 
-RUNTIMES: dict[str, Callable[[Worker, Serving], Runtime]] = {
+RUNTIMES: dict[str, Callable[[Worker, SessionConfig], Runtime]] = {
     "onnxruntime": OnnxRuntime,
     "onnx.reference": OnnxReference,
 }
@@ -22,5 +22,5 @@ def runtime_for(python: object = None, name: str = "onnxruntime") -> Runtime:
 
 def runtime_of(job: Job) -> Runtime:
     """With the job's custom operators and session options."""
-    serving = Serving(job.custom_ops, job.session_options)
+    serving = SessionConfig(job.custom_ops, job.session_options)
     return OnnxRuntime(shared_worker(job.runtime_python), serving)

@@ -16,7 +16,7 @@ from harness.core.errors import FaultError, UnsupportedError, UsageError, one_li
 from harness.core.findings import Code, Finding
 from harness.core.providers import Provider
 from harness.core.room import ROOM
-from harness.core.serving import PLAIN, Serving
+from harness.core.serving import PLAIN, SessionConfig
 from harness.core.wording import short_name
 from harness.runtime.builds import has_another_build
 from harness.runtime.devices import Device, device_of
@@ -31,7 +31,9 @@ _ON_THE_CPU = "CPUExecutionProvider"
 
 
 class InWorker(Runtime):
-    def __init__(self, worker: Worker, serving: Serving = PLAIN, is_apart: bool = False) -> None:
+    def __init__(
+        self, worker: Worker, serving: SessionConfig = PLAIN, is_apart: bool = False
+    ) -> None:
         self.worker, self.python, self.serving = worker, worker.python, serving
         self._is_apart = is_apart
 

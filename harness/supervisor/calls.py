@@ -20,7 +20,7 @@ Work = Callable[[Any, dict[str, Any]], T]  # from a case and its options
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class _Payload:
     """`version` stays the same for as long as the case does."""
 
     work: Work[Any]
@@ -74,9 +74,9 @@ class _Sender:
                 self._put_in_place(folder, options, is_one_of_several)
                 preloaded = [name for name in preloaded if name in sources]
                 habits = torch.get_default_dtype(), torch.get_num_threads()
-                parcel = _Parcel(work, folder, self._version, sources, preloaded, *habits)
+                payload = _Payload(work, folder, self._version, sources, preloaded, *habits)
                 try:
-                    return supervisor.run(parcel, options.get("memory"), self._deaths), None
+                    return supervisor.run(payload, options.get("memory"), self._deaths), None
                 except (UsageError, ChildError) as error:
                     if self._deaths or not supervisor.has_child:
                         raise

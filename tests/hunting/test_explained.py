@@ -9,7 +9,7 @@ import torch
 
 from harness.hunting.causes import only_lacks_support
 from harness.hunting.excuses import excuse_for
-from harness.hunting.judging import judge
+from harness.hunting.judging import first_fault
 from harness.hunting.shrinking import shrink
 from tests.hunting.support import QUICK, program_of
 from tests.support import upstream
@@ -17,7 +17,7 @@ from tests.support import upstream
 
 def test_an_input_that_pytorch_forbids_is_no_fault():
     def fault(function):
-        return judge(program_of(function, torch.tensor([-5, 0, 3])), QUICK, False).fault
+        return first_fault(program_of(function, torch.tensor([-5, 0, 3])), QUICK, False).fault
 
     assert fault(lambda x: x.floor_divide(4))
     assert not fault(lambda x: torch.unravel_index(x, (2, 4)))
@@ -26,7 +26,7 @@ def test_an_input_that_pytorch_forbids_is_no_fault():
 
 def test_what_pytorch_takes_only_for_being_empty_is_no_fault():
     def fault(function, x):
-        return judge(program_of(function, x), QUICK, False).fault
+        return first_fault(program_of(function, x), QUICK, False).fault
 
     index = torch.zeros(0, dtype=torch.uint8)
     assert not fault(lambda x: torch.gather(torch.ones(5), 0, x), index)
@@ -39,7 +39,7 @@ def test_a_tie_that_turns_on_a_python_float_gets_no_report():
 
     x = torch.arange(175.0).view(1, 1, 5, 5, 7)
     program = program_of(stretched, x, dynamic_shapes=({4: "width"},))
-    fault = upstream(judge(program, QUICK | {"exporter": "dynamo"}, False).fault)
+    fault = upstream(first_fault(program, QUICK | {"exporter": "dynamo"}, False).fault)
     assert excuse_for(fault) == "a tie in rounding"
 
 
@@ -68,7 +68,7 @@ def saved_mean(x):
 )
 def test_what_no_maintainer_would_mend_gets_no_report(function, x, exporter, excuse):
     options = QUICK | {"examples": 0, "exporter": exporter}
-    fault = upstream(judge(program_of(function, torch.tensor(x)), options, True).fault)
+    fault = upstream(first_fault(program_of(function, torch.tensor(x)), options, True).fault)
     assert excuse in excuse_for(fault) if excuse else excuse_for(fault) is None
 
 
@@ -84,7 +84,7 @@ def with_a_wrong_result(function, x, change):
         model.graph.node.append(onnx.helper.make_node("Constant", [], [name], value=wrong))
 
     options = QUICK | {"examples": 0, "graph_pass": plant}
-    return judge(program_of(function, torch.tensor(x)), options, False).fault
+    return first_fault(program_of(function, torch.tensor(x)), options, False).fault
 
 
 def distinct(x):
@@ -122,7 +122,7 @@ def test_a_size_that_a_trace_froze_loudly_gets_no_report():
     program = program_of(lambda x: x.split(2)[1], torch.randn(4), dynamic_axes={"x": [0]})
     program = program.with_code(lambda code: code.replace("split(2", "split(x0.size(0) // 2"))
     options = QUICK | {"examples": 16}
-    assert "a trace keeps" in excuse_for(shrink(judge(program, options, True).fault, options))
+    assert "a trace keeps" in excuse_for(shrink(first_fault(program, options, True).fault, options))
 
 
 def test_another_kernel_than_sigmoid_is_not_excused_a_tiny_error():
@@ -133,7 +133,7 @@ def test_another_kernel_than_sigmoid_is_not_excused_a_tiny_error():
 @pytest.mark.parametrize(("error", "is_excused"), [(5e-7, True), (5e-6, False)])
 def test_a_gate_is_excused_sigmoids_error_times_its_input_and_no_more(error, is_excused):
     program = program_of(lambda x: x * x.sigmoid(), torch.tensor([-11.0]))
-    fault = upstream(judge(program, QUICK | {"examples": 0}, True).fault)
+    fault = upstream(first_fault(program, QUICK | {"examples": 0}, True).fault)
     wrong = replace(fault.wrong, actual=fault.wrong.expected.value + np.float32(error))
     excuse = excuse_for(replace(fault, wrong=wrong))
     assert excuse == ("within a kernel's approximation" if is_excused else None)
@@ -144,5 +144,5 @@ def test_a_zero_scale_that_attention_refuses_is_no_fault():
         return torch.nn.functional.scaled_dot_product_attention(x, x, x, scale=0.0)
 
     options = QUICK | {"exporter": "dynamo", "opset": 23}
-    fault = upstream(judge(program_of(attend, torch.randn(1, 2, 3, 4)), options, False).fault)
+    fault = upstream(first_fault(program_of(attend, torch.randn(1, 2, 3, 4)), options, False).fault)
     assert only_lacks_support(fault)

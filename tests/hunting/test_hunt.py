@@ -12,15 +12,15 @@ import torch
 
 from harness.cli import main
 from harness.hunting.causes import cause_of, only_lacks_support
-from harness.hunting.choosing import Chooser
+from harness.hunting.choosing import Scheduler
 from harness.hunting.confirming import confirmed, run_script
 from harness.hunting.examining import draft_of
-from harness.hunting.judging import judge
+from harness.hunting.judging import first_fault
 from harness.hunting.shrinking import shrink
-from harness.hunting.store.entry import Cause, Entry, write_entry
+from harness.hunting.store.entry import CatalogueEntry, Cause, write_entry
 from harness.hunting.store.likeness import likenesses
-from harness.hunting.store.log import About, Attempt, Ledger, Trail, start
-from harness.sources.programs.drawn.drawing import Draw
+from harness.hunting.store.log import About, HuntLog, LogLine, Trail, start
+from harness.sources.programs.drawn.drawing import ProgramBuilder
 from tests.hunting.support import QUICK, program_of
 from tests.support import upstream
 
@@ -69,8 +69,8 @@ def folder(tmp_path, monkeypatch):
 def hunt_with(folder, *causes, script=b"raise SystemExit(0)\n"):
     start(folder, About())
     for cause in causes:
-        entry = Entry(cause, "wrong | <b>", ("sin",), "test", {"torch": "2.0.0+cpu"})
-        write_entry(entry, {"repro.py": script}, Ledger(folder).folder_of(cause))
+        entry = CatalogueEntry(cause, "wrong | <b>", ("sin",), "test", {"torch": "2.0.0+cpu"})
+        write_entry(entry, {"repro.py": script}, HuntLog(folder).folder_of(cause))
     return str(folder)
 
 
@@ -81,16 +81,16 @@ def test_a_killed_hunt_goes_on_and_has_one_entry_for_the_planted_fault(folder, c
         while process.poll() is None and not (log.exists() and '"repeat"' in log.read_text()):
             time.sleep(0.2)
         process.kill()
-    before = list(Ledger(folder / "hunt").attempts())
+    before = list(HuntLog(folder / "hunt").attempts())
     log.write_text(log.read_text() + '\n{"trail": {"sou')
 
     assert main([*HUNT.split(), "--seconds", "1", "--jobs", "2"]) == 0
-    ledger = Ledger(folder / "hunt")
-    after = list(ledger.attempts())
+    hunt_log = HuntLog(folder / "hunt")
+    after = list(hunt_log.attempts())
     assert after[: len(before)] == before
     assert [attempt.number for attempt in after] == list(range(len(after)))
     assert len(after) > len(before)
-    ((home, entry),) = ledger.entries().items()
+    ((home, entry),) = hunt_log.entries().items()
     assert (entry.cause.subject, entry.cause.symptom) == ("spoil", "wrong-result")
     assert len(entry.operators) == 1
     assert entry.cause.operator == "Identity"
@@ -126,7 +126,7 @@ def test_a_hunt_passes_over_what_a_catalogue_has(folder):
         log = folder / out / "log.jsonl"
         while not (log.exists() and re.search('"found"|"repeat"', log.read_text())):
             assert main([*HUNT.split(), "--seconds", "1", "--out", out, *flags]) == 0
-        return len(Ledger(folder / out).entries())
+        return len(HuntLog(folder / out).entries())
 
     assert outcomes("first") == 1
     assert outcomes("second", "--known", "first") == 0
@@ -156,7 +156,7 @@ def test_a_fault_that_needs_another_size_keeps_its_axis(folder):
         lambda x: x.tanh().amax(0).cos(), torch.ones(1, 3), dynamic_shapes=[{0: "n"}]
     )
     options = QUICK | {"graph_pass": freeze, "examples": None}
-    small = shrink(judge(program, options, diagnoses=False).fault, options).program
+    small = shrink(first_fault(program, options, diagnoses=False).fault, options).program
     assert small.operators == ["amax"]
     assert small.trigger["x0"].shape[0] > 1
 
@@ -164,7 +164,7 @@ def test_a_fault_that_needs_another_size_keeps_its_axis(folder):
 def test_a_fault_of_the_runtime_is_a_graph_in_text(tmp_path):
     one = torch.ones(1, 1, 1)
     program = program_of(lambda x: (torch.div(one, x.exp()) * x).neg(), torch.randn(2, 3))
-    fault = upstream(judge(program, QUICK, diagnoses=False).fault)
+    fault = upstream(first_fault(program, QUICK, diagnoses=False).fault)
     small = shrink(fault, QUICK)
     assert small.program.operators == ["div", "mul"]
     assert cause_of(small) == Cause("onnxruntime", "runtime-opt", "wrong-result", "DivMulFusion")
@@ -174,7 +174,7 @@ def test_a_fault_of_the_runtime_is_a_graph_in_text(tmp_path):
 
 def test_what_is_not_supported_is_no_fault():
     program = program_of(torch.special.bessel_j0, torch.randn(3))
-    assert only_lacks_support(judge(program, QUICK, diagnoses=False).fault)
+    assert only_lacks_support(first_fault(program, QUICK, diagnoses=False).fault)
 
 
 @pytest.mark.parametrize(
@@ -189,12 +189,12 @@ def test_only_a_failure_in_the_last_line_confirms(tmp_path, script, sight):
 
 def test_time_goes_where_faults_turn_up():
     rich, poor = Trail("a", "rich", "dynamo"), Trail("a", "poor", "dynamo")
-    chooser = Chooser([rich, poor], seed=0)
+    chooser = Scheduler([rich, poor], seed=0)
     chosen = []
     for _ in range(30):
         trail, number = chooser.take()
         outcome = "found" if trail == rich and number % 3 == 0 else "passed"
-        chooser.learn(Attempt(trail, number, outcome, seconds=1))
+        chooser.learn(LogLine(trail, number, outcome, seconds=1))
         chosen.append(trail)
     assert chosen.count(rich) > 20
     assert poor in chosen
@@ -206,7 +206,7 @@ A, B = (Cause("dynamo", "translate", "wrong-result", name) for name in ("sin", "
 def test_failures_with_the_same_words_and_twin_operators_have_one_cause():
     def marks(operator, headline, symptom="invalid-file"):
         return likenesses(
-            Entry(Cause("dynamo", "translate", symptom, operator), headline, ("x",), "")
+            CatalogueEntry(Cause("dynamo", "translate", symptom, operator), headline, ("x",), "")
         )
 
     refusal = "onnx.checker refuses the file: (op_type:{}, node name: {}): Invalid perm {{{}}}"
@@ -232,7 +232,7 @@ def test_failures_with_the_same_words_and_twin_operators_have_one_cause():
 def test_an_operator_that_spoils_whatever_follows_is_one_cause():
     def marks(symptom, *operators):
         cause = Cause("torchscript", "translate", symptom, " ".join(operators))
-        return likenesses(Entry(cause, symptom, operators, ""))
+        return likenesses(CatalogueEntry(cause, symptom, operators, ""))
 
     first = marks("wrong-result", "repeat_interleave", "flatten")
     assert first & marks("run-error", "repeat_interleave", "unbind")
@@ -242,10 +242,10 @@ def test_an_operator_that_spoils_whatever_follows_is_one_cause():
 
 @pytest.mark.parametrize("use", [torch.mul, torch.tril, lambda x, size: x[:size]])
 def test_a_size_that_is_rounded_wrongly_is_one_cause_wherever_it_is_used(use):
-    with (d := Draw("0")).tape:
+    with (d := ProgramBuilder("0")).tape:
         x = d.input(5, 5)
         result = use(x, d.computed("-{} // 2", d.size(x, 0)))
-    fault = upstream(judge(d.tape.program(result), QUICK, False).fault)
+    fault = upstream(first_fault(d.tape.program(result), QUICK, False).fault)
     assert cause_of(fault).operator == "floor_divide"
 
 
@@ -254,13 +254,15 @@ def test_a_size_that_is_rounded_wrongly_is_one_cause_wherever_it_is_used(use):
     [(lambda x: x.chalf(), "dynamo"), (lambda x: x.cfloat().sum(), "torchscript")],
 )
 def test_a_dtype_that_an_exporter_lacks_is_no_fault(function, exporter):
-    verdict = judge(program_of(function, torch.ones(2)), QUICK | {"exporter": exporter}, False)
+    verdict = first_fault(
+        program_of(function, torch.ones(2)), QUICK | {"exporter": exporter}, False
+    )
     assert only_lacks_support(verdict.fault)
 
 
 def test_a_graph_shows_the_last_digit_of_a_large_integer(tmp_path):
     program = program_of(lambda x: x.sum(0), torch.tensor([2**55 + 1, 2]))
-    fault = upstream(judge(program, QUICK, diagnoses=True).fault)
+    fault = upstream(first_fault(program, QUICK, diagnoses=True).fault)
     assert confirmed(draft_of(fault, {}, ""), tmp_path / "entry")
     assert "import torch" not in (tmp_path / "entry/repro.py").read_text()
 
@@ -299,7 +301,7 @@ def test_a_catalogue_says_what_fix_does_about_an_entry(folder):
     Path("floor.py").write_text(FLOOR)
     assert main(["shrink", "floor.py", "bug", "--exporter", "torchscript"]) == 0
     assert main(["catalogue", "bug", "--out", "all", "--fix"]) == 0
-    (entry,) = Ledger(folder / "all").entries().values()
+    (entry,) = HuntLog(folder / "all").entries().values()
     assert entry.remedy not in (None, "none found")
     assert entry.remedy in Path("all/README.md").read_text()
 
@@ -313,7 +315,9 @@ def test_a_newer_format_is_refused(tmp_path, capsys):
 
 @pytest.mark.parametrize("symptom", ["crash", "hang"])
 def test_the_report_of_an_export_that_never_ends_expects_nothing_of_a_file(symptom, tmp_path):
-    entry = Entry(Cause("torchscript", "translate", symptom, "take"), "killed", ("take",), "")
+    entry = CatalogueEntry(
+        Cause("torchscript", "translate", symptom, "take"), "killed", ("take",), ""
+    )
     write_entry(entry, {"repro.py": b"pass"}, tmp_path / "entry")
     report = (tmp_path / "entry" / "report.md").read_text()
     assert "## Expected\n\nA result or an error message" in report
@@ -329,6 +333,6 @@ def test_the_report_of_an_export_that_never_ends_expects_nothing_of_a_file(sympt
 )
 def test_a_report_goes_to_the_project_whose_step_failed(function, project, tmp_path):
     program, options = program_of(function, torch.randn(5, 5)), QUICK | {"exporter": "dynamo"}
-    fault = upstream(judge(program, options, diagnoses=False).fault)
+    fault = upstream(first_fault(program, options, diagnoses=False).fault)
     assert confirmed(draft_of(shrink(fault, options), options, "test"), tmp_path / "entry")
     assert f"For: `{project}`" in (tmp_path / "entry/report.md").read_text()

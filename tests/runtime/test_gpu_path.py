@@ -15,7 +15,7 @@ from harness.core.findings import Finding
 from harness.core.providers import CPU, Provider, parse_provider
 from harness.model import gpu
 from harness.model.isolation import whole_float32
-from harness.pipeline import overlap as head_start
+from harness.pipeline import overlap
 from harness.runtime import devices, remote
 from harness.runtime.process import Worker
 from harness.runtime.refusals import refusal
@@ -43,7 +43,7 @@ def device(tmp_path, monkeypatch):
     """The CPU provider is shared as a GPU of 80 GiB would be, of which `device.free` is left."""
     device = devices.Device(str(tmp_path), is_nvidias=False)
     device.free = 70 * GIB
-    device.memory = lambda: devices.Memory(device.free, 80 * GIB)
+    device.memory = lambda: devices.DeviceMemory(device.free, 80 * GIB)
     monkeypatch.setattr(remote, "device_of", lambda provider: device)
     return device
 
@@ -115,7 +115,7 @@ def test_no_export_is_forked_once_a_driver_is_open(tmp_path, monkeypatch):
             (tmp_path / f"{os.getpid()}.pid").touch()
         return self.layer(x)
 
-    monkeypatch.setattr(head_start, "_DRIVERS", (str(tmp_path / "nvidia"),))
+    monkeypatch.setattr(overlap, "_DRIVERS", (str(tmp_path / "nvidia"),))
     with (tmp_path / "nvidiactl").open("w"):
         assert check(large(forward), exporter="torchscript").ok
     assert [file.stem for file in tmp_path.glob("*.pid")] == [str(os.getpid())]

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from harness.artifact.checkpoints import old_format
-from harness.artifact.checkpoints.source import Saved, Source, flatten, saved
+from harness.artifact.checkpoints.source import Checkpoint, Saved, flatten, saved
 from harness.artifact.storage.tensors import PIECE_BYTES, read_range
 from harness.core.arrays import numpy_dtype
 from harness.core.errors import UsageError, one_line, summarise
@@ -34,14 +34,14 @@ _DTYPES = {
 _MAPPED_BYTES = 4 * PIECE_BYTES
 
 
-def read_file(path: Path) -> Source:
+def read_file(path: Path) -> Checkpoint:
     """The content decides the format, since a download cache keeps files without a suffix."""
     if (start := start_of(path)).startswith(LFS_POINTER):
         raise UsageError(f"{path} is a Git LFS pointer, not the weights. Run git lfs pull.")
     if start[8:9] == b"{" and not start.startswith(b"PK\3\4"):
-        return Source(path.name, _read_safetensors(path), [path])
+        return Checkpoint(path.name, _read_safetensors(path), [path])
     if start.startswith((b"PK\3\4", b"\x80")):
-        return Source(path.name, _Pickled(path, is_zip=start[0] != 0x80).tensors(), [path])
+        return Checkpoint(path.name, _Pickled(path, is_zip=start[0] != 0x80).tensors(), [path])
     what = "neither a safetensors file nor one from torch.save" if start else "empty"
     raise UsageError(f"Cannot read {path} as a checkpoint: it is {what}.")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from harness.artifact.checkpoints.source import Source
+from harness.artifact.checkpoints.source import Checkpoint
 from harness.core.errors import UsageError
 
 # What DataParallel, torch.compile, FSDP and activation checkpointing put into a name.
@@ -47,13 +47,13 @@ Keys = dict[str, list[str]]  # by weight, the keys that hold it
 AS_THEY_ARE = Spelling()
 
 
-def exact_keys(source: Source, needs: Mapping[str, Need]) -> Keys:
+def exact_keys(source: Checkpoint, needs: Mapping[str, Need]) -> Keys:
     found = {name: [a for a in need.aliases if a in source.tensors] for name, need in needs.items()}
     return {name: keys for name, keys in found.items() if keys}
 
 
 def choose_spelling(
-    source: Source, needs: Mapping[str, Need], earlier: Sequence[Spelling], prefix: str | None
+    source: Checkpoint, needs: Mapping[str, Need], earlier: Sequence[Spelling], prefix: str | None
 ) -> tuple[Spelling, Keys]:
     """One spelling serves a whole source: key by key, a stale tensor could fill a gap."""
     options = _spellings(source, needs)
@@ -115,7 +115,7 @@ def choose_spelling(
     return best, chosen
 
 
-def _spellings(source: Source, needs: Mapping[str, Need]) -> dict[Spelling, Keys]:
+def _spellings(source: Checkpoint, needs: Mapping[str, Need]) -> dict[Spelling, Keys]:
     options: dict[Spelling, Keys] = defaultdict(lambda: defaultdict(list))
     for loose in (False, True):
         endings: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))

@@ -17,7 +17,7 @@ from harness.artifact.checkpoints.keys import (
     exact_keys,
     is_packaging,
 )
-from harness.artifact.checkpoints.source import Saved, Source
+from harness.artifact.checkpoints.source import Checkpoint, Saved
 from harness.core.arrays import Array, numpy_dtype
 from harness.core.errors import UsageError
 from harness.core.wording import listed
@@ -36,7 +36,7 @@ class Match:
     spare: list[str] = field(default_factory=list)
 
 
-def match_exactly(source: Source, needs: Mapping[str, Need]) -> Match:
+def match_exactly(source: Checkpoint, needs: Mapping[str, Need]) -> Match:
     """For a model's own weights, where a name or a dtype that differs is a fault."""
     match, keys = Match(), exact_keys(source, needs)
     for name, need in needs.items():
@@ -51,7 +51,7 @@ def match_exactly(source: Source, needs: Mapping[str, Need]) -> Match:
 
 
 def match_checkpoint(
-    sources: Sequence[Source],
+    sources: Sequence[Checkpoint],
     needs: Mapping[str, Need],
     computed: Collection[str] = (),
     prefix: str | None = None,
@@ -94,9 +94,9 @@ def match_checkpoint(
 
 
 def _holders(
-    sources: Sequence[Source], needs: Mapping[str, Need], prefix: str | None, match: Match
-) -> dict[str, tuple[Source, list[str]]]:
-    holders: dict[str, tuple[Source, list[str]]] = {}
+    sources: Sequence[Checkpoint], needs: Mapping[str, Need], prefix: str | None, match: Match
+) -> dict[str, tuple[Checkpoint, list[str]]]:
+    holders: dict[str, tuple[Checkpoint, list[str]]] = {}
     spellings: list[Spelling] = []
     for source in sources:
         spelling, keys = choose_spelling(source, needs, spellings, prefix)
@@ -134,7 +134,7 @@ def _holders(
     return holders
 
 
-def _is_a_typo(source: Source, needs: Mapping[str, Need]) -> bool:
+def _is_a_typo(source: Checkpoint, needs: Mapping[str, Need]) -> bool:
     """A shard may hold only other parts of the model; a few keys that nearly fit are a slip."""
     is_few = 0 < len(source.tensors) <= _FEW_KEYS
     digitless = {re.sub(r"\d+", "", name) for name in needs}
@@ -150,7 +150,7 @@ def _example(keys: Keys, needs: Mapping[str, Need]) -> str:
     return f"{keys[name][0]} is {name}"
 
 
-def _pick(source: Source, keys: list[str], name: str, need: Need) -> Saved | str:
+def _pick(source: Checkpoint, keys: list[str], name: str, need: Need) -> Saved | str:
     if not keys:
         others = [alias for alias in need.aliases if alias != name]
         return "is missing" + (f", also as {', '.join(others)}" if others else "")

@@ -34,7 +34,7 @@ _STORAGES = {
 
 
 @dataclass(frozen=True)
-class _View:
+class _StoredTensor:
     key: str
     offset: int
     shape: tuple[int, ...]
@@ -53,7 +53,7 @@ class _Reader(pickle.Unpickler):
             case "torch", "Size":
                 return tuple
             case "torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2":
-                return lambda *args: _View(*args[:4])
+                return lambda *args: _StoredTensor(*args[:4])
             case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
                 return lambda tensor, *_: tensor
             case "torch" | "torch.cuda", _ if name.removesuffix("Storage") in _STORAGES:
@@ -89,11 +89,11 @@ def load(path: Path) -> Any:
             raise EOFError("a tensor ends after the file")
         storages[key] = torch.from_numpy(data).view(dtypes[key]) if count else None
 
-    def tensor(view: _View) -> torch.Tensor:
+    def tensor(view: _StoredTensor) -> torch.Tensor:
         if (storage := storages[view.key]) is None:
             return torch.empty(0, dtype=dtypes[view.key]).reshape(view.shape)
         return storage.as_strided(view.shape, view.strides, view.offset)
 
     if not isinstance(contents, Mapping):
-        return tensor(contents) if isinstance(contents, _View) else contents
-    return {k: tensor(v) if isinstance(v, _View) else v for k, v in flatten(contents)}
+        return tensor(contents) if isinstance(contents, _StoredTensor) else contents
+    return {k: tensor(v) if isinstance(v, _StoredTensor) else v for k, v in flatten(contents)}

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from harness.artifact.checkpoints.formats import read_file
-from harness.artifact.checkpoints.source import Saved, Source, in_memory
+from harness.artifact.checkpoints.source import Checkpoint, Saved, in_memory
 from harness.core.errors import UsageError
 from harness.core.files import as_path, read_json
 
@@ -22,7 +22,7 @@ _IN_A_FOLDER = (
 )
 
 
-def read_checkpoint(checkpoint: object) -> list[Source]:
+def read_checkpoint(checkpoint: object) -> list[Checkpoint]:
     if not isinstance(checkpoint, list | tuple):
         return [_read(checkpoint, "the checkpoint")]
     if not checkpoint:
@@ -30,7 +30,7 @@ def read_checkpoint(checkpoint: object) -> list[Source]:
     return [_read(item, f"checkpoint {number}") for number, item in enumerate(checkpoint, 1)]
 
 
-def _read(checkpoint: object, label: str) -> Source:
+def _read(checkpoint: object, label: str) -> Checkpoint:
     if isinstance(checkpoint, torch.nn.Module | Mapping):
         return in_memory(label, checkpoint)
     if not isinstance(checkpoint, str | os.PathLike):
@@ -59,7 +59,7 @@ def _find_in(folder: Path) -> Path:
     raise UsageError(f"{folder} has no .safetensors, .bin, .pt, .pth or .ckpt file, and no index.")
 
 
-def _read_index(path: Path) -> Source:
+def _read_index(path: Path) -> Checkpoint:
     index = read_json(path)
     places = index.get("weight_map") if isinstance(index, dict) else None
     if not isinstance(places, dict) or not all(isinstance(v, str) for v in places.values()):
@@ -76,4 +76,4 @@ def _read_index(path: Path) -> Source:
         if key not in shards[name]:
             raise UsageError(f"{path} says that {key!r} is in {name}, which does not have it.")
         tensors[key] = shards[name][key]
-    return Source(path.name, tensors, [path, *files.values()])
+    return Checkpoint(path.name, tensors, [path, *files.values()])

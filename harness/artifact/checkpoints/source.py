@@ -42,7 +42,7 @@ class Saved:
 
 
 @dataclass(frozen=True)
-class Source:
+class Checkpoint:
     """A key maps to None if what it holds is no tensor with data. Nested keys are dotted."""
 
     label: str
@@ -60,8 +60,8 @@ def flatten(value: Any, prefix: str = "", depth: int = _MAX_NESTING) -> Iterator
         yield from flatten(item, tree.join(prefix, str(key)), depth - 1)
 
 
-def in_memory(label: str, checkpoint: Any) -> Source:
-    return Source(label, {key: saved(value) for key, value in flatten(checkpoint)})
+def in_memory(label: str, checkpoint: Any) -> Checkpoint:
+    return Checkpoint(label, {key: saved(value) for key, value in flatten(checkpoint)})
 
 
 def saved(value: Any, fetch: Callable[[], torch.Tensor] | None = None) -> Saved | None:

@@ -81,7 +81,7 @@ class _Pairer:
             ours, theirs = listed(map(_describe, lost)), listed(map(describe, spare))
             return replace(unpaired, obstacle=f"the model draws {ours}, and the file has {theirs}")
 
-        tries = _HEAVY_TRIES if self._reference.behaviour.work.is_heavy else _TRIES
+        tries = _HEAVY_TRIES if self._reference.behaviour.work.is_large else _TRIES
         ways = [*islice(chain(_mirrorings(first), ((m, set[str]()) for m in matches)), tries)]
         wrong, file, match = self._best(ways, bool(spare))
         fault = self._frozen(self._left_by(match), True)

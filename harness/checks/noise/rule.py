@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from harness.checks.noise.pairing import EVAL
-from harness.checks.noise.sampling import FEWEST_RUNS, Samples, Source
+from harness.checks.noise.sampling import FEWEST_RUNS, RandomNode, Samples
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome, on_input, subject_of, title
 from harness.core.arrays import Array, digest
@@ -47,7 +47,7 @@ def check_noise(seen: Observed, measure: Measure) -> Outcome:
     return outcome
 
 
-def _check_sources(sources: Sequence[Source]) -> Iterator[Finding]:
+def _check_sources(sources: Sequence[RandomNode]) -> Iterator[Finding]:
     for source in sources:
         if distance := off_uniform(np.concatenate(source.quantiles)):
             headline = f"{source.node} does not draw from the distribution that it declares"

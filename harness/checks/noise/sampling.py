@@ -27,7 +27,7 @@ _ENOUGH_SAMPLES = 50_000
 
 
 @dataclass
-class Source:
+class RandomNode:
     """`quantiles` are uniform if the node draws as ONNX says. Each run has one of the `digests`."""
 
     node: str
@@ -49,7 +49,7 @@ class Samples:
 
     of_model: dict[Key, list[Array]] = field(default_factory=dict)
     of_file: dict[Key, list[Array]] = field(default_factory=dict)
-    sources: list[Source] = field(default_factory=list)
+    sources: list[RandomNode] = field(default_factory=list)
     runs: int = 0
     share: float | None = None
     failure: Finding | None = None
@@ -80,7 +80,7 @@ def sample(file: Artifact, reference: Reference, open_file: Open, folder: Path) 
     except FaultError as fault:
         return replace(samples, failure=fault.finding)
     runner = reference.runner()
-    for number in range(0 if behaviour.is_opaque else samples.runs):
+    for number in range(0 if behaviour.is_a_file else samples.runs):
         pinner = pinner_for(model, behaviour, replace(model.call, noise=number), is_free=True)
         keep(samples.of_model, runner.run_drawing(model.call, pinner).values)
     return samples
@@ -88,12 +88,12 @@ def sample(file: Artifact, reference: Reference, open_file: Open, folder: Path) 
 
 def _of_sources(
     file: Artifact, feeds: dict[str, Array], runs: int, open_file: Open, folder: Path
-) -> list[Source]:
+) -> list[RandomNode]:
     """Those outside control flow, whose results can be made outputs."""
     graph, chance = load_graph(file.path), np.random.default_rng(0)
     nodes = [node for node in sources_of(graph) if node.graph is graph.graph]
     places = expose(graph, nodes)
-    sources = [Source(describe(n), n.name, n.op_type.startswith("Random")) for n in nodes]
+    sources = [RandomNode(describe(n), n.name, n.op_type.startswith("Random")) for n in nodes]
     save_graph(graph, path := folder / "exposed.onnx")
     with open_file(path) as session:
         for _ in range(runs):

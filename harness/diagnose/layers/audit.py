@@ -9,17 +9,17 @@ from harness.core.errors import summarise
 from harness.core.findings import Diagnosis, Finding, Layer
 from harness.core.progress import step
 from harness.core.providers import CPU
-from harness.diagnose.context import Workbench
+from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.culprit import Culprit, describe_node, describe_source
 from harness.diagnose.layers.explaining import CONVERT_AGAIN, Explainer
-from harness.diagnose.layers.judging import DEFECTS, Stretch, signal_to_noise
+from harness.diagnose.layers.judging import DEFECTS, Segment, signal_to_noise
 from harness.diagnose.symptom import Symptom
 
 _NOTABLE = 26  # dB at the layer's result
 _MADE_UP_FOR, _HARMLESS = 6, 15  # dB between its cost and the error that the output has
 
 
-def audit(bench: Workbench, outcomes: Mapping[Task, Outcome]) -> None:
+def audit(bench: DiagnosisContext, outcomes: Mapping[Task, Outcome]) -> None:
     ran = [task.provider for task, outcome in outcomes.items() if outcome.example]
     for task, outcome in outcomes.items():
         if (
@@ -37,26 +37,28 @@ def audit(bench: Workbench, outcomes: Mapping[Task, Outcome]) -> None:
                 outcome.findings += [_finding(*found)] if found else []
 
 
-def _first_broken(bench: Workbench, task: Task, example: Evidence) -> tuple[Layer, Stretch] | None:
+def _first_broken(
+    bench: DiagnosisContext, task: Task, example: Evidence
+) -> tuple[Layer, Segment] | None:
     """A tool may move a factor from one layer to the next. Then the first alone costs far more
     than the whole file does."""
     file, key, run = bench.setup.exported(task.mode).artifact, example.key, example.run
     assert file is not None and key is not None  # noqa: PT018
     symptom = Symptom(bench, Finding("value", key.source, ""), example, file, bench.cpu)
     whole = signal_to_noise(run.trial.steps[0][key], run.steps[0][key])
-    for layer, stretch in Explainer(symptom, only_defects=True).layers():
+    for layer, segment in Explainer(symptom, only_defects=True).layers():
         is_real = whole - _MADE_UP_FOR < layer.cost < whole + _HARMLESS
         if is_real and layer.added < _NOTABLE and str(layer.fault).startswith(DEFECTS):
-            return layer, stretch
+            return layer, segment
     return None
 
 
-def _finding(layer: Layer, stretch: Stretch) -> Finding:
+def _finding(layer: Layer, segment: Segment) -> Finding:
     text = f"the layer {layer.name} is broken, by {layer.fault}"
     finding = Finding("value", layer.name, text, node=layer.node, cause="broken-layer").with_rows(
         noise=f"{layer.added:g} dB at its result, {layer.cost:g} dB at the output",
-        node=describe_node(Culprit(stretch.node, stretch.origin)),
-        source=describe_source(stretch.origin),
+        node=describe_node(Culprit(segment.node, segment.origin)),
+        source=describe_source(segment.origin),
         next=CONVERT_AGAIN,
     )
-    return replace(finding, source=stretch.origin.source, diagnosis=Diagnosis(layers=(layer,)))
+    return replace(finding, source=segment.origin.source, diagnosis=Diagnosis(layers=(layer,)))

@@ -15,7 +15,7 @@ from harness.core.arrays import Array
 from harness.core.errors import FaultError
 from harness.core.wording import claim
 from harness.diagnose.culprit import origin_of
-from harness.diagnose.layers.judging import Stretch
+from harness.diagnose.layers.judging import Segment
 from harness.diagnose.layers.signals import first_layer
 from harness.diagnose.values import Graph, Values, ancestors
 from harness.precision.real_half import MOVING
@@ -45,30 +45,30 @@ class Cutting:
         self._plain = _floats(Values(graph, names, feeds, backend, 1), names, theirs)
         self._theirs = {name: theirs[name] for name in self._plain}
         self._about = {name: self._describe(name, modules) for name in self._plain}
-        self._values: dict[Stretch, str] = {}
+        self._values: dict[Segment, str] = {}
         taken = graphs.names_in(graph.model)
         self._switches = {name: _add_switch(graph, name, taken) for name in self._plain}
         graph.refresh()
 
-    def stretches(self) -> list[Stretch]:
+    def segments(self) -> list[Segment]:
         names, feeds = list(self._plain), self._switched(self._theirs)
         for name, ours in (
             self._graph.evaluate(names, feeds, self._backend).items() if names else ()
         ):
-            stretch = Stretch(expected=ours, actual=self._theirs[name], **self._about[name])
-            self._values[stretch] = name
+            segment = Segment(expected=ours, actual=self._theirs[name], **self._about[name])
+            self._values[segment] = name
         return list(self._values)
 
     @contextmanager
     def outputs_with(self, output: str) -> Iterator[Any]:
-        """Yields a function from a stretch to the output with that one's error alone."""
+        """Yields a function from a segment to the output with that one's error alone."""
         end = self._switches[output][2] if output in self._switches else output
         with self._graph.opened([end], self._backend) as session:
 
-            def output_with(stretch: Stretch) -> Any:
-                name = self._values[stretch]
+            def output_with(segment: Segment) -> Any:
+                name = self._values[segment]
                 with suppress(FaultError):
-                    return session.run(self._switched({name: self._plain[name] + stretch.error}))[0]
+                    return session.run(self._switched({name: self._plain[name] + segment.error}))[0]
 
             yield output_with
 

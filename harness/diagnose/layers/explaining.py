@@ -14,13 +14,13 @@ from harness.diagnose import tape
 from harness.diagnose.culprit import Culprit, Origin, origin_of
 from harness.diagnose.layers.cutting import Cutting
 from harness.diagnose.layers.following import Following
-from harness.diagnose.layers.judging import Stretch, ranked
+from harness.diagnose.layers.judging import Segment, ranked
 from harness.diagnose.layers.ranges import Breach, first_breach
 from harness.diagnose.layers.signals import signals_of
 from harness.diagnose.nodes import feeds_of
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import Graph, Sketch
-from harness.model.onnx_module import Opaque
+from harness.model.onnx_module import OnnxModule
 from harness.precision.real_half import has_half
 
 CONVERT_AGAIN = "fewer bits do not explain that: convert the file again, and check the tool"
@@ -53,27 +53,27 @@ class Explainer:
         found = first_breach(self._graph, feeds_of(symptom), self._bench.cpu)
         return (Culprit(found.node, self._origin_of(found)), found.words) if found else None
 
-    def layers(self) -> list[tuple[Layer, Stretch]]:
+    def layers(self) -> list[tuple[Layer, Segment]]:
         symptom, module = self._symptom, self._model.module
-        if isinstance(module, Opaque):
+        if isinstance(module, OnnxModule):
             return self.layers_beside(module.path, module.schema)
         trial, key, similar = symptom.trial, symptom.evidence.key, self._bench.measure.similar
         assert key is not None and similar is not None  # noqa: PT018
         signals = signals_of(self._graph, symptom.seen.feeds[0], self._bench.cpu)
         following = Following(self._bench.reference, trial.call, self._graph, signals)
-        stretches = following.stretches({p.key: p.name for p in symptom.file.schema.outputs})
+        segments = following.segments({p.key: p.name for p in symptom.file.schema.outputs})
 
-        def output_with(stretch: Stretch) -> Array | None:
+        def output_with(segment: Segment) -> Array | None:
             self._bench.seconds_left()
-            return following.output_with(stretch, key)
+            return following.output_with(segment, key)
 
         return _by_name(
             ranked(
-                stretches, output_with, trial.steps[0][key], similar.precision, self._only_defects
+                segments, output_with, trial.steps[0][key], similar.precision, self._only_defects
             )
         )
 
-    def layers_beside(self, original: Path, schema: Schema) -> list[tuple[Layer, Stretch]]:
+    def layers_beside(self, original: Path, schema: Schema) -> list[tuple[Layer, Segment]]:
         """With the nodes of `original`, the float32 file that this one was made from."""
         symptom, cpu = self._symptom, self._bench.cpu
         key, similar = symptom.evidence.key, self._bench.measure.similar
@@ -81,16 +81,16 @@ class Explainer:
         signals = signals_of(self._graph, feeds_of(symptom), cpu)
         graph, feeds = Graph(self._bench, original), feeds_of(symptom, schema)
         cutting = Cutting(graph, feeds, cpu, self._graph, signals, self._modules)
-        stretches, expected = cutting.stretches(), symptom.trial.steps[-1][key]
+        segments, expected = cutting.segments(), symptom.trial.steps[-1][key]
         with cutting.outputs_with(next(p.name for p in schema.outputs if p.key == key)) as run:
             return ranked(
-                stretches, run, expected, similar.precision, self._only_defects, _MOST_NODES
+                segments, run, expected, similar.precision, self._only_defects, _MOST_NODES
             )
 
     def _origin_of(self, breach: Breach) -> Origin:
         """A node that carries no line has that of the eager result which it nearly equals."""
         origin, theirs = origin_of(breach.node, self._modules), Sketch(breach.value)
-        if origin.source or isinstance(self._model.module, Opaque):
+        if origin.source or isinstance(self._model.module, OnnxModule):
             return origin
         records = tape.record(self._bench.reference, self._symptom.trial.calls, calibrated=False)
         alike = [entry for entry in records if entry.sketch.shape == theirs.shape]
@@ -98,18 +98,18 @@ class Explainer:
         return nearest.origin if nearest and _distance(theirs, nearest) < _SAME_VALUE else origin
 
 
-def _distance(sketch: Sketch, entry: tape.Record) -> float:
+def _distance(sketch: Sketch, entry: tape.EagerValue) -> float:
     ours, theirs = (
         np.nan_to_num(s.data.astype(np.float64), posinf=0, neginf=0) for s in (entry.sketch, sketch)
     )
     return float(np.abs(ours - theirs).sum() / max(np.abs(theirs).sum(), 1e-300))
 
 
-def _by_name(found: list[tuple[Layer, Stretch]]) -> list[tuple[Layer, Stretch]]:
+def _by_name(found: list[tuple[Layer, Segment]]) -> list[tuple[Layer, Segment]]:
     """A module that runs several times, or feeds several branches, counts by its worst."""
-    first: dict[tuple[str, str | None], tuple[Layer, Stretch]] = {}
-    for layer, stretch in found:
-        first.setdefault((layer.name, stretch.origin.source), (layer, stretch))
+    first: dict[tuple[str, str | None], tuple[Layer, Segment]] = {}
+    for layer, segment in found:
+        first.setdefault((layer.name, segment.origin.source), (layer, segment))
     return list(first.values())
 
 

@@ -22,7 +22,7 @@ from harness.artifact.weights.layers import has_weights, weight_of
 from harness.core.arrays import Array
 from harness.core.schema import Key
 from harness.diagnose.culprit import Origin, origin_at, users_frame
-from harness.diagnose.layers.judging import Stretch
+from harness.diagnose.layers.judging import Segment
 from harness.diagnose.layers.signals import first_layer
 from harness.diagnose.values import Graph, ancestors
 from harness.model import compat, tree
@@ -42,7 +42,7 @@ _PRODUCT = re.compile("MatMul|Gemm|Conv")
 
 
 class _Start(NamedTuple):
-    """Where an unmeasured stretch began. The least of several is the first that has weights.
+    """Where an unmeasured segment began. The least of several is the first that has weights.
     `layers` are the numbers of all its operators that have."""
 
     is_plain: bool
@@ -61,11 +61,11 @@ class Following:
     ) -> None:
         self._reference, self._call, self._graph = reference, call, graph
         self._model, self._free = reference.model.copy(), dict(signals)
-        self._places: dict[Stretch, Place] = {}
+        self._places: dict[Segment, Place] = {}
         self._taken: set[str] = set()
         self._ahead = {n for n in graph.nodes if _PRODUCT.search(n.op_type) and has_weights(n)}
 
-    def stretches(self, outputs: Mapping[Key, str]) -> list[Stretch]:
+    def segments(self, outputs: Mapping[Key, str]) -> list[Segment]:
         ends = {key: self._free.get(name) for key, name in outputs.items()}
 
         def follow(place: Place, tensor: torch.Tensor, start: _Start) -> bool:
@@ -80,8 +80,8 @@ class Following:
             label = start.origin.module or start.origin.operator or name
             weights = partial(_weights, start.weight, node)
             node = node or self._graph.maker(name)
-            stretch = Stretch(label, start.origin, node, ours, theirs, weights)
-            self._places[stretch] = place
+            segment = Segment(label, start.origin, node, ours, theirs, weights)
+            self._places[segment] = place
             self._taken.add(name)
             self._ahead -= nodes
             self._free.pop(name, None)
@@ -91,12 +91,12 @@ class Following:
         self._run(follow, notes_origins=True)
         return list(self._places)
 
-    def output_with(self, stretch: Stretch, key: Key) -> Array | None:
+    def output_with(self, segment: Segment, key: Key) -> Array | None:
         measured = set(self._places.values())
 
         def add_error(place: Place, tensor: torch.Tensor, start: _Start) -> bool:
-            if place == self._places[stretch]:
-                tensor.add_(as_tensor(stretch.error, tensor))
+            if place == self._places[segment]:
+                tensor.add_(as_tensor(segment.error, tensor))
             return place in measured
 
         with suppress(RuntimeError, IndexError, ValueError):  # the error may change a shape

@@ -25,7 +25,7 @@ _MOST_COSTED = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class Segment:
     """The nodes that lead to one value, with what they give and should give on the same inputs.
     `weights` gives the right weight of the first that has one, and the one that is stored."""
 
@@ -54,27 +54,27 @@ class Stretch:
 
 
 def ranked(
-    stretches: Iterable[Stretch],
-    output_with: Callable[[Stretch], Array | None],
+    segments: Iterable[Segment],
+    output_with: Callable[[Segment], Array | None],
     expected: Expected,
     precision: str,
     only_defects: bool,
     most: int | None = _MOST_COSTED,
-) -> list[tuple[Layer, Stretch]]:
+) -> list[tuple[Layer, Segment]]:
     """Broken layers come first, as they run, since one may take the next out of its range. The
     rest go by cost: what is left of the output's signal if this layer alone has its error. Only
     the `most` noisiest get that run."""
-    added = {stretch: stretch.added for stretch in stretches}
+    added = {segment: segment.added for segment in segments}
     noisiest = sorted((s for s in added if added[s] < _EXACT), key=added.__getitem__)[:most]
     found = []
-    for stretch in (stretch for stretch in added if stretch in noisiest):
-        fault, node = _fault_of(stretch, precision), stretch.node.name if stretch.node else None
+    for segment in (segment for segment in added if segment in noisiest):
+        fault, node = _fault_of(segment, precision), segment.node.name if segment.node else None
         if not only_defects or str(fault).startswith(DEFECTS):
             figures = (
-                round(added[stretch], 1),
-                round(signal_to_noise(expected, output_with(stretch)), 1),
+                round(added[segment], 1),
+                round(signal_to_noise(expected, output_with(segment)), 1),
             )
-            found.append((Layer(stretch.name, node, *figures, fault), stretch))
+            found.append((Layer(segment.name, node, *figures, fault), segment))
     return sorted(found, key=lambda pair: () if pair[0].fault else (pair[0].cost, pair[0].added))
 
 
@@ -99,20 +99,20 @@ def _decibels(signal: float, noise: float) -> float:
     return max(min(10 * math.log10(ratio), _EXACT), -_EXACT) if ratio > 0 else -_EXACT
 
 
-def _fault_of(stretch: Stretch, precision: str) -> str | None:
+def _fault_of(segment: Segment, precision: str) -> str | None:
     """Rounding scatters. A wrong scale, zero point or range leaves an error of one simple form."""
-    share, error = 10 ** (-stretch.added / 20), stretch.error.astype(np.float64)
+    share, error = 10 ** (-segment.added / 20), segment.error.astype(np.float64)
     if not np.isfinite(error).all():
         return "NaN or infinity"
     if share < _NOTABLE[precision]:
         return None
-    ours = np.where(error == 0, 0, np.nan_to_num(stretch.expected)).astype(np.float64)
-    forms = _forms(np.atleast_2d(ours), np.atleast_2d(error), stretch, precision)
+    ours = np.where(error == 0, 0, np.nan_to_num(segment.expected)).astype(np.float64)
+    forms = _forms(np.atleast_2d(ours), np.atleast_2d(error), segment, precision)
     left = {name: np.sum((error - form.reshape(error.shape)) ** 2) for name, form in forms.items()}
     best = min(left, key=left.__getitem__)
     if left[best] < (1 - _EXPLAINED) * np.sum(error**2) and error.size >= 16:
         return best
-    if _is_beyond_rounding(*stretch.weights()):
+    if _is_beyond_rounding(*segment.weights()):
         return "a weight that is not the model's"
     return "more error than rounding makes" if share > _BEYOND_ROUNDING[precision] else None
 
@@ -135,7 +135,7 @@ def _is_beyond_rounding(right: Array | None, stored: Decoded | None) -> bool:
     return bool(errors) and bool(min(errors) > max(allowed, _LEAST_CHANGE**2 * np.mean(values**2)))
 
 
-def _forms(ours: Array, error: Array, stretch: Stretch, precision: str) -> dict[str, Array]:
+def _forms(ours: Array, error: Array, segment: Segment, precision: str) -> dict[str, Array]:
     channels = 1 if ours.ndim == 4 else ours.ndim - 1
     others = tuple(axis for axis in range(ours.ndim) if axis != channels)
     gain = np.sum(ours * error) / max(np.sum(ours**2), 1e-300)
@@ -147,7 +147,7 @@ def _forms(ours: Array, error: Array, stretch: Stretch, precision: str) -> dict[
             (error - bias) ** 2
         ):
             forms[f"a wrong scale: {1 + gain:.3g} times the right one"] = gain * varying + bias
-    low, high = float(stretch.actual.min()), float(stretch.actual.max())
+    low, high = float(segment.actual.min()), float(segment.actual.max())
     forms[f"a saturated range: cut to {low:.3g} to {high:.3g}"] = ours.clip(low, high) - ours
     if precision == "quantized" and ours.shape[channels] >= 8:
         shift = error.mean(channels, keepdims=True)

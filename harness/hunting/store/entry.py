@@ -66,7 +66,7 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogueEntry:
     """`operators` are those that it needs, and `origin` is the case that it was cut from. `came` is
     what the script said. `export` is how to make its file, unless that needs a user's code. A
     catalogue adds `versions`, what the script does on each torch, and the next three."""
@@ -116,10 +116,10 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Draft:
+class NewEntry:
     """An entry that no script has confirmed yet. Each choice is a set of files, the best first."""
 
-    entry: Entry
+    entry: CatalogueEntry
     choices: tuple[Mapping[str, bytes], ...]
 
 
@@ -128,7 +128,7 @@ def of_any_rank(operator: str) -> str:
     return re.sub(r"[123]d(?=_|\b)", "Nd", operator)
 
 
-def write_entry(entry: Entry, files: Mapping[str, bytes], folder: Path) -> None:
+def write_entry(entry: CatalogueEntry, files: Mapping[str, bytes], folder: Path) -> None:
     """Whole or not at all."""
     files = {**files, DATA: as_versioned(entry), REPORT: _report(entry, files).encode()}
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -139,7 +139,7 @@ def write_entry(entry: Entry, files: Mapping[str, bytes], folder: Path) -> None:
         draft.replace(folder)
 
 
-def update_entry(entry: Entry, folder: Path) -> None:
+def update_entry(entry: CatalogueEntry, folder: Path) -> None:
     with staged(folder / DATA) as draft:
         draft.write_bytes(as_versioned(entry))
 
@@ -148,15 +148,15 @@ def as_versioned(data: Any) -> bytes:
     return json.dumps({"format": FORMAT, **asdict(data)}, indent=1).encode() + b"\n"
 
 
-def read_entry(folder: Path) -> Entry:
-    return read_versioned(Entry, folder / DATA)
+def read_entry(folder: Path) -> CatalogueEntry:
+    return read_versioned(CatalogueEntry, folder / DATA)
 
 
 def read_versioned(kind: type, path: Path) -> Any:
     return from_versioned(kind, read_json(path), FORMAT, path, "from a hunt")
 
 
-def _report(entry: Entry, files: Mapping[str, bytes]) -> str:
+def _report(entry: CatalogueEntry, files: Mapping[str, bytes]) -> str:
     cause, beside = entry.cause, f" It needs `{TENSORS}` beside it." * (TENSORS in files)
     versions = (f"{name} {entry.environment.get(name)}" for name in _VERSIONS)
     # The script's own words, where it has them, so that no error or limit is stated twice.

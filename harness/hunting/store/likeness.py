@@ -2,7 +2,7 @@
 
 import re
 
-from harness.hunting.store.entry import RUNTIME, Entry
+from harness.hunting.store.entry import RUNTIME, CatalogueEntry
 
 _PARTICULARS = re.compile(
     r", node name: [^)]*|Name:'[^']*'|\(/?[\w./]+\)|\{[^}]*\}|\[[^]]*\]|%.*|[-, ]*\d+"
@@ -50,7 +50,7 @@ def error_words(headline: str) -> str:
     return " ".join(_PARTICULARS.sub("", first).split())
 
 
-def likenesses(entry: Entry) -> set[tuple[str, ...]]:
+def likenesses(entry: CatalogueEntry) -> set[tuple[str, ...]]:
     """Entries that share one of these count as one."""
     cause, words = entry.cause, error_words(entry.headline)
     stem = re.sub("|".join(_TWINS), lambda twin: _TWINS[twin[0]], cause.operator.lower())

@@ -15,8 +15,8 @@ from harness.core.staging import staged
 from harness.hunting.store.entry import (
     DATA,
     FAULTS,
+    CatalogueEntry,
     Cause,
-    Entry,
     as_versioned,
     read_entry,
     read_versioned,
@@ -38,7 +38,7 @@ class Trail:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class LogLine:
     """`marks` are the operators and rules that it was the first to reach. `glances` tell a later
     fault of the same `cause` without shrinking it."""
 
@@ -58,7 +58,7 @@ class About:
     environment: dict[str, Any] = field(default_factory=dict)
 
 
-class Ledger:
+class HuntLog:
     def __init__(self, folder: Path) -> None:
         if not (folder / ABOUT).is_file():
             raise UsageError(f"{folder} is not the folder of a hunt: it has no {ABOUT}.")
@@ -69,14 +69,14 @@ class Ledger:
     @contextmanager
     def opened(
         cls, folder: Path, options: Mapping[str, Any], environment: dict[str, Any]
-    ) -> Iterator["Ledger"]:
+    ) -> Iterator["HuntLog"]:
         """To add to. An earlier hunt there must have had these options and versions."""
         from filelock import FileLock, Timeout
 
         if not (folder / ABOUT).exists():
             start(folder, About(dict(options), environment))
-        ledger = cls(folder)
-        earlier = ledger.about.options | {k: ledger.about.environment.get(k) for k in _DECIDING}
+        hunt_log = cls(folder)
+        earlier = hunt_log.about.options | {k: hunt_log.about.environment.get(k) for k in _DECIDING}
         now = {**options, **{name: environment.get(name) for name in _DECIDING}}
         for name in (name for name in {**earlier, **now} if earlier.get(name) != now.get(name)):
             raise UsageError(
@@ -88,8 +88,8 @@ class Ledger:
         except Timeout:
             raise UsageError(f"Another hunt is at work in {folder}. Give each its own.") from None
         with lock:
-            ledger._end_the_last_line()
-            yield ledger
+            hunt_log._end_the_last_line()
+            yield hunt_log
 
     def _end_the_last_line(self) -> None:
         """One that a kill cut short must spoil no other."""
@@ -97,20 +97,20 @@ class Ledger:
             log.seek(-1, os.SEEK_END)
             log.write(b"\n" * (log.read() != b"\n"))
 
-    def add(self, attempt: Attempt) -> None:
+    def add(self, attempt: LogLine) -> None:
         with (self.folder / LOG).open("a", encoding="utf-8") as log:
             log.write(json.dumps(asdict(attempt)) + "\n")
 
-    def attempts(self) -> Iterator[Attempt]:
+    def attempts(self) -> Iterator[LogLine]:
         with suppress(FileNotFoundError), (self.folder / LOG).open("rb") as log:
             for line in log:
                 with suppress(ValueError):
-                    yield from_json(Attempt, json.loads(line), "attempt")
+                    yield from_json(LogLine, json.loads(line), "attempt")
 
     def folder_of(self, cause: Cause) -> Path:
         return self.folder / FAULTS / cause.name
 
-    def entries(self) -> dict[Path, Entry]:
+    def entries(self) -> dict[Path, CatalogueEntry]:
         files = sorted((self.folder / FAULTS).glob(f"[!.]*/{DATA}"))
         return {file.parent: read_entry(file.parent) for file in files}
 

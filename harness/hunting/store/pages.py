@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
-from harness.hunting.store.entry import FAULTS, NO_REPORT, REPORT, SCRIPT, Entry
+from harness.hunting.store.entry import FAULTS, NO_REPORT, REPORT, SCRIPT, CatalogueEntry
 from harness.hunting.store.likeness import likenesses
-from harness.hunting.store.log import Ledger
+from harness.hunting.store.log import HuntLog
 from harness.report.render.markdown import escape, table
 
 _LEGEND = (
@@ -25,7 +25,7 @@ _LEGEND = (
 )
 
 
-def tally(entries: Sequence[Entry]) -> str:
+def tally(entries: Sequence[CatalogueEntry]) -> str:
     symptoms = Counter(entry.cause.symptom for entry in entries)
     several = sum(len(entry.operators) > 1 for entry in entries)
     return (
@@ -34,7 +34,7 @@ def tally(entries: Sequence[Entry]) -> str:
     )
 
 
-def catalogue_page(entries: Sequence[Entry]) -> Iterator[str]:
+def catalogue_page(entries: Sequence[CatalogueEntry]) -> Iterator[str]:
     yield from (
         "# Catalogue of faults",
         "",
@@ -42,7 +42,7 @@ def catalogue_page(entries: Sequence[Entry]) -> Iterator[str]:
         "",
     )
     yield from _LEGEND
-    groups: dict[str, list[Entry]] = defaultdict(list)
+    groups: dict[str, list[CatalogueEntry]] = defaultdict(list)
     for entry in sorted(entries, key=lambda e: (not e.cause.is_silent, e.cause.operator.lower())):
         groups[entry.cause.subject].append(entry)
     header = "Operator or rule", "Symptom", "Stage", "Script", "torch", "Upstream", "Remedy"
@@ -50,7 +50,7 @@ def catalogue_page(entries: Sequence[Entry]) -> Iterator[str]:
         yield from ("", f"## {escape(subject)}", "", *table(header, map(_row, group)))
 
 
-def differences(old: Ledger, new: Ledger) -> tuple[list[str], bool]:
+def differences(old: HuntLog, new: HuntLog) -> tuple[list[str], bool]:
     """The page, and whether the new hunt has a cause that the old one lacks."""
     before, after = ([*hunt.entries().values()] for hunt in (old, new))
     news = _lacking(after, before)
@@ -60,16 +60,18 @@ def differences(old: Ledger, new: Ledger) -> tuple[list[str], bool]:
     lines += ["", "A hunt tries only a sample. A cause is mended once its script passes."]
     for title, group in sections.items():
         rows = ([escape(e.cause.name), escape(e.brief)] for e in group)
-        lines += ["", f"### {title}", "", *table(["Entry", "Fault"], rows)] * bool(group)
+        lines += ["", f"### {title}", "", *table(["CatalogueEntry", "Fault"], rows)] * bool(group)
     return lines, bool(news)
 
 
-def _lacking(entries: Sequence[Entry], others: Sequence[Entry]) -> list[Entry]:
+def _lacking(
+    entries: Sequence[CatalogueEntry], others: Sequence[CatalogueEntry]
+) -> list[CatalogueEntry]:
     marks = {mark for other in others for mark in likenesses(other)}
     return [entry for entry in entries if marks.isdisjoint(likenesses(entry))]
 
 
-def _row(entry: Entry) -> list[str]:
+def _row(entry: CatalogueEntry) -> list[str]:
     cause, sights = entry.cause, entry.sights
     versions = sorted(sights, key=lambda version: [*map(int, re.findall(r"\d+", version))])
     words = {"shows": "{}", "gone": "not {}", "unknown": "{} cannot tell"}

@@ -32,7 +32,7 @@ class Remembered:
     path: Path
 
 
-class Memory:
+class FailingInputs:
     """The entries of one case and one way to export it. Other domains or axes are another case."""
 
     def __init__(self, space: Space, variant: str | None) -> None:

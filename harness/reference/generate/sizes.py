@@ -60,7 +60,7 @@ class SizeChoices:
             sizes = smaller if smaller and all(smaller.values()) else sizes
         if (moved := self.moved(name, size, sizes)) is None or size <= self.usual[name]:
             return moved
-        if self._reference.behaviour.work.is_heavy:
+        if self._reference.behaviour.work.is_large:
             return moved if size <= self.usual[name] * self._growth else None
         return moved if self._cost(name, size, sizes) <= _AFFORDABLE / 4 else None
 
@@ -92,7 +92,7 @@ class SizeChoices:
             int(n) for n in reference.trace.lengths if longest <= n <= _LONGEST and n % 1 == 0
         )
         unknown = sorted(n + 1 for n in lengths if n not in guarded)
-        return [] if reference.behaviour.work.is_heavy else unknown[:_MOST_CONSTANTS]
+        return [] if reference.behaviour.work.is_large else unknown[:_MOST_CONSTANTS]
 
     def _table_ends(self, name: str) -> set[int]:
         """The length of each table of which a longer input reads further rows, as of positions."""

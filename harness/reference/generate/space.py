@@ -27,7 +27,7 @@ _LONG_SEQUENCE = 4  # times the usual number of calls, so that a ring buffer wra
 
 
 @dataclass(frozen=True)
-class Recipe:
+class InputSpec:
     """One call: its sizes, and a pattern for each input that is not as given."""
 
     sizes: Sizes
@@ -35,7 +35,7 @@ class Recipe:
     seed: int = 0
 
 
-Plan = tuple[Recipe, ...]
+Plan = tuple[InputSpec, ...]
 
 
 class Space:
@@ -65,10 +65,10 @@ class Space:
         if len(plan[0].patterns) == 1 and plan[0].sizes == self.sizes.usual:
             self._refused.update(plan[0].patterns.items())
 
-    def recipes(self, extreme: bool) -> st.SearchStrategy[Recipe]:
+    def recipes(self, extreme: bool) -> st.SearchStrategy[InputSpec]:
         return choices(self._choice_count).map(lambda drawn: self._recipe(iter(drawn), extreme))
 
-    def render(self, recipe: Recipe, drawn: Mapping[str, Sequence[Any]] | None = None) -> Call:
+    def render(self, recipe: InputSpec, drawn: Mapping[str, Sequence[Any]] | None = None) -> Call:
         """`drawn` has values from the user's strategies. By default they are drawn by the seed."""
         picks, sizes = {}, dict(recipe.sizes)
         for name, profile in self.profiles.items():
@@ -135,13 +135,13 @@ class Space:
                 ranked.append((rank + 0.9, usual, together))
         ranked.sort(key=lambda item: item[0])
         plans = [
-            tuple(Recipe(sizes, patterns, 100 * number + call) for call in range(self._calls))
+            tuple(InputSpec(sizes, patterns, 100 * number + call) for call in range(self._calls))
             for number, (_, sizes, patterns) in enumerate(ranked)
         ]
         if self._calls > 1:
             like = dict.fromkeys(tables, LIKE)
             plans.insert(
-                1, tuple(Recipe(usual, like, n) for n in range(self._calls * _LONG_SEQUENCE))
+                1, tuple(InputSpec(usual, like, n) for n in range(self._calls * _LONG_SEQUENCE))
             )
         return plans
 
@@ -155,7 +155,7 @@ class Space:
                 picks, extreme = iter(drawn), number % 4 == 3
                 yield tuple(self._recipe(picks, extreme) for _ in range(self._calls))
 
-    def _recipe(self, picks: Iterator[int], extreme: bool) -> Recipe:
+    def _recipe(self, picks: Iterator[int], extreme: bool) -> InputSpec:
         def pick(options: Sequence[T]) -> T:
             return options[next(picks) % len(options)]
 
@@ -164,7 +164,7 @@ class Space:
             name: pick([GIVEN, *(key for key, p in table.items() if extreme or not p.is_extreme)])
             for name, table in self._patterns.items()
         }
-        return Recipe(self._affordable(sizes), patterns, next(picks) * 256 + next(picks))
+        return InputSpec(self._affordable(sizes), patterns, next(picks) * 256 + next(picks))
 
     def _affordable(self, wanted: Sizes) -> Sizes:
         sizes = self.sizes.usual

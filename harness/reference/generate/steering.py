@@ -43,7 +43,7 @@ class Steering:
         """Each with the sides that it is the first to take."""
         for call in self._by_constants():
             yield from self._if_new(call)
-        while not self._work.is_heavy and self._runs > 0 and (goals := self._goals()):
+        while not self._work.is_large and self._runs > 0 and (goals := self._goals()):
             self._given_up.add(goals[0])
             if found := self._by_gradient(*goals[0]):
                 yield from self._if_new(found)
@@ -63,7 +63,7 @@ class Steering:
                 (site, side)
                 for site, side in missing
                 if abs(site.constant or 0) <= _LARGEST
-                if site.place in lines or not self._work.is_heavy
+                if site.place in lines or not self._work.is_large
             ),
             key=lambda goal: goal[0].kind == "choice",
         )

@@ -33,7 +33,7 @@ _LARGE = 2**20  # bytes; a smaller file is copied, so that it can be overwritten
 
 
 @dataclass(frozen=True)
-class Slot:
+class BundlePort:
     """An input or output in a bundle. `names` are those that a file may call it by.
 
     An input's `successor` is the `id` of the output that feeds it on the next call. `item` is an
@@ -52,8 +52,8 @@ class Slot:
 @dataclass
 class Contents:
     about: dict[str, Any]
-    inputs: list[Slot] = field(default_factory=list)
-    outputs: list[Slot] = field(default_factory=list)
+    inputs: list[BundlePort] = field(default_factory=list)
+    outputs: list[BundlePort] = field(default_factory=list)
     data: dict[str, Array] = field(default_factory=dict)
     weights: dict[str, Array] = field(default_factory=dict)
 

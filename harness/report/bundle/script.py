@@ -48,7 +48,7 @@ def harmless(options: Any) -> dict[str, Any]:
     }
 
 
-class FaultError(Exception):
+class ShownError(Exception):
     pass
 
 
@@ -63,16 +63,16 @@ def compare(what: str, expected: Any, allowed: Any, actual: Any, any_dtype: bool
     import numpy as np
 
     if actual.shape != expected.shape:
-        raise FaultError(f"{what} has shape {actual.shape}, and PyTorch gives {expected.shape}")
+        raise ShownError(f"{what} has shape {actual.shape}, and PyTorch gives {expected.shape}")
     if actual.dtype != expected.dtype and not any_dtype:
-        raise FaultError(f"{what} is {actual.dtype}, and PyTorch gives {expected.dtype}")
+        raise ShownError(f"{what} is {actual.dtype}, and PyTorch gives {expected.dtype}")
     right = (actual == expected) | ((actual != actual) & (expected != expected)) | np.isinf(allowed)
     if expected.dtype.kind == "f":
         with np.errstate(all="ignore"):
             right = right | (np.abs(actual.astype(np.float64) - expected) <= allowed)
     if not right.all():
         index = tuple(int(i) for i in np.argwhere(~right)[0])
-        raise FaultError(
+        raise ShownError(
             f"{what} differs in {int((~right).sum())} of {right.size} elements; "
             f"at {list(index)} it is {actual[index]}, and PyTorch gives {expected[index]}"
         )
@@ -92,9 +92,9 @@ def error_rms(expected: Any, actual: Any, counts: Any) -> float:
 def compare_as_a_whole(what: str, expected: Any, allowed: Any, actual: Any, most: float) -> None:
     """For a half or quantized file."""
     if actual.shape != expected.shape:
-        raise FaultError(f"{what} has shape {actual.shape}, and PyTorch gives {expected.shape}")
+        raise ShownError(f"{what} has shape {actual.shape}, and PyTorch gives {expected.shape}")
     if not (error := error_rms(expected, actual, allowed == 0)) <= most:
-        raise FaultError(
+        raise ShownError(
             f"{what} is off by {error:.3g} (root mean square), and may be by {most:.3g}"
         )
 
@@ -170,7 +170,7 @@ def open_session(about: dict[str, Any], path: Path, libraries: list[str]) -> Any
             str(path), settings, providers=providers or None, enable_fallback=0
         )
     except Exception as error:
-        raise FaultError(f"onnxruntime cannot load the file: {error}") from None
+        raise ShownError(f"onnxruntime cannot load the file: {error}") from None
     if provider not in session.get_providers():
         raise LookupError(f"{provider} does not start here")
     return session
@@ -234,20 +234,20 @@ def run(about: dict[str, Any], folder: Path, path: Path, libraries: list[str]) -
                 raise LookupError(
                     f"the file takes other inputs. Is it the same model? {error}"
                 ) from None
-            raise FaultError(f"on call {call}, onnxruntime fails: {error}") from None
+            raise ShownError(f"on call {call}, onnxruntime fails: {error}") from None
         values = {port["id"]: results[name] for name, port in outputs.items()}
     for port in about["outputs"]:
         if f"expected_{port['id']}" in arrays:
             what = repr(port["source"]) + f" of call {about['calls']}" * (about["calls"] > 1)
             if port["id"] not in values:
-                raise FaultError(f"{what} is not returned by the file")
+                raise ShownError(f"{what} is not returned by the file")
             actual = values[port["id"]]
             actual = actual[port["item"]] if isinstance(actual, list) else actual
             expected, allowed = (arrays[f"{kind}_{port['id']}"] for kind in ("expected", "allowed"))
             if dtype := carried.get(f"expected_{port['id']}"):
                 table = arrays[f"values_{dtype}"]
                 if actual.dtype != expected.dtype:
-                    raise FaultError(f"{what} is {actual.dtype}, and PyTorch gives {dtype}")
+                    raise ShownError(f"{what} is {actual.dtype}, and PyTorch gives {dtype}")
                 expected, actual = table[expected], table[actual]
             if "most_rms" in about:
                 compare_as_a_whole(what, expected, allowed, actual, about["most_rms"])
@@ -265,7 +265,7 @@ def check(path: Path) -> None:
     try:
         onnx.checker.check_model(str(path), full_check=True)
     except Exception as error:
-        raise FaultError(f"onnx.checker refuses the file: {error}") from None
+        raise ShownError(f"onnx.checker refuses the file: {error}") from None
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -295,7 +295,7 @@ def main(argv: list[str] | None = None) -> int:
         command = [sys.executable, __file__, str(given.folder), "--onnx", str(path), "--child"]
         command += [f"--library={library}" for library in given.library]
         code = subprocess.run(command, timeout=about["timeout"], check=False).returncode
-    except FaultError as fault:
+    except ShownError as fault:
         print(f"The fault is there: {fault}")
         return _CHILD_SAW_IT
     except subprocess.TimeoutExpired as error:

@@ -23,7 +23,7 @@ from harness.sources.hub.plain import plain_case, skipped_case
 from harness.sources.hub.sentences import pooling_of, with_pooling
 from harness.sources.hub.signatures import Contrastive, adapted_like, with_signature
 from harness.sources.hub.skeletons import with_factory
-from harness.sources.hub.source import Source
+from harness.sources.hub.source import HubRepo
 from harness.sources.hub.tasks import Loaded, load_model
 from harness.sources.hub.timm_models import is_timm, timm_case
 
@@ -72,7 +72,7 @@ def hf_case(
     is_file = given is not None and not given.is_dir()
     ports = Ports(given) if given and is_file else None  # before any download
     step(f"loading {place}")
-    source = Source.at(place, trust_remote_code, weights)
+    source = HubRepo.at(place, trust_remote_code, weights)
     parts, make = _maker(source, task)
     files = _files(source, parts, part, given)
     cases = {}
@@ -90,7 +90,7 @@ def hf_case(
 
 
 def _files(
-    source: Source, parts: Sequence[str], part: str | None, given: Path | None
+    source: HubRepo, parts: Sequence[str], part: str | None, given: Path | None
 ) -> dict[str, Path | None]:
     """The file of each part that is wanted."""
     is_whole = parts[0] == "model"
@@ -115,7 +115,7 @@ def _files(
 
 
 def _not_judged(
-    source: Source, parts: Sequence[str], folder: Path, files: Mapping[str, Path | None]
+    source: HubRepo, parts: Sequence[str], folder: Path, files: Mapping[str, Path | None]
 ) -> dict[str, Case]:
     """A case that is skipped for each file that no part has, and each part that has no file."""
     reasons = {
@@ -130,7 +130,7 @@ def _not_judged(
     return {name: skipped_case(f"{source.name}:{name}", why) for name, why in reasons.items()}
 
 
-def _maker(source: Source, task: str | None) -> tuple[Sequence[str], Make]:
+def _maker(source: HubRepo, task: str | None) -> tuple[Sequence[str], Make]:
     """The names that the model's files may have, and what makes their cases."""
     config, adapter, index = (source.settings(name) for name in SETTINGS)
     if index and not config:

@@ -13,7 +13,7 @@ import torch
 from harness.core.errors import UsageError
 from harness.core.schema import Port
 from harness.sources.hub import preprocessing
-from harness.sources.hub.source import Source
+from harness.sources.hub.source import HubRepo
 
 _SENTENCES = ["The ferry leaves at dawn, unless it rains.", "Seventeen is a prime number."]
 _QUESTIONS = ["When does the ferry leave?", "What is seventeen?"]
@@ -55,7 +55,7 @@ class Example:
     preprocess: Preprocess | None = None
 
 
-def example_for(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
+def example_for(source: HubRepo, model: Any, task: str, sizes: Sizes) -> Example:
     accepted = inspect.signature(model.forward).parameters
     make = {
         "input_ids": _text,
@@ -91,7 +91,7 @@ def token_range(model: Any) -> tuple[int, int]:
     return 0, model.config.get_text_config().vocab_size - 1
 
 
-def _text(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
+def _text(source: HubRepo, model: Any, task: str, sizes: Sizes) -> Example:
     tokenizer = source.load("AutoTokenizer", "tokenizer")
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UsageError(f"{source.name} has no tokenizer files. Save the tokenizer beside it.")
@@ -124,7 +124,7 @@ def _text(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
     return only(Example(inputs, axes, domains, partial(preprocessing.text, encode)), inputs)
 
 
-def _text_and_pictures(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
+def _text_and_pictures(source: HubRepo, model: Any, task: str, sizes: Sizes) -> Example:
     text, pictures = _text(source, model, task, sizes), _pictures(source, model, task, sizes)
     axes = {name: {**found, 0: "text_batch_size"} for name, found in text.axes.items()}
     return Example(
@@ -135,7 +135,7 @@ def _text_and_pictures(source: Source, model: Any, task: str, sizes: Sizes) -> E
     )
 
 
-def _pictures(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
+def _pictures(source: HubRepo, model: Any, task: str, sizes: Sizes) -> Example:
     # As plain JSON, since the processor's class needs Pillow or torchvision.
     settings = source.settings("preprocessor_config.json")
     settings = settings or source.settings("processor_config.json").get("image_processor", {})
@@ -182,7 +182,7 @@ def _picture_size(settings: dict[str, Any], config: Any) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
-def _speech(source: Source, model: Any, task: str, sizes: Sizes) -> Example:
+def _speech(source: HubRepo, model: Any, task: str, sizes: Sizes) -> Example:
     """A second of a voiced sound that glides in pitch and pulses like syllables."""
     extractor, name = source.load("AutoFeatureExtractor", "audio settings"), model.main_input_name
     rate = extractor.sampling_rate

@@ -16,7 +16,7 @@ from harness.sources.hub.gaps import Gaps, check_gaps, gaps_in
 from harness.sources.hub.plain import assemble, plain_case, skipped_case
 from harness.sources.hub.signatures import with_signature
 from harness.sources.hub.skeletons import skeleton, with_factory
-from harness.sources.hub.source import Source
+from harness.sources.hub.source import HubRepo
 
 _NO_GRAPH = ("scheduler", "tokenizer", "feature_extractor", "processor")
 _TOKENS, _TIMESTEPS = 8, (0.0, 999.0)
@@ -34,7 +34,7 @@ def has_example(index: dict[str, Any], part: str) -> bool:
     return is_known and library in ("diffusers", "transformers")
 
 
-def pipeline_case(source: Source, index: dict[str, Any], part: str, ports: Ports | None) -> Case:
+def pipeline_case(source: HubRepo, index: dict[str, Any], part: str, ports: Ports | None) -> Case:
     """A part with no built-in example is reported as skipped."""
     folder, name = _folder_of(index, part), f"{source.name}:{part}"
     library, kind = index[folder]
@@ -55,7 +55,7 @@ def _folder_of(index: dict[str, Any], part: str) -> str:
 
 
 def _build(
-    source: Source, library: str, kind: str, folder: str, signature: type | None, gaps: Gaps
+    source: HubRepo, library: str, kind: str, folder: str, signature: type | None, gaps: Gaps
 ) -> Any:
     """`gaps` gains the weights that its checkpoint lacks."""
     with source.reading(folder, library) as package:
@@ -129,7 +129,7 @@ def _batched(inputs: dict[str, torch.Tensor], **domains: Any) -> Example:
     return Example(inputs, {n: {0: "batch_size"} for n, t in inputs.items() if t.dim()}, domains)
 
 
-def _for_denoiser(source: Source, model: Any, part: str, ports: dict[str, Port]) -> Example:
+def _for_denoiser(source: HubRepo, model: Any, part: str, ports: dict[str, Port]) -> Example:
     config, step = model.config, ports.get("timestep")
     sample = _noise("sample", ports, 2, config.in_channels, *_sides(config))
     shape = () if step and step.shape == () else _shape("timestep", ports, len(sample))
@@ -149,7 +149,7 @@ def _for_denoiser(source: Source, model: Any, part: str, ports: dict[str, Port])
     return example
 
 
-def _for_encoder(source: Source, model: Any, part: str, ports: dict[str, Port]) -> Example:
+def _for_encoder(source: HubRepo, model: Any, part: str, ports: dict[str, Port]) -> Example:
     shape = _shape("sample", ports, 2, model.config.in_channels, *_sides(model.config))
     example = picture_example("sample", shape, {})
     with source.reading("image processor", "diffusers"):
@@ -159,14 +159,14 @@ def _for_encoder(source: Source, model: Any, part: str, ports: dict[str, Port]) 
     return example
 
 
-def _for_decoder(source: Source, model: Any, part: str, ports: dict[str, Port]) -> Example:
+def _for_decoder(source: HubRepo, model: Any, part: str, ports: dict[str, Port]) -> Example:
     config, name = model.config, "latent_sample"
     sides = _sides(config, 2 ** (len(config.block_out_channels) - 1))
     channels = config.get("vq_embed_dim") or config.latent_channels
     return _batched({name: _noise(name, ports, 2, channels, *sides)})
 
 
-def _for_text(source: Source, model: Any, part: str, ports: dict[str, Port]) -> Example:
+def _for_text(source: HubRepo, model: Any, part: str, ports: dict[str, Port]) -> Example:
     """A pipeline pads each prompt to the full length, and gives the encoder no mask."""
     folder = part.replace("text_encoder", "tokenizer")
     tokenizer = source.load("AutoTokenizer", "tokenizer", subfolder=folder)

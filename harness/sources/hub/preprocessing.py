@@ -7,7 +7,7 @@ import numpy as np
 
 from harness.core.errors import UsageError
 from harness.model.inputs.media import Sound
-from harness.sources.hub.source import Source
+from harness.sources.hub.source import HubRepo
 
 Inputs = dict[str, Any]
 
@@ -24,7 +24,7 @@ def sound(extractor: Any, length: int | None, content: Any) -> Inputs:
     return dict(extractor([waveform], sampling_rate=rate, return_tensors="pt"))
 
 
-def picture(source: Source, size: tuple[int, int], content: Any) -> Inputs:
+def picture(source: HubRepo, size: tuple[int, int], content: Any) -> Inputs:
     """A processor that keeps the aspect ratio is overruled, since the graph has one size."""
     _expect("a picture", content)
     process = source.load("AutoImageProcessor", "image processor")

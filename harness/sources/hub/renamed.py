@@ -5,19 +5,19 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from harness.artifact.checkpoints.source import Source, in_memory
+from harness.artifact.checkpoints.source import Checkpoint, in_memory
 from harness.core.errors import UsageError, summarise
 from harness.exporters.quiet import quiet
 from harness.model.isolation import isolated
 
 
-def as_transformers_loads(checkpoint: object, sources: list[Source]) -> list[Source]:
+def as_transformers_loads(checkpoint: object, sources: list[Checkpoint]) -> list[Checkpoint]:
     """`sources`, with each folder that transformers would convert in its converted form."""
     items = checkpoint if isinstance(checkpoint, list | tuple) else [checkpoint]
     return [_converted(item, source) for item, source in zip(items, sources, strict=False)]
 
 
-def _converted(item: object, source: Source) -> Source:
+def _converted(item: object, source: Checkpoint) -> Checkpoint:
     if not isinstance(item, str | os.PathLike) or not importlib.util.find_spec("transformers"):
         return source
     if not ((folder := Path(item).expanduser()) / "config.json").is_file():

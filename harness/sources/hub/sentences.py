@@ -9,10 +9,10 @@ import torch
 from harness.core.errors import UsageError
 from harness.core.progress import LOG
 from harness.sources.hub.signatures import with_signature
-from harness.sources.hub.source import Source
+from harness.sources.hub.source import HubRepo
 
 
-def pooling_of(source: Source) -> list[Any] | None:
+def pooling_of(source: HubRepo) -> list[Any] | None:
     """The modules after the encoder, if it is such a model. None if they cannot be loaded."""
     listed = source.settings("modules.json")[1:] if source.file("modules.json") else []
     if listed and importlib.util.find_spec("sentence_transformers") is None:
@@ -21,7 +21,7 @@ def pooling_of(source: Source) -> list[Any] | None:
     return [_module(source, entry) for entry in listed]
 
 
-def _module(source: Source, entry: dict[str, str]) -> Any:
+def _module(source: HubRepo, entry: dict[str, str]) -> Any:
     with source.reading("pooling", "sentence_transformers") as library:
         if not entry["type"].startswith("sentence_transformers."):
             raise UsageError(f"{source.name} pools with its own {entry['type']}. Write a Case.")

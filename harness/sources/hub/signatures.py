@@ -28,7 +28,7 @@ def adapted_like(adapted: Any, whole: Any) -> Callable[[Any], Any]:
     return (lambda model: model) if adapted is whole else (lambda model: model.get_encoder())
 
 
-class _Signature:
+class _OwnForward:
     def _own_forward(self, cache: Any, **inputs: Any) -> Any:
         forward = super().forward  # type: ignore[misc]
         accepted = inspect.signature(forward).parameters
@@ -38,7 +38,7 @@ class _Signature:
         return forward(**inputs, use_cache=cache is not None).logits
 
 
-class Causal(_Signature):
+class Causal(_OwnForward):
     def forward(
         self,
         input_ids: torch.Tensor,
@@ -69,7 +69,7 @@ class Prompted(Causal):
         return super().forward(input_ids, attention_mask, position_ids, [])
 
 
-class Decoder(_Signature):
+class Decoder(_OwnForward):
     """The cache is that of self-attention. Cross-attention reads the encoder's result each time."""
 
     def forward(
@@ -97,7 +97,7 @@ class Decoder(_Signature):
         return {"logits": logits, "present": [{"decoder": layer} for layer in _tensors_of(own)]}
 
 
-class CrossCached(_Signature):
+class CrossCached(_OwnForward):
     """Optimum's decoders. The first call fills the cache of cross-attention, and later ones read
     that and not the encoder's result."""
 

@@ -20,7 +20,7 @@ _RARE = (*SETTINGS, "modules.json", "processor_config.json")
 
 
 @dataclass(frozen=True)
-class Source:
+class HubRepo:
     """`place` is an id on the Hub or a folder. Without `weights`, only a skeleton is built.
     `revision` is a branch, a tag or a commit."""
 
@@ -39,7 +39,7 @@ class Source:
             raise UsageError(f"Cannot read {self.place}: no such folder.")
 
     @classmethod
-    def at(cls, typed: str, trust_remote_code: bool, weights: bool) -> "Source":
+    def at(cls, typed: str, trust_remote_code: bool, weights: bool) -> "HubRepo":
         """From a folder, `ID` or `ID@REVISION`."""
         place, mark, revision = typed.rpartition("@")
         if Path(typed).is_dir() or not mark:
@@ -48,7 +48,7 @@ class Source:
             raise UsageError(f"{typed}: a revision follows a model's id, as in org/model@v2.")
         return cls(place.strip(), trust_remote_code, weights, revision.strip()).pinned()
 
-    def pinned(self) -> "Source":
+    def pinned(self) -> "HubRepo":
         """At the commit that its revision is now, so that all files come from that one."""
         if Path(self.place).is_dir():
             return self

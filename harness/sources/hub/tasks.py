@@ -12,7 +12,7 @@ from harness.core.errors import UsageError, unknown
 from harness.core.progress import LOG
 from harness.sources.hub.gaps import Gaps, gaps_in
 from harness.sources.hub.skeletons import skeleton
-from harness.sources.hub.source import Source
+from harness.sources.hub.source import HubRepo
 
 # The Auto class of each task, and transformers' table of the architectures that it builds.
 TASKS = {
@@ -50,7 +50,7 @@ class Loaded:
     """`source` has the preprocessors. `build` makes the model again, if it is only a skeleton.
     `gaps` are the weights that no checkpoint had, and `notes` name the revisions."""
 
-    source: Source
+    source: HubRepo
     model: Any
     task: str
     notes: tuple[str, ...]
@@ -58,7 +58,7 @@ class Loaded:
     gaps: Gaps = field(default_factory=dict)
 
 
-def load_model(source: Source, task: str | None, adapter: dict[str, Any]) -> Loaded:
+def load_model(source: HubRepo, task: str | None, adapter: dict[str, Any]) -> Loaded:
     if task is not None and task not in TASKS:
         raise unknown("task", task, TASKS)
     base = _base_of(source, adapter) if adapter else source
@@ -82,7 +82,7 @@ def load_model(source: Source, task: str | None, adapter: dict[str, Any]) -> Loa
     return Loaded(with_preprocessors, model.eval(), task, notes, gaps=gaps)
 
 
-def _untrained(source: Source, task: str, config: Any, has_adapter: bool) -> Any:
+def _untrained(source: HubRepo, task: str, config: Any, has_adapter: bool) -> Any:
     with source.reading("model") as transformers:
         auto_class, is_trusted = getattr(transformers, TASKS[task][0]), source.trust_remote_code
         model = auto_class.from_config(config, trust_remote_code=is_trusted, **_PLAIN)
@@ -93,20 +93,20 @@ def _untrained(source: Source, task: str, config: Any, has_adapter: bool) -> Any
     return model.eval()
 
 
-def _base_of(source: Source, adapter: dict[str, Any]) -> Source:
+def _base_of(source: HubRepo, adapter: dict[str, Any]) -> HubRepo:
     if not isinstance(place := adapter.get("base_model_name_or_path"), str) or not place:
         raise UsageError(f"{source.name}: its adapter_config.json names no base model.")
     return replace(source, place=place, revision=adapter.get("revision")).pinned()
 
 
-def _unwrapped(source: Source, adapted: Any) -> Any:
+def _unwrapped(source: HubRepo, adapted: Any) -> Any:
     """The model's own class, with the adapter's layers in it and not merged."""
     if adapted.active_peft_config.is_prompt_learning:
         raise UsageError(f"{source.name} learns a prompt, and changes no layer. Write a Case.")
     return adapted.get_base_model()
 
 
-def _task(source: Source) -> str:
+def _task(source: HubRepo) -> str:
     config = source.load("AutoConfig", "configuration")
     tables = importlib.import_module("transformers.models.auto.modeling_auto")
     architecture = (config.architectures or ["no architecture"])[0]

@@ -11,14 +11,14 @@ from harness.sources.hub.examples import Sizes, picture_example
 from harness.sources.hub.files import Ports
 from harness.sources.hub.plain import assemble
 from harness.sources.hub.skeletons import skeleton, with_factory
-from harness.sources.hub.source import Source
+from harness.sources.hub.source import HubRepo
 
 
 def is_timm(config: dict[str, Any]) -> bool:
     return "architecture" in config and "model_type" not in config
 
 
-def timm_case(source: Source, ports: Ports | None) -> Case:
+def timm_case(source: HubRepo, ports: Ports | None) -> Case:
     model = _build(source) if source.weights else skeleton(partial(_build, source))
     LOG.info("%s: image-classification as timm's %s", source.name, type(model).__name__)
     sizes, name = Sizes.fixed_by(ports), next(iter(ports or ()), "x")
@@ -34,7 +34,7 @@ def timm_case(source: Source, ports: Ports | None) -> Case:
     return case if source.weights else with_factory(case, partial(_build, source))
 
 
-def _build(source: Source) -> Any:
+def _build(source: HubRepo) -> Any:
     where = "local-dir" if Path(source.place).is_dir() else "hf-hub"
     with source.reading("model", "timm") as timm:
         place = f"{source.place}@{source.revision}" if source.revision else source.place

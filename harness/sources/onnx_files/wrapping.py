@@ -28,7 +28,7 @@ from harness.model.case import Case, is_onnx_file
 from harness.model.inputs.media import holds_arrays, read_arrays
 from harness.model.noise.pinning import Draw
 from harness.model.noise.streams import SHARED
-from harness.model.onnx_module import Inside, Opaque
+from harness.model.onnx_module import Inside, OnnxModule
 from harness.model.tensors import as_tensor
 from harness.precision.real_half import has_half, roughen, to_double
 from harness.runtime.registry import runtime_of
@@ -81,7 +81,9 @@ def wrapped(case: Case, job: Job) -> Case:
     tables = ((str(v.name), t) for v, t in stored_tensors(graph) if t.dtype == ir.DataType.FLOAT)
     weights = {name: as_tensor(read(tensor)) for name, tensor in tables if len(tensor.shape) > 1}
     work = _work(graph, ready.kwargs) | {"may_draw": schema.has_noise}
-    ready.model = Opaque(Inside(path, schema, run, work, tuple(_draws(graph).values())), weights)
+    ready.model = OnnxModule(
+        Inside(path, schema, run, work, tuple(_draws(graph).values())), weights
+    )
     return ready
 
 

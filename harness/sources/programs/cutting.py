@@ -9,7 +9,7 @@ import torch
 
 from harness.model import compat
 from harness.model.isolation import isolated
-from harness.sources.programs.program import Program, Step, Tensors, Value, new_scope
+from harness.sources.programs.program import Program, Statement, Tensors, Value, new_scope
 from harness.sources.programs.spelling import spell
 
 _GROWTHS = 2, 3, 4, 5
@@ -99,7 +99,7 @@ class Cutter:
         """It returns all that the rest of the program takes from it."""
         program, numbers = self._program, self._with_their_helpers(numbers)
         values: dict[str, Value] = {}
-        steps: list[Step] = []
+        steps: list[Statement] = []
         made: dict[str, None] = {}
         known: set[str] = set()
         for number in numbers:
@@ -108,7 +108,7 @@ class Cutter:
                 if torch.is_tensor(seen := self._example.read[number][name]):
                     values[name] = self._value(name, number)
                 else:
-                    steps.append(Step(name, spell(seen), None))
+                    steps.append(Statement(name, spell(seen), None))
             steps.append(step)
             known.update(step.reads, step.defines)
             made |= dict.fromkeys([*step.defines, *sorted(self._example.written[number] & known)])

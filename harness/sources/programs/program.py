@@ -38,7 +38,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Step:
+class Statement:
     """`target` is empty if it only writes in place. A constant has no `operator`."""
 
     target: str
@@ -63,7 +63,7 @@ class Program:
     """Every name is `x`, `w` or `v` and a number."""
 
     values: tuple[Value, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[Statement, ...]
     outputs: tuple[str, ...]
 
     @property
@@ -123,7 +123,7 @@ class Program:
 
         return Program(
             tuple(map(tidy, self.values)),
-            tuple(Step(renamed(s.target), renamed(s.code), s.operator) for s in self.steps),
+            tuple(Statement(renamed(s.target), renamed(s.code), s.operator) for s in self.steps),
             tuple(map(renamed, self.outputs)),
         )
 

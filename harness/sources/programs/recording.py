@@ -12,7 +12,7 @@ from harness.model import compat, tree
 from harness.model.isolation import isolated
 from harness.model.loading import Model
 from harness.model.tensors import why_not_an_array
-from harness.sources.programs.program import Program, Role, Step, Value
+from harness.sources.programs.program import Program, Role, Statement, Value
 from harness.sources.programs.spelling import UnspellableError, spell_call
 
 _ASSERTIONS = "_assert", "sym_constrain"
@@ -31,7 +31,7 @@ class Tape(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.values: list[Value] = []
-        self.steps: list[Step] = []
+        self.steps: list[Statement] = []
         self._names: dict[int, tuple[str, torch.Tensor]] = {}  # which keeps each id taken
         self._numbers, self._is_paused = itertools.count(), False
 
@@ -88,7 +88,7 @@ class Tape(TorchFunctionMode):
         if news or is_a_write:
             operator, code = spell_call(func, args, kwargs, self.name_of)
             is_known = is_a_write and all(id(tensor) in self._names for tensor in news)
-            self.steps.append(Step("" if is_known else self._target(result), code, operator))
+            self.steps.append(Statement("" if is_known else self._target(result), code, operator))
         return result
 
     def _target(self, result: Any, is_inner: bool = False) -> str:
@@ -130,7 +130,7 @@ def captured(model: Model, exported: torch.export.ExportedProgram) -> Program:
             operator, code = spell_call(node.target, node.args, node.kwargs, _among(names))
             if not any(word in code for word in _ASSERTIONS):
                 is_free = operator == "getitem" or not _holds_tensors(node)
-                steps.append(Step(names[node], code, None if is_free else operator))
+                steps.append(Statement(names[node], code, None if is_free else operator))
         elif spec.target in tensors:
             names[node] = f"w{number}"
             values.append(Value(names[node], "buffer", tensors[spec.target].detach().cpu()))

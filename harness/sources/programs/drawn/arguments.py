@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.sources.programs.drawn.drawing import Draw
+from harness.sources.programs.drawn.drawing import ProgramBuilder
 
 _TYPES = torch.float32, torch.float32, torch.float16, torch.int64, torch.int32, torch.bool
 
 
-def _with_a_number(d: Draw, x: Tensor, n: Any) -> Tensor:
+def _with_a_number(d: ProgramBuilder, x: Tensor, n: Any) -> Tensor:
     rounding = d.any_of("floor", "trunc")
     return d.any_of(
         *(lambda: x + n, lambda: n - x, lambda: x * n, lambda: x / n, lambda: x.abs() ** n),
@@ -31,17 +31,17 @@ def _with_a_number(d: Draw, x: Tensor, n: Any) -> Tensor:
     )()
 
 
-def number_as_operand(d: Draw) -> Any:
+def number_as_operand(d: ProgramBuilder) -> Any:
     x = d.input(3, 4, dtype=d.choice(_TYPES))
     return _with_a_number(d, x, d.any_of(2, -3, 0.5, -1.5, 2.0, True))
 
 
-def size_as_operand(d: Draw) -> Any:
+def size_as_operand(d: ProgramBuilder) -> Any:
     x = d.input(3, 4, dtype=d.choice(_TYPES))
     return _with_a_number(d, x, d.computed(d.any_of("{}", "-{}"), d.size(x, d.axis(x))))
 
 
-def size_as_argument(d: Draw) -> Any:
+def size_as_argument(d: ProgramBuilder) -> Any:
     x = d.input(2, *d.any_of((4, 6), (6, 4), (5, 3)))
     n = d.computed(d.any_of("{}", "{} - 1", "{} // 2", "-{}", "{} * 2"), d.size(x, d.any_of(1, 2)))
     axis, mode = d.any_of(1, 2, -1), d.any_of("nearest", "linear", "nearest-exact")
@@ -61,7 +61,7 @@ def size_as_argument(d: Draw) -> Any:
     )()
 
 
-def mixed_index(d: Draw) -> Any:
+def mixed_index(d: ProgramBuilder) -> Any:
     x = d.input(4, 4, 4)
     mask = d.constant([True, False, True, True], dtype=torch.bool)
     places = d.indices(4, 3), d.indices(4, 3, 1), d.indices(4, 3) - 4, d.indices(4)
@@ -75,7 +75,7 @@ def mixed_index(d: Draw) -> Any:
     return x
 
 
-def negative_axis(d: Draw) -> Any:
+def negative_axis(d: ProgramBuilder) -> Any:
     x = d.input(*d.any_of((3, 3, 3), (2, 3, 4), (3, 1, 3, 2)))
     a, b = (axis - x.dim() * d.near(1, 0) for axis in d.order(x)[:2])
     places = d.indices(x.shape[a], 1)
@@ -96,7 +96,7 @@ def negative_axis(d: Draw) -> Any:
     )()
 
 
-def window_options(d: Draw) -> Any:
+def window_options(d: ProgramBuilder) -> Any:
     rank = d.any_of(1, 2, 2, 3)
     x = d.input(*d.near((2, 4), (4,)), *d.sample(range(5, 9), rank))
 
@@ -117,7 +117,7 @@ def window_options(d: Draw) -> Any:
     return getattr(F, f"{name}{rank}d")(x, *arguments)
 
 
-def large_integers(d: Draw) -> Any:
+def large_integers(d: ProgramBuilder) -> Any:
     """Ids and timestamps, which lose their last digits in a float."""
     x = d.input(3, 4, dtype=torch.int64) + d.any_of(2**25 + 1, 2**32 + 1, -(2**33) - 1, 2**55 + 1)
     y, rounding = d.input(3, 4, dtype=torch.int64).abs() + 1, d.any_of("floor", "trunc")
@@ -131,7 +131,7 @@ def large_integers(d: Draw) -> Any:
     )()
 
 
-def masked_scores(d: Draw) -> Any:
+def masked_scores(d: ProgramBuilder) -> Any:
     """No row is masked whole."""
     mask = d.constant([True, False, True, False], dtype=torch.bool)
     x = d.input(4, 4).masked_fill(d.near(mask, ~mask), -torch.inf)
@@ -147,7 +147,7 @@ def masked_scores(d: Draw) -> Any:
     )()
 
 
-def resize_options(d: Draw) -> Any:
+def resize_options(d: ProgramBuilder) -> Any:
     x = d.input(2, 2, *d.any_of((5, 7), (4, 4), (1, 6)))
     mode = d.any_of("nearest", "nearest-exact", "bilinear", "bicubic", "area")
     corners = d.any_of(True, False) if mode.startswith("bi") else None

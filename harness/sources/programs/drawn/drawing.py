@@ -16,7 +16,7 @@ _NEAR_MISS = 0.3
 _MOST_SYMBOLS = 3  # of one group of inputs
 
 
-class Draw(random.Random):
+class ProgramBuilder(random.Random):
     """New tensors have `dtype`, unless they ask for another."""
 
     def __init__(self, seed: str) -> None:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from harness.sources.programs.cutting import needed
-from harness.sources.programs.drawn.drawing import Draw
+from harness.sources.programs.drawn.drawing import ProgramBuilder
 from harness.sources.programs.program import Program
 
 _FEWEST, _MOST, _LARGEST, _LARGEST_VALUE = 2, 30, 2000, 1e4
@@ -17,7 +17,7 @@ _SIZES = 1, 2, 2, 3, 3, 4, 5, 6
 _DTYPES = (torch.float32,) * 8 + (torch.int64, torch.int32, torch.float64, torch.float16)
 
 
-class Pool(Draw):
+class Pool(ProgramBuilder):
     """It also draws from the tensors that the program has so far."""
 
     tensors: list[Tensor]
@@ -166,7 +166,9 @@ FAMILIES = {
 }
 
 
-def generate(draw: Draw, family: str, is_first: bool, length: int | None = None) -> Program | None:
+def generate(
+    draw: ProgramBuilder, family: str, is_first: bool, length: int | None = None
+) -> Program | None:
     pool = Pool(str(draw.random()))
     pool.dtype = torch.float32 if is_first else pool.choice(_DTYPES)
     length, tape = length or round(pool.triangular(_FEWEST, _MOST, 5)), pool.tape

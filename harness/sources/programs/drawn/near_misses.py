@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from harness.sources.programs.drawn import arguments, patterns
-from harness.sources.programs.drawn.drawing import Draw
+from harness.sources.programs.drawn.drawing import ProgramBuilder
 from harness.sources.programs.program import Program
 
 FAMILIES = {family.__name__: family for family in arguments.FAMILIES} | patterns.PATTERNS
@@ -14,10 +14,10 @@ _OTHER_DTYPES = torch.float64, torch.float16, torch.int64, torch.int32
 _TRIES = 20
 
 
-def build(draw: Draw, family: str, is_first: bool) -> Program | None:
+def build(draw: ProgramBuilder, family: str, is_first: bool) -> Program | None:
     """Any pattern also misses by its dtype, a second consumer, or sizes that are not known."""
     for _ in range(_TRIES):
-        d = Draw(str(draw.random()))
+        d = ProgramBuilder(str(draw.random()))
         d.dtype = torch.float32 if is_first else d.near(torch.float32, *_OTHER_DTYPES)
         try:
             with d.tape:

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.sources.programs.drawn.drawing import Draw
+from harness.sources.programs.drawn.drawing import ProgramBuilder
 
-Pattern = Callable[[Draw], Any]
+Pattern = Callable[[ProgramBuilder], Any]
 PATTERNS: dict[str, Pattern] = {}
 
 
@@ -19,20 +19,20 @@ def pattern(function: Pattern) -> Pattern:
     return function
 
 
-def _scalar(d: Draw, value: float, *misses: float) -> Any:
+def _scalar(d: ProgramBuilder, value: float, *misses: float) -> Any:
     """As a number, or as a tensor of one element that may raise the rank."""
     value = d.near(value, *misses) if misses else value
     shape = d.any_of(None, None, (), (1,), (1, 1, 1, 1, 1))
     return value if shape is None else d.constant(value, *shape)
 
 
-def _operand(d: Draw, *shape: int) -> Tensor:
+def _operand(d: ProgramBuilder, *shape: int) -> Tensor:
     """Of this shape, or of another that broadcasts with it."""
     misses = (), (1,), shape[-1:], (*shape[:-1], 1), (1, *shape), (1, 1, *shape)
     return d.near(d.weight, d.input)(*d.near(shape, *misses))
 
 
-def _activation(d: Draw, x: Tensor) -> Tensor:
+def _activation(d: ProgramBuilder, x: Tensor) -> Tensor:
     return d.any_of(
         *(F.relu, F.relu6, torch.sigmoid, torch.tanh, F.hardswish, F.hardsigmoid, F.elu),
         lambda x: F.leaky_relu(x, d.any_of(0.1, -0.5, 2.0)),
@@ -40,7 +40,7 @@ def _activation(d: Draw, x: Tensor) -> Tensor:
     )(x)
 
 
-def _conv(d: Draw, x: Tensor) -> Tensor:
+def _conv(d: ProgramBuilder, x: Tensor) -> Tensor:
     rank, groups, kernel = x.dim() - 2, d.near(1, 2, x.shape[1]), d.any_of(1, 2, 3)
     weight = d.weight(x.shape[1], x.shape[1] // groups, *[kernel] * rank)
     bias = d.any_of(None, d.weight(x.shape[1]), d.constant(0, x.shape[1]))
@@ -50,54 +50,54 @@ def _conv(d: Draw, x: Tensor) -> Tensor:
     return getattr(F, f"conv{rank}d")(x, weight, bias, padding=d.near(0, 1, "same"), **options)
 
 
-def _image(d: Draw) -> Tensor:
+def _image(d: ProgramBuilder) -> Tensor:
     return d.input(2, d.any_of(4, 4, 16), *[6] * d.near(2, 1, 3))
 
 
-def _batch_norm(d: Draw, x: Tensor) -> Tensor:
+def _batch_norm(d: ProgramBuilder, x: Tensor) -> Tensor:
     size = x.shape[1]
     mean, variance = d.weight(size), d.weight(size, is_positive=True)
     scale, bias = d.near((d.weight(size), d.weight(size)), (None, None))
     return F.batch_norm(x, mean, variance, scale, bias, eps=d.near(1e-5, 0.5))
 
 
-def _per_channel(d: Draw, x: Tensor) -> Any:
+def _per_channel(d: ProgramBuilder, x: Tensor) -> Any:
     ones = [1] * (x.dim() - 2)
     misses = (), (1,), x.shape[-1:], (1, x.shape[1], *ones), (1, 1, x.shape[1], *ones)
     return d.weight(*d.near((x.shape[1], *ones), *misses))
 
 
-def _matrices(d: Draw) -> tuple[Tensor, Tensor]:
+def _matrices(d: ProgramBuilder) -> tuple[Tensor, Tensor]:
     left = d.input(*d.near((4, 4), (4,), (4, 4, 4), (1, 4, 4), (2, 4, 4, 4)))
     return left, d.any_of(d.weight, d.input)(*d.near((4, 4), (4,), (4, 4, 4), (4, 1)))
 
 
 @pattern
-def conv_batch_norm(d: Draw) -> Any:
+def conv_batch_norm(d: ProgramBuilder) -> Any:
     return _batch_norm(d, _conv(d, _image(d)))
 
 
 @pattern
-def conv_affine(d: Draw) -> Any:
+def conv_affine(d: ProgramBuilder) -> Any:
     x = _conv(d, _image(d))
     x = d.near(x * _per_channel(d, x), x)
     return d.near(x + _per_channel(d, x), x)
 
 
 @pattern
-def affine_conv(d: Draw) -> Any:
+def affine_conv(d: ProgramBuilder) -> Any:
     return _conv(d, _image(d) * _scalar(d, 2.0) + _scalar(d, 0.5))
 
 
 @pattern
-def conv_residual(d: Draw) -> Any:
+def conv_residual(d: ProgramBuilder) -> Any:
     y = _conv(d, x := _image(d))
     other = d.any_of(lambda: _operand(d, *y.shape), lambda: _conv(d, x), lambda: y.relu())()
     return _activation(d, d.near(y + other, y))
 
 
 @pattern
-def pad_window(d: Draw) -> Any:
+def pad_window(d: ProgramBuilder) -> Any:
     rank, mode = (x := _image(d)).dim() - 2, d.near("constant", "reflect", "replicate")
     pads = [d.near(1, 0, 2, -1) for _ in range(2 * rank + d.near(0, 2))]
     x = F.pad(x, pads, mode, d.near(0, 1, -5) if mode == "constant" else None)
@@ -109,7 +109,7 @@ def pad_window(d: Draw) -> Any:
 
 
 @pattern
-def conv_layout(d: Draw) -> Any:
+def conv_layout(d: ProgramBuilder) -> Any:
     x = _conv(d, d.input(2, d.any_of(8, 16, 20), 6, 6))
     return d.any_of(
         lambda: x.permute(d.near([0, 2, 3, 1], d.order(x))),
@@ -122,7 +122,7 @@ def conv_layout(d: Draw) -> Any:
 
 
 @pattern
-def linear_batch_norm(d: Draw) -> Any:
+def linear_batch_norm(d: ProgramBuilder) -> Any:
     left, right = _matrices(d)
     scales = {"alpha": d.near(1, 2), "beta": d.near(1, 0.5)}
     gemm = left.dim() == right.dim() == 2 and d.any_of(False, True)
@@ -132,14 +132,14 @@ def linear_batch_norm(d: Draw) -> Any:
 
 
 @pattern
-def matmul_add(d: Draw) -> Any:
+def matmul_add(d: ProgramBuilder) -> Any:
     left, right = (d.near(t, t.transpose(0, -1)) for t in _matrices(d))
     x = left @ right + _operand(d, 4)
     return d.near(x, _activation(d, x))
 
 
 @pattern
-def gemm_chain(d: Draw) -> Any:
+def gemm_chain(d: ProgramBuilder) -> Any:
     left, right = (d.any_of(t, t.t()) for t in (d.input(4, 4), d.any_of(d.weight, d.input)(4, 4)))
     bias = d.any_of(d.constant(0, 4), d.weight(4), d.input(4, 1), d.weight(4, 4))
     x = torch.addmm(bias, left, right, alpha=d.near(1, 2), beta=d.near(1, 0, 3))
@@ -147,7 +147,7 @@ def gemm_chain(d: Draw) -> Any:
 
 
 @pattern
-def matmul_scale(d: Draw) -> Any:
+def matmul_scale(d: ProgramBuilder) -> Any:
     def scaled(x: Tensor) -> Tensor:
         scale = _scalar(d, 2, 1, -3)
         return d.any_of(lambda: x, lambda: x * scale, lambda: x / scale, lambda: scale / x)()
@@ -157,13 +157,13 @@ def matmul_scale(d: Draw) -> Any:
 
 
 @pattern
-def transpose_matmul(d: Draw) -> Any:
+def transpose_matmul(d: ProgramBuilder) -> Any:
     left, right = (d.near(t.transpose(0, -1), t, t.permute(d.order(t))) for t in _matrices(d))
     return d.any_of(x := left @ right, x.permute(d.order(x)))
 
 
 @pattern
-def reshape_matmul(d: Draw) -> Any:
+def reshape_matmul(d: ProgramBuilder) -> Any:
     left, right = (
         d.input(*d.near((2, 3, 4), (3, 2, 4), (2, 4, 3))),
         d.weight(*d.near((4, 4), (2, 8))),
@@ -175,7 +175,7 @@ def reshape_matmul(d: Draw) -> Any:
 
 
 @pattern
-def clip_chain(d: Draw) -> Any:
+def clip_chain(d: ProgramBuilder) -> Any:
     def bound() -> Any:
         return d.any_of(-2, -1, 0, 1, 2, 6)
 
@@ -192,7 +192,7 @@ def clip_chain(d: Draw) -> Any:
 
 
 @pattern
-def no_op(d: Draw) -> Any:
+def no_op(d: ProgramBuilder) -> Any:
     x = d.any_of(d.input(3, 4), d.input(4), d.input()).abs()
     zero, one = _scalar(d, 0, 1e-9, 1e-6), _scalar(d, 1, 1 + 5e-6, -1)
     return d.any_of(
@@ -202,13 +202,13 @@ def no_op(d: Draw) -> Any:
 
 
 @pattern
-def reciprocal_mul(d: Draw) -> Any:
+def reciprocal_mul(d: ProgramBuilder) -> Any:
     x = d.input(3, 4).abs() + 1
     return torch.div(d.constant(d.near(1, 2), *d.near((), (1, 1, 1))), x) * _operand(d, 3, 4)
 
 
 @pattern
-def cast_chain(d: Draw) -> Any:
+def cast_chain(d: ProgramBuilder) -> Any:
     dtypes = torch.float16, torch.float32, torch.float64, torch.int32, torch.int64, torch.bool
     x = d.near(d.input(3, 4).abs() * 9, torch.full((3, 4), 2.5), d.weight(3, 4).abs() * 9)
     for _ in range(d.randint(2, 3)):
@@ -217,7 +217,7 @@ def cast_chain(d: Draw) -> Any:
 
 
 @pattern
-def transpose_through(d: Draw) -> Any:
+def transpose_through(d: ProgramBuilder) -> Any:
     x = d.input(*d.any_of((3, 3, 3), (2, 3, 4), (2, 1, 3, 3)))
     x = x.permute(d.order(x))
     axis, size = d.axis(x), x.shape[-1]
@@ -239,7 +239,7 @@ def transpose_through(d: Draw) -> Any:
 
 
 @pattern
-def reshape_chain(d: Draw) -> Any:
+def reshape_chain(d: ProgramBuilder) -> Any:
     x = d.input(*d.near((2, 3, 4), (2, 1, 12), (2, 0, 4), (1, 1, 1)))
     for _ in range(d.randint(2, 4)):
         x = d.any_of(
@@ -252,7 +252,7 @@ def reshape_chain(d: Draw) -> Any:
 
 
 @pattern
-def slice_chain(d: Draw) -> Any:
+def slice_chain(d: ProgramBuilder) -> Any:
     x, ends = d.input(5, 5), (None, None, 3, 5, -1, 9)
     for _ in range(d.randint(2, 3)):
         span = slice(d.any_of(None, 0, 1, -2, -5, -9), d.choice(ends), d.near(1, 2))
@@ -262,7 +262,7 @@ def slice_chain(d: Draw) -> Any:
 
 
 @pattern
-def slices_to_split(d: Draw) -> Any:
+def slices_to_split(d: ProgramBuilder) -> Any:
     x = d.input(*d.any_of((4, 4), (2, 4, 4), (4, 3)))
     axis, cut = d.axis(x), d.near(2, 1, 3)
     if d.any_of(False, True):
@@ -272,20 +272,20 @@ def slices_to_split(d: Draw) -> Any:
 
 
 @pattern
-def concat_slice(d: Draw) -> Any:
+def concat_slice(d: ProgramBuilder) -> Any:
     parts = [d.any_of(d.input, d.weight)(d.near(2, 0, 3)) for _ in range(3)]
     x, y = torch.cat(parts), d.input(2)
     return [x[start : start + 2 : d.near(1, 2)] + y for start in (0, d.near(2, 1), d.near(4, 2))]
 
 
 @pattern
-def expand_binary(d: Draw) -> Any:
+def expand_binary(d: ProgramBuilder) -> Any:
     x = d.input(*d.any_of((1, 4), (3, 1), (4,), (1,))).expand(d.near((3, 4), (2, 3, 4), (1, 3, 4)))
     return d.any_of(torch.add, torch.mul, torch.gt, torch.maximum)(x, _operand(d, 3, 4))
 
 
 @pattern
-def whole_scatter(d: Draw) -> Any:
+def whole_scatter(d: ProgramBuilder) -> Any:
     x, source = d.input(4, 3).clone(), d.input(*d.near((4, 3), (3,), (1, 3)))
     rows = d.any_of(torch.arange(d.size(x, 0)), d.constant([0, 1, 2, 3], dtype=torch.int64))
     rows = d.near(rows, rows.flip(0), rows - 4)
@@ -293,14 +293,14 @@ def whole_scatter(d: Draw) -> Any:
 
 
 @pattern
-def not_where(d: Draw) -> Any:
+def not_where(d: ProgramBuilder) -> Any:
     mask = ~d.input(*d.near((3, 4), (4,), (2, 3, 4)), dtype=torch.bool)
     x = torch.where(mask, d.input(3, 4), _operand(d, 3, 4))
     return d.near(x, torch.where(mask, x, -x), mask * x)
 
 
 @pattern
-def hard_swish(d: Draw) -> Any:
+def hard_swish(d: ProgramBuilder) -> Any:
     x = d.input(3, 4) * 3
     gate = (x + _scalar(d, 3, 3.0002, 2)).clamp(d.near(0, -1), d.near(6, 6.0005, 5))
     six, y = _scalar(d, 6, 6.0005, 5), d.near(x, x + 1)
@@ -308,7 +308,7 @@ def hard_swish(d: Draw) -> Any:
 
 
 @pattern
-def gelu(d: Draw) -> Any:
+def gelu(d: ProgramBuilder) -> Any:
     x = d.input(2, 3, 4)
     x = d.any_of(x, x + _operand(d, 4))
     y, half, one = d.near(x, x * 2), _scalar(d, 0.5, 0.501, 2), _scalar(d, 1, 1.001, -1)
@@ -322,7 +322,7 @@ def gelu(d: Draw) -> Any:
 
 
 @pattern
-def layer_norm(d: Draw) -> Any:
+def layer_norm(d: ProgramBuilder) -> Any:
     x = d.input(*d.near((2, 4, 4), (4, 4), (2, 4, 4, 4)))
     axes, keeps = d.near((-1,), (-2,), (-2, -1), (1,)), d.near(True, False)
     centred = d.any_of(x - x.mean(axes, keepdim=keeps), x)
@@ -333,7 +333,7 @@ def layer_norm(d: Draw) -> Any:
 
 
 @pattern
-def skip_layer_norm(d: Draw) -> Any:
+def skip_layer_norm(d: ProgramBuilder) -> Any:
     x = d.input(*d.near((2, 4, 4), (4, 4), (1, 4, 4)))
     x = d.any_of(x, x + _operand(d, 4)) + d.input(*d.near((2, 4, 4), (1, 4, 4), (2, 1, 4), (4, 4)))
     shape = d.near((4,), (4, 4))
@@ -342,7 +342,7 @@ def skip_layer_norm(d: Draw) -> Any:
 
 
 @pattern
-def embedding_layer_norm(d: Draw) -> Any:
+def embedding_layer_norm(d: ProgramBuilder) -> Any:
     ids = d.input(2, 3, dtype=torch.int64).abs().clamp(max=4)
     places = d.near([0, 1, 2], [2, 1, 0], [1, 2, 3])
     x = F.embedding(ids, d.weight(5, 4))
@@ -351,7 +351,7 @@ def embedding_layer_norm(d: Draw) -> Any:
 
 
 @pattern
-def attention(d: Draw) -> Any:
+def attention(d: ProgramBuilder) -> Any:
     x = d.input(2, 4, 8)
     q, k, v = (
         F.linear(x, d.weight(8, 8), d.weight(8)).view(d.size(x, 0), -1, 2, 4).transpose(1, 2)
@@ -363,7 +363,7 @@ def attention(d: Draw) -> Any:
 
 
 @pattern
-def rotary(d: Draw) -> Any:
+def rotary(d: ProgramBuilder) -> Any:
     x, angles = d.input(2, 2, 3, 8), d.input(*d.near((2, 3, 4), (1, 3, 4)))
     angles, cut = torch.cat([angles, d.near(angles, -angles)], -1), d.near(4, 2)
     turned = torch.cat([-x[..., cut:], x[..., :cut]], -1)
@@ -371,7 +371,7 @@ def rotary(d: Draw) -> Any:
 
 
 @pattern
-def common_subexpression(d: Draw) -> Any:
+def common_subexpression(d: ProgramBuilder) -> Any:
     x, (first, second) = d.input(3, 3), d.any_of((0, 1), (1, -1), (0.0, -0.0), (1, 1.0), (1, True))
     twin = d.any_of(
         *(lambda n: F.leaky_relu(x, n), lambda n: x.softmax(int(n)), lambda n: x.long() + n),
@@ -381,7 +381,7 @@ def common_subexpression(d: Draw) -> Any:
 
 
 @pattern
-def folded_constants(d: Draw) -> Any:
+def folded_constants(d: ProgramBuilder) -> Any:
     a, b = d.weight(3, 3), d.weight(3, 3, is_positive=True)
     binary = torch.div, torch.remainder, torch.fmod, torch.floor_divide, torch.pow, torch.matmul
     folded = d.any_of(
@@ -398,7 +398,7 @@ def folded_constants(d: Draw) -> Any:
 
 
 @pattern
-def quantize_around(d: Draw) -> Any:
+def quantize_around(d: ProgramBuilder) -> Any:
     def snapped(x: Tensor) -> Tensor:
         scale, zero = d.near(0.125, 0.5, 0.03125), d.near(128, 0, 100)
         return torch.fake_quantize_per_tensor_affine(x, scale, zero, 0, 255)
@@ -409,7 +409,7 @@ def quantize_around(d: Draw) -> Any:
 
 
 @pattern
-def quantize_twice(d: Draw) -> Any:
+def quantize_twice(d: ProgramBuilder) -> Any:
     x, limits = d.input(2, 4, 4), d.near((0, 255), (-128, 127), (0, 127))
     for _ in range(2):
         scale, zero = d.any_of(0.125, 0.5, 0.03125), d.any_of(0, 10, 100)
@@ -419,7 +419,7 @@ def quantize_twice(d: Draw) -> Any:
 
 
 @pattern
-def space_to_depth(d: Draw) -> Any:
+def space_to_depth(d: ProgramBuilder) -> Any:
     x, step = d.input(2, d.any_of(1, 2), *d.near((4, 4), (6, 6), (4, 6))), d.near(2, 3)
     corners = d.sample([(0, 0), (0, 1), (1, 0), (1, 1)], 4)
     corners = d.near(corners, corners[:3] + corners[:1], [(-4, -4), *corners[1:]])
@@ -428,7 +428,7 @@ def space_to_depth(d: Draw) -> Any:
 
 
 @pattern
-def gated_unit(d: Draw) -> Any:
+def gated_unit(d: ProgramBuilder) -> Any:
     x = d.input(2, 4, 4)
     gate, value = d.any_of(
         lambda: x.chunk(2, d.near(-1, 1, 0))[:: d.near(1, -1)],
@@ -441,7 +441,7 @@ def gated_unit(d: Draw) -> Any:
 
 
 @pattern
-def rms_norm(d: Draw) -> Any:
+def rms_norm(d: ProgramBuilder) -> Any:
     x = d.input(*d.near((2, 4, 4), (4, 4), (4,)))
     wide = x.to(d.near(x.dtype, torch.float32, torch.float64))
     mean = (wide ** d.near(2, 4)).mean(d.near(-1, 0, (-2, -1)), keepdim=d.near(True, False))
@@ -450,7 +450,7 @@ def rms_norm(d: Draw) -> Any:
 
 
 @pattern
-def shape_arithmetic(d: Draw) -> Any:
+def shape_arithmetic(d: ProgramBuilder) -> Any:
     """onnxscript folds what it believes of a size: that it is positive, or equal to another."""
     x = d.input(*d.any_of((3, 5), (5, 3), (2, 3, 5)))
     size = d.computed(d.any_of("{} - {}", "{} + -7", "-{}", "{} * {}"), d.size(x, 0), d.size(x, -1))
@@ -463,7 +463,7 @@ def shape_arithmetic(d: Draw) -> Any:
 
 
 @pattern
-def sequence_chain(d: Draw) -> Any:
+def sequence_chain(d: ProgramBuilder) -> Any:
     x = d.input(*d.any_of((4, 5), (5, 1), (2, 5, 3)))
     axis = d.axis(x)
     parts = d.any_of(
@@ -476,7 +476,7 @@ def sequence_chain(d: Draw) -> Any:
 
 
 @pattern
-def filled_cast(d: Draw) -> Any:
+def filled_cast(d: ProgramBuilder) -> Any:
     x, dtypes = d.input(3, 4), (torch.float16, torch.float32, torch.int32, torch.uint8, torch.bool)
     value, shape = d.any_of(0.5, 2.7, 0.1, 100, 0), (d.size(x, 0), d.near(4, 1))
     filled = d.any_of(torch.full, x.new_full)(shape, value, dtype=d.choice(dtypes))
@@ -484,7 +484,7 @@ def filled_cast(d: Draw) -> Any:
 
 
 @pattern
-def range_gather(d: Draw) -> Any:
+def range_gather(d: ProgramBuilder) -> Any:
     x = d.input(5, 5)
     start, end, step = d.near(0, 1, -3, 4), d.near(d.size(x, 0), 3, 0, -1), d.near(1, 2, -1)
     places = torch.arange(start, end, step)
@@ -492,7 +492,7 @@ def range_gather(d: Draw) -> Any:
 
 
 @pattern
-def grouped_attention(d: Draw) -> Any:
+def grouped_attention(d: ProgramBuilder) -> Any:
     q, heads, length = d.input(2, 4, 3, 8), d.any_of(4, 2, 1), d.near(3, 5, 1)
     k, v = d.input(2, heads, length, 8), d.input(2, heads, length, d.near(8, 4))
     options = d.any_of(

@@ -9,27 +9,27 @@ from harness.model.case import Case
 from harness.model.isolation import isolated
 from harness.sources.programs.cutting import needed
 from harness.sources.programs.drawn import generated, near_misses, samples
-from harness.sources.programs.drawn.drawing import Draw
+from harness.sources.programs.drawn.drawing import ProgramBuilder
 from harness.sources.programs.program import Program
 from harness.sources.programs.spelling import UnspellableError
 
 _USUAL_COUNT, _MOST_CASES = 100, 100_000
 
 
-class Source(NamedTuple):
+class ProgramSource(NamedTuple):
     families: Callable[[], Iterable[str]]
-    make: Callable[[Draw, str, bool], Program | None]
+    make: Callable[[ProgramBuilder, str, bool], Program | None]
 
 
 SOURCES = {
-    "operators": Source(samples.operator_names, samples.of_an_operator),
-    "modules": Source(samples.module_names, samples.of_a_module),
-    "programs": Source(generated.FAMILIES.keys, generated.generate),
-    "patterns": Source(near_misses.FAMILIES.keys, near_misses.build),
+    "operators": ProgramSource(samples.operator_names, samples.of_an_operator),
+    "modules": ProgramSource(samples.module_names, samples.of_a_module),
+    "programs": ProgramSource(generated.FAMILIES.keys, generated.generate),
+    "patterns": ProgramSource(near_misses.FAMILIES.keys, near_misses.build),
 }
 
 
-def source_called(name: str) -> Source:
+def source_called(name: str) -> ProgramSource:
     if name not in SOURCES:
         raise unknown("source", name, SOURCES)
     return SOURCES[name]
@@ -37,7 +37,7 @@ def source_called(name: str) -> Source:
 
 def program_of(source: str, family: str, number: int, seed: int | str) -> Program | None:
     """None if this draw has nothing that a script could judge."""
-    draw = Draw(f"{seed}/{source}/{family}/{number}")
+    draw = ProgramBuilder(f"{seed}/{source}/{family}/{number}")
     try:
         with isolated(draw.getrandbits(32)):
             whole = SOURCES[source].make(draw, family, number == 0)
@@ -56,7 +56,7 @@ def cases_of(target: str) -> list[Case]:
     if not 0 < wanted <= _MOST_CASES:
         raise UsageError(f"{target}: the count must be from 1 to {_MOST_CASES:,}.")
     families = sorted(source_called(source).families())
-    Draw(str(seed)).shuffle(families)
+    ProgramBuilder(str(seed)).shuffle(families)
     cases = (
         program.case(f"{source}-{family}-{seed}-{number}")
         for number in count()

@@ -12,7 +12,7 @@ from harness.model import tree
 from harness.model.compat.samples import own_tests
 from harness.model.tensors import why_not_an_array
 from harness.sources.programs.cutting import needed, replay
-from harness.sources.programs.drawn.drawing import Draw
+from harness.sources.programs.drawn.drawing import ProgramBuilder
 from harness.sources.programs.program import Program
 
 Sample = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
@@ -38,7 +38,7 @@ def module_names() -> list[str]:
     return list(own_tests()[1])
 
 
-def of_an_operator(draw: Draw, name: str, is_first: bool) -> Program | None:
+def of_an_operator(draw: ProgramBuilder, name: str, is_first: bool) -> Program | None:
     op = own_tests()[0][name]
     if not (dtype := _dtype(draw, op.supported_dtypes("cpu"), is_first)):
         return None
@@ -46,7 +46,7 @@ def of_an_operator(draw: Draw, name: str, is_first: bool) -> Program | None:
     return _packed(draw, samples, is_first)
 
 
-def of_a_module(draw: Draw, name: str, is_first: bool) -> Program | None:
+def of_a_module(draw: ProgramBuilder, name: str, is_first: bool) -> Program | None:
     info = own_tests()[1][name]
     if not (dtype := _dtype(draw, info.dtypes, is_first)):
         return None
@@ -66,14 +66,14 @@ def of_a_module(draw: Draw, name: str, is_first: bool) -> Program | None:
     return _packed(draw, samples, is_first)
 
 
-def _dtype(draw: Draw, supported: Any, is_first: bool) -> torch.dtype | None:
+def _dtype(draw: ProgramBuilder, supported: Any, is_first: bool) -> torch.dtype | None:
     dtypes = [dtype for dtype in _DTYPES if dtype in supported]
     if is_first or not dtypes:
         return next(iter(dtypes), None)
     return draw.choices(dtypes, [_DTYPES[dtype] for dtype in dtypes])[0]
 
 
-def _packed(draw: Draw, samples: Iterator[Sample], is_first: bool) -> Program | None:
+def _packed(draw: ProgramBuilder, samples: Iterator[Sample], is_first: bool) -> Program | None:
     small = [s for s in itertools.islice(samples, _MOST_SAMPLES) if _is_small(_tensors(s))]
     count = min(len(small), _AT_FIRST if is_first else draw.choice(_LATER))
     has_constants = not is_first and draw.random() < _CONSTANT_SHARE
