@@ -4,8 +4,8 @@ VARIANTS = [
     ("dynamo", "real"),
     ("dynamo", "fake"),
     ("torchscript", "real"),
-    ("legacy", "real"),
-    ("legacy", "fake"),
+    ("dynamo_export", "real"),
+    ("dynamo_export", "fake"),
 ]
 
 

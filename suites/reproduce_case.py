@@ -3,7 +3,7 @@
 usage: python suites/reproduce_case.py EXPORTER CASE ... [--fake] [--then-negated]
        [--provider NAME]
 
-EXPORTER is dynamo, torchscript, legacy, or legacy-program (torch.export, then the legacy exporter).
+EXPORTER is dynamo, torchscript, dynamo_export, or dynamo_export-program (after torch.export).
 NAME is webgpu, for that plugin, or the full name of a provider whose build is first on PYTHONPATH.
 """
 
@@ -64,7 +64,7 @@ def export(case, exporter, fake, path):
     else:
         if type(model).__module__.startswith("torch.nn."):
             model = Root(model)
-        if exporter == "legacy-program":
+        if exporter == "dynamo_export-program":
             with torch.no_grad():
                 model = torch.export.export(
                     model, args, dynamic_shapes=as_dims(case.dynamic_shapes)
@@ -129,7 +129,9 @@ def steps(case, options, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("exporter", choices=["dynamo", "torchscript", "legacy", "legacy-program"])
+    parser.add_argument(
+        "exporter", choices=["dynamo", "torchscript", "dynamo_export", "dynamo_export-program"]
+    )
     parser.add_argument("cases", nargs="+")
     parser.add_argument("--fake", action="store_true")
     parser.add_argument("--then-negated", action="store_true", help="run again, on -inputs")

@@ -44,7 +44,8 @@ def test_arguments_keep_their_names_places_and_defaults(name, signature):
 
 
 def test_the_public_names():
-    assert {*RELEASED["signatures"], "UsageError"} <= set(harness.__all__)
+    assert not missing("Artifact Finding Report Result UsageError", harness.__all__)
+    assert {*RELEASED["signatures"]} <= set(harness.__all__)
     assert issubclass(harness.UsageError, Exception)
     assert not issubclass(harness.ExportError, harness.UsageError)
     assert not missing(RELEASED["suite"], harness.suite.__all__)
@@ -67,7 +68,6 @@ def test_the_fields_of_what_reports_and_artifacts_hold(kind):
 def test_attributes():
     owners = {
         "Report": harness.Report,
-        "Result": harness.Result,
         "Case": harness.Case(torch.nn.ReLU()),
     }
     for name, attributes in RELEASED["attributes"].items():

@@ -153,7 +153,7 @@ def _bind_sequences(values: Sequence[ir.Value], model: Model) -> dict[ir.Value, 
 
 
 def _as_in_program(values: Sequence[ir.Value], model: Model) -> dict[str, Key]:
-    """The legacy exporter keeps all inputs of an ExportedProgram, as `arg0_1`, `arg1_1`..."""
+    """dynamo_export keeps all inputs of an ExportedProgram, as `arg0_1`, `arg1_1`..."""
     targets = compat.program_inputs(model.program) if model.program else []
     if not any(targets) or [v.name for v in values] != [f"arg{i}_1" for i in range(len(targets))]:
         return {}
@@ -206,7 +206,11 @@ def _has_room(port: Port, dtype: str, shape: tuple[int, ...]) -> bool:
 
 
 def _unbound(name: str, problem: str, remedy: str | None = None) -> FaultError:
-    return FaultError(Finding("name", name, f"graph input {name} {problem}").with_rows(next=remedy))
+    return FaultError(
+        Finding("name", name, f"graph input {name} {problem}", cause="unbound-input").with_rows(
+            next=remedy
+        )
+    )
 
 
 def _bind_outputs(

@@ -40,7 +40,7 @@ def port(value: ir.Value, key: Key) -> Port:
     shape = None
     if value.shape is not None and not isinstance(value.type, ir.SequenceType):
         dims = (dim if isinstance(dim, int) else dim.value for dim in value.shape)
-        # Some tools write an unknown size as -1, and the legacy exporter a fixed one as a name.
+        # Some tools write an unknown size as -1, and dynamo_export a fixed one as a name.
         dims = (None if isinstance(dim, int) and dim < 0 else dim for dim in dims)
         shape = tuple(int(dim) if isinstance(dim, str) and dim.isdecimal() else dim for dim in dims)
     dtype = None

@@ -8,10 +8,11 @@ import onnx_ir as ir
 
 from harness.artifact.file import Record
 from harness.core.errors import one_line
-from harness.core.findings import Finding, Severity
+from harness.core.findings import Cause, Finding
 from harness.core.schema import Schema
 from harness.core.supervision import DiedError, supervised
 from harness.core.wording import listed
+from harness.verdict.severity import graded
 
 
 def check_valid(path: Path) -> Iterator[Finding]:
@@ -22,7 +23,10 @@ def check_valid(path: Path) -> Iterator[Finding]:
         yield died.finding
     except Exception as error:
         yield Finding(
-            "invalid-model", "model", f"onnx.checker refuses the file: {one_line(str(error))}"
+            "invalid-model",
+            "model",
+            f"onnx.checker refuses the file: {one_line(str(error))}",
+            cause="checker",
         )
 
 
@@ -31,7 +35,7 @@ def check_opset(graph: ir.Model, wanted: int | None) -> Iterator[Finding]:
     written = graph.opset_imports.get("")
     if wanted is not None and written not in (None, wanted):
         text = f"opset {wanted} was asked for, but the exporter wrote opset {written}"
-        yield Finding("export-error", "opset", text)
+        yield Finding("export-error", "opset", text, cause="other-opset")
 
 
 def describe_guesses(schema: Schema) -> Iterator[str]:
@@ -49,5 +53,5 @@ def check_self_contained(graph: ir.Model, schema: Schema) -> Iterator[Finding]:
     if fed and (record.pending or not record.outputs):
         text = f"the file does not hold {listed(fed)}, which were fed to it from the model"
         remedy = "call attach_weights" if record.pending else "export it with its parameters"
-        severity: Severity = "error" if record.pending else "warning"  # it is not finished
-        yield Finding("name", "weights", text, severity).with_rows(next=remedy)
+        cause: Cause = "weights-pending" if record.pending else "weights-as-inputs"
+        yield graded(Finding("name", "weights", text, cause=cause)).with_rows(next=remedy)

@@ -16,7 +16,9 @@ from harness.model.slots import Weight
 from harness.reference.generate.sizes import UNBOUNDED
 from harness.reference.trace import Trace
 from harness.report.coverage import AxisCoverage, Coverage
-from harness.verdict.tolerance import has_content, why_weak
+from harness.verdict.expected import has_content
+from harness.verdict.severity import graded
+from harness.verdict.tolerance import why_weak
 
 _OWN_CHECK = re.compile(r"\bassert\b|\braise\b|\bwarn(ing(_once)?)?\(")
 _LINES_OF_A_CHECK = 2
@@ -73,8 +75,8 @@ def frozen_branches(seen: Observed) -> Iterator[Finding]:
     places = [place for place, both in _branches(seen.explored).items() if not both]
     if places and not any(node.op_type in ("If", "Loop") for node in seen.graph.graph):
         for place in places:
-            finding = Finding(
-                "value", "branch", _FROZEN, "warning", source=place, cause="frozen-branch"
+            finding = graded(
+                Finding("value", "branch", _FROZEN, source=place, cause="frozen-branch")
             )
             yield finding.with_rows(source=short_path(place), next=_ADVICE)
 

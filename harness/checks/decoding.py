@@ -6,9 +6,9 @@ from harness.checks.outcome import Outcome
 from harness.core.findings import Finding
 from harness.core.job import Job
 from harness.reference.feedback import Decoding
-from harness.verdict.compare import SIDES
-from harness.verdict.criteria import Criterion, Fixed, Measured
-from harness.verdict.tolerance import with_noise
+from harness.verdict.expected import with_noise
+from harness.verdict.judge import judge_value
+from harness.verdict.tolerance import Fixed, Tolerance
 
 
 def check_decoding(decoding: Decoding, job: Job) -> Outcome:
@@ -17,11 +17,11 @@ def check_decoding(decoding: Decoding, job: Job) -> Outcome:
     if isinstance(actual, Finding):
         return Outcome([actual.with_rows(files=through)])
     expected = with_noise(logits, decoding.wide, [])
-    comparison = _criterion(job).compare(expected, actual.astype(logits.dtype), SIDES)
+    comparison = judge_value(expected, actual.astype(logits.dtype), _tolerance(job))
     outcome.compared(comparison)
     if comparison.code:
         headline = f"decoding through {through}, output logits {comparison.headline}"
-        finding = Finding("state", decoding.route[-1], headline)
+        finding = Finding("state", decoding.route[-1], headline, cause="later-call")
         outcome.add(finding.with_rows(worst=comparison.worst))
     else:
         same = (actual.argmax(-1) == logits.argmax(-1)).all()
@@ -30,6 +30,6 @@ def check_decoding(decoding: Decoding, job: Job) -> Outcome:
     return outcome
 
 
-def _criterion(job: Job) -> Criterion:
+def _tolerance(job: Job) -> Tolerance:
     rtol, atol = (b.get("logits") if isinstance(b, Mapping) else b for b in (job.rtol, job.atol))
-    return Measured() if rtol is None and atol is None else Fixed(rtol or 0.0, atol or 0.0)
+    return None if rtol is None and atol is None else Fixed(rtol or 0.0, atol or 0.0)

@@ -1,17 +1,17 @@
 """The `export` check: there is a valid file, and each of its inputs can be fed."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome
 from harness.core.findings import Finding
 from harness.core.schema import UNMATCHED, Schema
 from harness.model.behaviour import Behaviour
-from harness.verdict.criteria import Measure
+from harness.verdict.severity import graded
+from harness.verdict.tolerance import Tolerances
 
 
-def check_export(seen: Observed, measure: Measure) -> Outcome:
+def check_export(seen: Observed, tolerances: Tolerances) -> Outcome:
     exported = seen.exported
     outcome = Outcome([*exported.findings], exported.skipped, [*exported.notes])
     if exported.artifact and seen.model.is_fake:
@@ -21,7 +21,7 @@ def check_export(seen: Observed, measure: Measure) -> Outcome:
     if is_given and exported.artifact and any(map(_is_refusal, outcome.findings)) and seen.loads:
         note = "onnxruntime loads it even so, and other runtimes may not"
         outcome.rewrite(
-            lambda f: replace(f, severity="warning").with_rows(note=note) if _is_refusal(f) else f
+            lambda f: graded(f, "loads anyway").with_rows(note=note) if _is_refusal(f) else f
         )
     return outcome
 
@@ -35,11 +35,13 @@ def _check_ports(schema: Schema, behaviour: Behaviour) -> Iterator[Finding]:
     returned = {port.source for port in schema.outputs if port.role == "user"}
     for source in behaviour.outputs:
         if not {source, source.rpartition(".")[0]} & (returned - {""}):  # a sequence holds several
-            yield Finding("missing-output", source, f"the file does not return {source}")
+            yield Finding(
+                "missing-output", source, f"the file does not return {source}", cause="not-returned"
+            )
     for port in schema.outputs:
         if port.key == UNMATCHED:
             text = f'the model has nothing like the output "{port.name}"'
-            yield Finding("name", port.name, text, "warning")
+            yield graded(Finding("name", port.name, text, cause="extra-output"))
     for key in schema.dropped:
         text = f"the model writes to {key.source}, and the file drops the change"
         finding = Finding("state", key.source, text, cause="dropped-state")

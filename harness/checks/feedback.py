@@ -2,23 +2,27 @@
 
 from collections.abc import Sequence
 
-from harness.checks.differences import differences
 from harness.checks.file_runs import FileRun
-from harness.checks.outcome import Evidence, Outcome, describe_input, on_input, subject_of, title
+from harness.checks.outcome import (
+    Evidence,
+    Outcome,
+    describe_input,
+    on_input,
+    worded,
+)
 from harness.checks.outputs import later_shape_faults
-from harness.core.findings import Finding
 from harness.core.schema import Schema
 from harness.core.wording import listed
 from harness.reference.trials import Reference
-from harness.verdict.criteria import Measure
+from harness.verdict.tolerance import Tolerances
 
 
 def check_feedback(
-    reference: Reference, schema: Schema, runs: Sequence[FileRun], measure: Measure
+    reference: Reference, schema: Schema, runs: Sequence[FileRun], tolerances: Tolerances
 ) -> Outcome:
     """Each side runs on its own earlier outputs, and they must agree on every call."""
     outcome = Outcome()
-    compared = [r for r in runs if _check(outcome, reference, schema, r, measure)]
+    compared = [r for r in runs if _check(outcome, reference, schema, r, tolerances)]
     if not compared:
         return Outcome(skipped="the file is already wrong on the first call")
     if len(compared) < len(runs):
@@ -31,21 +35,18 @@ def check_feedback(
 
 
 def _check(
-    outcome: Outcome, reference: Reference, schema: Schema, run: FileRun, measure: Measure
+    outcome: Outcome, reference: Reference, schema: Schema, run: FileRun, tolerances: Tolerances
 ) -> bool:
     """False if the first call is wrong, which the `outputs` check reports."""
-    found, _ = differences(run, measure)
+    found = (verdict := run.verdict(tolerances)).differences
     if not run.steps or any(difference.call == 1 for difference in found):
         return False
-    for step, actuals in zip(run.trial.steps[1:], run.steps[1:], strict=False):
-        for key in step.keys() & actuals.keys():
-            outcome.compared(measure.compare(key, step[key], actuals[key]))
+    for number, key in (place for place in verdict.places if place[0]):
+        outcome.compared(verdict.of(number, key))
     if found and (first := found[0]).key:  # the rest of that call has the same cause
         others = [difference.key.source for difference in found[1:] if difference.key]
         parted = next(((c, name) for c, name, same in run.choices if not same), None)
-        headline = f"on call {first.call}, {title(first.key, schema)} {first.comparison.headline}"
-        finding = Finding("state", subject_of(first.key, reference), headline).with_rows(
-            worst=first.comparison.worst,
+        finding = worded(first, schema, reference).with_rows(
             also=listed(others),
             input=describe_input(run.trial),
             effect=parted and f"the file's outputs give another {parted[1]} for call {parted[0]}",

@@ -1,6 +1,6 @@
 """Running a file on a trial's inputs, with its results filed under their PyTorch names."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +17,8 @@ from harness.model.tensors import view_as_array
 from harness.reference.feedback import Rollout, Wiring, is_choice
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Runs
+from harness.verdict.judge import Verdict, judge
+from harness.verdict.tolerance import Tolerances
 
 _MOST_ROWS = 4
 
@@ -40,6 +42,10 @@ class FileRun:
     choices: list[tuple[int, str, bool]] = field(default_factory=list)
     reordered: list[Key] = field(default_factory=list)
     excused_rows: int = 0
+
+    def verdict(self, tolerances: Tolerances, left_out: Collection[Key] = ()) -> Verdict:
+        failure = self.failure.code if self.failure else None
+        return judge(self.trial.steps, self.steps, tolerances, failure, left_out)
 
 
 RunOn = Callable[[Trial], FileRun]
@@ -112,12 +118,12 @@ def _fed_back(done: FileRun, wiring: Wiring, last: Call, planned: Call) -> Call:
     for target, source in wiring.copied.items():
         if Key("user", source) not in done.steps[-1]:
             text = f"the file does not return {source}, which must feed {target}"
-            raise FaultError(Finding("state", source, text))
+            raise FaultError(Finding("state", source, text, cause="later-call"))
     try:
         fed = wiring.advance(last, done.steps[-1])
     except Exception as error:
         text = f"the case's feedback fails on the file's outputs: {summarise(error)}"
-        raise FaultError(Finding("state", "feedback", text)) from error
+        raise FaultError(Finding("state", "feedback", text, cause="later-call")) from error
     theirs, number = planned.tensors(), len(done.steps) + 1
     done.choices += [(number, n, t.equal(theirs[n])) for n, t in fed.items() if is_choice(t)]
     return planned.with_leaves({name: t for name, t in fed.items() if not is_choice(t)})

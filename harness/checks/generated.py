@@ -1,12 +1,11 @@
 """The `generated` check: the file also agrees on inputs that the example does not show."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from harness.checks.coverage import coverage_of, frozen_branches
 from harness.checks.differences import Failure, SearchResult
 from harness.checks.observed import Observed
-from harness.checks.outcome import Outcome, subject_of, title
+from harness.checks.outcome import Outcome, subject_of, worded
 from harness.checks.precision import unpromised
 from harness.checks.providers import compare_with_cpu
 from harness.core.findings import Finding
@@ -15,34 +14,37 @@ from harness.core.schema import Schema
 from harness.core.wording import listed
 from harness.model.inputs.literal import spell
 from harness.reference.trials import Reference
-from harness.verdict.criteria import Measure
+from harness.verdict.constants import FEWEST_COMPARED
+from harness.verdict.severity import graded
+from harness.verdict.tolerance import Tolerances
 
-_FEWEST_SHARE = 0.1  # of the plausible inputs; with less compared, the check has not run
 _MOST_LINES = 8
 _ADVICE = "give the inputs a range or a strategy with Case(domains=...)"
 
 
-def check_generated(seen: Observed, measure: Measure) -> Outcome:
+def check_generated(seen: Observed, tolerances: Tolerances) -> Outcome:
     searched = seen.search
-    outcome = _as_promised(_outcome(seen.reference, seen.schema, searched), measure)
+    outcome = _as_promised(_outcome(seen.reference, seen.schema, searched), tolerances)
     if not searched.skipped:
         outcome.coverage = coverage_of(seen)
         outcome.findings += frozen_branches(seen)
     is_elsewhere = seen.provider is not None and seen.provider.name != CPU.name
-    if is_elsewhere and not all(failure.extreme for failure in searched.failures):
+    if is_elsewhere and not all(failure.doubt for failure in searched.failures):
         return compare_with_cpu(outcome, _outcome(seen.reference, seen.schema, seen.search_on_cpu))
     return outcome
 
 
-def _as_promised(outcome: Outcome, measure: Measure) -> Outcome:
-    if measure.similar and measure.similar.is_quantized:
+def _as_promised(outcome: Outcome, tolerances: Tolerances) -> Outcome:
+    if tolerances.similar and tolerances.similar.is_quantized:
         gross = {finding for finding, evidence in outcome.evidence.items() if evidence.is_gross}
         outcome.rewrite(lambda finding: finding if finding in gross else unpromised(finding))
     return outcome
 
 
 def _outcome(reference: Reference, schema: Schema, searched: SearchResult) -> Outcome:
-    outcome = Outcome(skipped=searched.skipped, excused=searched.excused)
+    outcome = Outcome(
+        skipped=searched.skipped, excused=searched.excused, explained_by={*searched.explained_by}
+    )
     if searched.skipped:
         return outcome
     outcome.examples, outcome.discarded = searched.compared, searched.discarded
@@ -57,12 +59,16 @@ def _outcome(reference: Reference, schema: Schema, searched: SearchResult) -> Ou
         f"the eager model refused {refused} of {kept + refused} plausible inputs, so they were "
         "discarded"
     )
-    has_error = any(failure.extreme is None for failure in searched.failures)
-    if not has_error and (not kept or kept < _FEWEST_SHARE * (kept + refused)):
+    has_error = any(failure.doubt is None for failure in searched.failures)
+    if not has_error and (not kept or kept < FEWEST_COMPARED * (kept + refused)):
         outcome.skipped = f"{mostly}; {_ADVICE}" if refused else "no input could be varied"
     elif refused > kept:
         outcome.notes.append(mostly)
-        outcome.add(Finding("value", "inputs", mostly, "warning").with_rows(next=_ADVICE))
+        outcome.add(
+            graded(Finding("value", "inputs", mostly, cause="weak-evidence")).with_rows(
+                next=_ADVICE
+            )
+        )
     outcome.notes += searched.notes
     return outcome
 
@@ -71,37 +77,30 @@ def _grouped(failures: Sequence[Failure]) -> Iterator[tuple[Failure, list[Failur
     """One kind of extreme input is one warning, however many outputs show it."""
     groups: dict[object, list[Failure]] = {}
     for number, failure in enumerate(failures):
-        kind = (failure.difference.code, failure.extreme) if failure.extreme else number
+        kind = (failure.difference.code, failure.doubt.why) if failure.doubt else number
         groups.setdefault(kind, []).append(failure)
     return ((first, others) for first, *others in groups.values())
 
 
 def _finding(reference: Reference, schema: Schema, failure: Failure) -> Finding:
     run, difference = failure.run, failure.difference
-    if difference.key is None:
-        assert run.failure is not None
-        finding = run.failure
+    if difference.key:
+        finding = worded(difference, schema, reference)
     else:
-        headline = f"{title(difference.key, schema)} {difference.comparison.headline}"
-        is_first_state = difference.code == "state" and difference.call == 1
-        finding = Finding(
-            difference.code,
-            subject_of(difference.key, reference),
-            headline,
-            cause="wrong-state" if is_first_state else None,
-        )
-    if difference.call > 1:
-        finding = finding.reworded(f"on call {difference.call}, {finding.headline}")
-    lines = spell(run.trial.calls[: difference.call], reference.model.call)
+        assert run.failure is not None
+        call = f"on call {difference.call}, " * (difference.call > 1)
+        finding = run.failure.reworded(call + run.failure.headline)
+    lines, doubt = spell(run.trial.calls[: difference.call], reference.model.call), failure.doubt
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more"]
-    return replace(finding, severity="warning" if failure.extreme else "error").with_rows(
-        worst=difference.comparison.worst,
+    return graded(finding, doubt.rule if doubt else None).with_rows(
         input="\n".join(lines) + f"  ({run.trial.label})",
-        extreme=failure.extreme and f"{failure.extreme}, so this is a warning",
+        extreme=f"{doubt.why}, so this is a warning" if doubt else None,
     )
 
 
 def errors_of_the_search(seen: Observed) -> Outcome:
-    found = _as_promised(_outcome(seen.reference, seen.schema, seen.explored), seen.setup.measure)
+    found = _as_promised(
+        _outcome(seen.reference, seen.schema, seen.explored), seen.setup.tolerances
+    )
     return Outcome(found.errors, evidence=found.evidence)

@@ -10,7 +10,7 @@ from harness.core.findings import Finding
 def check_inner(seen: Observed) -> Iterator[Finding]:
     """An output with a fixed tolerance is let be."""
     for port, node, function, comparison in seen.inner:
-        if port.key not in seen.setup.measure.fixed:
+        if port.key not in seen.setup.tolerances.fixed:
             name, subject = title(port.key, seen.schema), subject_of(port.key, seen.reference)
             text = f"{name} agrees here, but a value behind it {comparison.headline}"
             yield Finding("value", subject, text, cause="inner-value").with_rows(

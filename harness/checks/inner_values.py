@@ -18,16 +18,19 @@ from harness.reference.hooks import Tap
 from harness.reference.runs import Runner
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Backend
-from harness.verdict.compare import Comparison, compare
-from harness.verdict.criteria import Measure
-from harness.verdict.tolerance import Expected, is_plainly_right
+from harness.verdict.compare import Comparison
+from harness.verdict.expected import Expected
+from harness.verdict.inner_values import (
+    CLEARLY,
+    hides,
+    nearest,
+)
+from harness.verdict.judge import judge_value
+from harness.verdict.tolerance import Tolerances, is_plainly_right
 
-_WHOLE_SHARE = 0.75
 _MOST_VALUES = 32  # behind one output
 # Their operands are another matter than their results.
 _MIXING = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "LSTM", "GRU", "RNN", "Shape"}
-_NEAR = 0.3  # of a value's own spread
-_CLEARLY = 10  # times the allowance; an inner value was never promised to the last bit
 
 
 class InnerValue(NamedTuple):
@@ -42,7 +45,7 @@ class InnerValue(NamedTuple):
 def hiding_outputs(run: FileRun, schema: Schema) -> list[Port]:
     first = run.trial.steps[0]
     ports = (port for port in schema.outputs if port.role == "user" and port.key in first)
-    return [port for port in ports if _hides(first[port.key].value)]
+    return [port for port in ports if hides(first[port.key].value)]
 
 
 def wrong_inner_values(
@@ -116,39 +119,22 @@ class _Matcher:
             if (actual := self._actuals.get(value)) is None:
                 continue
             is_right = bool(self._equals[value])
-            if not is_right and (key := self._nearest(actual)) and key not in held:
+            if not is_right and (key := nearest(self._alike(actual), actual)) and key not in held:
                 comparison = self._compare(key, actual)
-                if not (is_right := comparison.excess <= _CLEARLY):
+                if not (is_right := comparison.ratio <= CLEARLY):
                     yield value, key, comparison
-            if is_right and not _hides(actual):
+            if is_right and not hides(actual):
                 vouching.add(value)
 
     def _alike(self, actual: Array) -> dict[Key, Expected]:
         step, form = self._trial.steps[0], (actual.shape, actual.dtype)
         return {key: e for key, e in step.items() if (e.value.shape, e.value.dtype) == form}
 
-    def _nearest(self, actual: Array) -> Key | None:
-        distances = {key: _distance(e, actual) for key, e in self._alike(actual).items()}
-        key = min(distances, key=distances.__getitem__, default=None)
-        is_near = key is not None and distances[key] < _NEAR
-        return (
-            key if is_near and key and not _is_rescaled(self._trial.steps[0][key], actual) else None
-        )
-
     def _compare(self, key: Key, actual: Array) -> Comparison:
         if not self._trial.is_calibrated:
             self._trial = self._reference.calibrate(self._trial, self._runner)
-        trial = self._reference.reconsider(self._trial, [{key: actual}], self._runner, Measure())
-        return compare(trial.steps[0][key], actual)
-
-
-def _hides(value: Array) -> bool:
-    """Labels, flags, counts, and floats that are rounded or saturated."""
-    if not is_float(value.dtype) or not value.size:
-        return True
-    with np.errstate(invalid="ignore"):
-        wide = value.reshape(-1)[:: value.size // 4096 + 1].astype(np.float64)
-        return bool(np.mean(np.abs(wide - wide.round()) < 1e-4) >= _WHOLE_SHARE)
+        trial = self._reference.reconsider(self._trial, [{key: actual}], self._runner, Tolerances())
+        return judge_value(trial.steps[0][key], actual)
 
 
 def _behind(output: ir.Value, stops: Collection[ir.Value]) -> Iterator[ir.Value]:
@@ -183,28 +169,3 @@ def _ignoring_alike(trial: Trial, inner: Collection[Key], outputs: Iterable[Expe
                 ignored = functools.reduce(np.logical_or, wide, np.zeros(shape, bool))
                 step[key] = replace(expected, ignored=ignored, by_parts=False)
     return replace(trial, steps=[step])
-
-
-def _distance(expected: Expected, actual: Array) -> float:
-    """As a share of the expected values' spread, or of the size of a lone one."""
-    ours, theirs, counts = _compared(expected, actual)
-    if not counts.any() or not (spread := ours[counts].std() or np.abs(ours).max()):
-        return np.inf
-    return float(np.sqrt(np.mean((ours - theirs)[counts] ** 2)) / spread)
-
-
-def _is_rescaled(expected: Expected, actual: Array) -> bool:
-    """By a gain, and an offset in each row. A label would not notice, so a tool may well leave out
-    a temperature or a softmax's normalisation."""
-    ours, theirs, _ = _compared(expected, actual)
-    left, right = (side - side.mean(-1, keepdims=True) for side in (ours, theirs))
-    gain = (left * right).sum() / max((left * left).sum(), 1e-300)
-    has_enough = left.size - left.size // left.shape[-1] > 1  # or any values would fit
-    return has_enough and np.abs(right - gain * left).max() < 1e-5 * np.abs(theirs).max()
-
-
-def _compared(expected: Expected, actual: Array) -> tuple[Array, Array, Array]:
-    assert expected.ignored is not None
-    ours, theirs = (np.atleast_2d(side.astype(np.float64)) for side in (expected.value, actual))
-    counts = np.atleast_2d(~expected.ignored) & np.isfinite(ours) & np.isfinite(theirs)
-    return np.where(counts, ours, 0), np.where(counts, theirs, 0), counts

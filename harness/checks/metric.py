@@ -33,7 +33,11 @@ def check_metric(seen: Observed) -> Outcome:
     try:
         theirs = _score(seen, (run.steps[0] for run in runs))
     except Exception as error:
-        outcome.add(Finding("value", METRIC, f"{name} fails on the file: {summarise(error)}"))
+        outcome.add(
+            Finding(
+                "value", METRIC, f"{name} fails on the file: {summarise(error)}", cause="metric"
+            )
+        )
         return outcome
     text = f"{name} is {ours:.4g} in PyTorch and {theirs:.4g} in ONNX"
     outcome.notes.append(text)

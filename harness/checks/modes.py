@@ -8,20 +8,21 @@ from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome, on_input, title
 from harness.core.findings import Finding
 from harness.core.schema import Port, Schema
-from harness.verdict.criteria import Measure
-from harness.verdict.tolerance import with_noise
+from harness.verdict.expected import with_noise
+from harness.verdict.judge import judge_value
+from harness.verdict.tolerance import Tolerances
 
 _SIDES = ("real mode", "fake mode")
 
 
-def check_modes(seen: Observed, measure: Measure) -> Outcome:
+def check_modes(seen: Observed, tolerances: Tolerances) -> Outcome:
     twin = seen.other_mode
     outcome = Outcome(list(_compare_schemas(fake=seen.schema, real=twin.schema)))
     for real, fake in zip(twin.runs, seen.runs, strict=True):
         if len(real.steps) != len(fake.steps):
             text = f"only the {_SIDES[len(fake.steps) > len(real.steps)]} file runs to the end"
             failure = real.failure or fake.failure
-            finding = Finding("mode-mismatch", "model", text)
+            finding = Finding("mode-mismatch", "model", text, cause="mode-run")
             outcome.add(
                 on_input(finding.with_rows(error=failure.message if failure else None), real.trial)
             )
@@ -33,11 +34,11 @@ def check_modes(seen: Observed, measure: Measure) -> Outcome:
                     or ours[key].dtype != expected[key].value.dtype
                 ):
                     baseline = with_noise(ours[key], None, [])
-                comparison = measure.compare(key, baseline, theirs[key], _SIDES)
+                comparison = judge_value(baseline, theirs[key], tolerances.of(key), _SIDES)
                 outcome.compared(comparison)
                 if comparison.code:
                     text = f"{title(key, twin.schema)} {comparison.headline}"
-                    finding = Finding("mode-mismatch", key.source, text)
+                    finding = Finding("mode-mismatch", key.source, text, cause="mode-value")
                     outcome.add(on_input(finding.with_rows(worst=comparison.worst), real.trial))
     if outcome.margin is None and not outcome.findings:
         outcome.skipped = "neither file runs"
@@ -54,7 +55,10 @@ def _compare_schemas(real: Schema, fake: Schema) -> Iterator[Finding]:
             if ours != theirs:
                 place = f"{side} {position}"
                 finding = Finding(
-                    "mode-mismatch", place, f"graph {place} differs between the modes"
+                    "mode-mismatch",
+                    place,
+                    f"graph {place} differs between the modes",
+                    cause="mode-ports",
                 )
                 yield finding.with_rows(real=ours, fake=theirs)
 

@@ -16,7 +16,7 @@ from harness.artifact.storage.writing import save_graph
 from harness.artifact.weights.account import WeightMap, map_inputs, map_weights
 from harness.artifact.weights.nearly import Alteration
 from harness.checks.alterations import unexplained
-from harness.checks.differences import Failure, SearchResult, differences, tell_early
+from harness.checks.differences import Failure, SearchResult, tell_early
 from harness.checks.file_runs import FileRun, RunOn, rows_alone, run_file, without_omitted
 from harness.checks.inherited import without_inherited
 from harness.checks.inner_values import InnerValue, hiding_outputs, wrong_inner_values
@@ -37,7 +37,7 @@ from harness.reference.feedback import Rollout, rollouts
 from harness.reference.randomness import Randomness
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import AS_SHIPPED, Backend, Meanwhile, Runtime, Session
-from harness.verdict.criteria import Measure
+from harness.verdict.tolerance import Tolerances
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Setup:
     reference: Reference | None
     producer: Producer
     runtime: Runtime
-    measure: Measure
+    tolerances: Tolerances
     folder: Path
     exports: dict[str, Exported] = field(default_factory=dict)
     remembers: bool = True
@@ -101,7 +101,7 @@ class Setup:
             step("pairing the noise")
             on_cpu = partial(self.runtime.open, provider=CPU, timeout=self.job.timeout)
             folder = Path(tempfile.mkdtemp(dir=self.folder))
-            self.pairings[file.path] = pair(file, reference, self.measure, on_cpu, folder)
+            self.pairings[file.path] = pair(file, reference, self.tolerances, on_cpu, folder)
         return self.pairings[file.path]
 
     @cached_property
@@ -147,7 +147,7 @@ class Observed:
         is_due = self.provider == CPU and REAL_HALF not in self.job.providers
         if (
             is_due
-            and (self.setup.measure.similar or self.behaviour.work.uses_half)
+            and (self.setup.tolerances.similar or self.behaviour.work.uses_half)
             and has_half(self.graph)
         ):
             return self._at(self.mode, REAL_HALF)
@@ -251,7 +251,7 @@ class Observed:
         if searched is None or searched.skipped:
             searched = self._on_given(self.runs)
         for run in self.rollouts:
-            searched.note(run, self.setup.measure, self.model.axes)
+            searched.note(run, run.verdict(self.setup.tolerances), self.model.axes)
         return searched
 
     @cached_property
@@ -259,7 +259,9 @@ class Observed:
         """The wrong values behind those outputs that hide them, on the given inputs."""
         assert self.provider is not None
         hiding = (
-            hiding_outputs(self.runs[0], self.schema) if self.setup.measure.is_elementwise else []
+            hiding_outputs(self.runs[0], self.schema)
+            if self.setup.tolerances.is_elementwise
+            else []
         )
         if not hiding or self.behaviour.is_a_file:
             return []
@@ -282,7 +284,7 @@ class Observed:
     @cached_property
     def altered(self) -> list[Alteration]:
         """The stored tensors that are nearly a weight, where no folding explains the difference."""
-        return unexplained(self.weights, self.reference, self.setup.measure)
+        return unexplained(self.weights, self.reference, self.setup.tolerances)
 
     @cached_property
     def loads(self) -> bool:
@@ -296,16 +298,16 @@ class Observed:
         result = SearchResult()
         with suppress(FaultError), self.on_cpu._open_file(self.compared.path) as session:
             run_on = self.on_cpu._run_on(session)
-            for failure in (f for f in self.search.failures if not f.extreme):
+            for failure in (f for f in self.search.failures if not f.doubt):
                 run = self._run(run_on, failure.run.trial)
-                found, _ = differences(run, self.setup.measure)
+                found = run.verdict(self.setup.tolerances).differences
                 result.compared += 1
                 result.failures += [Failure(run, difference, None) for difference in found]
         return result
 
     @cached_property
     def _work(self) -> _SessionWork:
-        job, measure, reference = self.job, self.setup.measure, self.reference
+        job, tolerances, reference = self.job, self.setup.tolerances, self.reference
         path, schema = self.compared.path, self.compared.schema
         step("running the file")
         is_asked = self.provider in (*job.providers, REAL_HALF)
@@ -325,20 +327,20 @@ class Observed:
                 runs = [self._run(run_on, trial) for trial in trials]
                 work = _SessionWork(runs, session.provider_share())
                 work.rollouts.extend(self._run(run_on, trial) for trial in self.setup.rollouts)
-                if not measure.is_elementwise and "outputs" in job.checks:
+                if not tolerances.is_elementwise and "outputs" in job.checks:
                     work.rows.extend(rows_alone(reference, schema, session, runs))
                 # Where the given inputs prove nothing, even the `outputs` check needs others.
                 is_needed = job.examples != 0 and not self._on_given(runs).nonzero
                 if not (searches or is_needed) or work.share == 0:
                     return work
                 for run in runs if self.behaviour.work.is_large else ():
-                    for difference in differences(run, measure)[0][:1]:
+                    for difference in run.verdict(tolerances).differences[:1]:
                         tell_early(run, difference, schema)
                 step("trying generated inputs")
                 parts = self.setup.producer.name, job.opset, job.lift, self.mode, self.provider
                 variant = " ".join(map(str, parts)) if self.setup.remembers else None
                 searched = search(
-                    reference, schema, run_on, runs, measure, job, variant, self.setup.ahead
+                    reference, schema, run_on, runs, tolerances, job, variant, self.setup.ahead
                 )
                 return replace(work, search=searched)
         except FaultError as fault:
@@ -347,7 +349,7 @@ class Observed:
     def _on_given(self, runs: Sequence[FileRun]) -> SearchResult:
         result = SearchResult()
         for run in runs:
-            result.note(run, self.setup.measure, self.model.axes)
+            result.note(run, run.verdict(self.setup.tolerances), self.model.axes)
         return result
 
     def _open_file(
@@ -370,7 +372,7 @@ class Observed:
         )
 
     def _run(self, run_on: RunOn, trial: Trial) -> FileRun:
-        reference, measure = self.reference, self.setup.measure
+        reference, tolerances = self.reference, self.setup.tolerances
         run = run_on(trial)
 
         def against(noisy: Trial) -> FileRun:
@@ -378,14 +380,15 @@ class Observed:
 
         if not trial.is_calibrated and self._needs_noise(run):
             run = against(reference.calibrated(trial, lambda t: not self._needs_noise(against(t))))
-        free = [{k: v for k, v in s.items() if k not in measure.fixed} for s in run.steps]
+        runner = reference.runner()
         return replace(
-            run, trial=reference.reconsider(run.trial, free, reference.runner(), measure)
+            run,
+            trial=reference.reconsider(run.trial, run.steps, runner, tolerances, tolerances.fixed),
         )
 
     def _needs_noise(self, run: FileRun) -> bool:
         """Not if the file is right without it, and is compared with nothing but the model."""
         has_twin = "modes" in self.job.checks and self.job.modes == MODES
-        if has_twin or not self.setup.measure.is_elementwise or run.frozen:
+        if has_twin or not self.setup.tolerances.is_elementwise or run.frozen:
             return True
-        return bool(differences(run, self.setup.measure)[0])
+        return bool(run.verdict(self.setup.tolerances).differences)

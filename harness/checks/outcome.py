@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from harness.checks.file_runs import FileRun
-from harness.core.findings import Finding
+from harness.core.findings import Cause, Code, Finding
 from harness.core.providers import Provider
 from harness.core.schema import Key, Schema
 from harness.core.scores import Similarity
@@ -12,6 +12,15 @@ from harness.reference.trials import Reference, Trial
 from harness.report.coverage import Coverage
 from harness.report.results import WeightAccount
 from harness.verdict.compare import Comparison
+from harness.verdict.judge import Difference
+
+_CAUSES: dict[Code, Cause] = {
+    "value": "wrong-value",
+    "shape": "wrong-shape",
+    "dtype": "wrong-dtype",
+    "missing-output": "not-returned",
+    "state": "wrong-state",
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Outcome:
     examples: int | None = None
     discarded: int | None = None
     excused: int | None = None
+    explained_by: set[str] = field(default_factory=set)
     similarity: dict[str, Similarity] = field(default_factory=dict)
     coverage: Coverage | None = None
     example: Evidence | None = None
@@ -66,6 +76,7 @@ class Outcome:
         self.findings += other.findings
         self.evidence |= other.evidence
         self.notes += other.notes
+        self.explained_by |= other.explained_by
         if other.margin is not None:
             self.compared(Comparison(margin=other.margin, excused=other.excused or 0))
         elif other.skipped and self.margin is None:
@@ -91,6 +102,7 @@ class Outcome:
             self.similarity[subject] = found.worst(self.similarity.get(subject, found))
         self.margin = max(self.margin or 0.0, comparison.margin)
         self.excused = (self.excused or 0) + comparison.excused
+        self.explained_by |= comparison.explained_by
 
 
 def describe_input(trial: Trial) -> str:
@@ -110,6 +122,17 @@ def title(key: Key, schema: Schema) -> str:
         kind = "output "
     name = next((port.name for port in schema.outputs if port.key == key), key.source)
     return f"{kind}{key.source}" + (f' ("{name}" in the graph)' if name != key.source else "")
+
+
+def worded(difference: Difference, schema: Schema, reference: Reference) -> Finding:
+    key, call, code = difference.key, difference.call, difference.code
+    assert key is not None
+    headline = (
+        f"on call {call}, " * (call > 1) + f"{title(key, schema)} {difference.comparison.headline}"
+    )
+    cause: Cause = "later-call" if call > 1 else _CAUSES[code]
+    finding = Finding(code, subject_of(key, reference), headline, cause=cause)
+    return finding.with_rows(worst=difference.comparison.worst)
 
 
 def subject_of(key: Key, reference: Reference) -> str:

@@ -11,7 +11,7 @@ from harness.checks.inner import check_inner
 from harness.checks.metric import check_metric
 from harness.checks.noise.rule import check_noise
 from harness.checks.observed import Observed
-from harness.checks.outcome import Evidence, Outcome, describe_input, on_input, subject_of, title
+from harness.checks.outcome import Evidence, Outcome, on_input, subject_of, title, worded
 from harness.checks.precision import state_the_measure
 from harness.checks.rows import check_rows
 from harness.core.arrays import is_float
@@ -19,22 +19,23 @@ from harness.core.findings import Finding
 from harness.core.schema import UNMATCHED, Key, Port, Schema
 from harness.model.inputs.axes import Axis
 from harness.reference.trials import Reference
-from harness.verdict.criteria import Measure
-from harness.verdict.tolerance import relative_allowance
+from harness.verdict.judge import Difference
+from harness.verdict.severity import graded
+from harness.verdict.tolerance import Tolerances, relative_tolerance
 
 _ON_PURPOSE = "if that is on purpose, name the file's outputs with bind="
 
 
-def check_outputs(seen: Observed, measure: Measure) -> Outcome:
+def check_outputs(seen: Observed, tolerances: Tolerances) -> Outcome:
     if seen.pairing.fault or seen.pairing.obstacle:
-        return check_noise(seen, measure)
-    outcome = _check_values(seen, measure)
+        return check_noise(seen, tolerances)
+    outcome = _check_values(seen, tolerances)
     if not outcome.errors:  # a wrong value would be reported again as a wrong distribution
-        outcome.join(check_noise(seen, measure))
+        outcome.join(check_noise(seen, tolerances))
     return outcome
 
 
-def _check_values(seen: Observed, measure: Measure) -> Outcome:
+def _check_values(seen: Observed, tolerances: Tolerances) -> Outcome:
     reference, schema, runs = seen.reference, seen.schema, seen.runs
     is_ours = seen.setup.producer.given is None
     outcome = Outcome()
@@ -42,7 +43,7 @@ def _check_values(seen: Observed, measure: Measure) -> Outcome:
         for axis in run.frozen:
             _report_frozen(outcome, axis, run)
         if run.steps:
-            _compare_first_call(outcome, reference, schema, run, measure, is_ours)
+            _compare_first_call(outcome, reference, schema, run, tolerances, is_ours)
             _report_rows(outcome, reference, run)
             for finding in check_declared_shapes(run.shapes[0]):
                 outcome.add(on_input(finding, run.trial))
@@ -55,12 +56,12 @@ def _check_values(seen: Observed, measure: Measure) -> Outcome:
         *_check_port_names(reference, schema),
     ):
         outcome.add(finding)
-    if outcome.margin is None and all(f.severity == "warning" for f in outcome.findings):
+    if outcome.margin is None and not outcome.errors:
         outcome.skipped = "the model returns nothing; it only changes state"
-    if measure.similar:
-        state_the_measure(outcome, measure.similar)
+    if tolerances.similar:
+        state_the_measure(outcome, tolerances.similar)
         outcome.example = _least_accurate(outcome, reference, runs[0])
-        outcome.join(check_rows(seen, measure, measure.similar))
+        outcome.join(check_rows(seen, tolerances, tolerances.similar))
     if seen.job.metric:
         outcome.join(check_metric(seen))
     if not outcome.errors and runs[0].steps:
@@ -71,7 +72,7 @@ def _check_values(seen: Observed, measure: Measure) -> Outcome:
     if runs[0].steps and not outcome.errors and (why := why_no_evidence(seen)):
         outcome.skipped, remedy = why, "give Case(samples=...) an input with real results"
         outcome.findings.append(
-            Finding("value", "model", why, "warning", cause="no-evidence").with_rows(next=remedy)
+            graded(Finding("value", "model", why, cause="no-evidence")).with_rows(next=remedy)
         )
     if runs[0].steps and (
         "generated" not in seen.job.checks or seen.job.examples == 0 or seen.search.skipped
@@ -114,43 +115,43 @@ def _compare_first_call(
     reference: Reference,
     schema: Schema,
     run: FileRun,
-    measure: Measure,
+    tolerances: Tolerances,
     is_ours: bool,
 ) -> None:
-    trial, actuals = run.trial, run.steps[0]
+    trial, actuals, verdict = run.trial, run.steps[0], run.verdict(tolerances)
     for key, expected in trial.steps[0].items():
         if key.role != "user":
             continue
         subject, name = subject_of(key, reference), title(key, schema)
         if key not in actuals:
-            finding = Finding("missing-output", subject, f"the file does not return {name}")
+            finding = Finding(
+                "missing-output", subject, f"the file does not return {name}", cause="not-returned"
+            )
             finding = on_input(finding, trial).with_rows(next=None if is_ours else _ON_PURPOSE)
             outcome.add(finding, Evidence(run, key))
             continue
-        uses_noise, dtype = measure.of(key).uses_noise, expected.value.dtype
-        comparison = measure.compare(key, expected, actuals[key])
-        if uses_noise and not trial.is_calibrated:  # a share of less than its real allowance
+        uses_noise, dtype = tolerances.of(key) is None, expected.value.dtype
+        comparison = verdict.of(0, key)
+        if uses_noise and not trial.is_calibrated:  # a share of less than its real tolerance
             comparison = replace(comparison, margin=0.0)
         outcome.compared(comparison, subject)
         if comparison.code:
             is_stale = any(dropped.role == "state" for dropped in schema.dropped)
-            finding = Finding(comparison.code, subject, f"{name} {comparison.headline}").with_rows(
-                worst=comparison.worst,
-                input=describe_input(trial),
-                next=advice.for_training(reference.behaviour)
-                or (advice.STALE_STATE if is_stale else None),
-            )
-            outcome.add(finding, Evidence(run, key))
+            finding = worded(Difference(comparison.code, key, 1, comparison), schema, reference)
+            remedy = advice.for_training(reference.behaviour) or advice.STALE_STATE * is_stale
+            outcome.add(on_input(finding, trial).with_rows(next=remedy), Evidence(run, key))
         elif comparison.weakness:
             text = f"{name} agrees, but that says little: {comparison.weakness}"
-            outcome.add(on_input(Finding("value", subject, text, "warning"), trial))
+            outcome.add(
+                on_input(graded(Finding("value", subject, text, cause="weak-evidence")), trial)
+            )
         if uses_noise and is_float(dtype) and not expected.calibrated:
-            bound = relative_allowance(dtype, calibrated=False)
+            bound = relative_tolerance(dtype, calibrated=False)
             outcome.notes.append(f"no wider run to calibrate with: {dtype} is held to {bound:.1e}")
     for key in actuals.keys() - trial.steps[0].keys() - {UNMATCHED}:
         if key.role == "user":
             text = f"the file returns {key.source}, and the model does not"
-            outcome.add(on_input(Finding("shape", key.source, text), trial))
+            outcome.add(on_input(Finding("shape", key.source, text, cause="spare-output"), trial))
 
 
 def _least_accurate(outcome: Outcome, reference: Reference, run: FileRun) -> Evidence | None:
@@ -163,12 +164,14 @@ def _least_accurate(outcome: Outcome, reference: Reference, run: FileRun) -> Evi
 def _report_rows(outcome: Outcome, reference: Reference, run: FileRun) -> None:
     if any(expected.is_row_set for expected in run.trial.steps[0].values()):
         outcome.notes.append("selected rows were matched as a set")
+        outcome.explained_by.add("unordered rows")
     if run.excused_rows:
         outcome.notes.append("rows at a threshold, which only one side has, were excused")
+        outcome.explained_by.add("near ties")
         outcome.excused = (outcome.excused or 0) + run.excused_rows
     for subject in (subject_of(key, reference) for key in run.reordered):
         text = f"the rows of {subject} are PyTorch's, but not in its order of falling scores"
-        outcome.add(on_input(Finding("value", subject, text, "warning"), run.trial))
+        outcome.add(on_input(graded(Finding("value", subject, text, cause="row-order")), run.trial))
 
 
 def _report_frozen(outcome: Outcome, axis: Axis, run: FileRun) -> None:
@@ -190,13 +193,13 @@ def _unresized_axes(reference: Reference) -> Iterator[Finding]:
                 f"dynamic axis {axis.symbol!r} was checked at one size only: the eager model "
                 "refused every other size that was tried"
             )
-            yield Finding("shape", axis.symbol, text, "warning")
+            yield graded(Finding("shape", axis.symbol, text, cause="one-size"))
 
 
 def _left_out(reference: Reference, schema: Schema) -> Iterator[Finding]:
     for key in schema.omitted:
         text = f"the file leaves out {title(key, schema)}, so that was not compared"
-        yield Finding("missing-output", subject_of(key, reference), text, "warning")
+        yield graded(Finding("missing-output", subject_of(key, reference), text, cause="left-out"))
     fed = {port.source for port in schema.inputs if port.role == "user"}
     for name in reference.model.call.tensors():
         if (
@@ -204,7 +207,7 @@ def _left_out(reference: Reference, schema: Schema) -> Iterator[Finding]:
             and Key("mutated-input", name) in reference.behaviour.read
         ):
             text = f"the file has no input for {name}, which the model reads"
-            yield Finding("name", name, text, "warning")
+            yield graded(Finding("name", name, text, cause="left-out"))
 
 
 def _check_order(reference: Reference, schema: Schema) -> Iterator[Finding]:
@@ -214,11 +217,11 @@ def _check_order(reference: Reference, schema: Schema) -> Iterator[Finding]:
     ]
     if in_file != [source for source in in_model if source in in_file]:
         text = f"the file returns {', '.join(in_file)}: right by name, but not in the model's order"
-        yield Finding("name", "outputs", text, "warning")
+        yield graded(Finding("name", "outputs", text, cause="port-name"))
     for port in schema.outputs:
         if port.key == UNMATCHED and port.name not in reference.model.case.fitting.placeholders:
             text = f'the model has nothing like the output "{port.name}", so it was not compared'
-            yield Finding("name", port.name, text, "warning")
+            yield graded(Finding("name", port.name, text, cause="extra-output"))
 
 
 def _check_port_names(reference: Reference, schema: Schema) -> Iterator[Finding]:
@@ -235,8 +238,10 @@ def _check_port_names(reference: Reference, schema: Schema) -> Iterator[Finding]
         for port in ports:
             if port.role == "user" and names.get(port.source, port.name) != port.name:
                 text = f'{names[port.source]} was bound by position to "{port.name}" of the file'
-                yield Finding("name", names[port.source], text, "warning")
+                yield graded(Finding("name", names[port.source], text, cause="port-name"))
     for port in schema.outputs:
         if port.name in outputs and port.name != port.source and not case.output_names:
             text = f'the output "{port.name}" of the file is not the model\'s {port.name}'
-            yield Finding("name", port.name, f"{text}, but its {port.source}", "warning")
+            yield graded(
+                Finding("name", port.name, f"{text}, but its {port.source}", cause="port-name")
+            )

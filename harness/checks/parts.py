@@ -12,6 +12,7 @@ from harness.model.loading import Model, is_factory
 from harness.model.slots import view_id
 from harness.model.tensors import view_as_array
 from harness.report.results import WeightAccount
+from harness.verdict.severity import graded
 
 Identities = Mapping[str, Hashable]
 
@@ -49,7 +50,11 @@ def check_repeats(parts: Mapping[str, tuple[Identities, Iterable[WeightAccount]]
     wasted = in_bytes(sum(account.wasted_bytes for account in repeated))
     largest = listed(account.name for account in repeated)
     return Outcome(
-        [Finding("tie", "parts", headline, "warning").with_rows(largest=largest, wasted=wasted)],
+        [
+            graded(Finding("tie", "parts", headline, cause="repeated-across-parts")).with_rows(
+                largest=largest, wasted=wasted
+            )
+        ],
         notes=[f"{headline}, which takes {wasted}"],
         weights=tuple(repeated),
     )

@@ -1,7 +1,6 @@
 """Whether a file holds its weights in lower precision than the model does, and what follows."""
 
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
@@ -15,7 +14,8 @@ from harness.core.wording import listed
 from harness.model import compat, tree
 from harness.precision.stored import is_mostly_half, reads_quantized_weights
 from harness.reference.trials import Reference
-from harness.verdict.criteria import Similar
+from harness.verdict.severity import graded
+from harness.verdict.tolerance import Similar
 
 _HALF = (torch.float16, torch.bfloat16)
 
@@ -55,7 +55,7 @@ def unpromised(finding: Finding) -> Finding:
     if not _is_wrong_value(finding):
         return finding
     why = "a quantizer promises nothing away from real data, so this is a warning"
-    return replace(finding, severity="warning").with_rows(note=why)
+    return graded(finding, "made-up input").with_rows(note=why)
 
 
 def _is_wrong_value(finding: Finding) -> bool:

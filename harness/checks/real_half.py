@@ -10,7 +10,9 @@ from harness.core.findings import Finding
 from harness.core.providers import REAL_HALF
 from harness.core.scores import THRESHOLDS, worst_first
 from harness.core.wording import listed
-from harness.verdict.criteria import Similar
+from harness.verdict.judge import judge_value
+from harness.verdict.severity import graded
+from harness.verdict.tolerance import Similar
 
 _HOW = "in real half arithmetic"
 _HIDDEN = "does not show this, since it computes in float32 where a GPU would not"
@@ -22,13 +24,17 @@ def with_real_half(
     outcome: Outcome, seen: Observed, rule: Callable[[Observed], Outcome]
 ) -> Outcome:
     """`seen` is the graph in which each value is rounded to its type."""
-    rounded, measure = rule(seen), seen.setup.measure
-    known = {(f.identity, f.severity) for f in outcome.findings}
-    known |= {(error.identity, "warning") for error in outcome.errors}
-    for finding in (f for f in rounded.findings if (f.identity, f.severity) not in known):
+    rounded, tolerances = rule(seen), seen.setup.tolerances
+    told, known = (
+        {e.identity for e in outcome.errors},
+        {(f.identity, f.severity) for f in outcome.findings},
+    )
+    for finding in rounded.findings:
+        if finding.identity in told or (finding.identity, finding.severity) in known:
+            continue
         evidence = rounded.evidence.get(finding)
         # A half model's own kernels round less often than a graph's nodes do.
-        if measure.is_elementwise and (
+        if tolerances.is_elementwise and (
             evidence is None or _is_similar(evidence.run, evidence, seen)
         ):
             continue
@@ -40,9 +46,10 @@ def with_real_half(
             and finding.severity == "error"
             and _is_mild(evidence, seen)
         ):
-            finding = replace(finding, severity="warning").with_rows(note=_MADE_UP)
+            finding = graded(finding, "made-up input").with_rows(note=_MADE_UP)
         outcome.add(finding, evidence and replace(evidence, provider=REAL_HALF))
-    if measure.is_elementwise:
+    outcome.explained_by |= rounded.explained_by
+    if tolerances.is_elementwise:
         outcome.notes += [f"also run {_HOW}"] * bool(rounded.margin is not None or rounded.examples)
         return outcome
     if rounded.similarity:
@@ -68,9 +75,11 @@ def _is_similar(run: FileRun, evidence: Evidence, seen: Observed) -> bool:
     key, call = evidence.key, evidence.call - 1
     if key is None or call >= len(run.steps) or key not in run.steps[call]:
         return False
-    similar = seen.setup.measure.similar or Similar("half", THRESHOLDS["half"])
-    found = similar.compare(evidence.run.trial.steps[call][key], run.steps[call][key])
-    if seen.setup.measure.is_elementwise and found.similarity:  # no rough run gave its parts room
+    similar = seen.setup.tolerances.similar or Similar("half", THRESHOLDS["half"])
+    found = judge_value(evidence.run.trial.steps[call][key], run.steps[call][key], similar)
+    if (
+        seen.setup.tolerances.is_elementwise and found.similarity
+    ):  # no rough run gave its parts room
         return found.similarity.meets(similar.least)
     return found.code is None
 

@@ -12,7 +12,7 @@ from harness.checks.outputs import check_outputs
 from harness.checks.state import check_state
 from harness.checks.weights import check_names, check_ties
 from harness.core.findings import CheckName
-from harness.verdict.criteria import Measure
+from harness.verdict.tolerance import Tolerances
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Check:
     """
 
     name: CheckName
-    rule: Callable[[Observed, Measure], Outcome]
+    rule: Callable[[Observed, Tolerances], Outcome]
     per_provider: bool = False
     per_mode: bool = True
     asks_the_cpu: bool = False

@@ -1,13 +1,11 @@
 """The search for an input on which a file and its model differ."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from harness.checks.budget import Candidate, affordable, candidates, steering_runs
-from harness.checks.differences import Difference, Failure, SearchResult, differences, tell_early
+from harness.checks.differences import Failure, SearchResult, tell_early
 from harness.checks.file_runs import FileRun, RunOn
-from harness.checks.imprecision import why_imprecise
 from harness.checks.prefetch import Prefetch
 from harness.core.job import Job
 from harness.core.progress import step
@@ -24,19 +22,18 @@ from harness.reference.generate.space import Space
 from harness.reference.generate.steering import Steering
 from harness.reference.trace import Side, Trace
 from harness.reference.trials import Reference, Trial
-from harness.verdict.criteria import Measure
+from harness.verdict.bit_width import doubt_by_precision
+from harness.verdict.constants import GROSS_PAST_A_BRANCH, ORDINARY_CONSTANTS
+from harness.verdict.judge import Difference, Verdict
+from harness.verdict.severity import Doubt, doubt_of
+from harness.verdict.tolerance import Tolerances
 
 _SHRINK_TRIES, _WARNING_TRIES = 80, 10
 _SHRUNK_ELEMENTS = 5 * 10**7  # in all the tries together
-_NO_NUMBER = "PyTorch itself computes NaN from it"
-_OVERFLOW = "PyTorch's own result is infinite, or nearly"
-_NO_ROOM = "the file asks for far more memory than PyTorch takes, and was not given it"
-_CLEARLY = 10  # times the allowance; a fault that barely shows makes a poor repro
-# Times the allowance, from which a difference counts at a size or a value that is unusual but that
-# the case or the model's code provides for.
-_GROSS, _GROSS_AT_A_BRANCH = 1000, 10
-_ORDINARY_CONSTANTS = 1e-2, 1e4  # others guard a formula against its own limits
-_DRIFT = "a size at which rounding adds up"
+_NO_NUMBER = Doubt("undefined", "PyTorch itself computes NaN from it")
+_NO_ROOM = Doubt("extreme", "the file asks for far more memory than PyTorch takes, and got none")
+_LONG = Doubt("long size", "a size at which rounding adds up")
+_CLEARLY = 10  # an error ratio; a fault that barely shows makes a poor repro
 _SIZES, _VALUES = "sizes", "values"
 
 
@@ -45,7 +42,7 @@ def search(
     schema: Schema,
     run_on: RunOn,
     given: Sequence[FileRun],
-    measure: Measure,
+    tolerances: Tolerances,
     job: Job,
     variant: str | None,
     ahead: Prefetch,
@@ -57,8 +54,8 @@ def search(
     left_out: set[Key] = set()
     pinned: set[str] = set()
     is_state_wrong = any(key in reference.behaviour.changed for key in schema.dropped)
-    for done in given:
-        found, _ = differences(done, measure)
+    verdicts = [done.verdict(tolerances) for done in given]
+    for done, found in zip(given, (verdict.differences for verdict in verdicts), strict=True):
         is_state_wrong |= any(difference.call > 1 for difference in found)
         first = [difference.key for difference in found if difference.call == 1]
         pinned.update(axis.symbol for axis in done.frozen)
@@ -75,10 +72,10 @@ def search(
 
     calls = CALLS if reference.is_stateful and not is_state_wrong else 1
     searcher = _Search(
-        reference, schema, run_on, measure, left_out, Space(reference, calls, pinned), given
+        reference, schema, run_on, tolerances, left_out, Space(reference, calls, pinned), given
     )
     searched = searcher.run(job, variant, ahead)
-    reported = {d.key for done in given for d in differences(done, measure)[0] if d.code == "shape"}
+    reported = {d.key for verdict in verdicts for d in verdict.differences if d.code == "shape"}
     searched.failures = [
         f
         for f in searched.failures
@@ -96,18 +93,21 @@ def search(
 
 
 @dataclass(frozen=True)
-class _Verdict:
+class _Tried:
     run: FileRun
-    found: list[Difference]
-    excused: int
-    extreme: str | None
+    judged: Verdict
+    doubt: Doubt | None
+
+    @property
+    def found(self) -> list[Difference]:
+        return self.judged.differences
 
     def matching(self, other: Difference) -> Difference | None:
         return next((d for d in self.found if (d.code, d.key) == (other.code, other.key)), None)
 
 
-def _excess(difference: Difference) -> float:
-    return difference.comparison.excess or float("inf")
+def _why(doubt: Doubt | None) -> str | None:
+    return doubt.why if doubt else None
 
 
 class _Search:
@@ -116,13 +116,13 @@ class _Search:
         reference: Reference,
         schema: Schema,
         run_on: RunOn,
-        measure: Measure,
+        tolerances: Tolerances,
         left_out: set[Key],
         space: Space,
         given: Sequence[FileRun],
     ) -> None:
         self._reference, self._schema, self._run_on = reference, schema, run_on
-        self._measure, self._left_out, self._space = measure, left_out, space
+        self._tolerances, self._left_out, self._space = tolerances, left_out, space
         self._runner = reference.runner()
         self._result = SearchResult()
         self._last_calibrated: Trial | None = None
@@ -130,16 +130,16 @@ class _Search:
         self._affordable = affordable(reference)
         self._plausibly_reached, self._steered_to = Trace(), set[Side]()
         for done in given:
-            self._result.note(done, measure, reference.model.axes)
+            self._result.note(done, done.verdict(tolerances), reference.model.axes)
         self._plausibly_reached.add(self._result.reached)
 
     def run(self, job: Job, variant: str | None, ahead: Prefetch) -> SearchResult:
         searched, memory = self._result, FailingInputs(self._space, variant)
         for entry in memory.entries():
             verdict = self._confirm(entry.calls, entry.label)
-            if verdict is None or not verdict.found or verdict.extreme:
+            if verdict is None or not verdict.found or verdict.doubt:
                 memory.forget(entry.path)
-            for difference in verdict.found if verdict and not verdict.extreme else ():
+            for difference in verdict.found if verdict and not verdict.doubt else ():
                 assert verdict is not None
                 is_branched = self._is_branched(verdict, difference)
                 failure = Failure(verdict.run, difference, None, is_branched=is_branched)
@@ -157,11 +157,11 @@ class _Search:
                 searched.notes.append("the search ended at the timeout")
                 break
 
-        errors = {identity[:2] for identity, f in self._failures.items() if not f.extreme}
+        errors = {identity[:2] for identity, f in self._failures.items() if not f.doubt}
         searched.failures = [
             replace(failure, is_by_size=identity[-1] == _SIZES)
             for identity, failure in sorted(self._failures.items(), key=lambda item: str(item[0]))
-            if not failure.extreme or identity[:2] not in errors
+            if not failure.doubt or identity[:2] not in errors
         ]
         searched.refused, searched.out_of_reach = steering.refused, self._space.sizes.out_of_reach
         if far := searched.out_of_reach:
@@ -178,48 +178,54 @@ class _Search:
                 self._space.note_refusal(candidate.plan)
             return
         searched.compared += 1
-        if not verdict.extreme or not self._space.why_extreme(calls):
+        if not verdict.doubt or not self._space.why_extreme(calls):
             searched.plausible_compared += 1
             self._plausibly_reached.add(verdict.run.trial.trace or Trace())
         if self._news(verdict):
-            verdict = self._confirm(calls) or replace(verdict, found=[])
-            for identity, difference in self._news(verdict).items():
+            verdict = (confirmed := self._confirm(calls)) or verdict
+            for identity, difference in self._news(verdict).items() if confirmed else ():
                 failure = self._shrunk(verdict, difference)
                 is_branched = self._is_branched(verdict, difference)
                 self._failures[identity] = replace(failure, is_branched=is_branched)
-                if not failure.extreme:
+                if not failure.doubt:
                     trial = failure.run.trial
                     tell_early(failure.run, failure.difference, self._schema)
                     memory.keep(trial.calls, trial.label, str(identity[-1]))
-        searched.excused += verdict.excused
-        searched.note(verdict.run, self._measure, self._space.model.axes)
+        for comparison in verdict.judged.compared.values():
+            searched.excused += comparison.excused
+            searched.explained_by |= comparison.explained_by
+        searched.note(verdict.run, verdict.judged, self._space.model.axes)
 
-    def _news(self, verdict: _Verdict) -> dict[tuple[object, ...], Difference]:
+    def _news(self, verdict: _Tried) -> dict[tuple[object, ...], Difference]:
         """A fault is its symptom, its output and what brings it out. Each is reported once."""
         news: dict[tuple[object, ...], Difference] = {}
         for difference in verdict.found:
             symptom = difference.code, difference.key
             has_error = [(*symptom, cause) in self._failures for cause in (_SIZES, _VALUES)]
-            if verdict.extreme and any(has_error):
+            if verdict.doubt and any(has_error):
                 continue
-            cause = verdict.extreme or self._cause(verdict, difference)
+            cause = verdict.doubt.why if verdict.doubt else self._cause(verdict, difference)
             earlier = self._failures.get((*symptom, cause))
             if (
                 earlier is None
-                or _excess(earlier.difference) < _CLEARLY <= _excess(difference)
+                or earlier.difference.ratio < _CLEARLY <= difference.ratio
                 or (not earlier.is_branched and self._is_branched(verdict, difference))
             ):
                 news[(*symptom, cause)] = difference
         return news
 
-    def _is_branched(self, verdict: _Verdict, difference: Difference) -> bool:
+    def _is_branched(self, verdict: _Tried, difference: Difference) -> bool:
         """Clearly wrong in lower precision, and past a Python branch that the example skips."""
         sides = (verdict.run.trial.trace or Trace()).sides - self._reference.trace.sides
         is_past = any(site.kind == "branch" for site, _ in sides)
         is_past |= any(site.kind in ("branch", "number") for site, _ in self._steered_to)
-        return is_past and not self._measure.is_elementwise and _excess(difference) > 2
+        return (
+            is_past
+            and not self._tolerances.is_elementwise
+            and difference.ratio > GROSS_PAST_A_BRANCH
+        )
 
-    def _cause(self, verdict: _Verdict, difference: Difference) -> str:
+    def _cause(self, verdict: _Tried, difference: Difference) -> str:
         """Sizes are the cause if the example's own values fail at them too."""
         space = self._space
         sizes = [sizes_in(space.model.axes, call) for call in verdict.run.trial.calls]
@@ -228,21 +234,20 @@ class _Search:
         plain = self._judge([space.at(some) for some in sizes])
         return _SIZES if plain and plain.matching(difference) else _VALUES
 
-    def _shrunk(self, verdict: _Verdict, difference: Difference) -> Failure:
-        def same(other: _Verdict | None) -> Difference | None:
-            found = (
-                other.matching(difference) if other and other.extreme == verdict.extreme else None
-            )
-            is_clear = found and _excess(found) >= min(_excess(difference), _CLEARLY)
+    def _shrunk(self, verdict: _Tried, difference: Difference) -> Failure:
+        def same(other: _Tried | None) -> Difference | None:
+            is_alike = other and _why(other.doubt) == _why(verdict.doubt)
+            found = other.matching(difference) if other and is_alike else None
+            is_clear = found and found.ratio >= min(difference.ratio, _CLEARLY)
             return found if is_clear else None
 
         tries = min(
-            _WARNING_TRIES if verdict.extreme else _SHRINK_TRIES,
-            self._affordable // (4 if verdict.extreme else 1),
+            _WARNING_TRIES if verdict.doubt else _SHRINK_TRIES,
+            self._affordable // (4 if verdict.doubt else 1),
             max(_SHRUNK_ELEMENTS // max(verdict.run.trial.call.numel(), 1), _WARNING_TRIES),
         )
         if difference.code in ("crash", "timeout"):
-            tries = 0 if verdict.extreme or difference.code == "timeout" else _WARNING_TRIES
+            tries = 0 if verdict.doubt or difference.code == "timeout" else _WARNING_TRIES
         calls = verdict.run.trial.calls[: difference.call]
         smaller = shrink(calls, self._space, lambda some: bool(same(self._judge(some))), tries)[1:]
         label = f"generated, shrunk, seed {self._reference.seed}"
@@ -250,31 +255,31 @@ class _Search:
         for candidate in smaller[:-4:-1]:
             confirmed = self._confirm(candidate, label)
             if confirmed and (found := same(confirmed)):
-                unshrunk = Failure(verdict.run, difference, verdict.extreme)
-                return Failure(confirmed.run, found, confirmed.extreme, unshrunk)
+                unshrunk = Failure(verdict.run, difference, verdict.doubt)
+                return Failure(confirmed.run, found, confirmed.doubt, unshrunk)
         done = verdict.run
         if tries and not smaller:  # it was as small as it gets
             done = replace(done, trial=replace(done.trial, label=label))
-        return Failure(done, difference, verdict.extreme)
+        return Failure(done, difference, verdict.doubt)
 
-    def _judge(self, calls: Calls, label: str | None = None) -> _Verdict | None:
+    def _judge(self, calls: Calls, label: str | None = None) -> _Tried | None:
         """None if the eager model refuses."""
         label = label or self._reference.generated_label
         return self._compared(self._reference.attempt(calls, self._runner, label))
 
-    def _compared(self, trial: Trial | None) -> _Verdict | None:
+    def _compared(self, trial: Trial | None) -> _Tried | None:
         """The noise is measured only if there is a difference."""
         reference = self._reference
         if trial is None:
             return None
-        extreme = self._why_extreme(trial)
-        trial = trial if extreme == TINY else reference.at_usual_scale(trial)
+        extreme = self._class_of(trial)
+        trial = trial if _why(extreme) == TINY else reference.at_usual_scale(trial)
         with within(room_for(reference.behaviour.work, reference.model.call, trial.calls)):
             done = self._run_on(trial)
         if done.failure and done.failure.cause == "out-of-memory":
             extreme = extreme or _NO_ROOM
         verdict = self._verdict(done, done.trial, extreme)
-        if self._measure.is_elementwise and any(difference.key for difference in verdict.found):
+        if self._tolerances.is_elementwise and any(difference.key for difference in verdict.found):
             verdict = self._verdict(done, self._with_noise(done), extreme)
         return verdict
 
@@ -282,7 +287,9 @@ class _Search:
         """To confirm a difference, a large model's noise is not measured a second time."""
 
         def suffices(trial: Trial) -> bool:
-            return not differences(replace(done, trial=trial), self._measure, self._left_out)[0]
+            return (
+                not replace(done, trial=trial).verdict(self._tolerances, self._left_out).differences
+            )
 
         trial, last = done.trial, self._last_calibrated
         if last and last.is_calibrated and trial.repeats(last):
@@ -291,55 +298,43 @@ class _Search:
         self._last_calibrated = trial if self._reference.behaviour.work.is_large else None
         return trial
 
-    def _confirm(self, calls: Calls, label: str | None = None) -> _Verdict | None:
+    def _confirm(self, calls: Calls, label: str | None = None) -> _Tried | None:
         """The full verdict, from a new copy of the model: earlier inputs may have changed it."""
         reference = self._reference
         self._runner = reference.runner()
         verdict = self._judge(calls, label)
         if verdict is None or not any(difference.key for difference in verdict.found):
             return verdict
-        done, extreme = verdict.run, self._why_extreme(verdict.run.trial)
-        actuals = [
-            {k: v for k, v in step.items() if k not in self._left_out} for step in done.steps
-        ]
-        trial = reference.reconsider(done.trial, actuals, self._runner, self._measure)
+        done, extreme = verdict.run, self._class_of(verdict.run.trial)
+        trial = reference.reconsider(
+            done.trial, done.steps, self._runner, self._tolerances, self._left_out
+        )
         if not extreme and self._hides_nan(trial):
             extreme = _NO_NUMBER
         return self._verdict(done, trial, extreme)
 
-    def _verdict(self, done: FileRun, trial: Trial, extreme: str | None) -> _Verdict:
-        done = replace(done, trial=trial)
-        found, excused = differences(done, self._measure, self._left_out)
-        excess = max(map(_excess, found), default=0)
-        if extreme in (HUGE, TINY) and excess >= self._least_excess(trial):
-            extreme = self._why_undefined(trial)
-        elif (
-            not extreme and found and excess < _GROSS and self._space.sizes.is_distant(trial.sizes)
-        ):
-            extreme = _DRIFT if self._measure.is_elementwise else None
-        if found and all(difference.comparison.overflows for difference in found):
-            extreme = extreme or _OVERFLOW
-        similar = self._measure.similar
-        if found and similar and not extreme:
-            extreme = why_imprecise(done, found, self._runner, similar, self._reference.seed)
-        return _Verdict(done, found, excused, extreme)
+    def _verdict(self, done: FileRun, trial: Trial, extreme: Doubt | None) -> _Tried:
+        done, tolerances = replace(done, trial=trial), self._tolerances
+        judged = done.verdict(tolerances, self._left_out)
+        is_long = judged.differences and self._space.sizes.is_distant(trial.sizes)
+        doubt = doubt_of(judged.differences, extreme or (_LONG if is_long else None), tolerances)
+        rerun = self._reference.reruns(trial, self._runner, tolerances)
+        return _Tried(done, judged, doubt or doubt_by_precision(judged, rerun))
 
-    def _least_excess(self, trial: Trial) -> float:
-        """A value that the model's own code tests for is plausible, whatever its magnitude."""
-        sites = [site for site, _ in self._steered_to & (trial.trace or Trace()).sides]
-        low, high = _ORDINARY_CONSTANTS
-        if any(site.kind in ("branch", "number") for site in sites):
-            return _GROSS_AT_A_BRANCH if self._measure.is_elementwise else 1
-        is_tested = any(low <= abs(site.constant or 0) <= high for site in sites)
-        return _GROSS if is_tested else math.nan
-
-    def _why_extreme(self, trial: Trial) -> str | None:
-        return self._space.why_extreme(trial.calls) or self._why_undefined(trial)
-
-    def _why_undefined(self, trial: Trial) -> str | None:
+    def _class_of(self, trial: Trial) -> Doubt | None:
+        """None if it is plausible."""
         values = ((key, expected.value) for step in trial.steps for key, expected in step.items())
-        usual = self._reference.usual_nans
-        return _NO_NUMBER if any(k not in usual and (v != v).any() for k, v in values) else None
+        has_nan = any(k not in self._reference.usual_nans and (v != v).any() for k, v in values)
+        if (why := self._space.why_extreme(trial.calls)) is None:
+            return _NO_NUMBER if has_nan else None
+        sites = [site for site, _ in self._steered_to & (trial.trace or Trace()).sides]
+        low, high = ORDINARY_CONSTANTS
+        if why in (HUGE, TINY) and not has_nan:
+            if any(site.kind in ("branch", "number") for site in sites):
+                return Doubt("magnitude at a branch", why)
+            if any(low <= abs(site.constant or 0) <= high for site in sites):
+                return Doubt("magnitude at a constant", why)
+        return Doubt("extreme", why)
 
     def _hides_nan(self, trial: Trial) -> bool:
         """As `log(p).argmax()` does, once an input that was positive is not."""

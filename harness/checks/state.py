@@ -6,36 +6,38 @@ from harness.checks import advice
 from harness.checks.feedback import check_feedback
 from harness.checks.file_runs import FileRun
 from harness.checks.observed import Observed
-from harness.checks.outcome import Evidence, Outcome, describe_input, on_input, subject_of, title
+from harness.checks.outcome import Evidence, Outcome, on_input, title, worded
 from harness.checks.outputs import later_shape_faults
 from harness.core.errors import UnsupportedError
-from harness.core.findings import Cause, Finding, Severity
+from harness.core.findings import Finding
 from harness.core.schema import Key, Schema
 from harness.core.wording import listed
 from harness.model.behaviour import CALLS
 from harness.reference.trials import Reference
-from harness.verdict.criteria import Measure
+from harness.verdict.judge import Difference
+from harness.verdict.severity import graded
+from harness.verdict.tolerance import Tolerances
 
 
-def check_state(seen: Observed, measure: Measure) -> Outcome:
+def check_state(seen: Observed, tolerances: Tolerances) -> Outcome:
     reference, has_feedback = seen.reference, bool(seen.setup.rollouts)
     if not (reference.is_stateful or has_feedback):
         raise UnsupportedError("the model changes no state and no input")
     outcome = Outcome()
     if reference.is_stateful:
-        outcome = _check_calls(reference, seen.schema, seen.runs, measure)
+        outcome = _check_calls(reference, seen.schema, seen.runs, tolerances)
     if has_feedback and not outcome.errors:
-        outcome.join(check_feedback(reference, seen.schema, seen.rollouts, measure))
+        outcome.join(check_feedback(reference, seen.schema, seen.rollouts, tolerances))
     return outcome
 
 
 def _check_calls(
-    reference: Reference, schema: Schema, runs: Sequence[FileRun], measure: Measure
+    reference: Reference, schema: Schema, runs: Sequence[FileRun], tolerances: Tolerances
 ) -> Outcome:
     outcome = Outcome()
     drifts: list[tuple[Evidence, Finding]] = []
     for run in runs:
-        drifts += _drifts(outcome, reference, schema, run, measure)
+        drifts += _drifts(outcome, reference, schema, run, tolerances)
         if run.failure:
             call = len(run.steps) + 1
             outcome.add(on_input(run.failure, run.trial, call), Evidence(run, None, call))
@@ -61,29 +63,25 @@ def _check_calls(
 
 
 def _drifts(
-    outcome: Outcome, reference: Reference, schema: Schema, run: FileRun, measure: Measure
+    outcome: Outcome, reference: Reference, schema: Schema, run: FileRun, tolerances: Tolerances
 ) -> Iterator[tuple[Evidence, Finding]]:
     """The first call on which each value is wrong. An output wrong on call 1 is not our matter."""
-    wrong: set[Key] = set()
-    for call, (step, actuals) in enumerate(zip(run.trial.steps, run.steps, strict=False), 1):
-        for key in [key for key in step if key in actuals and key not in wrong]:
-            comparison = measure.compare(key, step[key], actuals[key])
-            is_ours = key.role != "user" or call > 1
-            if is_ours:
-                outcome.compared(comparison)
-            if comparison.code:
-                wrong.add(key)
-            if comparison.code and is_ours:
-                headline = f"on call {call}, {title(key, schema)} {comparison.headline}"
-                cause: Cause | None = "wrong-state" if call == 1 else None
-                finding = Finding(
-                    "state", subject_of(key, reference), headline, cause=cause
-                ).with_rows(
-                    worst=comparison.worst,
-                    input=describe_input(run.trial),
-                    next=_hidden_state_advice(reference) if call > 1 else None,
-                )
-                yield Evidence(run, key, call), finding
+    wrong, verdict = set[Key](), run.verdict(tolerances)
+    for number, key in verdict.places:
+        if key in wrong or key not in run.steps[number]:
+            continue
+        comparison, is_ours = verdict.of(number, key), key.role != "user" or number > 0
+        if is_ours:
+            outcome.compared(comparison)
+        wrong |= {key} if comparison.code else set()
+        if comparison.code and is_ours:
+            finding = worded(Difference("state", key, number + 1, comparison), schema, reference)
+            finding = finding.reworded("on call 1, " * (not number) + finding.headline)
+            remedy = _hidden_state_advice(reference) if number else None
+            yield (
+                Evidence(run, key, number + 1),
+                on_input(finding, run.trial).with_rows(next=remedy),
+            )
 
 
 def _dropped(key: Key, has_changed: bool, effect: str | None, remedy: str | None) -> Finding:
@@ -93,8 +91,8 @@ def _dropped(key: Key, has_changed: bool, effect: str | None, remedy: str | None
         headline = (
             f"the model writes to {what}, and the file drops the write; no value changed here"
         )
-    severity: Severity = "error" if has_changed else "warning"
-    finding = Finding("state", key.source, headline, severity, cause="dropped-state")
+    finding = Finding("state", key.source, headline, cause="dropped-state")
+    finding = graded(finding, None if has_changed else "no value changed")
     return finding.with_rows(effect=effect if has_changed else None, next=remedy or advice.LIFT)
 
 

@@ -16,6 +16,7 @@ from harness.core.job import Job
 from harness.core.providers import CPU, Provider
 from harness.report.known import KnownFault, mark_known
 from harness.report.results import Result
+from harness.verdict.severity import graded, strictly
 
 _EAGER = re.compile("PyTorch|the eager model")
 
@@ -67,7 +68,7 @@ def note_lost_runs(outcomes: Mapping[Task, Outcome], deaths: Sequence[Finding]) 
         headline = f"{deaths[0].headline} on an input that was made up, so that was discarded"
         outcomes[first].notes.append(note)
         outcomes[first].add(
-            replace(deaths[0].reworded(headline), subject="inputs", severity="warning")
+            graded(replace(deaths[0], headline=headline, subject="inputs"), "undefined")
         )
 
 
@@ -79,23 +80,25 @@ class _Applier:
         self.applied: list[Task] = []
 
     def outcome(self, task: Task) -> Outcome:
-        check, measure = CHECKS[task.check], self._setup.measure
+        check, tolerances = CHECKS[task.check], self._setup.tolerances
         seen = self._at(task.mode, task.provider)
         try:
             if task.provider is None:
                 if check.per_provider and seen.file:
                     return Outcome(skipped="weights=False: the file was not run")
-                return check.rule(seen, measure)
+                return check.rule(seen, tolerances)
             if unavailable := self._unavailable(task.mode, task.provider):
                 return unavailable
             self.applied.append(task)
-            outcome = check.rule(seen, measure)
+            outcome = check.rule(seen, tolerances)
             if unused := check_share(task.provider, seen.share):
                 return unused
             if check.per_mode and (rounded := seen.in_real_half):
-                outcome = with_real_half(outcome, rounded, lambda view: check.rule(view, measure))
+                outcome = with_real_half(
+                    outcome, rounded, lambda view: check.rule(view, tolerances)
+                )
             if check.asks_the_cpu and task.provider.name != CPU.name:
-                outcome = compare_with_cpu(outcome, check.rule(seen.on_cpu, measure))
+                outcome = compare_with_cpu(outcome, check.rule(seen.on_cpu, tolerances))
         except UnsupportedError as reason:
             return Outcome(skipped=str(reason))
         return replace(outcome, provider_share=seen.share)
@@ -111,7 +114,7 @@ class _Applier:
         if not provider.required or (mode, provider) in self._refused:
             return Outcome(skipped=reason, is_asked=provider.required)
         self._refused.add((mode, provider))
-        finding = Finding("provider", provider.name, reason)
+        finding = Finding("provider", provider.name, reason, cause="unavailable")
         return Outcome([finding.with_rows(next="`onnx-parity providers` lists what works here")])
 
 
@@ -126,9 +129,6 @@ class ResultBuilder:
     precision: str | None = None
 
     def result(self, task: Task, outcome: Outcome) -> Result:
-        findings = outcome.findings
-        if self.job.strict:
-            findings = [replace(finding, severity="error") for finding in findings]
         result = Result(
             case=self.case,
             exporter=self.producer,
@@ -137,7 +137,7 @@ class ResultBuilder:
             check=task.check,
             status="skipped" if outcome.skipped else "passed",
             reason=outcome.skipped or "; ".join(dict.fromkeys(outcome.notes)) or None,
-            findings=tuple(findings),
+            findings=tuple(strictly(finding, self.job.strict) for finding in outcome.findings),
             lift=self.job.lift,
             opset=self.job.opset,
             provider_options=task.provider.options_text if task.provider else None,
@@ -147,6 +147,7 @@ class ResultBuilder:
             examples=outcome.examples,
             discarded=outcome.discarded,
             excused=outcome.excused,
+            explained_by=tuple(sorted(outcome.explained_by)),
             precision=self.precision,
             coverage=outcome.coverage,
             is_asked=outcome.is_asked,

@@ -9,22 +9,23 @@ from harness.artifact.weights.folds import folded_norms
 from harness.artifact.weights.nearly import Alteration
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome
-from harness.core.findings import Finding, Severity
+from harness.core.findings import Finding
 from harness.core.wording import in_bytes, listed
-from harness.verdict.criteria import Measure
+from harness.verdict.severity import graded
+from harness.verdict.tolerance import Tolerances
 
 _NO_WEIGHTS = "the model has no weights"
 
 
-def check_names(seen: Observed, measure: Measure) -> Outcome:
+def check_names(seen: Observed, tolerances: Tolerances) -> Outcome:
     """A stored weight must be whole. A weight's name must not hold another, and should hold it."""
     if not (weights := seen.weights).entries:
         return Outcome(skipped=_NO_WEIGHTS)
     altered = seen.altered if weights.alterations else []
     findings = list(map(_altered, altered))
-    if measure.similar:
+    if tolerances.similar:
         return Outcome(
-            findings, notes=[f"{measure.similar.precision} weights were matched by value alone"]
+            findings, notes=[f"{tolerances.similar.precision} weights were matched by value alone"]
         )
     if seen.behaviour.is_a_file:
         return Outcome(findings, notes=["the weights were matched by value alone"])
@@ -37,12 +38,12 @@ def check_names(seen: Observed, measure: Measure) -> Outcome:
     return Outcome(findings, notes=[f"batch norms that were folded: {len(folds)}"] * bool(folds))
 
 
-def check_ties(seen: Observed, measure: Measure) -> Outcome:
+def check_ties(seen: Observed, tolerances: Tolerances) -> Outcome:
     """Each weight must be stored once, however many names or readers it has."""
     if seen.behaviour.is_a_file:
         return Outcome(skipped="the reference is a file, which has no ties")
-    if measure.similar and seen.file:
-        return Outcome(skipped=f"{measure.similar.precision} weights cannot be matched by value")
+    if tolerances.similar and seen.file:
+        return Outcome(skipped=f"{tolerances.similar.precision} weights cannot be matched by value")
     if not (weights := seen.weights).entries:
         return Outcome(skipped=_NO_WEIGHTS)
     findings = [finding for entry in weights.entries for finding in _duplicates(entry)]
@@ -57,7 +58,7 @@ def _recorded_ties(weights: WeightMap, record: Record) -> Iterator[Finding]:
     for name, aliases in record.pending.items():
         if len({by_name[alias] for alias in aliases if alias in by_name}) > 1:
             text = f"the file has one input for {listed(aliases)}, which the model does not tie"
-            yield Finding("tie", name, text)
+            yield Finding("tie", name, text, cause="false-tie")
 
 
 def _altered(alteration: Alteration) -> Finding:
@@ -73,13 +74,18 @@ def _altered(alteration: Alteration) -> Finding:
 def _misnamed(weights: WeightMap, altered: Collection[str]) -> Iterator[Finding]:
     for name, holder in weights.misnamed.items():
         if holder is not None:
-            yield Finding("name", name, f"initializer {name} holds the value of {holder.names[0]}")
+            yield Finding(
+                "name",
+                name,
+                f"initializer {name} holds the value of {holder.names[0]}",
+                cause="wrong-name",
+            )
         elif name not in altered:
             text = (
                 f"initializer {name} does not hold that weight's value. If the exporter folded "
                 "it, loading the model's weights into this file by name will break it"
             )
-            yield Finding("name", name, text, "warning")
+            yield graded(Finding("name", name, text, cause="lost-name"))
 
 
 def _lost_names(weights: WeightMap) -> Iterator[Finding]:
@@ -96,7 +102,11 @@ def _lost_names(weights: WeightMap) -> Iterator[Finding]:
             fate = f"it was merged with the equal {entry.twin.names[0]}"
         else:
             fate = "it was folded into other values, or left out"
-        yield Finding("name", entry.names[0], f"{entry.names[0]} lost its name: {fate}", "warning")
+        yield graded(
+            Finding(
+                "name", entry.names[0], f"{entry.names[0]} lost its name: {fate}", cause="lost-name"
+            )
+        )
 
 
 def _duplicates(entry: Entry) -> Iterator[Finding]:
@@ -111,6 +121,6 @@ def _duplicates(entry: Entry) -> Iterator[Finding]:
         else f"{account.name} is one weight"
     )
     headline = f"{what}, but the file has it {len(places)} times"
-    severity: Severity = "error" if entry.is_tied else "warning"
-    finding = Finding("tie", account.name, headline, severity, cause="duplicated-weight")
+    finding = Finding("tie", account.name, headline, cause="duplicated-weight")
+    finding = graded(finding, None if entry.is_tied else "not tied")
     yield finding.with_rows(copies=listed(places), wasted=in_bytes(account.wasted_bytes))

@@ -113,7 +113,7 @@ def from_json(kind: Any, data: Any, place: str) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if dataclasses.is_dataclass(kind) and isinstance(data, dict):
         values = {}
-        for field in dataclasses.fields(kind):
+        for field in (field for field in dataclasses.fields(kind) if field.init):
             if field.name in data:
                 values[field.name] = from_json(
                     field.type, data[field.name], f"{place}.{field.name}"

@@ -1,6 +1,6 @@
 """One defect of an export, as plain data."""
 
-import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -23,42 +23,29 @@ Code = Literal[
 ]
 # What narrows a code, so that nothing has to search a message for it.
 Cause = Literal[
-    "dropped-state",
-    "wrong-state",
-    "duplicated-weight",
-    "axis-fixed",
-    "declared-shape",
-    "no-node-ran",
-    "no-kernel",
-    "unknown-operator",
-    "too-new",
-    "altered-weight",
-    "inner-value",
-    "frozen-branch",
-    "no-evidence",
-    "died",
-    "out-of-memory",
-    "harness-error",
-    "needless-step",
-    "metric",
-    "broken-layer",
-    "frozen-noise",
-    "added-noise",
-    "noise-distribution",
-]
+    "dropped-state", "wrong-state", "duplicated-weight", "axis-fixed", "declared-shape",
+    "no-node-ran", "no-kernel", "unknown-operator", "too-new", "altered-weight", "inner-value",
+    "frozen-branch", "no-evidence", "died", "out-of-memory", "harness-error", "needless-step",
+    "metric", "broken-layer", "frozen-noise", "added-noise", "noise-distribution", "wrong-value",
+    "wrong-shape", "wrong-dtype", "weights-pending", "weights-as-inputs", "unbound-input",
+    "not-restored", "other-opset", "checker", "later-call", "not-returned", "extra-output",
+    "weak-evidence", "mode-run", "mode-ports", "mode-value", "seeded-noise", "left-out",
+    "port-name", "row-order", "one-size", "spare-output", "repeated-across-parts",
+    "depends-on-batch", "unavailable", "lost-name", "false-tie", "wrong-name", "refused",
+    "exporter-raised", "pass-raised", "unreadable", "not-written", "runtime-died",
+]  # fmt: skip
 CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
 
 Severity = Literal["error", "warning"]
 Stage = Literal["eager", "export", "capture", "translate", "optimize", "runtime-opt", "runtime"]
 Rows = tuple[tuple[str, str], ...]
 
-_ROW_START = re.compile(r"\n  (?=[a-z]+ )")
-_NEXT_LINE = "\n" + " " * 10
+NEXT_LINE = "\n" + " " * 10
 
 
 @dataclass(frozen=True)
 class Point:
-    """One value of the graph, with the largest share of its allowance that it uses."""
+    """One value of the graph, with the largest share of its tolerance that it uses."""
 
     node: str
     share: float
@@ -108,30 +95,28 @@ class Finding:
         stage, node, source: The first wrong stage, graph node and `file:line`, where known.
         known: The reason of the known-fault entry that it matched.
         diagnosis: What else was learnt about it.
-        cause: A fixed word that narrows `code`, if there is one.
+        cause: A fixed word that narrows `code`. Only a report of format 1 may have none.
+        softened_by: The rule by which it is a warning.
         headline: What is wrong.
         rows: The details, as (label, text).
     """
 
     code: Code
     subject: str
-    message: str
+    headline: str
     severity: Severity = "error"
     stage: Stage | None = None
     node: str | None = None
     source: str | None = None
     known: str | None = None
     diagnosis: Diagnosis | None = None
-    cause: Cause | None = field(default=None, compare=False)
-    headline: str = field(default="", compare=False, repr=False)
-    rows: Rows = field(default=(), compare=False, repr=False)
+    cause: Cause | None = None
+    rows: Rows = ()
+    softened_by: str | None = None
+    message: str = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        """A finding may come as its message alone, as those of an older report do."""
-        if self.message != _as_text(self.headline, self.rows):
-            headline, rows = _as_data(self.message)
-            object.__setattr__(self, "headline", headline)
-            object.__setattr__(self, "rows", rows)
+        object.__setattr__(self, "message", as_text(self.headline, self.rows))
 
     def with_rows(self, **rows: str | None) -> "Finding":
         """With these rows after its own. An empty one is left out."""
@@ -141,8 +126,8 @@ class Finding:
         return self.reworded(rows=tuple(row for row in self.rows if row not in unwanted))
 
     def reworded(self, headline: str | None = None, rows: Rows | None = None) -> "Finding":
-        headline, rows = headline or self.headline, self.rows if rows is None else rows
-        return replace(self, message=_as_text(headline, rows), headline=headline, rows=rows)
+        rows = self.rows if rows is None else rows
+        return replace(self, headline=headline or self.headline, rows=rows)
 
     @property
     def identity(self) -> tuple[Code, str]:
@@ -150,13 +135,6 @@ class Finding:
         return self.code, self.subject
 
 
-def _as_text(headline: str, rows: Rows) -> str:
-    lines = (f"  {label:<7} " + text.replace("\n", _NEXT_LINE) for label, text in rows)
+def as_text(headline: str, rows: Iterable[Sequence[str]]) -> str:
+    lines = (f"  {label:<7} " + text.replace("\n", NEXT_LINE) for label, text in rows)
     return "\n".join([headline, *lines])
-
-
-def _as_data(message: str) -> tuple[str, Rows]:
-    headline, *lines = _ROW_START.split(message)
-    pairs = (line.partition(" ") for line in lines)
-    rows = tuple((label, text.lstrip(" ").replace(_NEXT_LINE, "\n")) for label, _, text in pairs)
-    return (headline, rows) if _as_text(headline, rows) == message else (message, ())

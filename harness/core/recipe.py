@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,8 +14,9 @@ from harness.core.files import (
     from_versioned,
     read_json,
 )
+from harness.core.migrations import exporter_in
 
-RECIPE_FORMAT = 1
+RECIPE_FORMAT = 2
 
 Kind = Literal[
     "rule", "optimizer", "operator", "apart", "widen", "repair", "lift", "opset", "exporter"
@@ -79,7 +81,7 @@ def parse_recipe(name: str, given: Any) -> Recipe:
     where = "The recipe" if isinstance(given, dict) else as_path(given, name)
     data = read_json(where, MOST_TOML_BYTES) if isinstance(where, Path) else given
     if not isinstance(data, dict) or type(data.get("format")) is not int or "steps" not in data:
-        raise UsageError(f'{where} is not a recipe of `fix`: it needs "format": 1 and "steps".')
+        raise UsageError(f'{where} is not a recipe of `fix`: it needs "format" and "steps".')
     recipe: Recipe = from_versioned(Recipe, data, RECIPE_FORMAT, where, "a recipe of `fix`")
     if len(recipe.steps) > _MOST_REMEDIES:
         raise UsageError(f"{where} has more than the limit of {_MOST_REMEDIES} steps.")
@@ -87,4 +89,9 @@ def parse_recipe(name: str, given: Any) -> Recipe:
         has_way = step.kind != "widen" or len(step.way.split(" in place of ")) == 2
         if not has_way or (step.kind == "opset" and not step.target.isdecimal()):
             raise UsageError(f"{where} is not a recipe of `fix`: step {number} says to {step}.")
-    return recipe
+    renamed = partial(exporter_in, data["format"])
+    steps = (
+        replace(s, target=renamed(s.target)) if s.kind == "exporter" else s for s in recipe.steps
+    )
+    export = {k: renamed(v) if k == "exporter" else v for k, v in recipe.export.items()}
+    return replace(recipe, steps=tuple(steps), export=export)

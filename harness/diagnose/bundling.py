@@ -34,7 +34,9 @@ from harness.report.bundle.issue import issue_text
 from harness.report.bundle.privacy import code_at, for_posting
 from harness.report.bundle.script import error_rms, harmless
 from harness.report.results import Result, environment
-from harness.verdict.tolerance import magnitude, mask_values
+from harness.verdict.expected import magnitude, mask_values
+from harness.verdict.judge import judge_value
+from harness.verdict.tolerance import Similar
 
 _OPTIONAL = ("node", "weights.npz")
 _LONGEST = 10**6  # seconds; JSON has no infinity
@@ -124,7 +126,7 @@ def _fill(folder: Path, home: Path, bench: DiagnosisContext, material: Material)
         files["model.onnx"] = main
     key = symptom.evidence.key if symptom else None
     contents = _contents(bench, about, file, trial, key)
-    if symptom and key and bench.measure.of(key) is bench.measure.similar:
+    if symptom and key and isinstance(bench.tolerances.of(key), Similar):
         _judge_as_a_whole(contents, symptom, key)
     bundle.write(folder, contents, files, home)
     has_node = False
@@ -177,7 +179,7 @@ def _contents(
             slot = BundlePort(ids[key], *key, names, item=position, any_dtype=expected.is_number)
             contents.outputs.append(slot)
         if key == wrong:
-            contents.data |= expectation(ids[key], expected, bench.measure.of(key))
+            contents.data |= expectation(ids[key], expected, bench.tolerances.of(key))
     for index, port in enumerate(inputs):
         heir = Key("mutated-input", port.source) if port.role == "user" else port.key
         contents.inputs.append(BundlePort(f"input{index}", *port.key, [port.name], ids.get(heir)))
@@ -195,7 +197,7 @@ def _judge_as_a_whole(contents: Contents, symptom: Symptom, key: Key) -> None:
     expected, actual, similar = (
         symptom.trial.steps[-1][key],
         symptom.actual,
-        symptom.bench.measure.similar,
+        symptom.bench.tolerances.similar,
     )
     assert similar is not None
     value = expected.value
@@ -208,6 +210,8 @@ def _judge_as_a_whole(contents: Contents, symptom: Symptom, key: Key) -> None:
     if actual is not None and actual.shape == value.shape:
         seen = error_rms(value, actual, ~spare)
         most = (
-            seen / max(similar.compare(expected, actual).margin, 2) if np.isfinite(seen) else most
+            seen / max(judge_value(expected, actual, similar).margin, 2)
+            if np.isfinite(seen)
+            else most
         )
     contents.about = contents.about | {"most_rms": most if np.isfinite(most) else 0.0}

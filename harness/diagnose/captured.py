@@ -57,7 +57,9 @@ class ProgramSession:
             try:
                 result = self._module(*args, **kwargs)
             except Exception as error:
-                raise FaultError(Finding("run-error", "model", summarise(error))) from None
+                raise FaultError(
+                    Finding("run-error", "model", summarise(error), cause="refused")
+                ) from None
         return [snapshot(leaf) for leaf in _pytree.tree_leaves(result) if leaf is not None]
 
     def keeps(self, key: Key) -> bool:
@@ -95,7 +97,9 @@ class TraceSession:
                 for result in self._call(list(map(as_tensor, feeds.values(), self._examples)))
             ]
         except Exception as error:
-            raise FaultError(Finding("run-error", "model", summarise(error))) from None
+            raise FaultError(
+                Finding("run-error", "model", summarise(error), cause="refused")
+            ) from None
 
     def keeps(self, key: Key) -> bool:
         """Whether the trace still writes to this buffer or input."""

@@ -37,7 +37,7 @@ class DiagnosisContext:
 
     def __init__(self, setup: Setup, reference: Reference, seconds: float | None = None) -> None:
         self.setup, self.reference = setup, reference
-        self.job, self.measure, settings = setup.job, setup.measure, setup.producer.settings
+        self.job, self.tolerances, settings = setup.job, setup.tolerances, setup.producer.settings
         self.settings = settings if settings and settings.exporter.is_configurable else None
         self.optimizer = self.settings.optimizer if self.settings else None
         self.captures = self.settings.exporter.captures if self.settings else None

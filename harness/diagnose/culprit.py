@@ -17,7 +17,7 @@ from harness.artifact.scopes import scope_of
 from harness.core.findings import Point
 from harness.core.stacks import OUR_FOLDER, Frame, frames_in
 from harness.core.wording import LIBRARY, short_path
-from harness.verdict.tolerance import Expected
+from harness.verdict.expected import Expected
 
 NOT_THE_USERS = (
     f"{Path(torch.__file__).parent}{os.sep}",

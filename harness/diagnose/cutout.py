@@ -16,14 +16,14 @@ from harness.diagnose.values import ancestors, inputs_of
 from harness.report.bundle import folder as bundle
 from harness.report.bundle.folder import BundlePort, Contents
 from harness.report.bundle.script import THERE
-from harness.verdict.criteria import Criterion, Measured
-from harness.verdict.tolerance import Expected
+from harness.verdict.expected import Expected
+from harness.verdict.tolerance import Tolerance, allowed_error
 
 _WIDEST_CUT = 3  # steps back from the node
 
 
-def expectation(name: str, expected: Expected, criterion: Criterion) -> dict[str, Array]:
-    allowed = criterion.allowance(expected)
+def expectation(name: str, expected: Expected, tolerance: Tolerance) -> dict[str, Array]:
+    allowed = allowed_error(expected, tolerance)
     if expected.ignored is not None:
         allowed = np.where(expected.ignored, np.inf, allowed)
     return {f"expected_{name}": expected.value, f"allowed_{name}": allowed}
@@ -54,7 +54,7 @@ def cut_out(
             contents.data[f"call1_input{index}"] = arrays[name]
         contents.outputs.append(BundlePort("output0", "user", culprit.value, [culprit.value]))
         if culprit.expected is not None:
-            contents.data |= expectation("output0", culprit.expected, Measured())
+            contents.data |= expectation("output0", culprit.expected, None)
         path = bench.new_path()
         onnx.save(_tiny_model(graph.model, nodes, result, {n: arrays[n] for n in edge}), path)
         bundle.write(folder, contents, {"model.onnx": path}, home)

@@ -83,7 +83,7 @@ class Diagnoser:
         self._branch: Origin | None = None
         self._breach: str | None = None
         seen = problem.evidence
-        is_by_layer = seen and seen.key and (bench.measure.similar or seen.provider == REAL_HALF)
+        is_by_layer = seen and seen.key and (bench.tolerances.similar or seen.provider == REAL_HALF)
         self._explainer = Explainer(self._symptom) if self._symptom and is_by_layer else None
         self._troubles: dict[str, list[str]] = {}
 
@@ -107,7 +107,9 @@ class Diagnoser:
         elif symptom:
             key, actual = symptom.evidence.key, symptom.actual
             if key and actual is not None and problem.finding.severity == "error":
-                rows = error_map(symptom.trial.steps[-1][key], actual, self._bench.measure.of(key))
+                rows = error_map(
+                    symptom.trial.steps[-1][key], actual, self._bench.tolerances.of(key)
+                )
                 self._details = replace(self._details, shape=actual.shape, error_map=rows)
             self._blame = stage.stage_of(symptom)
         elif problem.finding.code == "export-error":
@@ -152,7 +154,7 @@ class Diagnoser:
         """Behind a value that is out of range, no layer gets inputs to be judged on."""
         if (
             self._explainer
-            and self._bench.measure.similar
+            and self._bench.tolerances.similar
             and not (self._breach or self._blame)
             and (found := self._explainer.layers())
         ):
@@ -240,7 +242,7 @@ class Diagnoser:
         )
 
     def _further(self, remedy: str | None) -> str | None:
-        similar = self._bench.measure.similar
+        similar = self._bench.tolerances.similar
         if any(str(layer.fault).startswith(DEFECTS) for layer in self._details.layers[:1]):
             return CONVERT_AGAIN
         if similar and (self._breach or self._details.layers):

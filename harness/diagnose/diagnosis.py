@@ -13,6 +13,7 @@ from harness.diagnose.proposals import Lead
 from harness.diagnose.symptom import Symptom
 from harness.model.behaviour import Behaviour
 from harness.report.results import Result, fault_of
+from harness.verdict.severity import strictly
 
 _MOST_DIAGNOSED = 5  # findings of one check, which is as many as are printed
 _TINY_MODEL = 20  # operators
@@ -74,7 +75,8 @@ def _problems(
 
 def _as_found(finding: Finding) -> Finding:
     """Without what `strict` and the known faults have made of it."""
-    return replace(finding, severity="error", known=None)
+    rows = tuple(row for row in finding.rows if row[0] != "known")
+    return replace(strictly(finding), known=None, rows=rows)
 
 
 def _deserves_diagnosis(finding: Finding, seen: Evidence | None, behaviour: Behaviour) -> bool:
@@ -90,7 +92,7 @@ def _deserves_diagnosis(finding: Finding, seen: Evidence | None, behaviour: Beha
 def _diagnose(bench: DiagnosisContext, problem: Problem) -> Finding:
     """A warning gets only its stage."""
     diagnoser = Diagnoser(bench, problem)
-    if not bench.measure.is_elementwise and problem.finding.severity != "error":
+    if not bench.tolerances.is_elementwise and problem.finding.severity != "error":
         return problem.finding
     if bench.job.diagnose:
         diagnoser.attempt("the stage", diagnoser.find_stage)

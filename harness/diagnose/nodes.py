@@ -21,8 +21,8 @@ from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import Graph, Sketch, Values
 from harness.model.onnx_module import OnnxModule
 from harness.runtime.session import AS_SHIPPED, Backend
-from harness.verdict.compare import compare
-from harness.verdict.tolerance import with_noise
+from harness.verdict.expected import with_noise
+from harness.verdict.judge import error_ratio
 
 _SAME_NAMES = 0.8  # of the values; a graph with fewer is another export, whose names mislead
 
@@ -145,7 +145,7 @@ class NodeSearch:
         low, high = -1, len(names)
         while high - low > 1:
             middle = 0 if low < 0 else (low + high) // 2
-            is_wrong = compare(expected, exposing(middle)[self._output]).code
+            is_wrong = error_ratio(expected, exposing(middle)[self._output]) > 1
             low, high = (low, middle) if is_wrong else (middle, high)
         fused = {name: Sketch(array) for name, array in exposing(high).items()}
         return self._with_right(twin.shares_between(self._sketches, fused), graph, feeds, backend)

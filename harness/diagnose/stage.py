@@ -211,7 +211,7 @@ def _captured(symptom: Symptom) -> tuple[bool | None, str]:
         return True, f"{what} refuses this input: {done.failure.message[:200]}"
     shows = symptom.is_in(done)
     if shows is None and symptom.evidence.key is not None:
-        return None, f"{what} is too near the allowance to tell"
+        return None, f"{what} is too near the tolerance to tell"
     return (False, f"{what} is right") if shows is False else (True, f"{what} differs from eager")
 
 

@@ -14,11 +14,11 @@ from harness.model import compat
 from harness.model.isolation import isolated
 from harness.model.tensors import as_tensor, view_as_array
 from harness.reference.variants.rounding import run_wider
-from harness.verdict.compare import compare
-from harness.verdict.tolerance import Expected, with_noise
+from harness.verdict.expected import Expected, with_noise
+from harness.verdict.judge import error_ratio
 
 _MOST_SUSPECTS = 8
-_NOTABLE = 0.1  # of the allowance; later nodes can magnify an error that is still allowed
+_NOTABLE = 0.1  # of the tolerance; later nodes can magnify an error that is still allowed
 
 
 @dataclass
@@ -119,7 +119,7 @@ class _Walker(fx.Interpreter):
             ours = view_as_array(result)
             if self._is_measured:
                 expected = with_noise(ours, view_as_array(wide), [])
-                self.shares[name] = compare(expected, actual).excess
+                self.shares[name] = error_ratio(expected, actual)
                 if self.shares[name] > 1 and self._adopted and len(self.expected) < _MOST_SUSPECTS:
                     self.expected[name] = expected
             if name in self._adopted and (actual.shape == ours.shape or not self._is_measured):

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from harness.artifact.file import Artifact
-from harness.checks.differences import differences
 from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Evidence
 from harness.core.arrays import Array
@@ -12,6 +11,7 @@ from harness.core.findings import Finding
 from harness.diagnose.context import DiagnosisContext
 from harness.reference.trials import Trial
 from harness.runtime.session import AS_SHIPPED, Backend, Tuning
+from harness.verdict.judge import error_ratio
 
 _CLEAR_GAIN = 2  # an error must shrink this much to count as gone, not only slip under the line
 
@@ -53,16 +53,16 @@ class Symptom:
         if self.evidence.key is None:
             if done.failure:
                 return True
-            return None if differences(done, self.bench.measure)[0] else False
+            return None if done.verdict(self.bench.tolerances).differences else False
         if len(done.steps) < self.evidence.call:
             return None
-        excess = self._excess(done.steps[self.evidence.call - 1].get(self.evidence.key))
-        if excess > 1:
+        ratio = self._ratio(done.steps[self.evidence.call - 1].get(self.evidence.key))
+        if ratio > 1:
             return True
-        return False if excess * _CLEAR_GAIN <= self._excess(self.actual) else None
+        return False if ratio * _CLEAR_GAIN <= self._ratio(self.actual) else None
 
-    def _excess(self, actual: Array | None) -> float:
+    def _ratio(self, actual: Array | None) -> float:
         key = self.evidence.key
         if key is None or actual is None:
             return float("inf")
-        return self.bench.measure.compare(key, self.trial.steps[-1][key], actual).excess
+        return error_ratio(self.trial.steps[-1][key], actual, self.bench.tolerances.of(key))

@@ -22,8 +22,8 @@ from harness.model.inputs.call import Call
 from harness.model.slots import is_dense
 from harness.model.tensors import view_as_array
 from harness.reference.trials import Reference
-from harness.verdict.compare import compare
-from harness.verdict.tolerance import Expected, with_noise
+from harness.verdict.expected import Expected, with_noise
+from harness.verdict.judge import error_ratio
 
 _AS_NEAR = 3  # times the distance of the nearest; among such values the first is the likeliest
 _GLANCE = 16  # elements by which the nearest value is picked
@@ -100,7 +100,7 @@ def first_divergence(
         distances = {name: by_shape.distance(first, name) for name in names}
         near = (name for name in names if distances[name] <= _AS_NEAR * min(distances.values()))
         name = next(iter(namesakes), None) or (names[0] if is_another_program else next(near))
-        shares[name] = compare(first.expected, sketches[name].data).excess
+        shares[name] = error_ratio(first.expected, sketches[name].data)
         value, noise = first.expected.value, first.expected.noise
         is_counterpart = (namesakes or len(names) == 1) and not is_another_program
         if is_counterpart and value.size == np.prod(first.sketch.shape):
@@ -108,7 +108,7 @@ def first_divergence(
                 value.reshape(first.sketch.shape), noise.reshape(first.sketch.shape)
             )
     if name == output and name in sketches:  # it may equal an earlier result, and still be wrong
-        shares[name] = compare(with_noise(result.data, result.data, []), sketches[name].data).excess
+        shares[name] = error_ratio(result.data, sketches[name].data)
     after = unsound[unsound.index(name) :] if name in unsound else ()
     known = (n for n in sketches if n in shares and (n in sound or n in after))
     trail = [Point(str(graph.producer(n).name), shares[n]) for n in known]
@@ -158,7 +158,7 @@ class _ByShape:
             return {}
         distances = np.abs(self._stacks[entry.sketch.shape] - _glance(entry.sketch)).sum(1)
         nearest = [names[index] for index in np.flatnonzero(distances == distances.min())]
-        return {n: compare(entry.expected, self._sketches[n].data).excess for n in nearest[:16]}
+        return {n: error_ratio(entry.expected, self._sketches[n].data) for n in nearest[:16]}
 
 
 def _glance(sketch: Sketch) -> Any:

@@ -7,26 +7,22 @@ from itertools import chain
 import numpy as np
 import onnx_ir as ir
 
-from harness.core.arrays import Array, is_float, same_bits
+from harness.core.arrays import Array, is_float
 from harness.diagnose.values import Graph, Sketch, ancestors, inputs_of
 from harness.precision.real_half import MOVING
-from harness.verdict.compare import compare
-from harness.verdict.tolerance import MASK_MAGNITUDE, with_noise
+from harness.verdict.expected import MASK_MAGNITUDE
+from harness.verdict.judge import error_ratio
 
-_NOTABLE = 0.1  # of the allowance; a graph that is only fused otherwise stays below it
+_NOTABLE = 0.1  # of the tolerance; a graph that is only fused otherwise stays below it
 _ASTRAY, _NEARLY = 3e-5, 0.5  # of a value's size
 _LOOKAHEAD = 2
 
 
 def shares_between(right: Mapping[str, Sketch], wrong: Mapping[str, Sketch]) -> dict[str, float]:
-    """For each value of both, the share of the allowance that it uses: 0 only if it is equal."""
+    """For each value of both, the share of the tolerance that it uses: 0 only if it is equal."""
 
     def share(ours: Sketch, theirs: Sketch) -> float:
-        if ours.shape != theirs.shape:
-            return float("inf")
-        if same_bits(ours.data, theirs.data):
-            return 0.0
-        return compare(with_noise(ours.data, ours.data, []), theirs.data).excess
+        return error_ratio(ours.data, theirs.data) if ours.shape == theirs.shape else float("inf")
 
     return {name: share(right[name], sketch) for name, sketch in wrong.items() if name in right}
 

@@ -82,7 +82,9 @@ def _blaming_the_exporter(
             raise UsageError(f"Cannot write the export: {error.strerror}.") from error
         message = f"the export failed: {summarise(error)}"
         stage = stage or features.failed_stage(error)
-        raise ExportError(Finding("export-error", "model", message, stage=stage)) from error
+        raise ExportError(
+            Finding("export-error", "model", message, stage=stage, cause="exporter-raised")
+        ) from error
 
 
 def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:

@@ -137,6 +137,6 @@ DYNAMO = Exporter(
     captures="program",
     decomposes=True,
     recognises=lambda graph: any(FX_NOTE in node.metadata_props for node in graph.graph),
-    stand_in="legacy",
+    stand_in="dynamo_export",
     alternative="torchscript",
 )

@@ -33,22 +33,24 @@ class _Root(nn.Module):
         return self.root_layer(*args, **kwargs)
 
 
-def export_legacy(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
+def by_dynamo_export(model: Model, behaviour: Behaviour, settings: Settings, path: Path) -> Draft:
     options = settings.graph_options
     is_wrapped = _needs_wrapper(model, behaviour, settings)
     if is_wrapped:
         draft = _export_wrapped(model, behaviour, settings, options)
     else:
         if model.is_fake:
-            with features.legacy().enable_fake_mode() as context:
+            with features.old_api().enable_fake_mode() as context:
                 options["fake_context"] = context
             model = model.copy(faking_copier(context.fake_mode))
         has_state = any(key.role == "state" for key in behaviour.written)
-        as_program = model.program is not None or (has_state and features.legacy_lifts_programs())
+        as_program = model.program is not None or (
+            has_state and features.dynamo_export_lifts_programs()
+        )
         draft = (_export_program if as_program else _export_module)(model, options)
         _apply_names(draft, model, behaviour)
-    if (is_wrapped or model.program is not None) and not features.legacy_lifts_programs():
-        draft.notes.append("on this torch, the legacy exporter hands a program to the dynamo one")
+    if (is_wrapped or model.program is not None) and not features.dynamo_export_lifts_programs():
+        draft.notes.append("on this torch, dynamo_export hands a program to the dynamo one")
     return draft
 
 
@@ -70,8 +72,8 @@ def _is_bare_layer(module: nn.Module) -> bool:
 
 
 def _run(subject: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> ir.Model:
-    onnx = features.legacy()
-    with features.legacy_at_work():
+    onnx = features.old_api()
+    with features.dynamo_export_at_work():
         settings = onnx.ExportOptions(**options)
         program = onnx.dynamo_export(subject, *args, export_options=settings, **kwargs)
     return features.graph_of(program)
@@ -179,14 +181,14 @@ def _apply_names(draft: Draft, model: Model, behaviour: Behaviour) -> None:
     graphs.rename(graph, names)
 
 
-LEGACY = Exporter(
-    "legacy",
-    export_legacy,
-    is_present=features.has_legacy,
+DYNAMO_EXPORT = Exporter(
+    "dynamo_export",
+    by_dynamo_export,
+    is_present=features.has_dynamo_export,
     modes=MODES,
     takes=("module", "program"),
     opsets=(18,),
-    options=features.legacy_parameters,
+    options=features.dynamo_export_parameters,
     without_gradients=torch.no_grad,
     alternative="dynamo",
 )

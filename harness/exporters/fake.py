@@ -90,7 +90,10 @@ def attach_own_weights(draft: Draft, model: Model) -> list[Finding]:
     if not problems:
         draft.notes += complete(draft.graph, tensors)
     text = "the fake export needs the weight {}, which in the real model {}"
-    return [Finding("name", name, text.format(name, why)) for name, why in problems.items()]
+    return [
+        Finding("name", name, text.format(name, why), cause="unbound-input")
+        for name, why in problems.items()
+    ]
 
 
 def attach_checkpoint(

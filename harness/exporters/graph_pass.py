@@ -73,7 +73,7 @@ def after_pass(
         return Exported(findings=(replace(died.finding, subject="pass"),), before=before)
     except (Exception, SystemExit) as error:
         text = f"{who} failed: {summarise(error)}"
-        failure = Finding("export-error", "pass", text, stage="optimize")
+        failure = Finding("export-error", "pass", text, stage="optimize", cause="pass-raised")
         return Exported(findings=(failure,), before=before)
     schema = before.artifact.schema
     hints = Hints(_keys(schema.inputs), _keys(schema.outputs))

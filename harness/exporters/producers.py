@@ -160,4 +160,4 @@ def _load(path: Path) -> ir.Model:
         return load_graph(path)
     except UsageError as error:
         text = str(error).replace(str(path), path.name)
-        raise FaultError(Finding("invalid-model", "model", text)) from None
+        raise FaultError(Finding("invalid-model", "model", text, cause="unreadable")) from None

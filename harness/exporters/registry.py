@@ -1,19 +1,22 @@
 """The exporters."""
 
-from harness.core.errors import unknown
+from harness.core.errors import UsageError, unknown
 from harness.core.job import Job
+from harness.core.migrations import OLD_NAME, RENAMED
 from harness.exporters.dynamo import DYNAMO
-from harness.exporters.dynamo_export import LEGACY
+from harness.exporters.dynamo_export import DYNAMO_EXPORT
 from harness.exporters.exporter import Exporter, Settings
 from harness.exporters.function import ExportFunction, exporter_of
 from harness.exporters.torchscript import TORCHSCRIPT
 
-EXPORTERS = {exporter.name: exporter for exporter in (DYNAMO, TORCHSCRIPT, LEGACY)}
+EXPORTERS = {exporter.name: exporter for exporter in (DYNAMO, TORCHSCRIPT, DYNAMO_EXPORT)}
 
 
 def exporter_for(given: str | ExportFunction) -> Exporter:
     if callable(given):
         return exporter_of(given)
+    if given == OLD_NAME:
+        raise UsageError(RENAMED)
     if not isinstance(given, str) or given not in EXPORTERS:
         raise unknown("exporter", given, EXPORTERS)
     return EXPORTERS[given]

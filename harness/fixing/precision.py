@@ -52,7 +52,12 @@ def lowered(attempts: Attempts, job: Job, original: Path, deadline: float) -> Fi
                 )
             if report.ok:
                 raise FaultError(
-                    Finding("export-error", "fix", "only a file with every node in float32 passes")
+                    Finding(
+                        "export-error",
+                        "fix",
+                        "only a file with every node in float32 passes",
+                        cause="not-written",
+                    )
                 )
     except FaultError as fault:
         return FixResult(with_what_was_tried(report, fault.finding, lowering.tried))

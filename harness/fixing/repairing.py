@@ -26,6 +26,7 @@ from harness.pipeline import run as pipeline
 from harness.pipeline.options import job_for
 from harness.pipeline.parts import verified
 from harness.report.results import Report, Result
+from harness.verdict.severity import strictly
 
 
 class _NotWrittenError(Exception):
@@ -65,9 +66,11 @@ def repaired(
             if why := _why_refuse(case, source, report, options):
                 raise _NotWrittenError(why)
     except _NotWrittenError as why:
-        refusal = Finding("export-error", "repair", f"{target} was not written: {why}")
+        refusal = Finding(
+            "export-error", "repair", f"{target} was not written: {why}", cause="not-written"
+        )
         return _amended(report, "export", [refusal])
-    left = [replace(f, severity="error") if job.strict else f for f in repairs.left]
+    left = [strictly(f, job.strict) for f in repairs.left]
     report = _amended(report, "ties", [finding for finding in left if finding.code == "tie"])
     report = _amended(report, "names", [finding for finding in left if finding.code == "name"])
     return _amended(report, "export", [], str(repairs))

@@ -11,6 +11,7 @@ from harness.core.wording import listed
 from harness.fixing.attempts import Attempt
 from harness.fixing.result import FixStep
 from harness.report.results import Report
+from harness.verdict.severity import strictly
 
 
 def step_between(before: Attempt, after: Attempt, fault: str, remedy: Remedy | str) -> FixStep:
@@ -59,13 +60,15 @@ def _dynamic(port: Port) -> list[int]:
 def with_what_was_tried(report: Report, fault: Finding | None, tried: Sequence[str]) -> Report:
     """On `fault`, which takes the place of its like; or else on the first error."""
     errors = [f for f in report.findings if f.severity == "error" and not f.known]
-    unexplained = Finding("export-error", "fix", "no file passed on a new seed")
+    unexplained = Finding(
+        "export-error", "fix", "no file passed on a new seed", cause="not-written"
+    )
     if not (fault := fault or next(iter(errors), unexplained if report.ok else None)):
         return report
     old = next((error for error in errors if error.identity == fault.identity), None)
     results = list(report.results)
     place = next((n for n, result in enumerate(results) if old in result.findings), 0)
     others = (finding for finding in results[place].findings if finding is not old)
-    told = replace(fault, severity="error").with_rows(tried="\n".join(tried) or "no remedy fits")
+    told = strictly(fault).with_rows(tried="\n".join(tried) or "no remedy fits")
     results[place] = results[place].with_findings([told, *others])
     return replace(report, results=tuple(results))

@@ -10,12 +10,13 @@ import numpy as np
 
 from harness.core.wording import name_of
 from harness.exporters.internals.optimizer import RULE
-from harness.hunting.judging import Fault, Wrong
+from harness.hunting.judging import Fault
 from harness.hunting.store.entry import RUNTIME, Cause, Symptom, of_any_rank
 from harness.hunting.store.likeness import error_words
 from harness.model.tensors import view_as_array
 from harness.sources.programs.cutting import Cutter, replay
 from harness.sources.programs.program import Program
+from harness.verdict.hunts import Wrong
 
 _REFUSAL = re.compile(
     r"not (yet |currently )?(supported|implemented)|unsupported|only support"
@@ -110,7 +111,7 @@ def _shared_flaw(fault: Fault) -> str | None:
         return "a write in place"
     if (wrong := fault.wrong) and fault.finding.code == "value" and wrong.actual.dtype == "float64":
         scale = np.abs(np.nan_to_num(wrong.expected.value, posinf=0, neginf=0)).max()
-        if np.allclose(wrong.actual, wrong.expected.value, 0, _FLOAT32 * scale, equal_nan=True):
+        if wrong.is_within(_FLOAT32 * scale):
             return "float64 with the digits of float32"
     if wrong and _truncates_a_size(program, wrong):
         return "floor_divide"

@@ -59,8 +59,8 @@ def options_for(typed: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_script_can(job: Job) -> None:
-    if job.exporter == "legacy" or len(job.providers) > 1:
-        raise UsageError("A script takes one provider, and any exporter but legacy.")
+    if job.exporter == "dynamo_export" or len(job.providers) > 1:
+        raise UsageError("A script takes one provider, and any exporter but dynamo_export.")
     if job.graph_pass:
         try:
             inspect.signature(job.graph_pass).bind("model")

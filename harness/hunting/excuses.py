@@ -8,14 +8,13 @@ from functools import partial
 import numpy as np
 import torch
 
-from harness.hunting.judging import Fault, Wrong
+from harness.hunting.judging import Fault
 from harness.model.tensors import view_as_array
 from harness.sources.programs.cutting import replay
 from harness.sources.programs.program import Program, new_scope
+from harness.verdict.hunts import NUDGE, SIGMOIDS_ERROR, Wrong
 
 _FRACTION = re.compile(r"(?<![\w.])\d+\.\d+(?![\w.])")
-_NUDGE = 2 * torch.finfo(torch.float32).eps
-_SIGMOIDS_ERROR = 1.2e-7
 _SIGNED = torch.int32, torch.int64  # C++ widens the narrower ones first, so those do wrap
 
 
@@ -58,26 +57,19 @@ def _is_sigmoids_error(fault: Fault, wrong: Wrong) -> bool:
     nodes = fault.file.graph.node if fault.file else ()
     if wrong.actual.dtype != np.float32 or all(node.op_type != "Sigmoid" for node in nodes):
         return False
-    allowed = np.full(wrong.actual.shape, _SIGMOIDS_ERROR)
+    allowed = np.full(wrong.actual.shape, SIGMOIDS_ERROR)
     if {node.op_type for node in nodes} - {"Cast"} == {"Sigmoid", "Mul"}:  # a gate, as in SiLU
         for factor in fault.program.trigger.values():
             if factor.shape == allowed.shape:
                 size = view_as_array(factor.double().abs().nan_to_num(0, 0))
-                allowed = np.maximum(allowed, _SIGMOIDS_ERROR * size)
-    return np.allclose(wrong.actual, wrong.expected.value, 0, allowed)
+                allowed = np.maximum(allowed, SIGMOIDS_ERROR * size)
+    return wrong.is_within(allowed)
 
 
 def _differs_in_order_alone(program: Program, wrong: Wrong) -> bool:
     calls = [step.code for step in program.steps if "sorted=False" in step.code]
-    ours, theirs = wrong.expected.value.ravel(), wrong.actual.ravel()
-    if calls and np.array_equal(np.sort(ours), np.sort(theirs), equal_nan=ours.dtype.kind == "f"):
-        return True
-    # Another order of the unique values gives each of them another number in the inverse.
-    is_an_inverse = any("return_inverse=True" in call for call in calls) and ours.dtype == np.int64
-    numbers = {*ours.tolist()}
-    is_renumbered = numbers == {*theirs.tolist()} == {*range(len(numbers))}
-    pairs = {*zip(ours, theirs, strict=True)}
-    return is_an_inverse and is_renumbered and len(pairs) == len(numbers)
+    is_an_inverse = any("return_inverse=True" in call for call in calls)
+    return bool(calls) and (wrong.is_reordered() or (is_an_inverse and wrong.is_renumbered()))
 
 
 def _is_a_placeholder(program: Program, wrong: Wrong) -> bool:
@@ -98,7 +90,7 @@ def _differs_by_overflow_alone(program: Program, wrong: Wrong) -> bool:
         with suppress(Exception):  # it may take only integers, as an index does
             exec(step.line, new_scope(), scope := read | wide)
             overflows = view_as_array(scope[wrong.name].abs() > torch.iinfo(dtype).max + 1.0)
-            return bool((overflows | (wrong.actual == wrong.expected.value)).all())
+            return wrong.is_right_but(overflows)
     return False
 
 
@@ -114,7 +106,7 @@ def _turns_on_a_rounded_number(program: Program, wrong: Wrong) -> bool:
 
     if wrong.is_near(wrong.expected.value):  # any nudge would seem to explain it
         return False
-    for factor in (1 - _NUDGE, 1 + _NUDGE):
+    for factor in (1 - NUDGE, 1 + NUDGE):
         moved = program.with_code(partial(nudged, factor))
         with suppress(Exception):  # the call may no longer be valid
             result = replay(moved, program.trigger).final[wrong.name]

@@ -5,13 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 
 from harness.checks.observed import Setup
 from harness.checks.outcome import Evidence
 from harness.checks.tasks import Task
-from harness.core.arrays import Array
 from harness.core.findings import Finding
 from harness.core.job import Job
 from harness.core.schema import Schema
@@ -23,7 +21,8 @@ from harness.pipeline.options import job_for
 from harness.report.results import Report
 from harness.sources.programs.cutting import replay
 from harness.sources.programs.program import Program
-from harness.verdict.tolerance import Expected
+from harness.verdict.hunts import Wrong
+from harness.verdict.tolerance import allowed_error
 
 _SILENT = "value", "shape", "dtype"
 _LOUD = "invalid-model", "load-error", "run-error", "export-error", "crash", "timeout"
@@ -33,24 +32,6 @@ _NEEDS_THE_HARNESS = (
 )
 _RULE_NOTE = "pkg.onnxscript.rewriter.rule_name"
 _LARGEST_KEPT = 2**20  # bytes of a file
-
-
-@dataclass(frozen=True)
-class Wrong:
-    """The program's output of this name and number is the file's at `position`."""
-
-    name: str
-    number: int
-    position: int
-    expected: Expected
-    allowed: Array
-    actual: Array
-
-    def is_near(self, value: Array) -> bool:
-        """Whether the file's result is that value, to within two allowances."""
-        near = 2 * self.allowed if value.shape == self.expected.value.shape else 1e-5
-        same_shape = value.shape == self.actual.shape
-        return same_shape and np.allclose(self.actual, value, 0, near, equal_nan=True)
 
 
 @dataclass(frozen=True)
@@ -145,7 +126,10 @@ def _wrong(setup: Setup, program: Program, schema: Schema, evidence: Evidence) -
     if (key := evidence.key) is None or key not in keys or not evidence.run.steps:
         return None
     number, expected = setup.behaviour.outputs.index(key.source), evidence.run.trial.steps[0][key]
-    allowed, actual = setup.measure.of(key).allowance(expected), evidence.run.steps[0][key].copy()
+    allowed, actual = (
+        allowed_error(expected, setup.tolerances.of(key)),
+        evidence.run.steps[0][key].copy(),
+    )
     return Wrong(program.outputs[number], number, keys.index(key), expected, allowed, actual)
 
 

@@ -13,10 +13,11 @@ from harness.core.arrays import Array, is_float
 from harness.core.providers import CPU
 from harness.exporters.function import further_parameters
 from harness.hunting.causes import symptom_of
-from harness.hunting.judging import Fault, Wrong
+from harness.hunting.judging import Fault
 from harness.hunting.store.entry import TENSORS
 from harness.model.tensors import view_as_array
 from harness.runtime.registry import runtime_of
+from harness.verdict.hunts import Wrong
 
 _LONGEST_GRAPH = 12_000  # characters, with its inputs and results
 _USUAL_RTOL = {1: 0.1, 2: 1e-2, 4: 1e-5, 8: 1e-10}  # by the bytes of a float

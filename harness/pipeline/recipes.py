@@ -11,6 +11,7 @@ from harness.pipeline.options import job_for
 from harness.pipeline.run import Overrides
 from harness.reference.trials import Reference
 from harness.report.results import Report
+from harness.verdict.severity import graded, strictly
 
 _DECIDING = "torch", "onnxscript", "onnxruntime"
 
@@ -55,8 +56,8 @@ def run_case(case: Case, options: dict[str, Any]) -> Report:
         plain |= {"bundles": None, "known_faults": None, "examples": job.examples or None}
         if pipeline.run(case, job_for(options | plain), overrides).ok:
             text = f"the export passes without this step of the recipe: {remedy}"
-            finding = Finding("export-error", "recipe", text, "warning", cause="needless-step")
+            finding = graded(Finding("export-error", "recipe", text, cause="needless-step"))
             findings.append(finding.with_rows(next="run `onnx-parity fix` again"))
     first, *others = report.results
-    findings = [replace(f, severity="error") if job.strict else f for f in findings]
+    findings = [strictly(f, job.strict) for f in findings]
     return replace(report, results=(first.with_findings([*first.findings, *findings]), *others))

@@ -49,7 +49,7 @@ def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: obj
     overrides = Overrides(partial(_on_the_bundle, folder, about))
     report = pipeline.run(case, job_for(about["job"] | own), overrides)
     for finding in report.findings:
-        if finding.code == "provider" and finding.cause is None:
+        if finding.cause == "unavailable":
             raise UsageError(f"Cannot replay {folder}: {finding.headline}.")
         # A bundle is about one input, and a wrong declaration has nothing to do with that.
         is_error = finding.severity == "error" and finding.cause != "declared-shape"

@@ -12,10 +12,10 @@ from pathlib import Path
 from harness.artifact.noise.sources import has_noise
 from harness.artifact.storage.reading import load_graph
 from harness.checks.attribution import add_own_errors, attributed, blamed, counted_in_full
-from harness.checks.measures import measure_for
 from harness.checks.observed import Setup
 from harness.checks.outcome import Outcome
 from harness.checks.tasks import ResultBuilder, Task, note_lost_runs, outcomes_of
+from harness.checks.tolerances import tolerances_for
 from harness.core.errors import UnsupportedError, UsageError, summarise
 from harness.core.findings import Finding
 from harness.core.job import Job
@@ -43,7 +43,7 @@ from harness.report.known import load_known_faults, misspelt
 from harness.report.results import Report, Result, environment
 from harness.runtime.registry import runtime_for, runtime_of
 from harness.sources.onnx_files.wrapping import against_itself, wrapped
-from harness.verdict.criteria import Measure
+from harness.verdict.tolerance import Tolerances
 
 Outcomes = Mapping[Task, Outcome]
 Results = dict[Task, Result]
@@ -129,7 +129,7 @@ def set_up(
     case = producer.fit(with_ports(wrapped(case, job), job.recipe))
     if not job.weights:
         model, behaviour = prepare(case, producer, "fake")
-        return Setup(job, model, behaviour, None, producer, runtime, Measure(), folder)
+        return Setup(job, model, behaviour, None, producer, runtime, Tolerances(), folder)
     begin = partial(background.begin, producer) if background else lambda model, behaviour: None
     if overrides.reference is Reference:
         reference = Reference(case, job.seed, on_observed=begin)
@@ -142,7 +142,7 @@ def set_up(
         and not has_noise(load_graph(producer.given))
     ):
         reference = Reference(case, job.seed, pins_noise=False)  # the file may hold that very noise
-    measure, model = measure_for(job, reference, producer.given), reference.model
+    tolerances, model = tolerances_for(job, reference, producer.given), reference.model
     setup = Setup(
         job,
         model,
@@ -150,7 +150,7 @@ def set_up(
         reference,
         producer,
         runtime,
-        measure,
+        tolerances,
         folder,
         remembers=overrides.remembers,
     )
@@ -183,7 +183,7 @@ def _producer(job: Job, overrides: Overrides = _AFRESH) -> Producer:
 def _results(
     setup: Setup, builder: ResultBuilder, lost_runs: Mapping[bytes, Finding], overrides: Overrides
 ) -> list[Result]:
-    similar = setup.measure.similar
+    similar = setup.tolerances.similar
     builder = replace(builder, precision=similar.precision if similar else None)
     outcomes = outcomes_of(setup)
     if similar and setup.reference and overrides.audits:

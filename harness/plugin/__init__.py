@@ -33,7 +33,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="where each failure's repro bundle goes (default: parity-out in the root folder)",
     )
     add("--parity-cases", action="append", metavar="TARGET", help="these cases only; repeatable")
-    add("--parity-exporter", metavar="NAME", help="dynamo, torchscript, legacy or MODULE:FUNCTION")
+    add(
+        "--parity-exporter",
+        metavar="NAME",
+        help="dynamo, torchscript, dynamo_export or MODULE:FUNCTION",
+    )
     add("--parity-pass", metavar="MODULE:FUNCTION", help="judge each export after this graph pass")
     add("--parity-hub", action="store_true", help="add the cases of parity_hub_cases (downloads)")
     add(

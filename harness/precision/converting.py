@@ -85,7 +85,12 @@ class Converter:
         except subprocess.SubprocessError as error:
             why = one_line(str(getattr(error, "stderr", None) or error).strip().splitlines()[-1])
             raise FaultError(
-                Finding("export-error", "fix", f"onnxruntime's converter failed: {why}")
+                Finding(
+                    "export-error",
+                    "fix",
+                    f"onnxruntime's converter failed: {why}",
+                    cause="not-written",
+                )
             ) from None
         graph = load_graph(draft)
         graph.graph.sort()

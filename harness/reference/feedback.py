@@ -18,7 +18,7 @@ from harness.model.isolation import isolated
 from harness.model.tensors import as_tensor
 from harness.reference.runs import Runner
 from harness.reference.trials import GIVEN, Reference, Trial
-from harness.verdict.tolerance import Expected
+from harness.verdict.expected import Expected
 
 Tensors = dict[str, torch.Tensor]
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from harness.core.arrays import same_bits
 from harness.core.errors import UsageError, summarise
 from harness.core.supervision import DiedError
 from harness.model.behaviour import CALLS, Behaviour
@@ -17,8 +16,7 @@ from harness.model.loading import Model
 from harness.model.noise.pinning import Draw, Pinner
 from harness.model.onnx_module import OnnxModule
 from harness.reference.runs import CallResult, Hook, Runner, pinner_for
-from harness.verdict.compare import compare
-from harness.verdict.tolerance import with_noise
+from harness.verdict.judge import error_ratio
 
 _PROBES, _HEAVY_PROBES = 16, 2  # a few elements can survive dropout several times in a row
 _ENOUGH_SAMPLES, _MOST_NUMBERS = 256, 63
@@ -73,9 +71,7 @@ def run_repeatably(
 def agree(first: CallResult, second: CallResult) -> bool:
     """Threads may sum in another order, so two runs of one model can differ in the last bits."""
     return first.values.keys() == second.values.keys() and all(
-        same_bits(value, second.values[key])
-        or compare(with_noise(value, value, []), second.values[key]).code is None
-        for key, value in first.values.items()
+        error_ratio(value, second.values[key]) <= 1 for key, value in first.values.items()
     )
 
 

@@ -36,7 +36,8 @@ from harness.reference.variants.rounding import (
     random_signs,
     widen,
 )
-from harness.reference.variants.ties import JITTERS, Jitterer, RowWatch
+from harness.reference.variants.ties import Jitterer, RowWatch
+from harness.verdict.constants import JITTERS
 
 Hook = AbstractContextManager[Any]
 
@@ -131,26 +132,29 @@ class Runner:
 
     def run_perturbed(
         self, calls: Sequence[Call], seed: int, number: int
-    ) -> list[list[CallResult]]:
-        """Two nudged runs in which every operator also uses the freedom that PyTorch leaves it."""
-        seed = (seed + 1 + number) % 2**63
-        exact_scalars = self._behaviour.work.uses_float64
-        return [*self._both_ways(calls, seed, lambda w: Perturber(seed, w, number, exact_scalars))]
+    ) -> Iterator[tuple[list[CallResult], bool]]:
+        """Two nudged runs in which every operator also uses the freedom that PyTorch leaves it.
+        Each says whether one had a choice that is not about rounding."""
+        seed, exact = (seed + 1 + number) % 2**63, self._behaviour.work.uses_float64
+        for direction in (1, -1):
+            with suppress(Exception):  # a nudge may leave the model's domain
+                hook = Perturber(seed, direction, number, exact)
+                yield self._play(_nudged(calls, seed, direction), hook), hook.has_chosen
 
-    def run_rough(self, calls: Sequence[Call], seed: int, precision: str) -> list[list[CallResult]]:
-        """One run, or none if the model refuses."""
+    def run_rough(self, calls: Sequence[Call], seed: int, precision: str) -> list[CallResult]:
+        """Empty if the model refuses."""
         hook: Hook = Roughener(seed % 2**63, precision, self._behaviour.work.uses_float64)
         with suppress(Exception):
-            return [self._play(calls, Roughly(precision) if self._behaviour.is_a_file else hook)]
+            return self._play(calls, Roughly(precision) if self._behaviour.is_a_file else hook)
         return []
 
-    def run_with_half_digits(self, calls: Sequence[Call]) -> list[list[CallResult]]:
-        """One run with rounded weights, or none if the model refuses."""
+    def run_with_half_digits(self, calls: Sequence[Call]) -> list[CallResult]:
+        """Empty if the model refuses."""
         state = {key.source for key in self._behaviour.written}
         fixed = (w for w in self._model.weights if w.name not in state and is_dense(w.tensor))
         with suppress(Exception):
             rounded = {w.name: half_digits(w.tensor) for w in fixed if w.tensor.is_floating_point()}
-            return [self.run_with(calls, rounded)]
+            return self.run_with(calls, rounded)
         return []
 
     def run_stepped(self, calls: Sequence[Call], seed: int) -> list[list[CallResult]]:

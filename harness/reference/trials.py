@@ -1,6 +1,6 @@
 """The inputs to try, each with what PyTorch gives for it and how noisy that is."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,23 +19,23 @@ from harness.model.inputs.axes import Sizes, changed_sizes
 from harness.model.inputs.call import Call
 from harness.model.inputs.samples import sample_calls
 from harness.model.loading import Model, load
-from harness.reference.excuses import excuse
 from harness.reference.guards import size_boundaries
 from harness.reference.hooks import Tap
 from harness.reference.ignored import Ignored
 from harness.reference.randomness import agree, run_repeatably
+from harness.reference.reruns import Reruns
 from harness.reference.resize import other_sizes, resize
 from harness.reference.runs import CallResult, Runner, work_of
 from harness.reference.trace import Trace, Tracer, rows_of
 from harness.verdict import rows
-from harness.verdict.compare import compare
-from harness.verdict.criteria import Measure
-from harness.verdict.tolerance import Expected, is_plainly_right, scale_of, with_noise
+from harness.verdict.constants import A_STEP
+from harness.verdict.expected import Expected, scale_of, with_noise
+from harness.verdict.judge import judge, judge_value
+from harness.verdict.tolerance import Tolerances, is_plainly_right
 
 T = TypeVar("T", bound="Trial")
 Suffices = Callable[["Trial"], bool] | None
 GIVEN = "the given inputs"
-_STEP = 10  # times the allowance that rounding gets
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,8 @@ class Trial:
         def measured(number: int, key: Key, known: Expected) -> Expected:
             wide, *nudged = (run[number].get(key) if number < len(run) else None for run in ordered)
             found = with_noise(known.value, wide, [run for run in nudged if run is not None])
-            measures = {name: getattr(found, name) for name in ("noise", "calibrated", "is_ragged")}
-            return replace(known, **measures)
+            measured = "noise", "noise_from", "calibrated", "is_ragged"
+            return replace(known, **{name: getattr(found, name) for name in measured})
 
         steps = [
             {k: measured(n, k, e) for k, e in step.items()} for n, step in enumerate(self.steps)
@@ -202,7 +202,7 @@ class Reference:
 
     def calibrate(self, trial: Trial, runner: Runner, suffices: Suffices = None) -> Trial:
         """A large model's cheap runs come first, and end it if their noise `suffices`. The rest
-        could only add to the allowance."""
+        could only add to the tolerance."""
         nudged: list[list[Mapping[Key, Array]]] = []
         for run in runner.run_nudged(trial.calls, self.seed):
             nudged.append([step.values for step in run])
@@ -224,14 +224,22 @@ class Reference:
 
         return rows.align(trial.steps[number], actual, jittered)
 
+    def reruns(self, trial: Trial, runner: Runner, tolerances: Tolerances) -> Reruns:
+        precision = tolerances.similar.precision if tolerances.similar else "full"
+        return Reruns(trial.calls, runner, self.behaviour.work, self.seed, precision)
+
     def reconsider(
-        self, trial: Trial, actuals: Sequence[Mapping[Key, Array]], runner: Runner, measure: Measure
+        self,
+        trial: Trial,
+        actuals: Sequence[Mapping[Key, Array]],
+        runner: Runner,
+        tolerances: Tolerances,
+        left_out: Collection[Key] = (),
     ) -> Trial:
         """Before `actuals` are blamed, ask whether PyTorch can give other results too."""
-        steps = excuse(
-            trial.calls, trial.steps, actuals, measure, runner, self.behaviour, self.seed
-        )
-        return replace(trial, steps=steps)
+        rerun = self.reruns(trial, runner, tolerances)
+        verdict = judge(trial.steps, actuals, tolerances, left_out=left_out, rerun=rerun)
+        return replace(trial, steps=verdict.expected)
 
     def _run(self, calls: Sequence[Call], runner: Runner, label: str) -> Trial:
         if not self._can_reach_more:
@@ -306,16 +314,13 @@ def _nearest_wide_run(trial: Trial, runner: Runner) -> list[CallResult]:
             for k, e in t.items()
         )
         with np.errstate(over="ignore"):
-            floats = [
-                (with_noise(a, None, []), b.astype(a.dtype))
-                for a, b in pairs
-                if b is not None and a.dtype == np.float32
-            ]
-        apart = (pair for pair in floats if not is_plainly_right(*pair))
-        return max((compare(replace(e, calibrated=True), b).margin for e, b in apart), default=0)
+            floats = [(a, b.astype(a.dtype)) for a, b in pairs if b is not None and a.dtype == "f"]
+        plain = ((Expected(a, np.zeros(a.shape)), b) for a, b in floats)
+        apart = (pair for pair in plain if not is_plainly_right(*pair))
+        return max((judge_value(*pair).margin for pair in apart), default=0)
 
     rounded = runner.run_wide(trial.calls)
-    if not runner.has_rounded_scalars or (apart := distance(rounded)) < _STEP:
+    if not runner.has_rounded_scalars or (apart := distance(rounded)) < A_STEP:
         return rounded
     exact = runner.run_wide(trial.calls, exact_scalars=True)
     return exact if exact and distance(exact) < apart else rounded

@@ -8,7 +8,7 @@ from harness.core.findings import Code, Finding
 from harness.report.results import Report, Result
 
 GROWTH_FACTOR = 2
-GROWTH_FLOOR = 0.05  # of the allowance; below it, a doubling is the luck of rounding
+GROWTH_FLOOR = 0.05  # of the tolerance; below it, a doubling is the luck of rounding
 SHARE_DROP = 0.1  # of the nodes
 
 _GRAVITY = {"skipped": 0, "passed": 1, "known": 2, "failed": 3}
@@ -77,10 +77,10 @@ def _has_grown(old: float | None, new: float | None) -> bool:
 
 
 def _pairs(old: Report, new: Report) -> Iterator[tuple[Result | None, Result | None]]:
-    """The dynamo exporter replaced the legacy one, so each stands in where only it ran."""
+    """The dynamo exporter replaced dynamo_export, so each stands in where only it ran."""
     before, after = _by_identity(old), _by_identity(new)
     exporters = [{r.exporter for r in report.results if _ran(r)} for report in (old, new)]
-    for gone, heir in (("legacy", "dynamo"), ("dynamo", "legacy")):
+    for gone, heir in (("dynamo_export", "dynamo"), ("dynamo", "dynamo_export")):
         if gone in exporters[0] - exporters[1] and heir in exporters[1] - exporters[0]:
             before = {
                 _identity(replace(r, exporter=heir)) if r.exporter == gone else key: r

@@ -9,11 +9,12 @@ from typing import Any, get_args
 from harness.core.errors import UsageError, unknown
 from harness.core.files import read_toml
 from harness.core.findings import Cause, CheckName, Code, Finding
+from harness.core.migrations import OLD_NAME, RENAMED, exporter_in
 from harness.core.project import PYPROJECT, table_of, with_plain_keys
 from harness.core.wording import short_name
 from harness.report.results import Result, installed_version
 
-KNOWN_FORMAT = 1
+KNOWN_FORMAT = 2
 
 _NEARLY = 0.75
 _PACKAGES = ("torch", "onnx", "onnxscript", "onnxruntime")
@@ -76,10 +77,9 @@ def load_known_faults(
     data = _read(path)
     for key in data.keys() - {"format", "fault"}:
         raise UsageError(f"{path}: {unknown('key', key, ('format', 'fault'))}")
-    version = data.get("format", KNOWN_FORMAT)
-    if version != KNOWN_FORMAT:
+    if (version := data.get("format", 1)) not in range(1, KNOWN_FORMAT + 1):
         raise UsageError(
-            f"{path} has format {version!r}, and this release reads format {KNOWN_FORMAT}."
+            f"{path} has format {version!r}, and this release reads up to {KNOWN_FORMAT}."
         )
     entries = data.get("fault", [])
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
@@ -90,7 +90,7 @@ def load_known_faults(
         origin = f"{path.name}, entry {number}"
         try:
             entry = with_plain_keys(entry, "a key")
-            parsed = _parse(entry, origin)
+            parsed = _parse(entry, origin, version)
             if all([_in_range(entry, package, versions or {}) for package in _PACKAGES]):  # noqa: C419 validate all
                 faults += parsed
         except UsageError as error:
@@ -101,7 +101,11 @@ def load_known_faults(
 def mark_known(result: Result, faults: Sequence[KnownFault]) -> Result:
     def mark(finding: Finding) -> Finding:
         reasons = (fault.reason for fault in faults if fault.matches(result, finding))
-        return replace(finding, known=next(reasons, None))
+        if (reason := next(reasons, None)) or finding.severity != "error":
+            return replace(finding, known=reason)
+        near = (f.origin for f in faults if replace(f, message="").matches(result, finding))
+        hint = f'but for its message; if it is this fault, match on cause = "{finding.cause}"'
+        return finding.with_rows(known=next((f"{origin} matches {hint}" for origin in near), None))
 
     return result.with_findings(map(mark, result.findings))
 
@@ -141,7 +145,7 @@ def _read(path: Path) -> dict[str, Any]:
     return with_plain_keys(read_toml(path), str(path))
 
 
-def _parse(entry: dict[str, Any], origin: str) -> list[KnownFault]:
+def _parse(entry: dict[str, Any], origin: str, version: int) -> list[KnownFault]:
     """One for each case that the entry names, so that each goes stale on its own."""
     for key in entry:
         if key not in _KEYS:
@@ -153,7 +157,7 @@ def _parse(entry: dict[str, Any], origin: str) -> list[KnownFault]:
         case="",
         code=_choice(entry["code"], "code", get_args(Code)),
         reason=" ".join(_text(entry["reason"], "reason").split()),
-        scope={key: _scope(entry[key], key) for key in _SCOPES if key in entry},
+        scope={key: _scope(entry[key], key, version) for key in _SCOPES if key in entry},
         subject=_text(entry["subject"], "subject") if "subject" in entry else None,
         cause=_choice(entry["cause"], "cause", get_args(Cause)) if "cause" in entry else None,
         message=_text(entry["message"], "message") if "message" in entry else "",
@@ -178,8 +182,12 @@ def _texts(given: object, key: str) -> list[str]:
     return [_text(item, key) for item in (given if isinstance(given, list) and given else [given])]
 
 
-def _scope(given: object, key: str) -> tuple[str, ...]:
+def _scope(given: object, key: str, version: int) -> tuple[str, ...]:
     values = tuple(map(short_name, _texts(given, key)))
+    if key == "exporter":
+        values = tuple(exporter_in(version, value) for value in values)
+        if OLD_NAME in values:
+            raise UsageError(RENAMED)
     choices = _SCOPES[key]
     for value in values:
         if choices is not None and value not in choices:

@@ -5,18 +5,20 @@ import json
 import platform
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from harness.core.errors import one_line
 from harness.core.files import PathLike, as_path, from_json, from_versioned, read_json
 from harness.core.findings import CheckName, Finding
+from harness.core.migrations import exporter_in, parts_of
 from harness.core.outputs import REPORT, check_outputs
 from harness.core.scores import Similarity
 from harness.core.staging import staged
 from harness.report.coverage import Coverage
 
-REPORT_FORMAT = 1
+REPORT_FORMAT = 2
 
 Status = Literal["passed", "failed", "known", "skipped"]
 Fate = Literal[
@@ -52,11 +54,12 @@ class Result:
         reason: Why it was skipped or is known to fail, or a note on what it compared.
         findings: Errors first.
         provider_share: The share of the graph's nodes that ran on the provider.
-        margin: The largest share of its allowance that any compared element used.
+        margin: The largest share of its tolerance that any compared element used.
         weights: For `ties`, what became of each weight.
         examples, discarded: The generated inputs that were compared, and that the model refused.
         excused: The elements that agree only because PyTorch's own runs disagree.
         precision, similarity: For a half or quantized file, which it is, and its figures.
+        explained_by: The rules by which values agree that are not equal within the plain tolerance.
         coverage: What the inputs reached: on `generated`, or else on `outputs`.
         is_asked: False on a provider that was only tried in case it is there, and is not.
     """
@@ -82,6 +85,7 @@ class Result:
     similarity: tuple[Similarity, ...] = ()
     coverage: Coverage | None = None
     is_asked: bool = True
+    explained_by: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
@@ -165,9 +169,9 @@ class Report:
     def load(cls, path: PathLike) -> "Report":
         """Read a JSON report of this release or an earlier one."""
         file = as_path(path, "The report's path")
-        what = "an onnx-parity report"
-        report: Report = from_versioned(cls, read_json(file), REPORT_FORMAT, file, what)
-        return report
+        with suppress(LookupError, TypeError, AttributeError):  # the next step names the flaw
+            _migrate(data := read_json(file))
+        return from_versioned(cls, data, REPORT_FORMAT, file, "an onnx-parity report")
 
     def __str__(self) -> str:
         once = zip(each_fault_once(self.results), self.results, strict=True)
@@ -193,6 +197,14 @@ class Report:
 def did_not_run(case: str, reason: str) -> Result:
     why = f"did not run: {one_line(reason)}"
     return Result(case, "none", "real", None, "export", "failed", why)
+
+
+def _migrate(report: Any) -> None:
+    for result in report["results"]:
+        result["exporter"] = exporter_in(report["format"], result["exporter"])
+        for finding in result.get("findings", ()):
+            if "headline" not in finding:
+                finding["headline"], finding["rows"] = parts_of(finding["message"])
 
 
 def lacks_evidence(result: Result) -> bool:

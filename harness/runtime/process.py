@@ -124,10 +124,13 @@ class Worker:
         except (EOFError, OSError):
             if watchdog.has_barked:
                 message = f"onnxruntime was stopped after {timeout:g} s of {doing}"
-                finding = Finding("timeout", "model", message)
+                finding = Finding("timeout", "model", message, cause="runtime-died")
             else:
                 finding = Finding(
-                    "crash", "model", f"onnxruntime {self._last_words(process, doing)}"
+                    "crash",
+                    "model",
+                    f"onnxruntime {self._last_words(process, doing)}",
+                    cause="runtime-died",
                 )
             self.stop()
             raise FaultError(finding) from None

@@ -1,13 +1,12 @@
 """What onnxruntime's error texts mean for a verdict."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import onnx
 
 from harness.core.errors import one_line
-from harness.core.findings import Code, Finding
+from harness.core.findings import Cause, Code, Finding
 
 _UNKNOWN_OPERATOR = re.compile(r"([\w.]+:\w+)\(-?\d+\) is not a registered function/op")
 # A plugin that declines a node which the CPU lacks too leaves it with no provider at all.
@@ -26,10 +25,9 @@ def refusal(code: Code, doing: str, error: str, path: Path) -> Finding:
         headline = f"onnxruntime does not know the operator {missing[1]}"
         finding = Finding(code, "model", headline, cause="unknown-operator")
         return finding.with_rows(next="give its library as custom_ops=, or --custom-ops")
-    finding = Finding(code, "model", f"onnxruntime failed {doing} the file: {text}")
-    if _OUT_OF_MEMORY.search(text):
-        return replace(finding, cause="out-of-memory")
-    return replace(finding, cause="no-kernel" if _NO_KERNEL.search(text) else None)
+    cause: Cause = "no-kernel" if _NO_KERNEL.search(text) else "refused"
+    cause = "out-of-memory" if _OUT_OF_MEMORY.search(text) else cause
+    return Finding(code, "model", f"onnxruntime failed {doing} the file: {text}", cause=cause)
 
 
 def _too_new(text: str, path: Path) -> str | None:

@@ -158,7 +158,12 @@ class RemoteSession:
         if self._provider not in given:
             text = f"onnxruntime could not start {self._provider}, and offered {', '.join(given)}"
             raise FaultError(
-                Finding("provider", short_name(self._provider), text + self._worker.log_tail())
+                Finding(
+                    "provider",
+                    short_name(self._provider),
+                    text + self._worker.log_tail(),
+                    cause="unavailable",
+                )
             )
 
     def _ask(

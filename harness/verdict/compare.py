@@ -8,15 +8,8 @@ import numpy as np
 from harness.core.arrays import Array, is_float, is_half
 from harness.core.findings import Code
 from harness.core.scores import Similarity
-from harness.verdict.tolerance import (
-    Expected,
-    Tolerance,
-    allowances,
-    distance_between,
-    shares_of,
-    small_parts,
-    why_weak,
-)
+from harness.verdict.expected import Expected, distance_between
+from harness.verdict.tolerance import Fixed, allowed_errors, error_ratios, small_parts, why_weak
 
 Sides = tuple[str, str]
 SIDES = "PyTorch", "ONNX"
@@ -31,7 +24,7 @@ class Comparison:
 
     `headline` continues a sentence about the output. `excused` counts the elements that agree
     only because PyTorch's own runs disagree. `overflows` says that PyTorch's value is infinite,
-    or nearly, at every wrong element. `excess` is `margin` with infinite shares included.
+    or nearly, at every wrong element. `ratio` is `margin` with infinite shares included.
     If it `wants_slack`, rough runs may yet excuse the difference. One that `is_gross` has nothing
     to do with rounding, in any precision.
     """
@@ -44,32 +37,35 @@ class Comparison:
     wrong: int = 0
     excused: int = 0
     overflows: bool = False
-    excess: float = 0.0
+    ratio: float = 0.0
     similarity: Similarity | None = None
     wants_slack: bool = False
     is_gross: bool = False
+    explained_by: frozenset[str] = frozenset()
 
 
 def compare(
-    expected: Expected, actual: Array, fixed: Tolerance | None = None, sides: Sides = SIDES
+    expected: Expected, actual: Array, fixed: Fixed | None = None, sides: Sides = SIDES
 ) -> Comparison:
     """Element by element."""
     expected = in_dtype_of(actual, expected)
     if settled := compare_form(expected, actual, sides):
         return settled
     value = expected.value
-    plain, allowed = allowances(expected, fixed)
-    share = shares_of(expected, actual, allowed)
+    plain, allowed = allowed_errors(expected, fixed)
+    share = error_ratios(expected, actual, allowed)
     margin = float(np.max(share, where=np.isfinite(share), initial=0.0))
     wrong = int(np.count_nonzero(share > 1))
     if not wrong:
         weakness, excused = why_weak(expected, fixed), 0
         if plain is not allowed:
-            beyond = shares_of(expected, actual, plain)
+            beyond = error_ratios(expected, actual, plain)
             excused = int(np.count_nonzero(beyond > 1))
             if np.mean(beyond > _FAR_BEYOND) > 0.5:
                 weakness = weakness or "rounding alone changes most of it in PyTorch too"
-        return Comparison(margin=margin, excess=margin, weakness=weakness, excused=excused)
+        agreed = Comparison(margin=margin, ratio=margin, weakness=weakness, excused=excused)
+        needs_noise = excused and not expected.explained_by
+        return replace(agreed, explained_by=frozenset([expected.noise_from] * bool(needs_noise)))
     index = tuple(int(i) for i in np.unravel_index(np.argmax(share), value.shape))
     worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
     if is_float(value.dtype) and np.isfinite(
@@ -88,7 +84,7 @@ def compare(
         margin,
         wrong=wrong,
         overflows=overflows,
-        excess=float(share.max()),
+        ratio=float(share.max()),
         wants_slack=fixed is None and expected.slack is None and any(small_parts(expected)),
     )
 
@@ -100,14 +96,14 @@ def compare_form(
     value = expected.value
     if actual.shape != value.shape and not (expected.is_ragged and actual.ndim == value.ndim):
         shapes = f"{list(value.shape)} in {sides[0]} and {list(actual.shape)} in {sides[1]}"
-        return Comparison("shape", f"has shape {shapes}", wrong=max(value.size, 1), excess=np.inf)
+        return Comparison("shape", f"has shape {shapes}", wrong=max(value.size, 1), ratio=np.inf)
     is_narrowed = may_be_half and is_float(value.dtype) and is_half(actual.dtype)
     if actual.dtype != value.dtype and not (expected.is_number or is_narrowed):
         dtypes = f"{value.dtype} in {sides[0]} and {actual.dtype} in {sides[1]}"
-        return Comparison("dtype", f"is {dtypes}", excess=np.inf)
+        return Comparison("dtype", f"is {dtypes}", ratio=np.inf)
     if actual.shape != value.shape:
         why = "rounding alone changes its shape in PyTorch too"
-        return Comparison(weakness=why, excused=value.size)
+        return Comparison(weakness=why, excused=value.size, explained_by=frozenset(["rounding"]))
     return None if value.size else Comparison(weakness="it is empty")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from harness.core.arrays import Array, is_float
 from harness.core.schema import Key
-from harness.verdict.tolerance import Expected
+from harness.verdict.expected import Expected
 
 Values = Mapping[Key, Array]
 Step = Mapping[Key, Expected]

@@ -7,16 +7,9 @@ import numpy as np
 from harness.core.arrays import Array, is_float
 from harness.core.scores import Similarity, Thresholds, describe
 from harness.verdict.compare import Comparison, Sides, compare_form, in_dtype_of
+from harness.verdict.expected import MASK_MAGNITUDE, Expected, is_same, magnitude, mask_values
 from harness.verdict.local import common_error, wrong_part
-from harness.verdict.tolerance import (
-    LEAST_SCALE,
-    MASK_MAGNITUDE,
-    Expected,
-    is_same,
-    magnitude,
-    mask_values,
-    why_weak,
-)
+from harness.verdict.tolerance import LEAST_SCALE, why_weak
 
 TOP_K = 5
 _FEWEST_CLASSES = 2 * TOP_K
@@ -46,7 +39,7 @@ def compare_as_a_whole(
             worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
             headline = f"is NaN or infinite on one side only, in {odd.sum():,} elements"
             return Comparison(
-                "value", headline, worst, wrong=int(odd.sum()), excess=np.inf, is_gross=True
+                "value", headline, worst, wrong=int(odd.sum()), ratio=np.inf, is_gross=True
             )
         found = of_floats(ours, theirs, counts, expected.usual_scale * LEAST_SCALE)
         with np.errstate(all="ignore"):
@@ -61,14 +54,14 @@ def compare_as_a_whole(
     is_similar = found.meets(least)
     if is_similar and not local:
         weakness = None if counts.any() else why_weak(expected, None)
-        return Comparison(margin=margin, excess=margin, weakness=weakness, similarity=found)
+        return Comparison(margin=margin, ratio=margin, weakness=weakness, similarity=found)
     headline = f"has {found}; the least allowed is {describe(**vars(least))}"
     return Comparison(
         "value",
         f"{local}, although it has {found}" if is_similar else headline,
         margin=margin,
         wrong=1,
-        excess=max(margin, 1.01),
+        ratio=max(margin, 1.01),
         similarity=found,
         wants_slack=expected.slack is None and (is_similar or not is_float(value.dtype)),
     )

@@ -167,7 +167,7 @@ nan = Case(torch.nn.Softmax(-1), torch.full((2, 4), torch.nan), domains={"input"
 def test_every_report_says_what_it_covers(tmp_path, monkeypatch, capsys, own_import_path):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "covered.py").write_text(CASES)
-    flags = ["--exporter=torchscript", "--json=r.json", "--html=r.html"]
+    flags = ["--exporter=torchscript", "--provider=cpu", "--json=r.json", "--html=r.html"]
     assert main(["verify", "covered.py:net", *flags]) == 0
     line = (
         "25% of weights run, 25% matched by value; no branches; rows 0 to 9 of up to 9; "

@@ -46,7 +46,7 @@ def folder(tmp_path, monkeypatch):
 def test_targets(target, names):
     assert main(["verify", target, "--exporter", "torchscript", "--json", "report.json"]) == 0
     report = json.loads(Path("report.json").read_text())
-    assert report["format"] == 1
+    assert report["format"] == 2
     assert report["environment"]["torch"].startswith(torch.__version__.partition("+")[0])
     assert {Result.from_dict(result).case for result in report["results"]} == names
 
@@ -132,7 +132,7 @@ def test_export_attach_and_repair(tied, capsys):
     assert main(["verify", tied, "--onnx", "m.onnx", "--examples", "0"]) == 1
     assert main(["repair", tied, "m.onnx", "r.onnx", "--examples", "0", "--json", "r.json"]) == 0
     assert "re-tied 1 of" in capsys.readouterr().out
-    assert json.loads(Path("r.json").read_text())["format"] == 1
+    assert json.loads(Path("r.json").read_text())["format"] == 2
     assert main(["verify", tied, "--onnx", "r.onnx", "--examples", "0", "--strict"]) == 0
 
     assert main(["repair", "my_cases:small", "m.onnx", "no.onnx", "--examples", "0"]) == 1
@@ -154,7 +154,9 @@ def test_an_export_that_fails_exits_with_1(capsys):
 
 
 def test_settings_name_the_cases_and_a_flag_wins(capsys):
-    settings = '[tool.onnx-parity]\ncases = ["my_cases:small"]\nexporter = "legacy"\nexamples = 0'
+    settings = (
+        '[tool.onnx-parity]\ncases = ["my_cases:small"]\nexporter = "dynamo_export"\nexamples = 0'
+    )
     Path("pyproject.toml").write_text(settings)
     assert main(["verify", "--exporter", "TorchScript"]) == 0
     output = capsys.readouterr().out

@@ -1,6 +1,4 @@
-"""A finding's message is its headline and rows, whichever of them it was made from."""
-
-from dataclasses import replace
+"""A finding's message is its headline and rows."""
 
 import pytest
 import torch
@@ -8,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import Case, Finding, Report, UsageError
+from harness.core.findings import as_text
+from harness.core.migrations import parts_of
 from tests.support import check, result, running_total
 
 ENTRY = '[[fault]]\ncase = "Net"\ncode = "state"\ncause = "{}"\nreason = "Known."'
@@ -16,14 +16,13 @@ ENTRY = '[[fault]]\ncase = "Net"\ncode = "state"\ncause = "{}"\nreason = "Known.
 def test_rows_make_the_message():
     finding = Finding("value", "y", "y differs").with_rows(worst="[0]", none=None, input="a\nb")
     assert finding.message == "y differs\n  worst   [0]\n  input   a\n          b"
-    assert Finding("value", "y", finding.message).rows == (("worst", "[0]"), ("input", "a\nb"))
-    assert replace(finding, message="other").rows == ()
+    assert parts_of(finding.message) == ("y differs", [["worst", "[0]"], ["input", "a\nb"]])
 
 
 @settings(max_examples=200, derandomize=True, database=None)
 @given(st.lists(st.sampled_from(["a", " ", "\n", "\n  next    ", "\n  x "])).map("".join))
-def test_any_message_keeps_its_words(message):
-    assert Finding("value", "y", message).with_rows(z="1").message == f"{message}\n  z       1"
+def test_any_stored_message_keeps_its_words(message):
+    assert as_text(*parts_of(message)) == message
 
 
 def test_the_cause_is_stored_and_matched(tmp_path):
@@ -42,3 +41,12 @@ def test_the_cause_is_stored_and_matched(tmp_path):
     file.write_text(ENTRY.format("droped-state"))
     with pytest.raises(UsageError, match="Did you mean 'dropped-state'"):
         check(case, known_faults=file)
+
+
+def test_an_entry_whose_message_no_longer_matches_says_so(tmp_path):
+    entry = ENTRY.replace('cause = "{}"', 'message = "other words"')
+    (file := tmp_path / "known.toml").write_text(entry)
+    (finding,) = check(Case(running_total(), torch.ones(4)), known_faults=file).findings
+    assert "known.toml, entry 1 matches but for its message" in finding.message
+    assert 'cause = "dropped-state"' in finding.message
+    assert (finding.known, finding.stage) == (None, "translate")

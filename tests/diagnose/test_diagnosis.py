@@ -194,7 +194,7 @@ def plain():
 
 def test_a_diagnosis_out_of_time_leaves_the_finding_intact(plain):
     finding = first_finding("len_baked_ts", diagnose=1e-9)
-    assert replace(finding, message=plain.message) == plain
+    assert replace(finding, rows=plain.rows) == plain
     assert finding.message.startswith(plain.message)
     assert "s were up" in finding.message
 
@@ -207,7 +207,7 @@ def test_a_diagnosis_that_fails_leaves_the_finding_intact(plain, monkeypatch, tm
     monkeypatch.setattr(NodeSearch, "find", broken)
     (tmp_path / "file").touch()
     finding = first_finding("len_baked_ts", bundles=tmp_path / "file")
-    assert replace(finding, message=plain.message, diagnosis=None) == plain
+    assert replace(finding, rows=plain.rows, diagnosis=None) == plain
     assert finding.message.startswith(plain.message)
     assert "the stage and the node: MemoryError: planted" in finding.message
     assert "the bundle: FileExistsError" in finding.message

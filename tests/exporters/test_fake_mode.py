@@ -137,6 +137,6 @@ def test_torchscript_has_no_fake_mode_so_nothing_passes():
     report = check(ZOO["float32_mlp"], exporter="torchscript", modes=["fake"])
     assert {r.status for r in report.results} == {"skipped"}
     with pytest.raises(
-        AssertionError, match="No check ran: only the dynamo and legacy exporters have"
+        AssertionError, match="No check ran: only the dynamo and dynamo_export exporters have"
     ):
         report.assert_ok()

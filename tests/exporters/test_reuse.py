@@ -17,7 +17,7 @@ from harness.exporters.internals.features import has_dynamo
 from tests.support import ZOO, module
 
 SOME = ["tied_lm", "keyword_inputs", "dynamic_reshape", "float32_mlp"]
-EXPORTER = "dynamo" if has_dynamo() else "legacy"
+EXPORTER = "dynamo" if has_dynamo() else "dynamo_export"
 
 
 def exported(case, path, **options):
@@ -59,10 +59,11 @@ def test_the_registry_is_built_once_and_only_inside(registry, monkeypatch):
             id(found) for group in registry.from_torchlib().functions.values() for found in group
         ]
 
-    before = vars(registry)["from_torchlib"]
+    before, frozen = vars(registry)["from_torchlib"], gc.get_freeze_count()
     with reuse.reused_setup():
         assert parts() == parts()
-    assert (vars(registry)["from_torchlib"], gc.get_freeze_count()) == (before, 0)
+    assert vars(registry)["from_torchlib"] is before
+    assert gc.get_freeze_count() <= frozen  # Python 3.12 starts with some
     for value, is_plain in {"1": True, "true": True, "0": False, "False": False}.items():
         monkeypatch.setenv(reuse.OFF_SWITCH, value)
         with reuse.reused_setup():

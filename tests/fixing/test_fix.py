@@ -177,7 +177,7 @@ def test_a_recipe_says_which_step_is_needless(tmp_path):
     [
         ("[]", "not a recipe"),
         ('{"format": 1, "steps": [{"kind": "opset", "target": "abc"}]}', "step 1 .* opset=abc"),
-        ('{"format": 2, "steps": []}', "format 2"),
+        ('{"format": 3, "steps": []}', "format 3"),
         ('{"format": 1, "steps": [{"kind": "magic", "target": "x"}]}', "kind"),
         ('{"format": 1, "steps": [{"kind": "operator", "target": "aten.add", "way": "x"}]}', "way"),
         ('{"format": 1, "steps": [], "export": {"exporter": "os:system"}}', "exporter"),

@@ -23,7 +23,8 @@ from harness.core.threads import thread_budget
 from harness.model.tensors import quick_copy
 from harness.reference.trials import Reference
 from harness.verdict.compare import compare
-from harness.verdict.tolerance import is_plainly_right, scale_of, with_noise
+from harness.verdict.expected import scale_of, with_noise
+from harness.verdict.tolerance import is_plainly_right
 from tests.support import check, errors, impostor, module, result, written
 
 quick = settings(derandomize=True, max_examples=300, deadline=None, database=None)

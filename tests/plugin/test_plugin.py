@@ -72,7 +72,7 @@ def test_a_run_exports_once_reports_everything_and_fails_on_a_fault(project, wor
     assert "Captured" not in outcome.stdout.str()
     assert (project.path / "exports.log").read_text() == "plain\n"
     report = stored(project)
-    assert (report["format"], report["environment"]["seed"], len(report["results"])) == (1, 0, 6)
+    assert (report["format"], report["environment"]["seed"], len(report["results"])) == (2, 0, 6)
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])

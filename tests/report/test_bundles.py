@@ -164,7 +164,7 @@ def test_a_stored_bundle_of_format_1_still_replays():
     [
         (lambda folder: (folder / "bundle.json").unlink(), "not a repro bundle"),
         (lambda folder: (folder / "bundle.json").write_text("{"), "is damaged"),
-        (lambda folder: (folder / "bundle.json").write_text('{"format": 2}'), "Upgrade"),
+        (lambda folder: (folder / "bundle.json").write_text('{"format": 3}'), "Upgrade"),
         (lambda folder: (folder / "model.onnx").unlink(), "is missing"),
         (lambda folder: (folder / "data.npz").unlink(), "data.npz is missing"),
         (lambda folder: (folder / "data.npz").write_text("?"), "Cannot replay"),

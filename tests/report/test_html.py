@@ -101,7 +101,7 @@ def test_text_from_a_model_stays_text(show, report):
 
 
 def test_a_run_in_which_nothing_ran_has_not_passed(show):
-    skipped = Result("net", "legacy", "real", None, "export", "skipped", "no such exporter")
+    skipped = Result("net", "dynamo_export", "real", None, "export", "skipped", "no such exporter")
     page = show(Report((skipped,)))
     assert page.locator("h1").inner_text() == "Not passed: no check ran"
     assert "no such exporter" in page.locator("body").inner_text()

@@ -87,7 +87,7 @@ def test_verify_reports_a_known_fault_without_failing(tmp_path):
         (ENTRY + 'mode = "meta"', "Unknown mode"),
         (ENTRY + 'torch = "2.6"', "not a version range"),
         (ENTRY + 'torch = "<1"\nonnx = 1.2', "string in quotes"),
-        ("format = 2\n" + ENTRY, "has format 2"),
+        ("format = 3\n" + ENTRY, "has format 3"),
     ],
 )
 def test_a_malformed_file(load, text, match):

@@ -14,14 +14,14 @@ from harness.cli import main
 
 ROOT = Path(__file__).parents[2]
 PASSED = Result("net", "dynamo", "real", "cpu", "state", "passed", margin=0.04)
-DROPPED = Finding("state", "total", "the file drops the change\n  next    lift it")
+DROPPED = Finding("state", "total", "the file drops the change").with_rows(next="lift it")
 FAILED = PASSED.with_findings([DROPPED])
 KNOWN = PASSED.with_findings([replace(DROPPED, known="It is dropped.")])
 SKIPPED = replace(PASSED, status="skipped", reason="no GPU", margin=None)
 
 
-def legacy(result):
-    return replace(result, exporter="legacy")
+def old_api(result):
+    return replace(result, exporter="dynamo_export")
 
 
 @pytest.fixture
@@ -63,11 +63,11 @@ def store(tmp_path):
         ),
         ([SKIPPED], [KNOWN], 0, "Started running", "known"),
         (
-            [legacy(PASSED), SKIPPED],
-            [legacy(SKIPPED), KNOWN],
+            [old_api(PASSED), SKIPPED],
+            [old_api(SKIPPED), KNOWN],
             1,
             "New failures",
-            "legacy -> dynamo",
+            "dynamo_export -> dynamo",
         ),
     ],
 )
@@ -83,7 +83,7 @@ def test_diff_sorts_each_change(store, capsys, old, new, code, section, detail):
         ([FAILED], [KNOWN]),
         ([SKIPPED], []),
         ([replace(PASSED, margin=0.001)], [replace(PASSED, margin=0.01)]),
-        ([legacy(PASSED), SKIPPED], [legacy(SKIPPED), PASSED]),
+        ([old_api(PASSED), SKIPPED], [old_api(SKIPPED), PASSED]),
     ],
 )
 def test_what_is_no_change(store, capsys, old, new):
@@ -120,7 +120,7 @@ def test_the_table_has_a_column_per_version_in_order(store, capsys):
         (lambda text: "[" * 100_000, "is not JSON"),
         (lambda text: '{"tests": []}', "is not an onnx-parity report"),
         (lambda text: '{"format": 1}', "report has no 'results'"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade onnx-parity"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "Upgrade onnx-parity"),
         (lambda text: text.replace('"failed"', '"ok"'), 'report.results[0].status cannot be "ok"'),
         (lambda text: text.replace("0.04", '"low"'), "margin cannot be"),
     ],
@@ -153,7 +153,7 @@ def test_a_stored_report_of_format_1_opens_whole():
     assert loaded["environment"] == stored["environment"]
     for old, new in zip(stored["results"], loaded["results"], strict=True):
         for finding in new["findings"]:
-            assert (finding.pop("diagnosis"), finding.pop("cause")) == (None, None)
+            assert {finding.pop(name) for name in ("diagnosis", "cause", "softened_by")} == {None}
             headline, rows = finding.pop("headline"), finding.pop("rows")
             words = " ".join([headline, *(f"{label} {text}" for label, text in rows)]).split()
             assert ("\n" in headline, words) == (False, finding["message"].split())

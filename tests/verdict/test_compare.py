@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from harness.verdict.compare import compare
-from harness.verdict.tolerance import Tolerance, allowance, with_noise
+from harness.verdict.expected import with_noise
+from harness.verdict.tolerance import Fixed, allowed_error
 
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 DTYPES = [np.float16, np.float32, np.float64, np.int64, np.uint8, np.bool_]
@@ -41,13 +42,13 @@ def test_the_allowance_follows_the_rule():
     wide = value + np.array([0, 0, 0, 1e-3, 1e-2])
     eps = np.finfo(np.float32).eps
     expected = 16 * np.array([1e-3, 1e-3, 1e-3, 1e-3, 1e-2]) + 64 * eps * (value + 4)
-    np.testing.assert_allclose(allowance(with_noise(value, wide, [])), expected, rtol=1e-6)
+    np.testing.assert_allclose(allowed_error(with_noise(value, wide, [])), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
     ("ours", "theirs"), [(np.nan, 1), (1, np.nan), (np.inf, -np.inf), (np.inf, 3e38), (1, np.inf)]
 )
-@pytest.mark.parametrize("fixed", [None, Tolerance(1e9, 1e9)])
+@pytest.mark.parametrize("fixed", [None, Fixed(1e9, 1e9)])
 def test_nan_and_infinity_must_match_under_any_tolerance(ours, theirs, fixed):
     assert compare(exact([ours, 1]), np.array([theirs, 1], np.float32), fixed).code == "value"
 

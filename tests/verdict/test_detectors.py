@@ -10,8 +10,8 @@ from torch import nn
 from harness import Case, UsageError, export
 from harness.cli import main
 from harness.core.schema import Key
+from harness.verdict.expected import with_noise
 from harness.verdict.rows import align
-from harness.verdict.tolerance import with_noise
 from tests.small_detectors import FCOS, FasterRCNN, RetinaNet
 from tests.small_models import scale_a_weight
 from tests.support import check, codes, impostor, module, result
@@ -197,6 +197,7 @@ def test_a_pass_reads_as_one(picture, tmp_path, monkeypatch, capsys):
         "cnn = harness.Case(net.eval(), torch.rand(2, 3, 8, 8), name='cnn')\n"
     )
     flags = ["--strict", "--no-isolate", "--checks", "Outputs, names", "--inputs", picture.name]
+    flags += ["--provider=cpu"]
     for exporter in ("dynamo", "torchscript"):
         assert main(["verify", "cnn.py", "--exporter", exporter, *flags]) == 0
         text = capsys.readouterr().out

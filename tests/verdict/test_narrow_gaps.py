@@ -12,7 +12,7 @@ from harness import Case, Report, export
 from harness.model.loading import load
 from harness.report.render import markdown
 from harness.verdict.compare import compare
-from harness.verdict.tolerance import with_noise
+from harness.verdict.expected import with_noise
 from tests.support import (
     check,
     codes,

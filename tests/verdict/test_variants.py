@@ -155,7 +155,7 @@ def test_an_output_that_is_wholly_excused_is_a_warning(tmp_path):
 
     report = judged(above(torch.gt), above(torch.ge), torch.full((6,), 0.35), tmp_path, examples=0)
     assert [(f.severity, f.cause) for f in report.findings] == [
-        ("warning", None),
+        ("warning", "weak-evidence"),
         ("warning", "no-evidence"),
     ]
     assert not report.ok

@@ -20,6 +20,7 @@ from harness.model.behaviour import Behaviour
 from harness.model.loading import Model
 from harness.model.slots import Weight
 from harness.model.tensors import view_as_array
+from harness.verdict.severity import graded
 
 _SAMPLE = 4096
 _MOST_NAMED = 8
@@ -157,7 +158,11 @@ def _undecided(holder: Holder) -> Iterator[Finding]:
         if entry.is_tied:
             yield _not_tied(entry, why)
     if not any(entry.is_tied for entry in holder.equals):
-        yield Finding("name", str(holder.value.name), f"{why}, so it keeps its name", "warning")
+        yield graded(
+            Finding(
+                "name", str(holder.value.name), f"{why}, so it keeps its name", cause="not-restored"
+            )
+        )
 
 
 def _folded_tie(entry: Entry, holders: list[Holder], claims: list[Claim]) -> Iterator[Finding]:
@@ -190,7 +195,7 @@ def _is_multiple(weight: Array, stored: Array) -> bool:
 
 def _not_tied(entry: Entry, why: str) -> Finding:
     text = f"{', '.join(entry.names)} cannot be re-tied: {why}"
-    return Finding("tie", entry.names[0], text, "warning")
+    return graded(Finding("tie", entry.names[0], text, cause="not-restored"))
 
 
 def _altered_elements(weight: Weight, tensor: ir.TensorProtocol) -> int:

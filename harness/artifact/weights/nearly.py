@@ -16,13 +16,10 @@ from harness.core.arrays import Array, is_float, is_half
 from harness.core.wording import listed
 from harness.model.slots import Weight
 from harness.model.tensors import view_as_array
-from harness.verdict.tolerance import MASK_MAGNITUDE, is_same
+from harness.verdict.constants import FEWEST_VALUES, INTACT, MOST_OFF_IN_A_ROW, NEAR_A_WEIGHT
+from harness.verdict.expected import MASK_MAGNITUDE, is_same
 
 _SAMPLE = 1024
-_INTACT = 0.25  # of the elements; folding rescales all of them
-_FEWEST_VALUES = 4  # among those; constants of ones and zeros agree by chance
-_NEAR = 0.1  # of the weight's spread
-_MOST_SHARED = 0.4  # of a quantized row may be off by more than a step
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +58,7 @@ class Neighbours:
     ) -> tuple[Entry, Alteration | None] | None:
         """The weight that it stands for, with None if it is that weight but for rounding."""
         size, namesake = decoded_size(value, tensor), self._by_name.get(str(value.name))
-        if size not in self._by_size or not (size >= _FEWEST_VALUES or namesake):
+        if size not in self._by_size or not (size >= FEWEST_VALUES or namesake):
             return None
         if (decoded := decode(value, tensor)) is None or not (
             is_float(decoded.values.dtype) or namesake
@@ -124,30 +121,30 @@ def _difference(
     off = _off(ours, theirs, stored)
     if not off.any():
         return "rows", off, ()
-    intact = ours[~off & (ours != 0)] if off.mean() < 1 - _INTACT / 2 else ours[:0]
-    is_mostly_intact = intact.size > _INTACT * np.count_nonzero(ours)
-    is_mostly_intact &= is_named or len(np.unique(intact.ravel()[:_SAMPLE])) >= _FEWEST_VALUES
+    intact = ours[~off & (ours != 0)] if off.mean() < 1 - INTACT / 2 else ours[:0]
+    is_mostly_intact = intact.size > INTACT * np.count_nonzero(ours)
+    is_mostly_intact &= is_named or len(np.unique(intact.ravel()[:_SAMPLE])) >= FEWEST_VALUES
     if not is_float(ours.dtype):
         return ("rows", off, ()) if is_mostly_intact else None
     # A folded norm or scale multiplies whole rows or columns.
     for axis in (None, *range(min(ours.ndim, 2) if ours.ndim > 1 else 0)):
         axes = tuple(other for other in range(ours.ndim) if other != axis)
-        if math.prod(ours.shape[other] for other in axes) < _FEWEST_VALUES:
+        if math.prod(ours.shape[other] for other in axes) < FEWEST_VALUES:
             continue
         factors = _factors(ours, theirs, axes)
         misfit = _off(ours * factors, theirs, stored._replace(relative=4 * stored.relative))
         if not misfit.any():
             return "scaled", off, tuple(factors[off.any(axes, keepdims=True)].tolist())
-        if not is_mostly_intact and (rows := misfit.any(axes, keepdims=True)).mean() < _INTACT:
+        if not is_mostly_intact and (rows := misfit.any(axes, keepdims=True)).mean() < INTACT:
             return "rows", misfit & rows, ()
     if is_mostly_intact:
         return "rows", off, ()
     is_near = (
         not stored.is_quantized
-        and (ours - theirs).std() < _NEAR * ours.std()
-        and abs((ours - theirs).mean()) < _NEAR * ours.std()
+        and (ours - theirs).std() < NEAR_A_WEIGHT * ours.std()
+        and abs((ours - theirs).mean()) < NEAR_A_WEIGHT * ours.std()
     )
-    return ("noisy", off, ()) if is_near and ours.size >= 4 * _FEWEST_VALUES else None
+    return ("noisy", off, ()) if is_near and ours.size >= 4 * FEWEST_VALUES else None
 
 
 def _factors(ours: Array, theirs: Array, axes: tuple[int, ...]) -> Array:
@@ -166,14 +163,14 @@ def _off(ours: Array, theirs: Array, stored: Decoded) -> Array:
     if stored.relative > 1e-4 and is_float(ours.dtype):
         are_huge = (np.abs(ours) >= MASK_MAGNITUDE) & (np.abs(theirs) >= MASK_MAGNITUDE)
         off &= ~are_huge | (np.sign(ours) != np.sign(theirs))
-    if not stored.is_quantized or off.mean() > 1 - _INTACT:
+    if not stored.is_quantized or off.mean() > 1 - INTACT:
         return off
     # Quantizers clip outliers and carry errors on, so only a whole row or column tells.
     wrong = np.zeros(off.shape, bool)
     for axis in range(min(off.ndim, 2) if off.ndim > 1 else 0):
         share = off.mean(tuple(other for other in range(off.ndim) if other != axis), keepdims=True)
-        if off.size // off.shape[axis] >= 2 * _FEWEST_VALUES:
-            wrong |= off & (share > max(_MOST_SHARED, 4 * np.median(share)))
+        if off.size // off.shape[axis] >= 2 * FEWEST_VALUES:
+            wrong |= off & (share > max(MOST_OFF_IN_A_ROW, 4 * np.median(share)))
     return wrong
 
 

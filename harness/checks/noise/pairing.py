@@ -15,7 +15,6 @@ from harness.artifact.noise.pinning import LEAST_OPSET, Pin, pin
 from harness.artifact.noise.sources import FAMILIES, describe, expose, sources_of
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import save_graph
-from harness.checks.differences import differences
 from harness.checks.file_runs import feed, run_file
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.findings import Cause, Finding
@@ -26,7 +25,7 @@ from harness.model.noise.streams import SHARED
 from harness.reference.randomness import has_effect
 from harness.reference.trials import Reference
 from harness.runtime.session import Session
-from harness.verdict.criteria import Measure
+from harness.verdict.tolerance import Tolerances
 
 Open = Callable[[Path], AbstractContextManager[Session]]
 Match = dict[int, Draw]  # by the place of a source among those of its graph
@@ -48,20 +47,30 @@ class Pairing:
 
 
 def pair(
-    file: Artifact, reference: Reference, measure: Measure, open_file: Open, folder: Path
+    file: Artifact, reference: Reference, tolerances: Tolerances, open_file: Open, folder: Path
 ) -> Pairing:
     """The copies go into `folder`."""
     if reference.randomness.from_python:
         headline = "the model draws from Python's or numpy's generator, and an export freezes that"
         return Pairing(file, fault=_fault("frozen-noise", headline, _AS_INPUT))
-    return _Pairer(file, reference, measure, open_file, folder).pair()
+    return _Pairer(file, reference, tolerances, open_file, folder).pair()
 
 
 class _Pairer:
     def __init__(
-        self, file: Artifact, reference: Reference, measure: Measure, open_file: Open, folder: Path
+        self,
+        file: Artifact,
+        reference: Reference,
+        tolerances: Tolerances,
+        open_file: Open,
+        folder: Path,
     ) -> None:
-        self._file, self._reference, self._measure, self._open = file, reference, measure, open_file
+        self._file, self._reference, self._tolerances, self._open = (
+            file,
+            reference,
+            tolerances,
+            open_file,
+        )
         self._paths = (folder / f"pinned-{number}.onnx" for number in count())
         self._draws = [d for d in reference.randomness.draws if d.stream != SHARED]
         self._shared = [d for d in reference.randomness.draws if d.stream == SHARED]
@@ -157,9 +166,9 @@ class _Pairer:
         with suppress(FaultError, UnsupportedError), self._open(file.path) as session:
             for trial in reference.trials:
                 run = run_file(session, file.schema, reference, trial)
-                if not trial.is_calibrated and differences(run, self._measure, wrong)[0]:
+                if not trial.is_calibrated and run.verdict(self._tolerances, wrong).differences:
                     run = run_file(session, file.schema, reference, reference.calibrated(trial))
-                wrong |= {d.key for d in differences(run, self._measure, wrong)[0] if d.key}
+                wrong |= {d.key for d in run.verdict(self._tolerances, wrong).differences if d.key}
         return len(wrong)
 
     def _left_by(self, match: Match) -> list[Draw]:

@@ -12,37 +12,41 @@ from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome, on_input, subject_of, title
 from harness.core.arrays import Array, digest
 from harness.core.findings import Finding
-from harness.verdict.criteria import Measure
+from harness.verdict.constants import TELLING_RUNS
 from harness.verdict.distributions import how_apart, off_uniform
+from harness.verdict.severity import graded
+from harness.verdict.tolerance import Tolerances
 
-_TELLING_RUNS = 64  # with fewer, even distributions that are far apart may pass
 _REMOVED = "onnxruntime's optimiser removes a Dropout whose mask is unused, even in training mode"
 _FIRST = "onnxruntime's Dropout gives its first element the same fate on run after run"
 _SEEDED = "the model seeds its own noise, and so repeats itself; the file draws anew on each call"
 
 
-def check_noise(seen: Observed, measure: Measure) -> Outcome:
+def check_noise(seen: Observed, tolerances: Tolerances) -> Outcome:
     pairing = seen.pairing
     if pairing.fault or not pairing.sources:
         return Outcome([*filter(None, [pairing.fault])])
     samples, outcome = seen.samples, Outcome()
     if samples.failure:
         return Outcome([on_input(samples.failure, seen.reference.trials[0])])
-    outcome.findings += [*_check_sources(samples.sources)] or _check_results(seen, samples, measure)
+    outcome.findings += [*_check_sources(samples.sources)] or _check_results(
+        seen, samples, tolerances
+    )
     if seen.reference.randomness.is_seeded:
-        outcome.findings.append(Finding("value", "noise", _SEEDED, "warning"))
+        outcome.findings.append(graded(Finding("value", "noise", _SEEDED, cause="seeded-noise")))
+    outcome.explained_by.add("distributions")
     if pairing.obstacle is None:
         outcome.notes.append(
             "both sides got the same noise, and the file's own was checked by its distribution"
         )
         return outcome
     why = f"the two sides cannot get the same noise: {pairing.obstacle}"
-    if samples.of_model and measure.is_elementwise and samples.runs >= _TELLING_RUNS:
+    if samples.of_model and tolerances.is_elementwise and samples.runs >= TELLING_RUNS:
         text = f"only distributions were compared, over {samples.runs} runs, since {why}"
-        outcome.findings.append(Finding("value", "noise", text, "warning"))
+        outcome.findings.append(graded(Finding("value", "noise", text, cause="weak-evidence")))
     elif not outcome.errors:
         outcome.skipped = why
-        finding = Finding("value", "noise", why, "warning", cause="no-evidence")
+        finding = graded(Finding("value", "noise", why, cause="no-evidence"))
         outcome.findings.append(finding.with_rows(next="pass the noise as an input"))
     return outcome
 
@@ -60,22 +64,29 @@ def _check_sources(sources: Sequence[RandomNode]) -> Iterator[Finding]:
             yield Finding("value", "noise", headline, node=other.name, cause="noise-distribution")
 
 
-def _check_results(seen: Observed, samples: Samples, measure: Measure) -> Iterator[Finding]:
+def _check_results(seen: Observed, samples: Samples, tolerances: Tolerances) -> Iterator[Finding]:
     dropouts = [source.size for source in samples.sources if source.is_dropout]
     for key, ours in samples.of_model.items():
         subject, name = subject_of(key, seen.reference), title(key, seen.schema)
         if len(theirs := samples.of_file.get(key, [])) != len(ours):
             if seen.pairing.obstacle and key.role == "user" and key not in seen.schema.omitted:
-                yield Finding("missing-output", subject, f"the file does not return {name}")
+                yield Finding(
+                    "missing-output",
+                    subject,
+                    f"the file does not return {name}",
+                    cause="not-returned",
+                )
         elif {*dropouts} != {1} and _is_frozen(ours, theirs):
             headline = f"{name} is random in PyTorch, and the same on {len(ours)} runs of the file"
             finding = Finding("value", subject, headline, cause="frozen-noise")
             yield finding.with_rows(note=_REMOVED, next=EVAL) if dropouts else finding
-        elif measure.of(key).uses_noise and (how := how_apart(ours, theirs)):
+        elif tolerances.of(key) is None and (how := how_apart(ours, theirs)):
             headline = f"{name} has another distribution over {len(ours)} runs"
             finding = Finding("value", subject, headline, cause="noise-distribution")
             if dropouts and not seen.pairing.obstacle:
-                finding = replace(finding, severity="warning").with_rows(note=_FIRST, next=EVAL)
+                finding = graded(finding, "dropout's first element").with_rows(
+                    note=_FIRST, next=EVAL
+                )
             yield finding.with_rows(worst=how)
 
 

@@ -14,9 +14,7 @@ from harness.diagnose.culprit import Culprit, describe_node, describe_source
 from harness.diagnose.layers.explaining import CONVERT_AGAIN, Explainer
 from harness.diagnose.layers.judging import DEFECTS, Segment, signal_to_noise
 from harness.diagnose.symptom import Symptom
-
-_NOTABLE = 26  # dB at the layer's result
-_MADE_UP_FOR, _HARMLESS = 6, 15  # dB between its cost and the error that the output has
+from harness.verdict.constants import BROKEN_BELOW, HARMLESS, MADE_UP_FOR
 
 
 def audit(bench: DiagnosisContext, outcomes: Mapping[Task, Outcome]) -> None:
@@ -44,11 +42,13 @@ def _first_broken(
     than the whole file does."""
     file, key, run = bench.setup.exported(task.mode).artifact, example.key, example.run
     assert file is not None and key is not None  # noqa: PT018
-    symptom = Symptom(bench, Finding("value", key.source, ""), example, file, bench.cpu)
+    symptom = Symptom(
+        bench, Finding("value", key.source, "", cause="broken-layer"), example, file, bench.cpu
+    )
     whole = signal_to_noise(run.trial.steps[0][key], run.steps[0][key])
     for layer, segment in Explainer(symptom, only_defects=True).layers():
-        is_real = whole - _MADE_UP_FOR < layer.cost < whole + _HARMLESS
-        if is_real and layer.added < _NOTABLE and str(layer.fault).startswith(DEFECTS):
+        is_real = whole - MADE_UP_FOR < layer.cost < whole + HARMLESS
+        if is_real and layer.added < BROKEN_BELOW and str(layer.fault).startswith(DEFECTS):
             return layer, segment
     return None
 

@@ -57,7 +57,7 @@ class Explainer:
         symptom, module = self._symptom, self._model.module
         if isinstance(module, OnnxModule):
             return self.layers_beside(module.path, module.schema)
-        trial, key, similar = symptom.trial, symptom.evidence.key, self._bench.measure.similar
+        trial, key, similar = symptom.trial, symptom.evidence.key, self._bench.tolerances.similar
         assert key is not None and similar is not None  # noqa: PT018
         signals = signals_of(self._graph, symptom.seen.feeds[0], self._bench.cpu)
         following = Following(self._bench.reference, trial.call, self._graph, signals)
@@ -76,7 +76,7 @@ class Explainer:
     def layers_beside(self, original: Path, schema: Schema) -> list[tuple[Layer, Segment]]:
         """With the nodes of `original`, the float32 file that this one was made from."""
         symptom, cpu = self._symptom, self._bench.cpu
-        key, similar = symptom.evidence.key, self._bench.measure.similar
+        key, similar = symptom.evidence.key, self._bench.tolerances.similar
         assert key is not None and similar is not None  # noqa: PT018
         signals = signals_of(self._graph, feeds_of(symptom), cpu)
         graph, feeds = Graph(self._bench, original), feeds_of(symptom, schema)

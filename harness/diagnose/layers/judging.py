@@ -11,8 +11,8 @@ from harness.artifact.weights.decoding import Decoded
 from harness.core.arrays import Array, is_float
 from harness.core.findings import Layer
 from harness.diagnose.culprit import Origin
+from harness.verdict.expected import Expected, is_same, magnitude, mask_values
 from harness.verdict.similarity import of_floats
-from harness.verdict.tolerance import Expected, is_same, magnitude, mask_values
 
 DEFECTS = "a wrong scale", "a wrong zero point", "a weight"  # which no calibration explains
 _EXACT = 200.0  # dB

@@ -11,7 +11,7 @@ from harness.core.arrays import Array, is_float
 from harness.diagnose.values import Graph, Values
 from harness.precision.real_half import HALF
 from harness.runtime.session import Backend
-from harness.verdict.tolerance import magnitude, mask_values
+from harness.verdict.expected import magnitude, mask_values
 
 _LOST = 0.05  # of a row's size; rounding within the range costs at most 0.4%
 

@@ -38,9 +38,9 @@ def export_parameters() -> dict[str, Any]:
     return {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
 
 
-def legacy_parameters() -> dict[str, Any]:
+def dynamo_export_parameters() -> dict[str, Any]:
     return {
-        p.name: p.default for p in inspect.signature(legacy().ExportOptions).parameters.values()
+        p.name: p.default for p in inspect.signature(old_api().ExportOptions).parameters.values()
     }
 
 
@@ -48,20 +48,20 @@ def has_dynamo() -> bool:
     return "dynamic_shapes" in export_parameters()
 
 
-def has_legacy() -> bool:
+def has_dynamo_export() -> bool:
     return hasattr(torch.onnx, "dynamo_export")
 
 
-def legacy() -> Any:
+def old_api() -> Any:
     """`torch.onnx` as it is where it has `dynamo_export`, which the type checker cannot see."""
     return torch.onnx
 
 
 @contextmanager
-def legacy_at_work() -> Iterator[None]:
-    """Two habits of the legacy exporter: it loses a parameter and fails if the garbage collector
+def dynamo_export_at_work() -> Iterator[None]:
+    """Two habits of dynamo_export: it loses a parameter and fails if the garbage collector
     runs at the wrong moment, and on any failure it leaves a log in the working directory."""
-    home = sys.modules.get("torch.onnx._internal._exporter_legacy") or legacy()._internal.exporter
+    home = sys.modules.get("torch.onnx._internal._exporter_legacy") or old_api()._internal.exporter
     was_collecting = gc.isenabled()
     gc.disable()
     try:
@@ -74,7 +74,7 @@ def legacy_at_work() -> Iterator[None]:
             gc.enable()
 
 
-def legacy_lifts_programs() -> bool:
+def dynamo_export_lifts_programs() -> bool:
     """If not, `dynamo_export` hands an ExportedProgram on to the dynamo exporter."""
     return hasattr(torch.onnx.ONNXProgram, "model_signature")
 

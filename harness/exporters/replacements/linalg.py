@@ -260,10 +260,10 @@ def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
 def matrix_exp(a: Tensor) -> Tensor:
     """By scaling and squaring, with the identity kept apart so that no digit is lost to it."""
     scaled = a / 2**_SQUARINGS
-    power = excess = scaled
+    power = ratio = scaled
     for n in range(2, _TAYLOR_TERMS + 1):
         power = power @ scaled
-        excess = excess + power / math.factorial(n)
+        ratio = ratio + power / math.factorial(n)
     for _ in range(_SQUARINGS):
-        excess = excess @ excess + excess * 2
-    return excess + _eye(a, *a.shape[-2:])
+        ratio = ratio @ ratio + ratio * 2
+    return ratio + _eye(a, *a.shape[-2:])

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from harness.model import compat
 from harness.reference.variants.rounding import is_elementwise, random_signs, with_exact_results
+from harness.verdict.constants import BYTE_ERROR, KERNEL_ULPS
 
 _SUMS = {
     *("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution"),
@@ -31,8 +32,6 @@ _APPROXIMATED = {
     *("hardsigmoid", "hardswish", "_softmax", "_log_softmax"),
 }
 _STORED_AS_BYTES = {*_SUMS, "sigmoid", "_softmax"}
-_KERNEL_ULPS = 4
-_BYTE_ERROR = 0.3 / 255  # of a tensor's largest element
 
 
 class Roughener(compat.OperatorHook):
@@ -58,7 +57,7 @@ class Roughener(compat.OperatorHook):
         return result
 
     def _error(self, name: str, operator: Any, args: Any, kwargs: Any, result: Tensor) -> Tensor:
-        size, kernel = result.abs(), _KERNEL_ULPS * torch.finfo(result.dtype).eps
+        size, kernel = result.abs(), KERNEL_ULPS * torch.finfo(result.dtype).eps
         unit = max(kernel, torch.finfo(torch.half).eps) if self._precision == "half" else kernel
         if name in _APPROXIMATED:
             reach = args[0].abs().clamp(1, 16) if args[0].shape == result.shape else 1
@@ -73,7 +72,7 @@ class Roughener(compat.OperatorHook):
 
     def _as_bytes(self, tensor: Tensor) -> Tensor:
         largest = tensor.abs().nan_to_num(0, 0).max() if tensor.numel() else 0
-        return tensor + _BYTE_ERROR * largest * random_signs(tensor, self._generator)
+        return tensor + BYTE_ERROR * largest * random_signs(tensor, self._generator)
 
 
 class Stepper(compat.OperatorHook):

@@ -10,12 +10,11 @@ import torch
 from harness.model import compat
 from harness.model.tensors import quick_copy
 from harness.reference.variants.unspecified import Chooser
+from harness.verdict.constants import FFT_ULPS, MOST_CHIRP_ULPS, NUDGE_ULPS
 
 Convert = Callable[[torch.Tensor, torch.dtype], torch.Tensor]
 
-NUDGE_ULPS = 2
 _MOST_SIGNS = 1_000_003  # a prime, after which they repeat: drawing is slower than most operators
-_FFT_ULPS, _MOST_CHIRP_ULPS = 8, 512
 WIDER = {
     torch.float16: torch.float64,
     torch.bfloat16: torch.float64,
@@ -96,10 +95,14 @@ class Perturber(compat.OperatorHook):
         super().__init__()
         self._generator, self._direction = torch.Generator().manual_seed(seed), direction
         self._chooser = Chooser(seed, direction, at_random=number > 0)
-        self._exact_scalars = exact_scalars
+        self._exact_scalars, self.has_chosen = exact_scalars, False
 
     def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if (chosen := self._chooser.choose(operator, args, kwargs)) is not None:
+            writes = compat.written_arguments(operator, args, kwargs)
+            self.has_chosen |= bool(writes) or not _as_tuple(chosen)[-1].equal(
+                _as_tuple(operator(*args, **kwargs))[-1]
+            )
             return chosen
         result, rounded = with_exact_results(operator, args, kwargs, self._exact_scalars)
         for narrow, exact in rounded:
@@ -117,7 +120,7 @@ def _fft_ulps(signal: torch.Tensor, result: torch.Tensor, axes: list[int]) -> in
     """A fast transform is accurate to a share of its peak, not of each element. Where a length is
     no power of two, Bluestein's method takes the sine of angles that grow with it."""
     lengths = (max(signal.size(axis), result.size(axis)) for axis in axes)
-    return _FFT_ULPS + min(sum(n for n in lengths if n.bit_count() > 1), _MOST_CHIRP_ULPS)
+    return FFT_ULPS + min(sum(n for n in lengths if n.bit_count() > 1), MOST_CHIRP_ULPS)
 
 
 def with_exact_results(

@@ -8,14 +8,11 @@ from torch.utils.weak import WeakIdKeyDictionary
 from harness.model import compat, tree
 from harness.model.slots import is_dense
 from harness.reference.variants.rounding import random_signs
-
-# The shares by which a decision is moved. Deep networks differ by the larger ones.
-JITTERS = tuple(sign * 2.0**-bits for bits in (20, 18, 16) for sign in (1, -1))
+from harness.verdict.constants import OVERLAP
 
 _RANKS, _THRESHOLDS = ("sort", "topk"), ("gt", "ge", "lt", "le")
 _MOVES = ("index", "index_select", "gather", "cat", "stack", "clone", "_to_copy", *_RANKS)
 _CUTS = ("slice", "split", "split_with_sizes", "cat", "topk")
-_OVERLAP = 16  # an overlap is a ratio of differences, which magnifies the error of the corners
 
 
 def _name(operator: Any) -> str:
@@ -87,7 +84,7 @@ class Jitterer(compat.OperatorHook):
 
     def _for_suppression(self, argument: Any) -> Any:
         if isinstance(argument, float):
-            return argument * (1 + _OVERLAP * self._share)
+            return argument * (1 + OVERLAP * self._share)
         is_score = is_dense(argument) and argument.dim() == 1 and argument.is_floating_point()
         return self._shaken(argument) if is_score else argument
 

@@ -17,6 +17,7 @@ from harness.core import values
 from harness.core.arrays import Array, numpy_dtype
 from harness.core.errors import UsageError
 from harness.core.files import check_format, read_text
+from harness.core.migrations import exporter_in
 from harness.core.progress import LOG
 from harness.core.providers import REAL_HALF
 from harness.core.wording import listed
@@ -130,6 +131,7 @@ def read(folder: Path) -> dict[str, Any]:
             (provider.name, _harmless(provider.own_options))
             for provider in values.providers("providers", job["providers"])
         ]
+        job["exporter"] = exporter_in(about["format"], job.get("exporter"))
         if "session_options" in job:
             job["session_options"] = _harmless(job["session_options"])
         return {
@@ -137,7 +139,7 @@ def read(folder: Path) -> dict[str, Any]:
             "is_real_half": about["provider_options"] == dict(REAL_HALF.options),
             "carried": dict(about.get("carried", {})),
             **{key: about[key] for key in ("onnx", "case", "inputs", "calls")},
-            "job": {"exporter": None} | {k: job[k] for k in (*JOB_FIELDS, *_IF_SET) if k in job},
+            "job": {k: job[k] for k in (*JOB_FIELDS, *_IF_SET) if k in job},
             "lost_options": list(about.get("lost_options", ())),
             "subject": about["finding"]["subject"],
         }

@@ -19,7 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-FORMAT = 1
+FORMAT = 2
 GONE, THERE, CANNOT_TELL = 0, 1, 2
 _CHILD_SAW_IT = 3  # apart from 1, which Python gives for any exception
 

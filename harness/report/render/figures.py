@@ -8,7 +8,7 @@ from harness.core.findings import Diagnosis, Layer, Point
 from harness.report.render.markup import Markup, tag
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 620, 190, 52, 26, 22
-_LOWEST, _HIGHEST = -3, 6  # powers of ten of the allowance
+_LOWEST, _HIGHEST = -3, 6  # powers of ten of the tolerance
 _MOST_LAYERS, _ROW, _NAMES, _LETTERS, _QUIET = 16, 18, 270, 44, 80
 _MAP_WIDTH, _MAP_HEIGHT, _LARGEST_CELL = 340, 170, 28
 
@@ -61,12 +61,12 @@ def trail(points: Sequence[Point], culprit: str | None) -> Markup | None:
         kind = "allowed" if share == 1 else "grid"
         parts.append(tag("line", x1=_LEFT, x2=_WIDTH, y1=y(share), y2=y(share), class_=kind))
         parts.append(tag("text", label, x=_LEFT - 6, y=y(share) + 4, text_anchor="end"))
-    parts.append(tag("text", "allowance", x=_LEFT + 4, y=y(1) - 5))
+    parts.append(tag("text", "tolerance", x=_LEFT + 4, y=y(1) - 5))
     parts.append(
         tag("text", "values, in the graph's order →", x=_WIDTH, y=_HEIGHT - 3, text_anchor="end")
     )
     for index, point in enumerate(points):
-        hint = tag("title", f"{point.node}: {point.share:g} times the allowance")
+        hint = tag("title", f"{point.node}: {point.share:g} times the tolerance")
         kind = "over" if point.share > 1 else "under"
         parts.append(tag("circle", hint, cx=x(index), cy=y(point.share), r=2.6, class_=kind))
     marked = [index for index, point in enumerate(points) if point.node == culprit]
@@ -84,7 +84,7 @@ def trail(points: Sequence[Point], culprit: str | None) -> Markup | None:
                 class_="name",
             ),
         ]
-    label = "Error over allowance, along the graph"
+    label = "Error over tolerance, along the graph"
     picture = tag(
         "svg",
         parts,

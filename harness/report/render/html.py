@@ -148,7 +148,7 @@ def _grid(rows: Rows, anchors: _Anchors) -> Iterator[Markup]:
     yield tag("div", grid, class_="scroll")
     yield tag(
         "p",
-        "A passing cell shows its margin: the largest share of its allowance that an element used.",
+        "A passing cell shows its margin: the largest share of its tolerance that an element used.",
         class_="hint",
     )
 

@@ -129,7 +129,7 @@ def _first_status(change: Change) -> str:
 
 def _growth(change: Change) -> str:
     old, new = (result.margin if result else 0 for result in (change.old, change.new))
-    return f"from {old:.0%} to {new:.0%} of the allowance"
+    return f"from {old:.0%} to {new:.0%} of the tolerance"
 
 
 def _fallback(change: Change) -> str:

@@ -43,7 +43,7 @@ def summary(results: Sequence[Result], faults: Sequence[KnownFault] = ()) -> Ite
 
 
 def tally(results: Sequence[Result]) -> str:
-    """The margin is the largest share of its allowance that any element used."""
+    """The margin is the largest share of its tolerance that any element used."""
     counts = Counter(result.status for result in results if result.is_asked)
     margins = [result.margin for result in results if result.margin is not None]
     text = ", ".join(f"{count} {status}" for status, count in counts.items())

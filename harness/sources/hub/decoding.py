@@ -90,7 +90,7 @@ def _open(
     def call(values: Mapping[str, Any]) -> dict[str, Any]:
         if missing := [n for n in ports if n not in values and n not in case.fitting.inputs]:
             text = f"{case.name} takes {missing[0]}, which no earlier file returns"
-            raise FaultError(Finding("name", missing[0], text))
+            raise FaultError(Finding("name", missing[0], text, cause="unbound-input"))
         feeds = {
             name: values[name]
             if name in values

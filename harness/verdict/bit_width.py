@@ -1,17 +1,15 @@
 """Differences on a generated input that the file's lower precision explains."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 
 import numpy as np
 
-from harness.checks.differences import Difference
-from harness.checks.file_runs import FileRun
 from harness.core.arrays import Array, is_float
-from harness.reference.runs import CallResult, Runner
-from harness.reference.trace import Tracer
-from harness.verdict.criteria import Similar
+from harness.verdict.judge import Verdict, judge_value
+from harness.verdict.severity import Doubt
+from harness.verdict.tolerance import Similar
+from harness.verdict.variants import BIT_WIDTH, NEAR_TIES, Rerun, Run
 
 _NEAR_TIE = "a decision in the model is so near a tie that this precision may turn it"
 _NEAR = {"half": 0.004, "quantized": 0.06}  # of the size of the values that decide
@@ -20,56 +18,49 @@ _UNSTABLE = "PyTorch itself misses the thresholds on it, once its weights have t
 _NARROW, _SCATTER = 6, 12  # dB; results that rounding has ruined scatter widely
 
 
-def why_imprecise(
-    run: FileRun, found: Sequence[Difference], runner: Runner, similar: Similar, seed: int
-) -> str | None:
+def doubt_by_precision(verdict: Verdict, rerun: Rerun) -> Doubt | None:
+    found, similar = verdict.differences, verdict.tolerances.similar
+    if not (found and similar):
+        return None
     if any(d.key is None or d.comparison.is_gross or d.code == "dtype" for d in found):
         return None
-    if _is_near_tie(run, found, runner, similar):
-        return _NEAR_TIE
-    return None if similar.is_quantized else _why_noisy(run, found, runner, similar, seed)
+    if _is_near_tie(verdict, rerun, similar):
+        return Doubt(NEAR_TIES.name, _NEAR_TIE)
+    why = None if similar.is_quantized else _why_noisy(verdict, rerun, similar)
+    return Doubt(BIT_WIDTH.name, why) if why else None
 
 
-def _why_noisy(
-    run: FileRun, found: Sequence[Difference], runner: Runner, similar: Similar, seed: int
-) -> str | None:
+def _why_noisy(verdict: Verdict, rerun: Rerun, similar: Similar) -> str | None:
     """A faint input leaves less signal above the same noise, and a model may amplify rounding on
     one that it was not trained for. A local fault in a result that is similar is never excused."""
+    found, least = verdict.differences, similar.least.snr
     figures = [d.comparison.similarity for d in found]
     ratios = [f.snr for f in figures if f and f.snr is not None and not f.meets(similar.least)]
     if len(ratios) < len(found):
         return None
 
-    def ratios_of(runs: Sequence[Sequence[CallResult]]) -> Iterator[float]:
+    def ratios_of(run: Run) -> Iterator[float]:
         for difference in found:
             key, call, own = difference.key, difference.call - 1, None
-            if key and runs and call < len(runs[0]) and key in runs[0][call].values:
-                expected = run.trial.steps[call][key]
-                own = similar.compare(expected, runs[0][call].values[key]).similarity
+            if key and call < len(run) and key in run[call]:
+                own = judge_value(verdict.expected[call][key], run[call][key], similar).similarity
             yield math.inf if own is None or own.snr is None else own.snr
 
-    calls, least = run.trial.calls, similar.least.snr
-    rough = ratios_of(runner.run_rough(calls, seed, similar.precision))
-    behind = max(own - theirs for own, theirs in zip(rough, ratios, strict=True))
+    ((_, rough),) = rerun(BIT_WIDTH, 0)
+    behind = max(own - theirs for own, theirs in zip(ratios_of(rough), ratios, strict=True))
     if behind < _NARROW and least - min(ratios) < _NARROW:
         return _ROUNDING
-    if behind < _SCATTER and max(ratios_of(runner.run_with_half_digits(calls))) < least:
-        return _UNSTABLE
-    return None
+    is_unstable = behind < _SCATTER and max(ratios_of(rerun.with_half_digits())) < least
+    return _UNSTABLE if is_unstable else None
 
 
-def _is_near_tie(
-    run: FileRun, found: Sequence[Difference], runner: Runner, similar: Similar
-) -> bool:
+def _is_near_tie(verdict: Verdict, rerun: Rerun, similar: Similar) -> bool:
     """A threshold or a choice of experts that is nearly tied may go either way. There must be
     enough such decisions to explain each place that is wrong."""
-    tracer = Tracer(keeps_gaps=True)
-    with suppress(Exception):
-        runner.run_traced(run.trial.calls, tracer)
-    ties = sum(int((leeway < _NEAR[similar.precision]).sum()) for leeway in tracer.leeways)
+    ties = rerun.decisions_within(_NEAR[similar.precision])
     pairs = (
-        (run.trial.steps[d.call - 1][d.key].value, run.steps[d.call - 1].get(d.key))
-        for d in found
+        (verdict.expected[d.call - 1][d.key].value, verdict.actual[d.call - 1].get(d.key))
+        for d in verdict.differences
         if d.key
     )
     return bool(ties) and all(

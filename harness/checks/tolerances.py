@@ -1,4 +1,4 @@
-"""Choosing the Measure for a case and its file."""
+"""Choosing the Tolerances for a case and its file."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,17 +12,17 @@ from harness.core.schema import Key
 from harness.core.scores import THRESHOLDS
 from harness.model.behaviour import named_results
 from harness.reference.trials import Reference
-from harness.verdict.criteria import Fixed, Measure, Similar
+from harness.verdict.tolerance import Fixed, Similar, Tolerances
 
 
-def measure_for(job: Job, reference: Reference, given: Path | None) -> Measure:
+def tolerances_for(job: Job, reference: Reference, given: Path | None) -> Tolerances:
     """`given` is the finished file under test, which may hold its weights in lower precision."""
     precision = job.precision or (precision_of(load_graph(given), reference) if given else "full")
     similar = None
     if precision in THRESHOLDS:
         similar = Similar(precision, replace(THRESHOLDS[precision], **job.thresholds))
     rtol, atol = (_by_value(bound, reference) for bound in (job.rtol, job.atol))
-    return Measure({k: Fixed(rtol.get(k, 0.0), atol.get(k, 0.0)) for k in rtol | atol}, similar)
+    return Tolerances({k: Fixed(rtol.get(k, 0.0), atol.get(k, 0.0)) for k in rtol | atol}, similar)
 
 
 def _by_value(bound: Bound, reference: Reference) -> dict[Key, float]:

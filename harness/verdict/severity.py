@@ -1,0 +1,84 @@
+"""How grave a finding is. It is an error, unless one of these rules makes it a warning."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf
+from typing import NamedTuple
+
+from harness.core.findings import Finding
+from harness.verdict.compare import Comparison
+from harness.verdict.judge import Difference
+from harness.verdict.tolerance import Tolerances
+
+# By the class of a generated input, the error ratio from which a difference is an error: in the
+# model's own precision, and in a lower one.
+ERROR_FROM = {
+    "plausible": (0, 0),
+    "long size": (1000, 0),  # rounding adds up along it
+    "magnitude at a branch": (10, 1),  # the model's own code provides for it
+    "magnitude at a constant": (1000, 1000),
+    "extreme": (inf, inf),
+    "undefined": (inf, inf),
+}
+# Causes that are always warnings, then rules that a finding of another cause may meet.
+WARNINGS = {
+    "weak-evidence": "The values agree, and that says little.",
+    "no-evidence": "Nothing informative was compared, so the report does not pass either.",
+    "frozen-branch": "No input showed a difference.",
+    "one-size": "The model itself took no other size.",
+    "left-out": "The file does without a port, and the rest was compared.",
+    "extra-output": "The model has nothing to compare it with.",
+    "port-name": "The port is right, but not where or what a caller may expect.",
+    "lost-name": "The weight is there, and only loading by name suffers.",
+    "weights-as-inputs": "The file was made to take them.",
+    "row-order": "The rows are right as a set.",
+    "seeded-noise": "The distribution is right, and only the model repeats itself.",
+    "repeated-across-parts": "Separate files cannot share a tensor.",
+    "not-restored": "The file had this flaw before `repair`.",
+    "needless-step": "The file is right, with or without it.",
+    "no value changed": "A write is dropped that changed nothing here.",
+    "not tied": "A second copy of an untied weight only takes room.",
+    "loads anyway": "onnxruntime loads a file from elsewhere that the checker refuses.",
+    "dropout's first element": "onnxruntime seeds its Dropout so, and the paired runs agree.",
+    "within the thresholds": "A row depends on its batch, by less than the thresholds allow.",
+    "made-up input": "It promises nothing away from real data.",
+    "near ties": "A decision in the model is so near a tie that fewer bits may turn it.",
+    "bit width": "Rounding to so few bits does about as much to PyTorch's own result.",
+    **dict.fromkeys([*ERROR_FROM][1:], "A user is unlikely to meet this input."),
+}
+_GROSS_AT_ANOTHER_SIZE = 3  # a stretched example is not quite real data
+
+
+class Doubt(NamedTuple):
+    """The rule by which a difference on a generated input is only a warning, and that in words."""
+
+    rule: str
+    why: str
+
+
+def graded(finding: Finding, rule: str | None = None) -> Finding:
+    """By its cause, or by a `rule` that it meets."""
+    name = rule or finding.cause
+    assert rule is None or rule in WARNINGS
+    return replace(finding, severity="warning", softened_by=name) if name in WARNINGS else finding
+
+
+def strictly(finding: Finding, is_strict: bool = True) -> Finding:
+    return replace(finding, severity="error", softened_by=None) if is_strict else finding
+
+
+def doubt_of(
+    found: Sequence[Difference], given: Doubt | None, tolerances: Tolerances
+) -> Doubt | None:
+    """`given` is the class of the input, unless that is plausible."""
+    ratio = max((difference.ratio for difference in found), default=0)
+    least = ERROR_FROM[given.rule][not tolerances.is_elementwise] if given else 0
+    if ratio < least or least == inf:
+        return given
+    overflows = found and all(difference.comparison.overflows for difference in found)
+    return Doubt("undefined", "PyTorch's own result is infinite, or nearly") if overflows else None
+
+
+def is_beyond_rounding(comparison: Comparison, is_by_size: bool) -> bool:
+    """Then even a file in lower precision is held to a made-up input."""
+    return comparison.is_gross or (is_by_size and comparison.ratio > _GROSS_AT_ANOTHER_SIZE)
