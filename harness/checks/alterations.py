@@ -67,14 +67,8 @@ def _may_be_folded(
         constants = np.array([c for c in reference.behaviour.work.factors if c] or [1.0])
         powers = np.sign(constants) * np.abs(constants) ** np.array([[1], [-1], [0.5], [-0.5]])
         is_constant = np.isclose(factors[:, None], powers.ravel(), rtol=2e-3).any(1)
-        # Equalising two layers gives every channel a positive factor of its own.
-        is_equalised = (
-            (factors > 0).all()
-            and len(np.unique(factors.round(3))) > 3
-            and alteration.changed * 2 > tensor.numel()
-        )
         is_whole = alteration.changed * 2 > tensor.numel() or not alteration.is_table
-        if (is_constant.all() and is_whole) or is_equalised:
+        if is_constant.all() and is_whole:
             return True
     if alteration.is_table and alteration.changed * 2 <= tensor.numel():
         return False

@@ -16,7 +16,6 @@ _DEAD = 2.0**-14  # half precision loses digits below this, as on the dead chann
 _SUSPICIOUS = 3  # times the error of the usual part
 _OUTLIER, _SMALL_OUTLIER = 4, 16  # times a part's noise, which for a small part is less certain
 _LEAST_NOISE = 1 / 4  # of the rough runs'
-_ENOUGH_VALUES = 64
 # A common gain or offset: its least share of the signal, and how far it must exceed the rest.
 _SYSTEMATIC = ((0.05, 4), (0.15, 1))
 
@@ -47,7 +46,7 @@ def wrong_part(
     return None
 
 
-def common_error(ours: Array, theirs: Array, counts: Array, slack: Array | None) -> str | None:
+def common_error(ours: Array, theirs: Array, counts: Array) -> str | None:
     """Rounding scatters the results. It does not scale or shift them all alike."""
     ours, theirs = ours[counts], theirs[counts]
     if ours.size < ENOUGH_ELEMENTS or not (spread := ours.std()):
@@ -58,10 +57,6 @@ def common_error(ours: Array, theirs: Array, counts: Array, slack: Array | None)
         math.sqrt(np.mean(v**2)) for v in (fitted - ours, theirs - fitted, ours)
     )
     if not any(shared > least * signal and shared > lead * rest for least, lead in _SYSTEMATIC):
-        return None
-    # Among few different values, scatter can look like a gain.
-    is_few = len(np.unique(ours[: _ENOUGH_VALUES**2])) < _ENOUGH_VALUES or spread < signal / 2
-    if is_few and slack is not None and shared < _OUTLIER * _rms(slack, counts, None):
         return None
     offset = theirs.mean() - gain * ours.mean()
     return f"is {gain:.3g} times PyTorch's throughout, with an offset of {offset:.2g}"

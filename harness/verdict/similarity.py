@@ -43,8 +43,10 @@ def compare_as_a_whole(
             )
         found = of_floats(ours, theirs, counts, expected.usual_scale * LEAST_SCALE)
         with np.errstate(all="ignore"):
-            both = np.where(counts, ours, 0), np.where(counts, theirs, 0), counts, expected.slack
-            local = wrong_part(*both, least.snr) or common_error(*both) if counts.any() else None
+            both = np.where(counts, ours, 0), np.where(counts, theirs, 0), counts
+            local = counts.any() and (
+                wrong_part(*both, expected.slack, least.snr) or common_error(*both)
+            )
     else:
         # A label that the rough runs change as well is a near tie.
         sure = counts if expected.slack is None else counts & (expected.slack == 0)

@@ -111,3 +111,15 @@ def test_the_exporters_zeros_are_not_an_unused_weight():
 
     model = module(forward, norm=torch.nn.GroupNorm(4, 8), spare=torch.nn.Linear(3, 4))
     assert check(Case(model, torch.randn(2, 8, 3)), checks=["names"]).ok
+
+
+def test_the_reordered_gates_of_a_recurrent_layer_are_no_change():
+    torch.manual_seed(0)
+    model = module(lambda self, x: self.rnn(x)[0], rnn=nn.GRU(3, 5))
+    assert altered(check(Case(model, torch.randn(4, 2, 3)))) == []
+
+
+def test_a_quantizer_may_correct_a_bias(tmp_path):
+    case = Case(nn.Linear(32, 64).eval(), torch.randn(4, 32))
+    other = changed(case.model, "bias", ..., lambda bias: bias + torch.randn(64) * bias.std() / 50)
+    assert check(case, onnx=converted(impostor(case, other, tmp_path), "int8")).ok

@@ -53,3 +53,10 @@ def test_a_position_that_is_ignored_does_not_count_behind_the_output_either(tmp_
     path = impostor(case, other, tmp_path)
     assert check(case, onnx=path).ok
     assert not check(Case(model, case.args), onnx=path).ok
+
+
+def test_a_temperature_that_no_label_can_notice_may_be_left_out(tmp_path):
+    layer = nn.Linear(10, 5)
+    case = Case(module(lambda self, x: (self.f(x) / 1.1).argmax(-1), f=layer), torch.randn(4, 10))
+    nearly = module(lambda self, x: (self.f(x) / 1.2).argmax(-1), f=layer)
+    assert check(case, onnx=impostor(case, nearly, tmp_path)).ok

@@ -123,3 +123,29 @@ def test_a_bundles_script_has_the_judges_verdict(seed):
         assert judge_value(expected, actual).code == "value"
     else:
         assert judge_value(expected, actual).code is None
+
+
+def drifting(share):
+    return lambda self, x: x * (2 + share * (torch.ones_like(x[:, 0]).sum() > 30000))
+
+
+@pytest.mark.parametrize(
+    ("model", "file", "rule"),
+    [
+        (lambda self, x: x.log().argmax(), lambda self, x: x.argmax(), "undefined"),
+        (
+            lambda self, x: (x * 40).exp(),
+            lambda self, x: (x * 40).exp().clamp(max=3e38),
+            "undefined",
+        ),
+        (lambda self, x: x * 2, drifting(1e-3), "long size"),
+        (lambda self, x: x * 2, drifting(1), None),
+    ],
+    ids=["a NaN on the way", "an overflow", "a small drift", "a gross one"],
+)
+def test_the_class_of_an_input_decides_how_grave_a_difference_is(model, file, rule, tmp_path):
+    shapes = ({0: torch.export.Dim("n", min=2, max=40000)},)
+    case = Case(module(model), torch.rand(2, 64) + 0.1, dynamic_shapes=shapes)
+    report = check(case, onnx=impostor(case, file, tmp_path), examples=None, diagnose=False)
+    assert rule in {finding.softened_by for finding in report.findings}
+    assert report.ok == bool(rule), report
