@@ -19,6 +19,9 @@ OVERLAP = 16  # an overlap is a ratio of differences, which magnifies the error 
 # The classes of input.
 ORDINARY_CONSTANTS = 1e-2, 1e4  # others guard a formula against its own limits
 GROSS_PAST_A_BRANCH = 2  # an error ratio; the example's rounding says nothing of that side
+REACH = 4  # times the example's magnitude, which is only one draw of the real data
+USUAL_FLOAT, USUAL_INTEGER = 8, 1024  # plausible whatever the example
+FAINT = 1 / 16  # an example below this has a scale of its own
 TINY_SHARE = 1 / 256  # of the example's magnitude; an epsilon decides the result below it
 
 # Weak evidence.
@@ -41,3 +44,8 @@ MOST_OFF_IN_A_ROW = 0.4  # of a quantized row, since quantizers clip and carry e
 # A broken layer.
 BROKEN_BELOW = 26  # dB at the layer's result: 5% off
 MADE_UP_FOR, HARMLESS = 6, 15  # dB between its cost and the error that the output has
+NOTABLE = {"half": 0.005, "quantized": 0.02}  # of the signal: the least error worth a name
+BEYOND_ROUNDING = {"half": 0.02, "quantized": 0.3}  # and the most that rounding makes
+EXPLAINED = 0.7  # of the squared error, by one simple form; rounding scatters
+WEIGHT_STEPS, LEAST_CHANGE = 2, 0.01  # times a weight's rounding, and of its size
+LOST = 0.03  # a folded norm hardly ever scales a channel to less

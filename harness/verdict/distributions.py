@@ -7,10 +7,10 @@ import numpy as np
 
 from harness.core.arrays import Array
 
-_CHANCE = 1e-9
+_CHANCE = 1e-9  # of a false alarm, which many statistics of many cases must not add up
 _HALF_STEP = 0.01  # a bfloat16 sample is this coarse
 _ROUNDING = 1e-3  # of an output's size: what may be no noise at all
-_MOST_ELEMENTS = 32
+_MOST_ELEMENTS = 32  # that are tested one by one; the statistics cover the rest
 
 
 def off_uniform(quantiles: Array) -> float | None:

@@ -14,7 +14,7 @@ Step = Mapping[Key, Expected]
 
 _SAME_ROW = 1e-4  # of an output's largest value; it only pairs rows, and the tolerance judges them
 _SAME_SCORE = 2.0**-16  # as far as PyTorch's other runs move a decision
-_MOST_ROWS, _MOST_COLUMNS = 4096, 16
+_MOST_ROWS, _MOST_COLUMNS = 4096, 16  # pairing takes time by their square and product
 
 
 @dataclass

@@ -11,8 +11,8 @@ from harness.verdict.expected import MASK_MAGNITUDE, Expected, is_same, magnitud
 from harness.verdict.local import common_error, wrong_part
 from harness.verdict.tolerance import LEAST_SCALE, why_weak
 
-TOP_K = 5
-_FEWEST_CLASSES = 2 * TOP_K
+TOP_K = 5  # as classifiers are usually scored
+_FEWEST_CLASSES = 2 * TOP_K  # among fewer, chance would pass
 _FEWEST_PER_ROW = 16  # the angle between shorter rows is mostly chance
 _OFFSET_SHARE = 0.05  # of an offset still counts as signal, since rounding grows with it
 _ROW_SHARE = 0.25  # of the whole output's size is the least that a row counts as

@@ -11,16 +11,19 @@ from harness.artifact.weights.decoding import Decoded
 from harness.core.arrays import Array, is_float
 from harness.core.findings import Layer
 from harness.diagnose.culprit import Origin
+from harness.verdict.constants import (
+    BEYOND_ROUNDING,
+    EXPLAINED,
+    LEAST_CHANGE,
+    LOST,
+    NOTABLE,
+    WEIGHT_STEPS,
+)
 from harness.verdict.expected import Expected, is_same, magnitude, mask_values
 from harness.verdict.similarity import of_floats
 
 DEFECTS = "a wrong scale", "a wrong zero point", "a weight"  # which no calibration explains
 _EXACT = 200.0  # dB
-# As shares of the signal: the least error that is worth a name, and the most that rounding makes.
-_NOTABLE, _BEYOND_ROUNDING = {"half": 0.005, "quantized": 0.02}, {"half": 0.02, "quantized": 0.3}
-_EXPLAINED = 0.7  # of the squared error
-_STEPS, _LEAST_CHANGE = 2, 0.01  # of a weight: times its rounding, and of its size
-_LOST = 0.03
 _MOST_COSTED = 32
 
 
@@ -104,17 +107,17 @@ def _fault_of(segment: Segment, precision: str) -> str | None:
     share, error = 10 ** (-segment.added / 20), segment.error.astype(np.float64)
     if not np.isfinite(error).all():
         return "NaN or infinity"
-    if share < _NOTABLE[precision]:
+    if share < NOTABLE[precision]:
         return None
     ours = np.where(error == 0, 0, np.nan_to_num(segment.expected)).astype(np.float64)
     forms = _forms(np.atleast_2d(ours), np.atleast_2d(error), segment, precision)
     left = {name: np.sum((error - form.reshape(error.shape)) ** 2) for name, form in forms.items()}
     best = min(left, key=left.__getitem__)
-    if left[best] < (1 - _EXPLAINED) * np.sum(error**2) and error.size >= 16:
+    if left[best] < (1 - EXPLAINED) * np.sum(error**2) and error.size >= 16:
         return best
     if _is_beyond_rounding(*segment.weights()):
         return "a weight that is not the model's"
-    return "more error than rounding makes" if share > _BEYOND_ROUNDING[precision] else None
+    return "more error than rounding makes" if share > BEYOND_ROUNDING[precision] else None
 
 
 def _is_beyond_rounding(right: Array | None, stored: Decoded | None) -> bool:
@@ -122,7 +125,7 @@ def _is_beyond_rounding(right: Array | None, stored: Decoded | None) -> bool:
     if right is None or stored is None or right.ndim < 2:
         return False
     values = stored.values.astype(np.float32)
-    allowed = _STEPS**2 * np.mean((stored.absolute + stored.relative * np.abs(values)) ** 2)
+    allowed = WEIGHT_STEPS**2 * np.mean((stored.absolute + stored.relative * np.abs(values)) ** 2)
     errors = []
     for ours in (form for form in (right, right.T) if form.shape == values.shape):
         ours = ours.astype(np.float32)
@@ -130,9 +133,9 @@ def _is_beyond_rounding(right: Array | None, stored: Decoded | None) -> bool:
         for rest in (tuple(range(1, ours.ndim)), tuple(range(ours.ndim - 1))):
             power = np.sum(ours**2, rest, keepdims=True)
             gains = np.sum(ours * values, rest, keepdims=True) / np.maximum(power, 1e-30)
-            if np.mean((np.abs(gains) < _LOST) & (power > 0)) < _LOST:
+            if np.mean((np.abs(gains) < LOST) & (power > 0)) < LOST:
                 errors.append(np.mean((ours * gains - values) ** 2))
-    return bool(errors) and bool(min(errors) > max(allowed, _LEAST_CHANGE**2 * np.mean(values**2)))
+    return bool(errors) and bool(min(errors) > max(allowed, LEAST_CHANGE**2 * np.mean(values**2)))
 
 
 def _forms(ours: Array, error: Array, segment: Segment, precision: str) -> dict[str, Array]:
@@ -143,7 +146,7 @@ def _forms(ours: Array, error: Array, segment: Segment, precision: str) -> dict[
     if ours.size >= 4 * ours.shape[channels]:  # a bias is added after the scale
         varying, bias = ours - ours.mean(others, keepdims=True), error.mean(others, keepdims=True)
         gain = np.sum(varying * error) / max(np.sum(varying**2), 1e-300)
-        if np.sum((error - bias - gain * varying) ** 2) < (1 - _EXPLAINED) * np.sum(
+        if np.sum((error - bias - gain * varying) ** 2) < (1 - EXPLAINED) * np.sum(
             (error - bias) ** 2
         ):
             forms[f"a wrong scale: {1 + gain:.3g} times the right one"] = gain * varying + bias

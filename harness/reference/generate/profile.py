@@ -14,7 +14,7 @@ from harness.model.loading import Model
 from harness.model.slots import is_dense
 from harness.model.tensors import as_tensor
 from harness.reference.trials import Reference
-from harness.verdict.constants import TINY_SHARE
+from harness.verdict.constants import FAINT, REACH, TINY_SHARE, USUAL_FLOAT, USUAL_INTEGER
 from harness.verdict.expected import MASK_MAGNITUDE
 
 Kind = Literal["float", "integer", "mask", "fixed", "drawn"]
@@ -56,8 +56,8 @@ class Profile:
         if all(map(math.isfinite, self.bounds)):
             return max(map(abs, self.bounds))
         if self.kind == "integer":
-            return max(4 * self.magnitude, 1024, self.table_rows)
-        return max(4 * self.magnitude, 8 if self.magnitude >= 1 / 16 else 0)
+            return max(REACH * self.magnitude, USUAL_INTEGER, self.table_rows)
+        return max(REACH * self.magnitude, USUAL_FLOAT if self.magnitude >= FAINT else 0)
 
     def conform(self, array: Array) -> torch.Tensor:
         """A tensor like the example, within the user's range, and as sorted as the example."""
