@@ -90,7 +90,7 @@ def why_no_evidence(seen: Observed) -> str | None:
     reasons = (
         f"{subject_of(key, seen.reference)}: "
         + (
-            why_weak(first[key], None) or "rounding alone changes it in PyTorch too"
+            why_weak(first[key], None) or "PyTorch's own runs disagree on it"
             if first[key].value.size
             else "it is empty"
         )

@@ -59,6 +59,9 @@ class SearchResult:
     def note(self, run: FileRun, verdict: Verdict, axes: Sequence[Axis]) -> None:
         """What a compared input adds to the coverage and the evidence."""
         if run.steps:
+            for expected in run.trial.steps[0].values():
+                self.explained_by.update(["unordered rows"] * expected.is_row_set)
+                self.explained_by.update(["left out"] * (expected.ignored is not None))
             self.reached.add(run.trial.trace or Trace())
             self.sizes.append(sizes_in(axes, run.trial.call))
         for number, (step, actuals) in enumerate(zip(run.trial.steps, run.steps, strict=False)):

@@ -27,6 +27,7 @@ def check_generated(seen: Observed, tolerances: Tolerances) -> Outcome:
     outcome = _as_promised(_outcome(seen.reference, seen.schema, searched), tolerances)
     if not searched.skipped:
         outcome.coverage = coverage_of(seen)
+        outcome.explained_by.update(["distributions"] * bool(seen.pairing.sources))
         outcome.findings += frozen_branches(seen)
     is_elsewhere = seen.provider is not None and seen.provider.name != CPU.name
     if is_elsewhere and not all(failure.doubt for failure in searched.failures):

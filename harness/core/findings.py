@@ -95,7 +95,7 @@ class Finding:
         stage, node, source: The first wrong stage, graph node and `file:line`, where known.
         known: The reason of the known-fault entry that it matched.
         diagnosis: What else was learnt about it.
-        cause: A fixed word that narrows `code`. Only a report of format 1 may have none.
+        cause: A fixed word that narrows `code`. Only an old report may have none.
         softened_by: The rule by which it is a warning.
         headline: What is wrong.
         rows: The details, as (label, text).

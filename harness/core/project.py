@@ -8,6 +8,7 @@ from typing import Any
 from harness.core.errors import UsageError, unknown
 from harness.core.files import MOST_TOML_BYTES, read_text, read_toml
 from harness.core.job import OPTIONS, Form
+from harness.core.migrations import OLD_NAME, RENAMED
 
 PYPROJECT = "pyproject.toml"
 
@@ -142,6 +143,8 @@ def _settings(table: dict[str, Any], keys: _Keys, root: Path) -> dict[str, Any]:
             value = [str(root / name) if (root / name).is_file() else name for name in value]
         elif form == "figures":
             value = with_plain_keys(value, key)
+        if (key, value) == ("exporter", OLD_NAME):
+            raise UsageError(RENAMED)
         settings[key] = value
     return settings
 

@@ -69,6 +69,11 @@ class KnownFault:
             and self.message in finding.message
         )
 
+    def nearly_matches(self, result: Result, finding: Finding) -> bool:
+        """A new error, but for the `message`."""
+        is_new = finding.severity == "error" and not finding.known
+        return is_new and replace(self, message="").matches(result, finding)
+
 
 def load_known_faults(
     path: Path, versions: Mapping[str, str] | None = None
@@ -101,9 +106,8 @@ def load_known_faults(
 def mark_known(result: Result, faults: Sequence[KnownFault]) -> Result:
     def mark(finding: Finding) -> Finding:
         reasons = (fault.reason for fault in faults if fault.matches(result, finding))
-        if (reason := next(reasons, None)) or finding.severity != "error":
-            return replace(finding, known=reason)
-        near = (f.origin for f in faults if replace(f, message="").matches(result, finding))
+        finding = replace(finding, known=next(reasons, None))
+        near = (fault.origin for fault in faults if fault.nearly_matches(result, finding))
         hint = f'but for its message; if it is this fault, match on cause = "{finding.cause}"'
         return finding.with_rows(known=next((f"{origin} matches {hint}" for origin in near), None))
 
@@ -132,7 +136,8 @@ def stale_faults(faults: Iterable[KnownFault], results: Sequence[Result]) -> lis
     def is_stale(fault: KnownFault) -> bool:
         ran = [r for r in by_case.get(fault.case, ()) if fault.covers(r) and r.status != "skipped"]
         checks = fault.scope.get("check", (_FOUND_BY.get(fault.code, "outputs"),))
-        fired = any(fault.matches(r, finding) for r in ran for finding in r.findings)
+        found = [(r, finding) for r in ran for finding in r.findings]
+        fired = any(fault.matches(*pair) or fault.nearly_matches(*pair) for pair in found)
         reached = [r for r in ran if not any(f.code in _CUT_SHORT for f in r.findings)]
         return not fired and any(r.check in checks for r in reached)
 

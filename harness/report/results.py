@@ -59,7 +59,7 @@ class Result:
         examples, discarded: The generated inputs that were compared, and that the model refused.
         excused: The elements that agree only because PyTorch's own runs disagree.
         precision, similarity: For a half or quantized file, which it is, and its figures.
-        explained_by: The rules by which values agree that are not equal within the plain tolerance.
+        explained_by: The rules beyond the plain tolerance that applied, and the variants it needed.
         coverage: What the inputs reached: on `generated`, or else on `outputs`.
         is_asked: False on a provider that was only tried in case it is there, and is not.
     """

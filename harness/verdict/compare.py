@@ -62,7 +62,7 @@ def compare(
             beyond = error_ratios(expected, actual, plain)
             excused = int(np.count_nonzero(beyond > 1))
             if np.mean(beyond > _FAR_BEYOND) > 0.5:
-                weakness = weakness or "rounding alone changes most of it in PyTorch too"
+                weakness = weakness or "PyTorch's own runs disagree on most of it"
         agreed = Comparison(margin=margin, ratio=margin, weakness=weakness, excused=excused)
         needs_noise = excused and not expected.explained_by
         return replace(agreed, explained_by=frozenset([expected.noise_from] * bool(needs_noise)))

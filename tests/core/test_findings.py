@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from harness import Case, Finding, Report, UsageError
 from harness.core.findings import as_text
 from harness.core.migrations import parts_of
+from harness.report.known import load_known_faults, stale_faults
 from tests.support import check, result, running_total
 
 ENTRY = '[[fault]]\ncase = "Net"\ncode = "state"\ncause = "{}"\nreason = "Known."'
@@ -46,7 +47,9 @@ def test_the_cause_is_stored_and_matched(tmp_path):
 def test_an_entry_whose_message_no_longer_matches_says_so(tmp_path):
     entry = ENTRY.replace('cause = "{}"', 'message = "other words"')
     (file := tmp_path / "known.toml").write_text(entry)
-    (finding,) = check(Case(running_total(), torch.ones(4)), known_faults=file).findings
+    report = check(Case(running_total(), torch.ones(4)), known_faults=file)
+    (finding,) = report.findings
+    assert stale_faults(load_known_faults(file), report.results) == []
     assert "known.toml, entry 1 matches but for its message" in finding.message
     assert 'cause = "dropped-state"' in finding.message
     assert (finding.known, finding.stage) == (None, "translate")

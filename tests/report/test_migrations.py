@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from harness import Case, Report, UsageError, verify
+from harness.core.project import find_project
 from harness.core.recipe import parse_recipe
 from harness.report.bundle import folder as bundle
 from harness.report.known import load_known_faults
@@ -53,3 +54,9 @@ def test_anywhere_else_the_old_word_is_refused_with_the_new(tmp_path):
     for options in ({"exporter": "legacy"}, {"known_faults": path}):
         with pytest.raises(UsageError, match="now called 'dynamo_export'"):
             verify(Case(torch.nn.Tanh(), torch.ones(2)), **options)
+
+
+def test_the_refusal_of_a_setting_names_its_file(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.onnx-parity.case.net]\nexporter = "Legacy"\n')
+    with pytest.raises(UsageError, match=r"pyproject\.toml: .* now called 'dynamo_export'"):
+        find_project(tmp_path)
