@@ -270,7 +270,9 @@ def test_a_graph_shows_the_last_digit_of_a_large_integer(tmp_path):
 def test_diff_of_two_hunts(tmp_path, capsys):
     old, new = hunt_with(tmp_path / "old", A), hunt_with(tmp_path / "new", A, B)
     assert main(["diff", old, new]) == 1
-    assert r"wrong \| \<b\>" in capsys.readouterr().out
+    page = capsys.readouterr().out
+    assert r"wrong \| \<b\>" in page
+    assert "| Entry | Fault |" in page
     assert main(["diff", new, old]) == 0
     assert "Not found again" in capsys.readouterr().out
     assert main(["diff", str(tmp_path), new]) == 2

@@ -260,10 +260,10 @@ def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
 def matrix_exp(a: Tensor) -> Tensor:
     """By scaling and squaring, with the identity kept apart so that no digit is lost to it."""
     scaled = a / 2**_SQUARINGS
-    power = ratio = scaled
+    power = excess = scaled
     for n in range(2, _TAYLOR_TERMS + 1):
         power = power @ scaled
-        ratio = ratio + power / math.factorial(n)
+        excess = excess + power / math.factorial(n)
     for _ in range(_SQUARINGS):
-        ratio = ratio @ ratio + ratio * 2
-    return ratio + _eye(a, *a.shape[-2:])
+        excess = excess @ excess + excess * 2
+    return excess + _eye(a, *a.shape[-2:])

@@ -60,7 +60,7 @@ def differences(old: HuntLog, new: HuntLog) -> tuple[list[str], bool]:
     lines += ["", "A hunt tries only a sample. A cause is mended once its script passes."]
     for title, group in sections.items():
         rows = ([escape(e.cause.name), escape(e.brief)] for e in group)
-        lines += ["", f"### {title}", "", *table(["CatalogueEntry", "Fault"], rows)] * bool(group)
+        lines += ["", f"### {title}", "", *table(["Entry", "Fault"], rows)] * bool(group)
     return lines, bool(news)
 
 
