@@ -55,7 +55,9 @@ def search(
     pinned: set[str] = set()
     is_state_wrong = any(key in reference.behaviour.changed for key in schema.dropped)
     verdicts = [done.verdict(tolerances) for done in given]
-    for done, found in zip(given, (verdict.differences for verdict in verdicts), strict=True):
+    judged = list(zip(given, verdicts, strict=True))
+    for done, verdict in judged:
+        found = verdict.differences
         is_state_wrong |= any(difference.call > 1 for difference in found)
         first = [difference.key for difference in found if difference.call == 1]
         pinned.update(axis.symbol for axis in done.frozen)
@@ -72,7 +74,7 @@ def search(
 
     calls = CALLS if reference.is_stateful and not is_state_wrong else 1
     searcher = _Search(
-        reference, schema, run_on, tolerances, left_out, Space(reference, calls, pinned), given
+        reference, schema, run_on, tolerances, left_out, Space(reference, calls, pinned), judged
     )
     searched = searcher.run(job, variant, ahead)
     reported = {d.key for verdict in verdicts for d in verdict.differences if d.code == "shape"}
@@ -119,7 +121,7 @@ class _Search:
         tolerances: Tolerances,
         left_out: set[Key],
         space: Space,
-        given: Sequence[FileRun],
+        given: Sequence[tuple[FileRun, Verdict]],
     ) -> None:
         self._reference, self._schema, self._run_on = reference, schema, run_on
         self._tolerances, self._left_out, self._space = tolerances, left_out, space
@@ -129,8 +131,8 @@ class _Search:
         self._failures: dict[tuple[object, ...], Failure] = {}
         self._affordable = affordable(reference)
         self._plausibly_reached, self._steered_to = Trace(), set[Side]()
-        for done in given:
-            self._result.note(done, done.verdict(tolerances), reference.model.axes)
+        for done, verdict in given:
+            self._result.note(done, verdict, reference.model.axes)
         self._plausibly_reached.add(self._result.reached)
 
     def run(self, job: Job, variant: str | None, ahead: Prefetch) -> SearchResult:
@@ -323,18 +325,20 @@ class _Search:
 
     def _class_of(self, trial: Trial) -> Doubt | None:
         """None if it is plausible."""
-        values = ((key, expected.value) for step in trial.steps for key, expected in step.items())
-        has_nan = any(k not in self._reference.usual_nans and (v != v).any() for k, v in values)
         if (why := self._space.why_extreme(trial.calls)) is None:
-            return _NO_NUMBER if has_nan else None
-        sites = [site for site, _ in self._steered_to & (trial.trace or Trace()).sides]
-        low, high = ORDINARY_CONSTANTS
-        if why in (HUGE, TINY) and not has_nan:
+            return _NO_NUMBER if self._has_nan(trial) else None
+        if why in (HUGE, TINY) and not self._has_nan(trial):
+            sites = [site for site, _ in self._steered_to & (trial.trace or Trace()).sides]
+            low, high = ORDINARY_CONSTANTS
             if any(site.kind in ("branch", "number") for site in sites):
                 return Doubt("magnitude at a branch", why)
             if any(low <= abs(site.constant or 0) <= high for site in sites):
                 return Doubt("magnitude at a constant", why)
         return Doubt("extreme", why)
+
+    def _has_nan(self, trial: Trial) -> bool:
+        values = ((key, expected.value) for step in trial.steps for key, expected in step.items())
+        return any(k not in self._reference.usual_nans and (v != v).any() for k, v in values)
 
     def _hides_nan(self, trial: Trial) -> bool:
         """As `log(p).argmax()` does, once an input that was positive is not."""

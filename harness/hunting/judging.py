@@ -126,10 +126,8 @@ def _wrong(setup: Setup, program: Program, schema: Schema, evidence: Evidence) -
     if (key := evidence.key) is None or key not in keys or not evidence.run.steps:
         return None
     number, expected = setup.behaviour.outputs.index(key.source), evidence.run.trial.steps[0][key]
-    allowed, actual = (
-        allowed_error(expected, setup.tolerances.of(key)),
-        evidence.run.steps[0][key].copy(),
-    )
+    allowed = allowed_error(expected, setup.tolerances.of(key))
+    actual = evidence.run.steps[0][key].copy()
     return Wrong(program.outputs[number], number, keys.index(key), expected, allowed, actual)
 
 

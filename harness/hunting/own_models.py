@@ -53,10 +53,8 @@ def shrink_case(
             reasons.append(attempt)
         elif symptom_of(attempt) == SYMPTOMS[finding.code]:
             small = shrink(attempt, options, seconds, hides_values=True)
-            own, draft = (
-                sum(v.code is None for v in small.program.values),
-                draft_of(small, typed, "a model"),
-            )
+            own = sum(v.code is None for v in small.program.values)
+            draft = draft_of(small, typed, "a model")
             draft = replace(draft, entry=replace(draft.entry, own_tensors=own))
             return draft, len(attempt.program.operators)
     why = "; ".join(dict.fromkeys(reasons))

@@ -161,25 +161,28 @@ def _made_up(make_up: Callable[[str, torch.Tensor], str], value: Value) -> Value
 
 def _noise_like(name: str, tensor: torch.Tensor) -> str:
     """Whole numbers stay small, so that they are valid as ids."""
-    code = f"noise({', '.join(map(str, (name[1:], *tensor.shape)))})"
-    is_positive = not tensor.is_complex() and bool((tensor >= 0).all())
+    code, sign = _noise(name, tensor), _sign(tensor)
     if tensor.dtype == torch.bool:
         return f"{code}.gt(0)"
     if not (tensor.is_floating_point() or tensor.is_complex()):
         most = min(int(tensor.long().abs().max()) if tensor.numel() else 0, _LARGEST_ID)
-        return f"{code}.mul(3){'.abs()' * is_positive}.clamp({-most}, {most}).to({tensor.dtype})"
-    return code + f".to({tensor.dtype})" * (tensor.dtype != torch.float32) + ".abs()" * is_positive
+        return f"{code}.mul(3){sign}.clamp({-most}, {most}).to({tensor.dtype})"
+    return code + f".to({tensor.dtype})" * (tensor.dtype != torch.float32) + sign
 
 
 def _noise_of_its_size(name: str, tensor: torch.Tensor) -> str:
     """For a fault that needs large or small values. Only the power of ten is the user's."""
-    largest = float(
-        tensor.to(torch.complex128).abs().nan_to_num(0, 0).sum() / max(tensor.numel(), 1)
-    )
-    size = 10.0 ** math.floor(math.log10(largest or 1))
-    code = f"noise({', '.join(map(str, (name[1:], *tensor.shape)))}).mul({size / 3:.1g})"
-    is_positive = not tensor.is_complex() and bool((tensor >= 0).all())
-    return f"{code}{'.abs()' * is_positive}.to({tensor.dtype})"
+    mean = float(tensor.to(torch.complex128).abs().nan_to_num(0, 0).sum() / max(tensor.numel(), 1))
+    size = 10.0 ** math.floor(math.log10(mean or 1))
+    return f"{_noise(name, tensor)}.mul({size / 3:.1g}){_sign(tensor)}.to({tensor.dtype})"
+
+
+def _noise(name: str, tensor: torch.Tensor) -> str:
+    return f"noise({', '.join(map(str, (name[1:], *tensor.shape)))})"
+
+
+def _sign(tensor: torch.Tensor) -> str:
+    return ".abs()" if not tensor.is_complex() and (tensor >= 0).all() else ""
 
 
 _MADE_UP = _noise_like, _noise_of_its_size

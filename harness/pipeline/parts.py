@@ -67,10 +67,8 @@ def _across_parts(parts: Parts, results: Sequence[Result], job: Job) -> Iterator
 
 def _chained(parts: Parts, jobs: Mapping[str, Job], results: Sequence[Result]) -> Iterator[Result]:
     """A `state` result for each way to decode through the files that the cases were made for."""
-    job, fitted = (
-        jobs[next(iter(parts))],
-        {n: c for n, c in parts.items() if jobs[n].onnx == c.fitted_to},
-    )
+    job = jobs[next(iter(parts))]
+    fitted = {n: c for n, c in parts.items() if jobs[n].onnx == c.fitted_to}
     chain = next((case.fitting.chain for case in fitted.values() if case.fitting.chain), None)
     if chain is None or "state" not in job.checks or not job.weights:
         return

@@ -1,1 +1,1 @@
-"""A file's bit widths, its views, and converting it."""
+"""A file's bit widths, and converting it."""
