@@ -11,15 +11,12 @@ from harness.model.tensors import as_tensor, view_as_array
 from harness.reference.trials import Reference
 from harness.verdict.constants import SHOWS
 from harness.verdict.judge import error_ratio
-from harness.verdict.tolerance import Tolerances
 
 _NEIGHBOURS = 8  # weights to either side, in the order of the model
 _MOST_RUNS = 6
 
 
-def unexplained(
-    weights: WeightMap, reference: Reference, tolerances: Tolerances
-) -> list[Alteration]:
+def unexplained(weights: WeightMap, reference: Reference) -> list[Alteration]:
     """A rewritten weight is made up for elsewhere in the file. So where a change would show in the
     outputs, they decide; the rest are the ones that no input vouches for."""
     near = {alteration.weight for alteration in weights.alterations}
@@ -38,7 +35,7 @@ def unexplained(
         if is_idle and not alteration.values().any():
             continue  # the exporter's own zeros are any weight of that size, times 0
         if weight.name in reference.trace.transformed or _may_be_folded(
-            alteration, beside, reference, tolerances
+            alteration, beside, reference
         ):
             continue
         is_plain = alteration.kind == "rows" and (
@@ -47,7 +44,7 @@ def unexplained(
         if (
             is_plain
             or (alteration.is_table and alteration.kind == "scaled")
-            or ((runs := runs + 1) <= _MOST_RUNS and not _shows(alteration, reference, tolerances))
+            or ((runs := runs + 1) <= _MOST_RUNS and not _shows(alteration, reference))
         ):
             found.append(alteration)
     return found
@@ -57,12 +54,9 @@ def _may_be_folded(
     alteration: Alteration,
     gone: Sequence[torch.Tensor],
     reference: Reference,
-    tolerances: Tolerances,
 ) -> bool:
     """`gone` are the weights around it that the file does not have in any form."""
     tensor, factors = alteration.weight.tensor, np.array(alteration.factors)
-    if alteration.kind == "noisy" and tolerances.similar and tolerances.similar.is_quantized:
-        return True  # quantizers correct biases, and weights by their own rounding
     if alteration.kind == "scaled":
         constants = np.array([c for c in reference.behaviour.work.factors if c] or [1.0])
         powers = np.sign(constants) * np.abs(constants) ** np.array([[1], [-1], [0.5], [-0.5]])
@@ -94,7 +88,7 @@ def _is_rearranged(alteration: Alteration) -> bool:
     )
 
 
-def _shows(alteration: Alteration, reference: Reference, tolerances: Tolerances) -> bool:
+def _shows(alteration: Alteration, reference: Reference) -> bool:
     """Whether the model, given the stored values, has other results on its example."""
     if reference.behaviour.is_a_file:  # it cannot be given other weights
         return True
@@ -105,6 +99,6 @@ def _shows(alteration: Alteration, reference: Reference, tolerances: Tolerances)
     except Exception:
         return True
     return any(
-        key in step.values and error_ratio(expected, step.values[key], tolerances.similar) > SHOWS
+        key in step.values and error_ratio(expected, step.values[key]) > SHOWS
         for key, expected in trial.steps[0].items()
     )

@@ -63,11 +63,12 @@ def steering_runs(reference: Reference) -> int:
 
 
 def candidates(
-    reference: Reference, space: Space, steering: Steering, job: Job
+    reference: Reference, space: Space, steering: Steering, job: Job, is_sharp: bool
 ) -> Iterator[Candidate]:
     """New inputs: from the plans, then steered to what those missed, then from the plans again.
 
     The steered ones are on top of the default budget, and at most a quarter of `examples`.
+    Unless the comparison `is_sharp`, it is about rounding, which needs fewer and none steered.
     """
     usual = usual_count(reference, space)
     first, total = usual, job.examples or math.inf
@@ -89,8 +90,8 @@ def candidates(
     from_plans = planned(space)
     distant = (Candidate([space.at(sizes)]) for sizes in space.sizes.distant)
     steered = (Candidate([call], sides=sides) for call, sides in steering.inputs())
-    yield from islice(new(from_plans), first)
+    yield from islice(new(from_plans), first if is_sharp else min(first, max(usual // 3, _FEWEST)))
     most = max(usual // 8, 2) if reference.behaviour.work.is_large else _MOST_STEERED
-    yield from islice(new(chain(distant, steered)), most)
+    yield from islice(new(chain(distant, steered if is_sharp else ())), most)
     if job.examples or job.seconds:
         yield from new(from_plans)

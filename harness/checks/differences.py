@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 
 from harness.checks.file_runs import FileRun
 from harness.checks.outcome import Evidence, title
+from harness.core.arrays import is_float
 from harness.core.progress import found_so_far
 from harness.core.schema import Key, Schema
 from harness.model.inputs.axes import Axis, Sizes, sizes_in
 from harness.reference.trace import Side, Trace
+from harness.reference.trials import Trial
+from harness.verdict.constants import DEAF
 from harness.verdict.expected import has_content
-from harness.verdict.judge import Difference, Verdict
-from harness.verdict.severity import Doubt, is_beyond_rounding
+from harness.verdict.judge import Difference, Verdict, error_ratio
+from harness.verdict.severity import Doubt
 
 
 @dataclass(frozen=True)
@@ -22,14 +25,11 @@ class Failure:
     difference: Difference
     doubt: Doubt | None
     unshrunk: "Failure | None" = None
-    is_by_size: bool = False
-    is_branched: bool = False
 
     @property
     def evidence(self) -> Evidence:
         wrong, unshrunk = self.difference, self.unshrunk.evidence if self.unshrunk else None
-        is_gross = self.is_branched or is_beyond_rounding(wrong.comparison, self.is_by_size)
-        return Evidence(self.run, wrong.key, wrong.call, is_gross=is_gross, unshrunk=unshrunk)
+        return Evidence(self.run, wrong.key, wrong.call, unshrunk=unshrunk)
 
 
 @dataclass
@@ -38,6 +38,7 @@ class SearchResult:
 
     `reached` and `sizes` are those of the compared inputs, and `refused` the sides at which the
     model raises. An `informative` value was compared in earnest, and a `nonzero` one not only at 0.
+    `response` is how far any input has moved a value from the example's, as an error ratio.
     """
 
     failures: list[Failure] = field(default_factory=list)
@@ -52,9 +53,23 @@ class SearchResult:
     sizes: list[Sizes] = field(default_factory=list)
     informative: set[Key] = field(default_factory=set)
     nonzero: set[Key] = field(default_factory=set)
+    response: dict[Key, float] = field(default_factory=dict)
     out_of_reach: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     skipped: str | None = None
+
+    def note_response(self, example: Trial, trial: Trial) -> None:
+        """For a plausible input."""
+        for key, usual in example.steps[0].items():
+            if self.response.get(key, 0) < DEAF and (other := trial.steps[0].get(key)):
+                is_alike = other.value.shape == usual.value.shape and is_float(usual.value.dtype)
+                if is_alike and trial.sizes == example.sizes:
+                    ratio = error_ratio(usual.value, other.value)
+                    self.response[key] = max(self.response.get(key, 0), ratio)
+
+    @property
+    def deaf(self) -> set[Key]:
+        return {key for key, ratio in self.response.items() if 0 < ratio < DEAF}
 
     def note(self, run: FileRun, verdict: Verdict, axes: Sequence[Axis]) -> None:
         """What a compared input adds to the coverage and the evidence."""

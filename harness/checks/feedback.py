@@ -56,7 +56,7 @@ def _check(
         call = len(run.steps) + 1
         seen = None if run.failure.code == "state" else Evidence(run, None, call)
         outcome.add(on_input(run.failure, run.trial, call), seen)
-    for call, finding in later_shape_faults(run):
+    for call, finding in later_shape_faults(run, schema):
         outcome.add(on_input(finding, run.trial, call))
     return True
 

@@ -1,6 +1,6 @@
 """Running a file on a trial's inputs, with its results filed under their PyTorch names."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,8 +19,6 @@ from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Runs
 from harness.verdict.judge import Verdict, judge
 from harness.verdict.tolerance import Tolerances
-
-_MOST_ROWS = 4
 
 
 @dataclass
@@ -165,28 +163,3 @@ def _is_frozen(axis: Axis, schema: Schema) -> bool:
         and isinstance((port.shape or ())[axis.index], int)
         for port in schema.inputs
     )
-
-
-def rows_alone(
-    reference: Reference, schema: Schema, session: Runs, runs: Sequence[FileRun]
-) -> Iterator[tuple[FileRun, int, FileRun]]:
-    """Each row of the first input that has several, as (its batch, its number, its own run).
-
-    The batch is the first leading dynamic axis.
-    """
-    model, runner = reference.model, reference.runner()
-    symbol = next((axis.symbol for axis in model.axes if axis.index == 0), None)
-    axes = [axis for axis in model.axes if axis.symbol == symbol]
-    batches = (r for r in runs if axes and r.steps and axes[0].symbol_in(r.trial.call) > 1)
-    if (batch := next(batches, None)) is None or reference.randomness.draws:
-        return  # a row alone would get the first row's noise
-    call = batch.trial.call
-    size, tensors = axes[0].symbol_in(call), call.tensors()
-    # A file may give each input's batch axis a name of its own.
-    leading = [a for a in model.axes if a.index == 0 and len(tensors[a.input]) == size]
-    for row in range(min(size, _MOST_ROWS)):
-        one = {a.input: tensors[a.input].narrow(a.index, row, 1).clone() for a in axes + leading}
-        if trial := reference.attempt([call.with_leaves(one)], runner, f"row {row} alone"):
-            alone = run_file(session, schema, reference, trial)
-            if alone.steps:
-                yield batch, row, alone

@@ -6,7 +6,6 @@ from harness.checks.coverage import coverage_of, frozen_branches
 from harness.checks.differences import Failure, SearchResult
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome, subject_of, worded
-from harness.checks.precision import unpromised
 from harness.checks.providers import compare_with_cpu
 from harness.core.findings import Finding
 from harness.core.providers import CPU
@@ -24,7 +23,7 @@ _ADVICE = "give the inputs a range or a strategy with Case(domains=...)"
 
 def check_generated(seen: Observed, tolerances: Tolerances) -> Outcome:
     searched = seen.search
-    outcome = _as_promised(_outcome(seen.reference, seen.schema, searched), tolerances)
+    outcome = _outcome(seen.reference, seen.schema, searched)
     if not searched.skipped:
         outcome.coverage = coverage_of(seen)
         outcome.explained_by.update(["distributions"] * bool(seen.pairing.sources))
@@ -32,13 +31,6 @@ def check_generated(seen: Observed, tolerances: Tolerances) -> Outcome:
     is_elsewhere = seen.provider is not None and seen.provider.name != CPU.name
     if is_elsewhere and not all(failure.doubt for failure in searched.failures):
         return compare_with_cpu(outcome, _outcome(seen.reference, seen.schema, seen.search_on_cpu))
-    return outcome
-
-
-def _as_promised(outcome: Outcome, tolerances: Tolerances) -> Outcome:
-    if tolerances.similar and tolerances.similar.is_quantized:
-        gross = {finding for finding, evidence in outcome.evidence.items() if evidence.is_gross}
-        outcome.rewrite(lambda finding: finding if finding in gross else unpromised(finding))
     return outcome
 
 
@@ -101,7 +93,5 @@ def _finding(reference: Reference, schema: Schema, failure: Failure) -> Finding:
 
 
 def errors_of_the_search(seen: Observed) -> Outcome:
-    found = _as_promised(
-        _outcome(seen.reference, seen.schema, seen.explored), seen.setup.tolerances
-    )
+    found = _outcome(seen.reference, seen.schema, seen.explored)
     return Outcome(found.errors, evidence=found.evidence)

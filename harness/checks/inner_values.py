@@ -4,6 +4,7 @@ import functools
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from harness.artifact.storage.writing import save_graph
+from harness.artifact.weights.layers import has_weights
 from harness.checks.file_runs import FileRun
 from harness.core.arrays import Array, is_float
 from harness.core.schema import Key, Port, Schema
@@ -51,17 +53,19 @@ def hiding_outputs(run: FileRun, schema: Schema) -> list[Port]:
 def wrong_inner_values(
     reference: Reference,
     graph: ir.Model,
-    outputs: Sequence[Port],
+    outputs: Mapping[Port, bool],
     run: FileRun,
     backend: Backend,
     timeout: float,
     folder: Path,
 ) -> list[InnerValue]:
-    """At most one for each output: the nearest to it."""
+    """At most one for each output: the nearest to it. For one that hardly hears its input,
+    the values are what the layers read, from the first on."""
     ends = {
         port: value for port in outputs for value in graph.graph.outputs if value.name == port.name
     }
-    behind = dict.fromkeys(value for end in ends.values() for value in _behind(end, ()))
+    layers = _read_by_layers(graph) if any(outputs.values()) else []
+    behind = dict.fromkeys([*(v for end in ends.values() for v in _behind(end, ())), *layers])
     exposed = [value for value in behind if not value.is_graph_output()]
     if not exposed:
         return []
@@ -74,7 +78,7 @@ def wrong_inner_values(
         for value in results  # another output may hold the model's value that one here is nearly
         if not isinstance(array := results[value], list) and is_float(array.dtype) and array.size
     }
-    runner = reference.runner(tap := Tap({array.shape for array in actuals.values()}))
+    runner = reference.runner(tap := Tap({array.shape for array in actuals.values()}, bool(layers)))
     trial = reference.attempt(run.trial.calls[:1], runner, run.trial.label) if actuals else None
     if trial is None:
         return []
@@ -83,7 +87,7 @@ def wrong_inner_values(
     matcher = _Matcher(reference, runner, trial, actuals)
     found = []
     for port, end in ends.items():
-        for value, key, comparison in matcher.wrong_behind(end):
+        for value, key, comparison in matcher.wrong_behind(end, layers if outputs[port] else ()):
             node = value.producer()
             assert node is not None
             found.append(
@@ -110,12 +114,14 @@ class _Matcher:
             for value, actual in actuals.items()
         }
 
-    def wrong_behind(self, output: ir.Value) -> Iterator[tuple[ir.Value, Key, Comparison]]:
+    def wrong_behind(
+        self, output: ir.Value, first: Sequence[ir.Value]
+    ) -> Iterator[tuple[ir.Value, Key, Comparison]]:
         """A right value that hides nothing vouches for all before it. Those are often the halves
         of one function, such as a product before its bias, which the model never holds."""
         vouching: set[ir.Value] = set()
         held = set[Key]().union(*self._equals.values())
-        for value in _behind(output, vouching):
+        for value in chain(first, _behind(output, vouching)):
             if (actual := self._actuals.get(value)) is None:
                 continue
             is_right = bool(self._equals[value])
@@ -152,6 +158,12 @@ def _behind(output: ir.Value, stops: Collection[ir.Value]) -> Iterator[ir.Value]
                 seen.add(value)
                 queue.append(value)
                 yield value
+
+
+def _read_by_layers(graph: ir.Model) -> list[ir.Value]:
+    read = (node.inputs[0] for node in graph.graph if has_weights(node) and node.op_type in _MIXING)
+    values = [*dict.fromkeys(value for value in read if value and value.producer())]
+    return values[:: len(values) // _MOST_VALUES + 1]
 
 
 def _ignoring_alike(trial: Trial, inner: Collection[Key], outputs: Iterable[Expected]) -> Trial:

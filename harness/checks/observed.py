@@ -17,13 +17,15 @@ from harness.artifact.weights.account import WeightMap, map_inputs, map_weights
 from harness.artifact.weights.nearly import Alteration
 from harness.checks.alterations import unexplained
 from harness.checks.differences import Failure, SearchResult, tell_early
-from harness.checks.file_runs import FileRun, RunOn, rows_alone, run_file, without_omitted
+from harness.checks.emulated import Emulated
+from harness.checks.file_runs import FileRun, RunOn, feed, run_file, without_omitted
 from harness.checks.inherited import without_inherited
 from harness.checks.inner_values import InnerValue, hiding_outputs, wrong_inner_values
 from harness.checks.noise.pairing import Pairing, pair
 from harness.checks.noise.sampling import Samples, sample
 from harness.checks.prefetch import Prefetch
 from harness.checks.search import search
+from harness.core.arrays import Array
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.job import MODES, Job
 from harness.core.progress import step
@@ -32,7 +34,8 @@ from harness.core.schema import NOISE_PORT, Schema
 from harness.exporters.producers import Exported, Producer
 from harness.model.behaviour import Behaviour
 from harness.model.loading import Model
-from harness.precision.real_half import has_half, to_real_half
+from harness.precision.real_half import exact_counts, to_real_half
+from harness.precision.views import View, Views
 from harness.reference.feedback import Rollout, rollouts
 from harness.reference.randomness import Randomness
 from harness.reference.trials import Reference, Trial
@@ -60,6 +63,7 @@ class Setup:
     remembers: bool = True
     discounts: bool = False
     pairings: dict[Path, Pairing] = field(default_factory=dict)
+    views: dict[Path, Views] = field(default_factory=dict)
     ahead: Prefetch = field(default_factory=Prefetch)
 
     def work_ahead(self, has_time: Callable[[], bool]) -> None:
@@ -78,15 +82,15 @@ class Setup:
             self.exports[mode] = self.producer.produce(self.model, self.behaviour, mode, path)
         return self.exports[mode]
 
-    def runnable(self, path: Path, provider: Provider, overflows: bool = True) -> Path:
+    def runnable(self, path: Path, provider: Provider) -> Path:
         """The file itself, or for real half arithmetic the graph that stands for it."""
         if provider != REAL_HALF:
             return path
-        stamp = repr((path, path.stat().st_mtime_ns, overflows)).encode()
+        stamp = repr((path, path.stat().st_mtime_ns)).encode()
         rounded = self.folder / hashlib.sha256(stamp).hexdigest()[:16] / "model.onnx"
         if not rounded.exists():
             rounded.parent.mkdir(exist_ok=True)
-            to_real_half(graph := load_graph(path), overflows)
+            to_real_half(graph := load_graph(path))
             save_graph(graph, rounded)
         return rounded
 
@@ -104,6 +108,16 @@ class Setup:
             self.pairings[file.path] = pair(file, reference, self.tolerances, on_cpu, folder)
         return self.pairings[file.path]
 
+    def views_of(self, file: Artifact) -> Views:
+        reference, model = self.reference, self.model
+        assert reference is not None
+
+        def feeds(schema: Schema) -> dict[str, Array]:
+            return {port.name: feed(port, model, model.call) for port in schema.inputs}
+
+        made = Views(file, reference, self.job, self.runtime, self.tolerances, self.folder, feeds)
+        return self.views.setdefault(file.path, made)
+
     @cached_property
     def rollouts(self) -> list[Rollout]:
         is_wanted = self.model.case.feedback and "state" in self.job.checks
@@ -117,51 +131,40 @@ class _SessionWork:
     runs: list[FileRun]
     share: float | None = None
     rollouts: list[FileRun] = field(default_factory=list)
-    rows: list[tuple[FileRun, int, FileRun]] = field(default_factory=list)
     search: SearchResult | None = None
 
 
 class Observed:
-    """One mode's file, on one provider or on none. `at` gives the same for another of either.
+    """One View of one mode's file. `at` gives the same for another of either.
 
     What it cannot give raises UnsupportedError with the reason, which makes the check a skip.
     """
 
-    def __init__(
-        self,
-        setup: Setup,
-        mode: str,
-        provider: Provider | None,
-        at: Callable[[str, Provider | None], "Observed"],
-    ) -> None:
-        self.setup, self.mode, self.provider, self._at = setup, mode, provider, at
+    def __init__(self, setup: Setup, mode: str, view: View, at: Callable[..., "Observed"]) -> None:
+        self.setup, self.mode, self.view, self._at = setup, mode, view, at
         self.job, self.model, self.behaviour = setup.job, setup.model, setup.behaviour
+        self.provider, self.tolerances = view.provider, view.tolerances
+
+    @cached_property
+    def views(self) -> "list[Observed]":
+        """All in which this file is to be judged, on this provider or else on the CPU's."""
+        pairing = self.pairing if self.setup.reference else None
+        if pairing is None or pairing.fault or pairing.obstacle:
+            return [self]
+        views = self.setup.views_of(pairing.file).on(self.provider or CPU)
+        self.setup.ahead.keeps |= len(views) > 1
+        return [self._at(self.mode, v if v.is_derived else v.provider) for v in views]
+
+    @property
+    def sharpest(self) -> "Observed":
+        """For a check that runs no file."""
+        return self.views[0] if self.tolerances.similar else self
 
     @property
     def on_cpu(self) -> "Observed":
-        return self._at(self.mode, CPU)
-
-    @cached_property
-    def in_real_half(self) -> "Observed | None":
-        """If this is a half file on the CPU provider, and that has not been asked for by name."""
-        is_due = self.provider == CPU and REAL_HALF not in self.job.providers
-        if (
-            is_due
-            and (self.setup.tolerances.similar or self.behaviour.work.uses_half)
-            and has_half(self.graph)
-        ):
-            return self._at(self.mode, REAL_HALF)
-        return None
-
-    def without_overflow(self, trial: Trial) -> FileRun:
-        """In real half arithmetic, but for a value that is too large, which stays as it is."""
-        path = self.setup.runnable(self.compared.path, REAL_HALF, overflows=False)
-        with (
-            suppress(FaultError),
-            self.setup.runtime.open(path, REAL_HALF, self.job.timeout) as session,
-        ):
-            return run_file(session, self.compared.schema, self.reference, trial)
-        return FileRun(trial)
+        if not self.view.is_derived or self.view.name:
+            return self._at(self.mode, CPU)
+        return next(seen for seen in self._at(self.mode, CPU).views if not seen.view.name)
 
     @property
     def other_mode(self) -> "Observed":
@@ -180,6 +183,8 @@ class Observed:
 
     @property
     def file(self) -> Artifact:
+        if self.view.file:
+            return self.view.file
         if self.exported.artifact is None:
             raise UnsupportedError(self.exported.skipped or "the export check failed")
         return self.exported.artifact
@@ -213,7 +218,7 @@ class Observed:
 
     @cached_property
     def weights(self) -> WeightMap:
-        if self.provider is not None:
+        if self.provider is not None and not self.view.file:
             return self._at(self.mode, None).weights
         mapped = map_inputs if self.model.is_fake else map_weights
         return mapped(self.graph, self.schema, self.model.weights, self.behaviour)
@@ -235,10 +240,6 @@ class Observed:
         return self._work.rollouts
 
     @property
-    def rows(self) -> list[tuple[FileRun, int, FileRun]]:
-        return self._work.rows
-
-    @property
     def search(self) -> SearchResult:
         if self.job.examples == 0:
             raise UnsupportedError("no generated inputs: examples=0")
@@ -251,19 +252,21 @@ class Observed:
         if searched is None or searched.skipped:
             searched = self._on_given(self.runs)
         for run in self.rollouts:
-            searched.note(run, run.verdict(self.setup.tolerances), self.model.axes)
+            searched.note(run, run.verdict(self.tolerances), self.model.axes)
         return searched
+
+    @property
+    def can_look_inside(self) -> bool:
+        is_sharp = self.tolerances.is_elementwise and not self.view.emulation
+        return is_sharp and not self.behaviour.is_a_file
 
     @cached_property
     def inner(self) -> list[InnerValue]:
         """The wrong values behind those outputs that hide them, on the given inputs."""
         assert self.provider is not None
-        hiding = (
-            hiding_outputs(self.runs[0], self.schema)
-            if self.setup.tolerances.is_elementwise
-            else []
-        )
-        if not hiding or self.behaviour.is_a_file:
+        hiding, deaf = hiding_outputs(self.runs[0], self.schema), self.explored.deaf
+        ports = {p: p.key in deaf for p in self.schema.outputs if p in hiding or p.key in deaf}
+        if not (ports and self.can_look_inside):
             return []
         backend = Backend(self.setup.runtime, self.provider)
         with (
@@ -273,7 +276,7 @@ class Observed:
             return wrong_inner_values(
                 self.reference,
                 load_graph(self.compared.path),
-                hiding,
+                ports,
                 self.runs[0],
                 backend,
                 self.job.timeout,
@@ -284,7 +287,7 @@ class Observed:
     @cached_property
     def altered(self) -> list[Alteration]:
         """The stored tensors that are nearly a weight, where no folding explains the difference."""
-        return unexplained(self.weights, self.reference, self.setup.tolerances)
+        return unexplained(self.weights, self.reference)
 
     @cached_property
     def loads(self) -> bool:
@@ -300,18 +303,18 @@ class Observed:
             run_on = self.on_cpu._run_on(session)
             for failure in (f for f in self.search.failures if not f.doubt):
                 run = self._run(run_on, failure.run.trial)
-                found = run.verdict(self.setup.tolerances).differences
+                found = run.verdict(self.tolerances).differences
                 result.compared += 1
                 result.failures += [Failure(run, difference, None) for difference in found]
         return result
 
     @cached_property
     def _work(self) -> _SessionWork:
-        job, tolerances, reference = self.job, self.setup.tolerances, self.reference
+        job, tolerances, reference = self.job, self.tolerances, self.reference
         path, schema = self.compared.path, self.compared.schema
         step("running the file")
-        is_asked = self.provider in (*job.providers, REAL_HALF)
-        searches, trials = self.setup.searches and is_asked, reference.trials
+        is_asked = self.provider in job.providers or self.provider != CPU or self.view.file
+        searches, trials = self.setup.searches and bool(is_asked), reference.trials
 
         def meanwhile() -> None:
             """Like loading a file, these keep only one core busy."""
@@ -327,8 +330,6 @@ class Observed:
                 runs = [self._run(run_on, trial) for trial in trials]
                 work = _SessionWork(runs, session.provider_share())
                 work.rollouts.extend(self._run(run_on, trial) for trial in self.setup.rollouts)
-                if not tolerances.is_elementwise and "outputs" in job.checks:
-                    work.rows.extend(rows_alone(reference, schema, session, runs))
                 # Where the given inputs prove nothing, even the `outputs` check needs others.
                 is_needed = job.examples != 0 and not self._on_given(runs).nonzero
                 if not (searches or is_needed) or work.share == 0:
@@ -338,18 +339,31 @@ class Observed:
                         tell_early(run, difference, schema)
                 step("trying generated inputs")
                 parts = self.setup.producer.name, job.opset, job.lift, self.mode, self.provider
-                variant = " ".join(map(str, parts)) if self.setup.remembers else None
+                variant = " ".join(map(str, (*parts, self.view.name))).strip()
                 searched = search(
-                    reference, schema, run_on, runs, tolerances, job, variant, self.setup.ahead
+                    reference,
+                    schema,
+                    run_on,
+                    runs,
+                    tolerances.on_made_up_inputs,
+                    job,
+                    variant if self.setup.remembers else None,
+                    self.setup.ahead,
+                    self.view.is_derived,
+                    [] if self.view.file else exact_counts(self.graph),
                 )
                 return replace(work, search=searched)
         except FaultError as fault:
             return _SessionWork([FileRun(trial, failure=fault.finding) for trial in trials])
 
+    def run_once(self, trial: Trial) -> FileRun:
+        with self._open_file(self.compared.path) as session:
+            return run_file(session, self.compared.schema, self.reference, trial)
+
     def _on_given(self, runs: Sequence[FileRun]) -> SearchResult:
         result = SearchResult()
         for run in runs:
-            result.note(run, run.verdict(self.setup.tolerances), self.model.axes)
+            result.note(run, run.verdict(self.tolerances), self.model.axes)
         return result
 
     def _open_file(
@@ -361,7 +375,9 @@ class Observed:
 
     def _run_on(self, session: Session) -> RunOn:
         setup, before = self.setup, self.exported.before
-        run_on = partial(run_file, session, self.compared.schema, self.reference)
+        run_on: RunOn = partial(run_file, session, self.compared.schema, self.reference)
+        if self.view.emulation:
+            return Emulated(run_on, self.view.emulation, self.reference, self.tolerances)
         if not (setup.discounts and before and before.artifact and self.provider):
             return run_on
         file = setup.pairing(before.artifact).file
@@ -372,11 +388,18 @@ class Observed:
         )
 
     def _run(self, run_on: RunOn, trial: Trial) -> FileRun:
-        reference, tolerances = self.reference, self.setup.tolerances
+        reference, tolerances = self.reference, self.tolerances
         run = run_on(trial)
 
+        if not tolerances.is_elementwise and not tolerances.fixed:
+            return run
+
         def against(noisy: Trial) -> FileRun:
-            return replace(run, trial=without_omitted(noisy, self.schema))
+            return (
+                run_on(noisy)
+                if self.view.emulation
+                else replace(run, trial=without_omitted(noisy, self.schema))
+            )
 
         if not trial.is_calibrated and self._needs_noise(run):
             run = against(reference.calibrated(trial, lambda t: not self._needs_noise(against(t))))
@@ -389,6 +412,6 @@ class Observed:
     def _needs_noise(self, run: FileRun) -> bool:
         """Not if the file is right without it, and is compared with nothing but the model."""
         has_twin = "modes" in self.job.checks and self.job.modes == MODES
-        if has_twin or not self.setup.tolerances.is_elementwise or run.frozen:
+        if has_twin or run.frozen:
             return True
-        return bool(run.verdict(self.setup.tolerances).differences)
+        return bool(run.verdict(self.tolerances).differences)

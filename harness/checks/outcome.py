@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from harness.checks.file_runs import FileRun
 from harness.core.findings import Cause, Code, Finding
-from harness.core.providers import Provider
 from harness.core.schema import Key, Schema
 from harness.core.scores import Similarity
+from harness.precision.views import View
 from harness.reference.trials import Reference, Trial
 from harness.report.coverage import Coverage
 from harness.report.results import WeightAccount
@@ -25,22 +25,20 @@ _CAUSES: dict[Code, Cause] = {
 
 @dataclass(frozen=True)
 class Evidence:
-    """Where a finding was seen. `key` is None if the file failed to run. `provider` is set if it
-    is not that of the result."""
+    """Where a finding was seen. `key` is None if the file failed to run. `view` is set if it
+    was not seen in the file as shipped."""
 
     run: FileRun
     key: Key | None = None
     call: int = 1
     is_dropped: bool = False
-    is_gross: bool = False
     unshrunk: "Evidence | None" = None
-    provider: Provider | None = None
+    view: View | None = None
 
 
 @dataclass
 class Outcome:
-    """`skipped` is the reason why nothing was compared. `notes` qualify what was. For a file in
-    lower precision, `example` is its least accurate output on the given inputs."""
+    """`skipped` is the reason why nothing was compared. `notes` qualify what was."""
 
     findings: list[Finding] = field(default_factory=list)
     skipped: str | None = None
@@ -54,7 +52,6 @@ class Outcome:
     explained_by: set[str] = field(default_factory=set)
     similarity: dict[str, Similarity] = field(default_factory=dict)
     coverage: Coverage | None = None
-    example: Evidence | None = None
     is_asked: bool = True
     evidence: dict[Finding, Evidence] = field(default_factory=dict)
 

@@ -1,6 +1,6 @@
 """The `outputs` check: on a first call, the file returns what the model returns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from harness.checks import advice
@@ -12,8 +12,6 @@ from harness.checks.metric import check_metric
 from harness.checks.noise.rule import check_noise
 from harness.checks.observed import Observed
 from harness.checks.outcome import Evidence, Outcome, on_input, subject_of, title, worded
-from harness.checks.precision import state_the_measure
-from harness.checks.rows import check_rows
 from harness.core.arrays import is_float
 from harness.core.findings import Finding
 from harness.core.schema import UNMATCHED, Key, Port, Schema
@@ -45,7 +43,7 @@ def _check_values(seen: Observed, tolerances: Tolerances) -> Outcome:
         if run.steps:
             _compare_first_call(outcome, reference, schema, run, tolerances, is_ours)
             _report_rows(outcome, reference, run)
-            for finding in check_declared_shapes(run.shapes[0]):
+            for finding in check_declared_shapes(run.shapes[0], schema.inputs):
                 outcome.add(on_input(finding, run.trial))
         elif run.failure:
             outcome.add(on_input(run.failure, run.trial), Evidence(run))
@@ -58,15 +56,10 @@ def _check_values(seen: Observed, tolerances: Tolerances) -> Outcome:
         outcome.add(finding)
     if outcome.margin is None and not outcome.errors:
         outcome.skipped = "the model returns nothing; it only changes state"
-    if tolerances.similar:
-        state_the_measure(outcome, tolerances.similar)
-        outcome.example = _least_accurate(outcome, reference, runs[0])
-        outcome.join(check_rows(seen, tolerances, tolerances.similar))
-    if seen.job.metric:
+    if seen.job.metric and not seen.view.file:
         outcome.join(check_metric(seen))
     if not outcome.errors and runs[0].steps:
-        for finding in check_inner(seen):
-            outcome.add(finding)
+        outcome.join(check_inner(seen))
     if runs[0].steps and "generated" not in seen.job.checks:  # a search that was made for evidence
         outcome.join(errors_of_the_search(seen))
     if runs[0].steps and not outcome.errors and (why := why_no_evidence(seen)):
@@ -81,14 +74,22 @@ def _check_values(seen: Observed, tolerances: Tolerances) -> Outcome:
     return outcome
 
 
-def check_declared_shapes(shapes: Mapping[Port, tuple[int, ...]]) -> Iterator[Finding]:
-    """Other runtimes plan memory by the declared shapes, so those must be true as well."""
+def check_declared_shapes(
+    shapes: Mapping[Port, tuple[int, ...]], inputs: Sequence[Port]
+) -> Iterator[Finding]:
+    """Other runtimes plan memory by the declared shapes, so those must be true as well. The name
+    of an axis means something only if an input has it: exporters make the others up."""
     sizes: dict[str, int] = {}
+    promised = {dim for port in inputs for dim in port.shape or ()}
     for port, actual in shapes.items():
         if port.shape is None:
             continue
         wanted = [
-            sizes.setdefault(dim, size) if isinstance(dim, str) else size if dim is None else dim
+            dim
+            if isinstance(dim, int)
+            else sizes.setdefault(dim, size)
+            if dim and dim in promised
+            else size
             for dim, size in zip(port.shape, actual, strict=False)
         ]
         if len(port.shape) != len(actual) or tuple(wanted) != actual:
@@ -100,12 +101,12 @@ def check_declared_shapes(shapes: Mapping[Port, tuple[int, ...]]) -> Iterator[Fi
             yield Finding("shape", port.name, text, cause="declared-shape")
 
 
-def later_shape_faults(run: FileRun) -> Iterator[tuple[int, Finding]]:
+def later_shape_faults(run: FileRun, schema: Schema) -> Iterator[tuple[int, Finding]]:
     """Declared shapes that hold on the first call and not on a later one, with that call."""
-    first = check_declared_shapes(run.shapes[0]) if run.shapes else ()
+    first = check_declared_shapes(run.shapes[0], schema.inputs) if run.shapes else ()
     wrong_at_once = {finding.subject for finding in first}
     for call, shapes in enumerate(run.shapes[1:], 2):
-        for finding in check_declared_shapes(shapes):
+        for finding in check_declared_shapes(shapes, schema.inputs):
             if finding.subject not in wrong_at_once:
                 yield call, finding
 
@@ -152,13 +153,6 @@ def _compare_first_call(
         if key.role == "user":
             text = f"the file returns {key.source}, and the model does not"
             outcome.add(on_input(Finding("shape", key.source, text, cause="spare-output"), trial))
-
-
-def _least_accurate(outcome: Outcome, reference: Reference, run: FileRun) -> Evidence | None:
-    figures = {name: found.snr for name, found in outcome.similarity.items()}
-    keys = {key: figures.get(subject_of(key, reference)) for step in run.steps[:1] for key in step}
-    floats = {key: snr for key, snr in keys.items() if snr is not None and key.role == "user"}
-    return Evidence(run, min(floats, key=floats.__getitem__)) if floats else None
 
 
 def _report_rows(outcome: Outcome, reference: Reference, run: FileRun) -> None:

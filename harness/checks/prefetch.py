@@ -23,22 +23,33 @@ class Prefetch:
 
     def __init__(self) -> None:
         self._ready: dict[object, Callable[[], Trial | None]] = {}
+        self._room = _MOST_BYTES
+        self.keeps = False  # for the next View of the same file
 
     def prepare(self, reference: Reference, job: Job, has_time: Callable[[], bool]) -> None:
         space, runner = Space(reference, CALLS if reference.is_stateful else 1), reference.runner()
-        most, room = min(usual_count(reference, space), job.examples or _MOST_BYTES), _MOST_BYTES
+        most = min(usual_count(reference, space), job.examples or _MOST_BYTES)
         for _, candidate in zip(range(most), planned(space), strict=False):
-            if room < 0 or not has_time():
+            if self._room < 0 or not has_time():
                 return
             if (key := fingerprint(candidate.calls)) not in self._ready:
                 trial = reference.attempt(candidate.calls, runner, reference.generated_label)
                 if trial is None and candidate.plan:
                     space.note_refusal(candidate.plan)
-                room -= _bytes_of(trial)
-                self._ready[key] = _put_away(trial)
+                self._keep(key, trial)
 
-    def take(self, calls: Calls) -> Callable[[], Trial | None] | None:
-        return self._ready.pop(fingerprint(calls), None) if self._ready else None
+    def get(self, calls: Calls, attempt: Callable[[], Trial | None]) -> Trial | None:
+        key = fingerprint(calls) if self._ready or self.keeps else None
+        if ready := (self._ready.get if self.keeps else self._ready.pop)(key, None):
+            return ready()
+        trial = attempt()
+        if self.keeps and self._room > 0:
+            self._keep(key, trial)
+        return trial
+
+    def _keep(self, key: object, trial: Trial | None) -> None:
+        self._room -= _bytes_of(trial)
+        self._ready[key] = _put_away(trial)
 
 
 def _bytes_of(trial: Trial | None) -> int:

@@ -1,11 +1,12 @@
 """The search for an input on which a file and its model differ."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from harness.checks.budget import Candidate, affordable, candidates, steering_runs
 from harness.checks.differences import Failure, SearchResult, tell_early
 from harness.checks.file_runs import FileRun, RunOn
+from harness.checks.input_classes import NO_NUMBER, NO_ROOM, class_of, class_of_size, hides_nan
 from harness.checks.prefetch import Prefetch
 from harness.core.job import Job
 from harness.core.progress import step
@@ -22,17 +23,12 @@ from harness.reference.generate.space import Space
 from harness.reference.generate.steering import Steering
 from harness.reference.trace import Side, Trace
 from harness.reference.trials import Reference, Trial
-from harness.verdict.bit_width import doubt_by_precision
-from harness.verdict.constants import GROSS_PAST_A_BRANCH, ORDINARY_CONSTANTS
 from harness.verdict.judge import Difference, Verdict
 from harness.verdict.severity import Doubt, doubt_of
 from harness.verdict.tolerance import Tolerances
 
 _SHRINK_TRIES, _WARNING_TRIES = 80, 10
 _SHRUNK_ELEMENTS = 5 * 10**7  # in all the tries together
-_NO_NUMBER = Doubt("undefined", "PyTorch itself computes NaN from it")
-_NO_ROOM = Doubt("extreme", "the file asks for far more memory than PyTorch takes, and got none")
-_LONG = Doubt("long size", "a size at which rounding adds up")
 _CLEARLY = 10  # an error ratio; a fault that barely shows makes a poor repro
 _SIZES, _VALUES = "sizes", "values"
 
@@ -46,10 +42,13 @@ def search(
     job: Job,
     variant: str | None,
     ahead: Prefetch,
+    is_derived: bool,
+    spans: Collection[int],
 ) -> SearchResult:
     """What is already wrong in the `given` runs is left out, since other checks report it.
 
-    Failing inputs are remembered under `variant`, if there is one.
+    Failing inputs are remembered under `variant`, if there is one. A View that `is_derived`
+    promises nothing on extreme inputs.
     """
     left_out: set[Key] = set()
     pinned: set[str] = set()
@@ -74,9 +73,15 @@ def search(
 
     calls = CALLS if reference.is_stateful and not is_state_wrong else 1
     searcher = _Search(
-        reference, schema, run_on, tolerances, left_out, Space(reference, calls, pinned), judged
+        reference,
+        schema,
+        run_on,
+        tolerances,
+        left_out,
+        Space(reference, calls, pinned, spans),
+        judged,
     )
-    searched = searcher.run(job, variant, ahead)
+    searched = searcher.run(job, variant, ahead, is_derived)
     reported = {d.key for verdict in verdicts for d in verdict.differences if d.code == "shape"}
     searched.failures = [
         f
@@ -135,7 +140,8 @@ class _Search:
             self._result.note(done, verdict, reference.model.axes)
         self._plausibly_reached.add(self._result.reached)
 
-    def run(self, job: Job, variant: str | None, ahead: Prefetch) -> SearchResult:
+    def run(self, job: Job, variant: str | None, ahead: Prefetch, is_derived: bool) -> SearchResult:
+        self._is_derived = is_derived
         searched, memory = self._result, FailingInputs(self._space, variant)
         for entry in memory.entries():
             verdict = self._confirm(entry.calls, entry.label)
@@ -143,14 +149,17 @@ class _Search:
                 memory.forget(entry.path)
             for difference in verdict.found if verdict and not verdict.doubt else ():
                 assert verdict is not None
-                is_branched = self._is_branched(verdict, difference)
-                failure = Failure(verdict.run, difference, None, is_branched=is_branched)
+                failure = Failure(verdict.run, difference, None)
                 self._failures.setdefault((difference.code, difference.key, entry.cause), failure)
 
         steering = Steering(
             self._reference, self._space, self._plausibly_reached, steering_runs(self._reference)
         )
-        for candidate in candidates(self._reference, self._space, steering, job):
+        is_sharp = self._tolerances.is_elementwise
+        for candidate in candidates(self._reference, self._space, steering, job, is_sharp):
+            why = self._space.why_extreme(candidate.calls) if is_derived else None
+            if why and not (is_sharp and (candidate.sides or why not in (HUGE, TINY))):
+                continue
             self._steered_to = {*candidate.sides}
             if self._reference.behaviour.work.is_large:
                 step(f"trying generated input {searched.compared + searched.discarded + 1}")
@@ -161,7 +170,7 @@ class _Search:
 
         errors = {identity[:2] for identity, f in self._failures.items() if not f.doubt}
         searched.failures = [
-            replace(failure, is_by_size=identity[-1] == _SIZES)
+            failure
             for identity, failure in sorted(self._failures.items(), key=lambda item: str(item[0]))
             if not failure.doubt or identity[:2] not in errors
         ]
@@ -172,8 +181,8 @@ class _Search:
 
     def _try(self, candidate: Candidate, memory: FailingInputs, ahead: Prefetch) -> None:
         calls, searched = candidate.calls, self._result
-        ready = ahead.take(calls)
-        if (verdict := self._compared(ready()) if ready else self._judge(calls)) is None:
+        trial = ahead.get(calls, lambda: self._attempt(calls))
+        if (verdict := self._compared(trial)) is None:
             if candidate.plan:
                 searched.discarded += 1
                 searched.plausible_discarded += self._space.why_extreme(calls) is None
@@ -182,13 +191,12 @@ class _Search:
         searched.compared += 1
         if not verdict.doubt or not self._space.why_extreme(calls):
             searched.plausible_compared += 1
+            searched.note_response(self._reference.trials[0], verdict.run.trial)
             self._plausibly_reached.add(verdict.run.trial.trace or Trace())
         if self._news(verdict):
             verdict = (confirmed := self._confirm(calls)) or verdict
             for identity, difference in self._news(verdict).items() if confirmed else ():
-                failure = self._shrunk(verdict, difference)
-                is_branched = self._is_branched(verdict, difference)
-                self._failures[identity] = replace(failure, is_branched=is_branched)
+                failure = self._failures[identity] = self._shrunk(verdict, difference)
                 if not failure.doubt:
                     trial = failure.run.trial
                     tell_early(failure.run, failure.difference, self._schema)
@@ -204,28 +212,13 @@ class _Search:
         for difference in verdict.found:
             symptom = difference.code, difference.key
             has_error = [(*symptom, cause) in self._failures for cause in (_SIZES, _VALUES)]
-            if verdict.doubt and any(has_error):
+            if verdict.doubt and (any(has_error) or self._is_derived):
                 continue
             cause = verdict.doubt.why if verdict.doubt else self._cause(verdict, difference)
             earlier = self._failures.get((*symptom, cause))
-            if (
-                earlier is None
-                or earlier.difference.ratio < _CLEARLY <= difference.ratio
-                or (not earlier.is_branched and self._is_branched(verdict, difference))
-            ):
+            if earlier is None or earlier.difference.ratio < _CLEARLY <= difference.ratio:
                 news[(*symptom, cause)] = difference
         return news
-
-    def _is_branched(self, verdict: _Tried, difference: Difference) -> bool:
-        """Clearly wrong in lower precision, and past a Python branch that the example skips."""
-        sides = (verdict.run.trial.trace or Trace()).sides - self._reference.trace.sides
-        is_past = any(site.kind == "branch" for site, _ in sides)
-        is_past |= any(site.kind in ("branch", "number") for site, _ in self._steered_to)
-        return (
-            is_past
-            and not self._tolerances.is_elementwise
-            and difference.ratio > GROSS_PAST_A_BRANCH
-        )
 
     def _cause(self, verdict: _Tried, difference: Difference) -> str:
         """Sizes are the cause if the example's own values fail at them too."""
@@ -266,8 +259,12 @@ class _Search:
 
     def _judge(self, calls: Calls, label: str | None = None) -> _Tried | None:
         """None if the eager model refuses."""
-        label = label or self._reference.generated_label
-        return self._compared(self._reference.attempt(calls, self._runner, label))
+        return self._compared(self._attempt(calls, label))
+
+    def _attempt(self, calls: Calls, label: str | None = None) -> Trial | None:
+        return self._reference.attempt(
+            calls, self._runner, label or self._reference.generated_label
+        )
 
     def _compared(self, trial: Trial | None) -> _Tried | None:
         """The noise is measured only if there is a difference."""
@@ -279,7 +276,7 @@ class _Search:
         with within(room_for(reference.behaviour.work, reference.model.call, trial.calls)):
             done = self._run_on(trial)
         if done.failure and done.failure.cause == "out-of-memory":
-            extreme = extreme or _NO_ROOM
+            extreme = extreme or NO_ROOM
         verdict = self._verdict(done, done.trial, extreme)
         if self._tolerances.is_elementwise and any(difference.key for difference in verdict.found):
             verdict = self._verdict(done, self._with_noise(done), extreme)
@@ -311,38 +308,16 @@ class _Search:
         trial = reference.reconsider(
             done.trial, done.steps, self._runner, self._tolerances, self._left_out
         )
-        if not extreme and self._hides_nan(trial):
-            extreme = _NO_NUMBER
+        if not extreme and hides_nan(trial, self._space, self._runner):
+            extreme = NO_NUMBER
         return self._verdict(done, trial, extreme)
 
     def _verdict(self, done: FileRun, trial: Trial, extreme: Doubt | None) -> _Tried:
         done, tolerances = replace(done, trial=trial), self._tolerances
         judged = done.verdict(tolerances, self._left_out)
-        is_long = judged.differences and self._space.sizes.is_distant(trial.sizes)
-        doubt = doubt_of(judged.differences, extreme or (_LONG if is_long else None), tolerances)
-        rerun = self._reference.reruns(trial, self._runner, tolerances)
-        return _Tried(done, judged, doubt or doubt_by_precision(judged, rerun))
+        if judged.differences and tolerances.is_elementwise:  # an emulation goes as far
+            extreme = extreme or class_of_size(trial, self._space)
+        return _Tried(done, judged, doubt_of(judged.differences, extreme))
 
     def _class_of(self, trial: Trial) -> Doubt | None:
-        """None if it is plausible."""
-        if (why := self._space.why_extreme(trial.calls)) is None:
-            return _NO_NUMBER if self._has_nan(trial) else None
-        if why in (HUGE, TINY) and not self._has_nan(trial):
-            sites = [site for site, _ in self._steered_to & (trial.trace or Trace()).sides]
-            low, high = ORDINARY_CONSTANTS
-            if any(site.kind in ("branch", "number") for site in sites):
-                return Doubt("magnitude at a branch", why)
-            if any(low <= abs(site.constant or 0) <= high for site in sites):
-                return Doubt("magnitude at a constant", why)
-        return Doubt("extreme", why)
-
-    def _has_nan(self, trial: Trial) -> bool:
-        values = ((key, expected.value) for step in trial.steps for key, expected in step.items())
-        return any(k not in self._reference.usual_nans and (v != v).any() for k, v in values)
-
-    def _hides_nan(self, trial: Trial) -> bool:
-        """As `log(p).argmax()` does, once an input that was positive is not."""
-        profiles = self._space.profiles
-        inputs = ((profiles[n], t) for call in trial.calls for n, t in call.tensors().items())
-        flips_sign = any(profile.flips_sign(tensor) for profile, tensor in inputs)
-        return flips_sign and self._runner.makes_nan(trial.calls)
+        return class_of(trial, self._reference, self._space, self._steered_to)

@@ -41,7 +41,7 @@ def _check_calls(
         if run.failure:
             call = len(run.steps) + 1
             outcome.add(on_input(run.failure, run.trial, call), Evidence(run, None, call))
-        for _, finding in later_shape_faults(run):
+        for _, finding in later_shape_faults(run, schema):
             outcome.add(on_input(finding, run.trial))
         if (calls := len(run.trial.steps)) < CALLS:
             outcome.notes.append(

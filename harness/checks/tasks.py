@@ -3,17 +3,20 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 
 from harness.checks.observed import Observed, Setup
 from harness.checks.outcome import Outcome
 from harness.checks.providers import check_share, compare_with_cpu
-from harness.checks.real_half import with_real_half
 from harness.checks.registry import CHECKS
+from harness.checks.views import joined
+from harness.checks.weights import with_one_lost_name
 from harness.core.errors import UnsupportedError
 from harness.core.findings import CheckName, Finding
 from harness.core.job import Job
 from harness.core.providers import CPU, Provider
+from harness.precision.views import View
 from harness.report.known import KnownFault, mark_known
 from harness.report.results import Result
 from harness.verdict.severity import graded, strictly
@@ -76,7 +79,7 @@ class _Applier:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._refused: set[tuple[str, Provider]] = set()
-        self.views: dict[tuple[str, Provider | None], Observed] = {}
+        self.views: dict[tuple[str, Provider | View | None], Observed] = {}
         self.applied: list[Task] = []
 
     def outcome(self, task: Task) -> Outcome:
@@ -90,22 +93,23 @@ class _Applier:
             if unavailable := self._unavailable(task.mode, task.provider):
                 return unavailable
             self.applied.append(task)
-            outcome = check.rule(seen, tolerances)
-            if unused := check_share(task.provider, seen.share):
+            views = seen.views if check.per_mode else [seen]
+            shipped = next(view for view in views if not view.view.name)
+            outcomes = {view: check.rule(view, view.tolerances) for view in views}
+            if unused := check_share(task.provider, shipped.share):
                 return unused
-            if check.per_mode and (rounded := seen.in_real_half):
-                outcome = with_real_half(
-                    outcome, rounded, lambda view: check.rule(view, tolerances)
-                )
             if check.asks_the_cpu and task.provider.name != CPU.name:
-                outcome = compare_with_cpu(outcome, check.rule(seen.on_cpu, tolerances))
+                on_cpu = check.rule(shipped.on_cpu, shipped.tolerances)
+                outcomes[shipped] = compare_with_cpu(outcomes[shipped], on_cpu)
+            outcome = joined(outcomes, check.name == "outputs")
         except UnsupportedError as reason:
             return Outcome(skipped=str(reason))
-        return replace(outcome, provider_share=seen.share)
+        return replace(outcome, provider_share=shipped.share)
 
-    def _at(self, mode: str, provider: Provider | None) -> Observed:
-        seen = Observed(self._setup, mode, provider, self._at)
-        return self.views.setdefault((mode, provider), seen)
+    def _at(self, mode: str, where: Provider | View | None) -> Observed:
+        plain = partial(View, "", tolerances=self._setup.tolerances, is_derived=False)
+        view = where if isinstance(where, View) else plain(where)
+        return self.views.setdefault((mode, where), Observed(self._setup, mode, view, self._at))
 
     def _unavailable(self, mode: str, provider: Provider) -> Outcome | None:
         """For a provider that was asked for: one error, on the first check that needs it."""
@@ -153,7 +157,8 @@ class ResultBuilder:
             is_asked=outcome.is_asked,
             similarity=tuple(outcome.similarity.values()),
         )
-        return mark_known(result, self.known_faults)
+        result = mark_known(result, self.known_faults)
+        return result.with_findings(with_one_lost_name(result.findings))
 
     def skipped(self, reason: str) -> list[Result]:
         """The results of a case that has no file, with an `export` result whatever was selected."""

@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.artifact.storage.reading import load_graph
-from harness.checks.precision import precision_of
 from harness.core.errors import unknown
 from harness.core.job import Bound, Job
 from harness.core.schema import Key
 from harness.core.scores import THRESHOLDS
 from harness.model.behaviour import named_results
+from harness.precision.stored import precision_of
 from harness.reference.trials import Reference
 from harness.verdict.tolerance import Fixed, Similar, Tolerances
 

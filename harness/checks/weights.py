@@ -1,6 +1,7 @@
 """The `names` and `ties` checks: the file's initializers against the model's weights."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from harness.artifact.file import Record
 from harness.artifact.weights.account import WeightMap
@@ -14,20 +15,18 @@ from harness.core.wording import in_bytes, listed
 from harness.verdict.severity import graded
 from harness.verdict.tolerance import Tolerances
 
+_REPAIR = "to load weights into it by name, run `onnx-parity repair` first"
 _NO_WEIGHTS = "the model has no weights"
 
 
 def check_names(seen: Observed, tolerances: Tolerances) -> Outcome:
     """A stored weight must be whole. A weight's name must not hold another, and should hold it."""
+    seen = seen.sharpest
     if not (weights := seen.weights).entries:
         return Outcome(skipped=_NO_WEIGHTS)
     altered = seen.altered if weights.alterations else []
     findings = list(map(_altered, altered))
-    if tolerances.similar:
-        return Outcome(
-            findings, notes=[f"{tolerances.similar.precision} weights were matched by value alone"]
-        )
-    if seen.behaviour.is_a_file:
+    if seen.behaviour.is_a_file or seen.view.is_derived:
         return Outcome(findings, notes=["the weights were matched by value alone"])
     misnamed = _misnamed(weights, {alteration.stored_as for alteration in altered})
     renamed = [*misnamed, *_lost_names(weights)]
@@ -38,12 +37,26 @@ def check_names(seen: Observed, tolerances: Tolerances) -> Outcome:
     return Outcome(findings, notes=[f"batch norms that were folded: {len(folds)}"] * bool(folds))
 
 
+def with_one_lost_name(findings: Sequence[Finding]) -> list[Finding]:
+    """As warnings they are one matter, with one remedy."""
+    lost = [f for f in findings if f.softened_by == "lost-name" and not f.known]
+    if len(names := tuple(finding.subject for finding in lost)) > 1:
+        text = f"{len(names)} weights are not stored under their names: {listed(names, 3)}"
+        one: Finding | None = replace(lost[0], subject="weights", names=names).reworded(text)
+    else:
+        one = next(iter(lost), None)
+    return [
+        *(f for f in findings if f not in lost),
+        *([one.with_rows(next=_REPAIR)] if one else ()),
+    ]
+
+
 def check_ties(seen: Observed, tolerances: Tolerances) -> Outcome:
     """Each weight must be stored once, however many names or readers it has."""
     if seen.behaviour.is_a_file:
         return Outcome(skipped="the reference is a file, which has no ties")
-    if tolerances.similar and seen.file:
-        return Outcome(skipped=f"{tolerances.similar.precision} weights cannot be matched by value")
+    if seen.sharpest.view.is_derived:
+        return Outcome(skipped="the copies of a rounded weight cannot be told from one another")
     if not (weights := seen.weights).entries:
         return Outcome(skipped=_NO_WEIGHTS)
     findings = [finding for entry in weights.entries for finding in _duplicates(entry)]

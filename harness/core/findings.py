@@ -32,7 +32,7 @@ Cause = Literal[
     "weak-evidence", "mode-run", "mode-ports", "mode-value", "seeded-noise", "left-out",
     "port-name", "row-order", "one-size", "spare-output", "repeated-across-parts",
     "depends-on-batch", "unavailable", "lost-name", "false-tie", "wrong-name", "refused",
-    "exporter-raised", "pass-raised", "unreadable", "not-written", "runtime-died",
+    "exporter-raised", "pass-raised", "unreadable", "not-written", "runtime-died", "not-answered",
 ]  # fmt: skip
 CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
 
@@ -97,6 +97,7 @@ class Finding:
         diagnosis: What else was learnt about it.
         cause: A fixed word that narrows `code`. Only an old report may have none.
         softened_by: The rule by which it is a warning.
+        names: The weights that it stands for, if they are several.
         headline: What is wrong.
         rows: The details, as (label, text).
     """
@@ -113,6 +114,7 @@ class Finding:
     cause: Cause | None = None
     rows: Rows = ()
     softened_by: str | None = None
+    names: tuple[str, ...] = ()
     message: str = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:

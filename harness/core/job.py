@@ -83,8 +83,10 @@ class Job:
         None, "a finished file", "word", "full, half or quantized (default: as its weights are)",
         values.one_of(PRECISIONS))
     thresholds: Mapping[str, float] = option(
-        None, "a finished file", "figures", "for a half or quantized file: cosine, snr or top_k",
+        None, "a finished file", "figures", "your own bar for such a file: cosine, snr or top_k",
         values.thresholds, "--threshold", "NAME=LEAST", unset={})
+    approximate: bool = option(
+        False, "a finished file", "switch", "accept a function that is off by about its rounding")
 
     examples: int | None = option(
         None, "generated inputs", "whole", "how many (default: by the model's size)",

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.core.errors import UsageError
@@ -43,6 +43,11 @@ class Provider:
     def all_options(self) -> dict[str, str]:
         """What onnxruntime gets."""
         return _DEFAULT_OPTIONS.get(self.name, {}) | self.own_options
+
+    def with_options(self, **options: str | None) -> "Provider":
+        """None takes one away."""
+        merged = sorted((dict(self.options) | options).items())
+        return replace(self, options=tuple((k, v) for k, v in merged if v is not None))
 
     def __str__(self) -> str:
         return f"{self.name}:{self.options_text}" if self.options else self.name

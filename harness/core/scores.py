@@ -1,5 +1,6 @@
 """How alike two results are, and how alike they must be, as plain data."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ class Thresholds:
     top_k: float
 
 
+NO_THRESHOLDS = Thresholds(-math.inf, -math.inf, -math.inf)
+# What `fix` aims at, and what must do for a file whose rounding cannot be predicted.
 THRESHOLDS = {"half": Thresholds(0.999, 30.0, 0.99), "quantized": Thresholds(0.95, 10.0, 0.9)}
 
 
@@ -47,6 +50,7 @@ def worst_first(figures: Iterable[Similarity]) -> list[Similarity]:
 
 
 def describe(cosine: float | None, snr: float | None, top_k: float | None) -> str:
+    cosine, snr, top_k = (None if f == -math.inf else f for f in (cosine, snr, top_k))
     texts = (
         cosine is not None and f"cosine {cosine:.4f}",
         snr is not None and f"signal-to-noise {snr:.1f} dB",

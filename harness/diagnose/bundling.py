@@ -206,7 +206,7 @@ def _judge_as_a_whole(contents: Contents, symptom: Symptom, key: Key) -> None:
     )
     name = next(name for name in contents.data if name.startswith("allowed_"))
     contents.data[name] = np.where(spare, np.inf, 0.0)
-    most = error_rms(value, np.zeros_like(value), ~spare) * 10 ** (-similar.least.snr / 20)
+    most = error_rms(value, np.zeros_like(value), ~spare) / 2
     if actual is not None and actual.shape == value.shape:
         seen = error_rms(value, actual, ~spare)
         most = (

@@ -1,5 +1,6 @@
 """Other exports of a case and other ways to run a file, within one time limit."""
 
+import copy
 import math
 import tempfile
 import time
@@ -21,6 +22,7 @@ from harness.core.supervision import DiedError, supervised
 from harness.exporters.exporter import Settings
 from harness.exporters.producers import Export, Exported
 from harness.exporters.registry import EXPORTERS
+from harness.precision.views import View
 from harness.reference.trials import Reference, Trial
 from harness.runtime.registry import runtime_for
 from harness.runtime.session import AS_SHIPPED, Backend, Session, Tuning
@@ -47,6 +49,15 @@ class DiagnosisContext:
         self._validity: dict[Path, bool] = {}
         self._errors: dict[object, list[Finding]] = {}
         self._attempts: list[tuple[Settings, Exported]] = []
+
+    def on(self, view: View) -> "DiagnosisContext":
+        """With its tolerances, and in what is left of the time."""
+        other = copy.copy(self)
+        other.setup, other.tolerances = (
+            replace(self.setup, tolerances=view.tolerances),
+            view.tolerances,
+        )
+        return other
 
     def seconds_left(self) -> float:
         left = self._deadline - time.monotonic()

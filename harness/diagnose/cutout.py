@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from harness.core.arrays import Array
+from harness.core.arrays import Array, is_float
 from harness.core.errors import FaultError
 from harness.diagnose.culprit import Culprit
 from harness.diagnose.nodes import NodeSearch, feeds_of
@@ -25,7 +25,8 @@ _WIDEST_CUT = 3  # steps back from the node
 def expectation(name: str, expected: Expected, tolerance: Tolerance) -> dict[str, Array]:
     allowed = allowed_error(expected, tolerance)
     if expected.ignored is not None:
-        allowed = np.where(expected.ignored, np.inf, allowed)
+        is_finite = is_float(expected.value.dtype) and np.isfinite(expected.value)
+        allowed = np.where(expected.ignored, np.where(is_finite, 1e300, np.inf), allowed)
     return {f"expected_{name}": expected.value, f"allowed_{name}": allowed}
 
 

@@ -10,7 +10,7 @@ from harness.checks import advice
 from harness.checks.outcome import Evidence
 from harness.core.errors import summarise
 from harness.core.findings import Code, Diagnosis, Finding, Point
-from harness.core.providers import REAL_HALF, Provider
+from harness.core.providers import Provider
 from harness.core.wording import short_path
 from harness.diagnose import passes, remedies, stage
 from harness.diagnose.branches import branch_between
@@ -27,8 +27,7 @@ from harness.diagnose.culprit import (
 )
 from harness.diagnose.error_map import error_map
 from harness.diagnose.failed_export import has_met_a_branch, origins_of_failed_export
-from harness.diagnose.layers.explaining import CONVERT_AGAIN, Explainer, describe_layers
-from harness.diagnose.layers.judging import DEFECTS
+from harness.diagnose.layers.explaining import Explainer, describe_layers
 from harness.diagnose.nodes import NodeSearch
 from harness.diagnose.proposals import Lead, narrow_proposals
 from harness.diagnose.stage import Blame
@@ -65,15 +64,16 @@ class Problem:
     def symptom_on(self, bench: DiagnosisContext) -> Symptom | None:
         if not (self.evidence and self.file and self.provider):
             return None
-        backend = Backend(bench.setup.runtime, self.evidence.provider or self.provider)
-        compared = bench.setup.pairing(self.file).file
-        return Symptom(bench, self.finding, self.evidence, compared, backend)
+        view, file = self.evidence.view, bench.setup.pairing(self.file).file
+        backend = Backend(bench.setup.runtime, (view and view.provider) or self.provider)
+        bench, file = (bench.on(view), view.file or file) if view else (bench, file)
+        return Symptom(bench, self.finding, self.evidence, file, backend)
 
 
 class Diagnoser:
     def __init__(self, bench: DiagnosisContext, problem: Problem) -> None:
-        self._bench, self._problem = bench, problem
-        self._symptom = problem.symptom_on(bench)
+        self._problem, self._symptom = problem, problem.symptom_on(bench)
+        self._bench = bench = self._symptom.bench if self._symptom else bench
         self._blame: Blame | None = None
         self._culprit: Culprit | None = None
         self._search: NodeSearch | None = None
@@ -83,7 +83,7 @@ class Diagnoser:
         self._branch: Origin | None = None
         self._breach: str | None = None
         seen = problem.evidence
-        is_by_layer = seen and seen.key and (bench.tolerances.similar or seen.provider == REAL_HALF)
+        is_by_layer = seen and seen.key and bench.tolerances.similar
         self._explainer = Explainer(self._symptom) if self._symptom and is_by_layer else None
         self._troubles: dict[str, list[str]] = {}
 
@@ -154,7 +154,6 @@ class Diagnoser:
         """Behind a value that is out of range, no layer gets inputs to be judged on."""
         if (
             self._explainer
-            and self._bench.tolerances.similar
             and not (self._breach or self._blame)
             and (found := self._explainer.layers())
         ):
@@ -164,7 +163,8 @@ class Diagnoser:
 
     def find_remedy(self) -> None:
         problem, blamed = self._problem, self._blame.stage if self._blame else None
-        if self._explainer and blamed != "runtime-opt":
+        is_derived = problem.evidence and problem.evidence.view  # no other export is that file
+        if is_derived and not (self._explainer and blamed == "runtime-opt"):
             return
         if blamed == "runtime-opt" and self._symptom:
             found = remedies.runtime_remedy(self._symptom, self._details.culprit)
@@ -243,9 +243,7 @@ class Diagnoser:
 
     def _further(self, remedy: str | None) -> str | None:
         similar = self._bench.tolerances.similar
-        if any(str(layer.fault).startswith(DEFECTS) for layer in self._details.layers[:1]):
-            return CONVERT_AGAIN
-        if similar and (self._breach or self._details.layers):
+        if similar and self._bench.setup.producer.given and (self._breach or self._details.layers):
             return _CONVERT.format(similar.precision)
         if self._breach:
             return _FIX

@@ -92,8 +92,6 @@ def _deserves_diagnosis(finding: Finding, seen: Evidence | None, behaviour: Beha
 def _diagnose(bench: DiagnosisContext, problem: Problem) -> Finding:
     """A warning gets only its stage."""
     diagnoser = Diagnoser(bench, problem)
-    if not bench.tolerances.is_elementwise and problem.finding.severity != "error":
-        return problem.finding
     if bench.job.diagnose:
         diagnoser.attempt("the stage", diagnoser.find_stage)
     if problem.finding.severity == "error":

@@ -89,11 +89,7 @@ class Attempts:
     ) -> Report:
         """As its user would verify it."""
         kept = {k: v for k, v in self.options.items() if k not in (*EXPORT_OPTIONS, "modes")}
-        overrides = Overrides(
-            self.reference,
-            conclude=conclude or pipeline.with_diagnoses,
-            audits=not options.get("checks"),
-        )
+        overrides = Overrides(self.reference, conclude=conclude or pipeline.with_diagnoses)
         return pipeline.run(self.case, job_for(kept | options | {"onnx": path}), overrides)
 
     def measured(

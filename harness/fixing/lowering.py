@@ -125,7 +125,7 @@ class _Hints:
             self.needed = self._out_of_range(symptom) & self._free
         if symptom and symptom.evidence.key and not self.needed:
             step("ranking the layers")
-            found = Explainer(symptom).layers_beside(self._original.path, self._original.schema)
+            found = Explainer(symptom).layers_beside(self._original)
             by_cost = sorted(found, key=lambda pair: (pair[0].cost, pair[0].added))
             groups = (stretch.nodes & self._free for _, stretch in by_cost)
             self.ranking = list(dict.fromkeys(filter(None, groups)))

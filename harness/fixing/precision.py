@@ -9,6 +9,7 @@ from harness.core.errors import FaultError, UsageError
 from harness.core.findings import Finding
 from harness.core.job import Job
 from harness.core.progress import step
+from harness.core.scores import THRESHOLDS
 from harness.fixing.attempts import Attempts
 from harness.fixing.lowering import Lowering
 from harness.fixing.result import FixResult
@@ -26,7 +27,12 @@ def lowered(attempts: Attempts, job: Job, original: Path, deadline: float) -> Fi
     if not converter.nodes:
         raise UsageError("The model has no weights that onnxruntime can quantize.")
     lowering, kept = Lowering(attempts, before.file, converter, deadline), frozenset[str]()
-    whole = {"precision": job.precision, "examples": job.examples or None, "diagnose": False}
+    whole: dict[str, Any] = {
+        "precision": job.precision,
+        "examples": job.examples or None,
+        "diagnose": False,
+    }
+    whole["thresholds"] = vars(THRESHOLDS[str(job.precision)]) | dict(job.thresholds)
     options, seed = whole | {"checks": ["outputs"], "examples": 0}, job.seed
     report = before.report
     try:

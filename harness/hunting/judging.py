@@ -88,7 +88,7 @@ def first_fault(program: Program, options: Mapping[str, Any], diagnoses: bool) -
             verdict.fault = Fault(shown, job, finding, schema, file, wrong, runs_right=runs_right)
         return results
 
-    overrides = pipeline.Overrides(conclude=conclude, audits=False, remembers=False)
+    overrides = pipeline.Overrides(conclude=conclude, remembers=False)
     verdict.report = pipeline.run(program.case(), job, overrides)
     if not verdict.fault:  # a death ends the pipeline before it concludes
         died = (f for f in verdict.report.findings if f.cause == "died" and f.severity == "error")

@@ -1,7 +1,7 @@
 """What a call of the model reads, changes and returns. Works on fake tensors too."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -101,10 +101,14 @@ class Behaviour:
 
 
 class Spy(compat.OperatorHook):
-    """It stops a write to the `originals`, which are weights by their storage."""
+    """It stops a write to the `originals`, which are weights by their storage. `live` are the
+    storages that come of the `inputs`, or of noise."""
 
-    def __init__(self, originals: Mapping[int, str] | None = None) -> None:
+    def __init__(
+        self, originals: Mapping[int, str] | None = None, inputs: Iterable[int] = ()
+    ) -> None:
         super().__init__()
+        self.live, self._has_leaked = set(inputs), False
         self._originals = originals or {}
         self.read: set[int] = set()
         self.written: set[int] = set()
@@ -112,7 +116,7 @@ class Spy(compat.OperatorHook):
         self.table_rows: dict[int, int] = {}
 
     def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        self.read.update(_storages([args, kwargs]))
+        self.read.update(given := {*_storages([args, kwargs])})
         self.written.update(_storages(compat.written_arguments(operator, args, kwargs)))
         for storage in self.written & self._originals.keys():
             raise NotWholeError(self._originals[storage])
@@ -122,6 +126,11 @@ class Spy(compat.OperatorHook):
         self.work.may_draw |= compat.is_control_flow(operator) or compat.draws_noise(
             operator, args, kwargs
         )
+        if self._has_leaked or self.work.may_draw or not self.live.isdisjoint(given):
+            self.live.update(_storages(result))
+            self._has_leaked |= isinstance(result, int | float)
+        elif not getattr(operator, "is_view", False):
+            self.live -= {*_storages(result)}  # the memory is used anew
         self.work.note(operator, [*args, *kwargs.values()], result)
         return result
 
@@ -166,10 +175,12 @@ def _observe(model: Model, with_spy: bool, gradients: bool) -> Behaviour:
     initial = watched(model.module, model.call)
     python_values, originals = _python_values(module), storages_of(model.module)
     behaviour, written = Behaviour(takes_gradients=gradients), set()
+    carried: set[Key] = set()
 
     behaviour.is_a_file = isinstance(module, OnnxModule)
     for number in range(CALLS):
-        before, spy, used = watched(module, call), Spy(originals), call.with_leaves({})
+        before, used = watched(module, call), call.with_leaves({})
+        spy = Spy(originals, _storages(used.tensors()))
         try:
             with (
                 left_alone(model.module),
@@ -199,6 +210,8 @@ def _observe(model: Model, with_spy: bool, gradients: bool) -> Behaviour:
                 behaviour.read.add(key)
             if storage in spy.written or after[key] is not before[key]:
                 written.add(key)
+                if number or not with_spy or compat.storage_id(after[key]) in spy.live:
+                    carried.add(key)
             if _differs(initial[key], after[key], key in written):
                 behaviour.changed.add(key)
                 _note_growth(behaviour, key, initial[key], after[key])
@@ -213,6 +226,10 @@ def _observe(model: Model, with_spy: bool, gradients: bool) -> Behaviour:
         call = call.with_leaves(used.tensors())
 
     behaviour.python_state = [n for n in behaviour.python_state if Key("state", n) not in initial]
+    # What is computed once, from sizes alone and outside the state_dict, is a cache.
+    unsaved = {Key("state", weight.name) for weight in model.weights if not weight.in_state_dict}
+    caches = (written - carried) & unsaved if number else set()
+    written, behaviour.changed = written - caches, behaviour.changed - caches
     behaviour.written = list(_state_keys(model, behaviour, written | behaviour.changed))
     return behaviour
 

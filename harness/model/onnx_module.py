@@ -16,7 +16,7 @@ from harness.model import compat
 from harness.model.noise.pinning import Draw
 from harness.model.tensors import as_tensor, view_as_array
 
-# With the manner of the run: "plain", "wide", or for a rough one its precision.
+# With the manner of the run: "plain", "wide" or "rough".
 Run = Callable[[Mapping[str, Array], str], Sequence[Any]]
 _manner = ContextVar("manner", default="plain")
 _noise = ContextVar("noise", default=0)
@@ -25,11 +25,8 @@ _noise = ContextVar("noise", default=0)
 class Roughly:
     """The hook for a rough run, which no operator of PyTorch would feel."""
 
-    def __init__(self, precision: str) -> None:
-        self._precision = precision
-
     def __enter__(self) -> None:
-        self._earlier = _manner.set(self._precision)
+        self._earlier = _manner.set("rough")
 
     def __exit__(self, *exception: object) -> None:
         _manner.reset(self._earlier)

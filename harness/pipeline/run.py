@@ -1,6 +1,5 @@
 """The one way from a case to its report. Other entry points stop early, or bring their parts."""
 
-import math
 import tempfile
 import traceback
 from collections.abc import Callable, Mapping
@@ -25,7 +24,6 @@ from harness.core.supervision import DiedError, whole_case
 from harness.core.threads import thread_budget
 from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.diagnosis import diagnosed
-from harness.diagnose.layers.audit import audit
 from harness.exporters import dispatch
 from harness.exporters.given import Given
 from harness.exporters.graph_pass import AfterPass, Shipped
@@ -59,13 +57,12 @@ def with_diagnoses(setup: Setup, outcomes: Outcomes, results: Results) -> Result
 @dataclass(frozen=True)
 class Overrides:
     """Where the eager side and the exports come from, for a caller who has them already.
-    `conclude` is the last step that sees the files. A search needs no `audits` of layers, and one
-    over throwaway programs `remembers` no failing input."""
+    `conclude` is the last step that sees the files. A search over throwaway programs `remembers`
+    no failing input."""
 
     reference: Callable[[Case, int], Reference] = Reference
     producer: Callable[[Export], Producer] = lambda export: export
     conclude: Conclude = with_diagnoses
-    audits: bool = True
     remembers: bool = True
 
 
@@ -186,8 +183,6 @@ def _results(
     similar = setup.tolerances.similar
     builder = replace(builder, precision=similar.precision if similar else None)
     outcomes = outcomes_of(setup)
-    if similar and setup.reference and overrides.audits:
-        audit(DiagnosisContext(setup, setup.reference, math.inf), outcomes)
     note_lost_runs(outcomes, [*lost_runs.values()])
     before = _before_the_pass(setup, builder, outcomes)
     results = {task: builder.result(task, outcome) for task, outcome in outcomes.items()}

@@ -11,6 +11,7 @@ from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 from harness.artifact import graphs, rewrites
 from harness.artifact.storage.tensors import stored_tensors
 from harness.core.wording import claim
+from harness.verdict.constants import KERNEL_ULPS
 
 HALF = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 # Their results are elements of their operands, so they round nothing.
@@ -18,8 +19,8 @@ MOVING = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
     *("Concat", "Split", "Slice", "Gather", "GatherElements", "GatherND", "Where", "Dropout"),
 }
+PRODUCTS = "MatMul", "Gemm", "Conv", "Einsum", "Attention", "LSTM", "GRU", "RNN"  # in a name
 _SUMS = "MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "ReduceMean", "ReduceSum"
-_ROUGH = {"full": 2.0**-21, "half": 2.0**-10, "quantized": 0.3 / 255}
 _FLOAT, _DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 # Every supported onnxruntime has a float64 kernel for these.
 _IN_DOUBLE = (
@@ -29,20 +30,22 @@ _IN_DOUBLE = (
 
 
 def has_half(model: ir.Model) -> bool:
-    casts = (
-        node.attributes.get_int("to") for node in model.graph.all_nodes() if node.op_type == "Cast"
-    )
-    stored = (tensor.dtype for _, tensor in stored_tensors(model))
-    return any(dtype in HALF for dtype in (*stored, *casts))
+    return bool(exact_counts(model))
 
 
-def to_real_half(model: ir.Model, overflows: bool = True) -> None:
+def exact_counts(model: ir.Model) -> list[int]:
+    """For each half type of the graph, how far it counts without a gap."""
+    casts = (n.attributes.get_int("to") for n in model.graph.all_nodes() if n.op_type == "Cast")
+    types = {*casts, *(tensor.dtype for _, tensor in stored_tensors(model))}
+    return [2 ** (dtype.mantissa_bitwidth + 1) for dtype in HALF if dtype in types]
+
+
+def to_real_half(model: ir.Model) -> None:
     """Each node computes in float32, and its result is rounded to its declared type, as on a GPU.
 
     The ports stay as they are. Every inner value keeps its name, and holds the rounded number.
-    Unless it `overflows`, one that is too large for its type is not rounded.
     """
-    _infer_types(model)
+    infer_types(model)
     names, ports = graphs.names_in(model), {*model.graph.inputs, *model.graph.outputs}
     for graph in [graph for graph in model.graphs() if len(graph)]:
         nodes = list(graph)
@@ -52,37 +55,33 @@ def to_real_half(model: ir.Model, overflows: bool = True) -> None:
             elif _is_half(value):
                 value.dtype = _FLOAT
         for node in nodes:
-            _compute_in_float(node)
+            compute_in_float(node)
             for value in filter(_is_half, node.outputs):
                 if value in ports or node.op_type not in MOVING:
-                    _round(node, value, value in ports, names, overflows)
+                    _round(node, value, value in ports, names)
                 else:
                     value.dtype = _FLOAT
 
 
 def to_double(model: ir.Model) -> None:
     """As far as there are kernels. The distance from such a run is the graph's own noise."""
-    _infer_types(model)
+    infer_types(model)
     rewrites.widen(model, _IN_DOUBLE, "float", "double")
     skip_round_trips(model, _DOUBLE, _FLOAT)
 
 
-def roughen(model: ir.Model, precision: str) -> None:
-    """Each run adds new errors, such as that precision makes, to what goes into and comes out of
+def roughen(model: ir.Model) -> None:
+    """Each run adds new errors, such as other kernels make, to what goes into and comes out of
     the large sums. Other values may be exact, as a mask or a size is."""
-    _infer_types(model)
+    infer_types(model)
     names = graphs.names_in(model)
     sums = [node for node in model.graph if node.op_type in _SUMS]
+    scale = KERNEL_ULPS * float(np.finfo(np.float32).eps)
     values = dict.fromkeys(v for node in sums for v in (node.inputs[0], node.outputs[0]) if v)
     for seed, value in enumerate(v for v in values if v.dtype == _FLOAT):
         uses, tape = list(value.uses()), ir.tape.Tape()
-        size = value
-        if precision == "quantized":
-            size = tape.op("ReduceMax", [tape.op("Abs", [value])], {"keepdims": 0})
-        noise = tape.op(
-            "RandomNormalLike", [value], {"scale": _ROUGH[precision], "seed": seed + 1.0}
-        )
-        rough = tape.op("Add", [value, tape.op("Mul", [size, noise])])
+        noise = tape.op("RandomNormalLike", [value], {"scale": scale, "seed": seed + 1.0})
+        rough = tape.op("Add", [value, tape.op("Mul", [value, noise])])
         for node in tape.nodes:
             node.name = node.outputs[0].name = claim("rough", names)
         model.graph.extend(tape.nodes)
@@ -114,7 +113,7 @@ def _is_half(value: ir.Value) -> bool:
     return value.dtype in HALF
 
 
-def _compute_in_float(node: ir.Node) -> None:
+def compute_in_float(node: ir.Node) -> None:
     for name, attribute in list(node.attributes.items()):
         if name in ("to", "dtype", "output_dtype") and attribute.value in HALF:
             node.attributes[name] = ir.AttrInt64(name, _FLOAT)
@@ -123,20 +122,14 @@ def _compute_in_float(node: ir.Node) -> None:
             node.attributes[name] = ir.AttrTensor(name, ir.tensor(wide))
 
 
-def _round(node: ir.Node, value: ir.Value, is_port: bool, names: set[str], overflows: bool) -> None:
+def _round(node: ir.Node, value: ir.Value, is_port: bool, names: set[str]) -> None:
     half, name = value.dtype, str(value.name)
     value.dtype = _FLOAT
     if isinstance(value.type, ir.TensorType) and half and name:
         uses = list(value.uses())
         narrow = _cast(value, half, names)
         wide = _cast(narrow.outputs[0], _FLOAT, names)
-        added = [narrow, wide]
-        if not overflows:
-            lost = ir.node("IsInf", wide.outputs, outputs=[ir.Value(name=claim("lost", names))])
-            kept = ir.Value(name=claim("kept", names), type=value.type, shape=value.shape)
-            wide = ir.node("Where", [lost.outputs[0], value, wide.outputs[0]], outputs=[kept])
-            added += [lost, wide]
-        node.append(added)
+        node.append([narrow, wide])
         for reader, index in uses:
             reader.replace_input_with(index, wide.outputs[0])
         heir = (narrow if is_port else wide).outputs[0]
@@ -160,7 +153,7 @@ def _cast(value: ir.Value, dtype: ir.DataType, names: set[str]) -> ir.Node:
     return ir.node("Cast", [value], {"to": int(dtype)}, outputs=[result], name=f"round_{name}")
 
 
-def _infer_types(model: ir.Model) -> None:
+def infer_types(model: ir.Model) -> None:
     if model.functions:
         InlinePass()(model)
     model.graph.sort()

@@ -1,5 +1,6 @@
-"""The precision in which a file stores its weights."""
+"""Whether a file is of lower precision than its model."""
 
+import re
 from collections import Counter
 
 import onnx_ir as ir
@@ -7,36 +8,29 @@ import onnx_ir as ir
 from harness.artifact.file import Record
 from harness.artifact.storage.tensors import stored_tensors
 from harness.precision.real_half import has_half
+from harness.reference.trials import Reference
 
-_READS_QUANTIZED = ("Dequantize", "Integer", "QLinear", "NBits", "Bnb4", "Quantized")
-_ALSO = ("QAttention", "QGemm", "QMoE", "QEmbedLayerNormalization")
+_QUANTIZED = re.compile(r"(?i:quantize)|Integer|NBits|Bnb4|^Q[A-Z]")
+
+
+def precision_of(graph: ir.Model, reference: Reference) -> str:
+    """A model that itself computes in few bits must be matched by its file, element by element."""
+    stored = stored_precision(graph)
+    own = reference.operands.precisions if stored != "full" else set()
+    if stored in own:
+        return "half" if "half" not in own and is_mostly_half(graph) else "full"
+    return stored
 
 
 def stored_precision(graph: ir.Model) -> str:
-    if reads_quantized_weights(graph):
+    bodies = graph.graph, *(function.graph for function in graph.functions.values())
+    if any(is_quantized(node) for body in bodies for node in body.all_nodes()):
         return "quantized"
     return "half" if is_mostly_half(graph) else "full"
 
 
-def reads_quantized_weights(model: ir.Model) -> bool:
-    def is_packed(value: ir.Value | None) -> bool:
-        tensor = value and ir.convenience.get_const_tensor(value)
-        return bool(tensor and len(tensor.shape) > 1 and tensor.dtype.itemsize <= 1)
-
-    nodes = (node for graph in model.graphs() for node in graph)
-    readers = (
-        node
-        for node in nodes
-        if node.op_type in _ALSO
-        or node.op_type.startswith("DynamicQuantize")
-        or any(part in node.op_type for part in _READS_QUANTIZED)
-        or (node.op_type == "Gather" and _is_dequantized(node))
-    )
-    return any(is_packed(value) for node in readers for value in node.inputs)
-
-
-def _is_dequantized(node: ir.Node) -> bool:
-    return any(user.op_type == "DequantizeLinear" for user in node.successors())
+def is_quantized(node: ir.Node) -> bool:
+    return node.domain in ("", "com.microsoft") and bool(_QUANTIZED.search(node.op_type))
 
 
 def is_mostly_half(model: ir.Model) -> bool:

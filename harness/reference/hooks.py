@@ -31,16 +31,15 @@ class NanWatch(compat.OperatorHook):
 
 
 class Tap(TorchFunctionMode):
-    """Keeps the last few float results of each wanted shape, as `inner.N` for the Nth function."""
+    """Keeps the float results of each wanted shape, as `inner.N` for the Nth function. Unless it
+    `keeps_all`, only the last few."""
 
-    def __init__(self, shapes: Collection[tuple[int, ...]]) -> None:
+    def __init__(self, shapes: Collection[tuple[int, ...]], keeps_all: bool) -> None:
         super().__init__()
-        self._shapes = shapes
+        self._shapes, self._most = shapes, None if keeps_all else _MOST_TAPPED
 
     def __enter__(self) -> "Tap":
-        self._kept = {
-            shape: deque[tuple[Key, Array]](maxlen=_MOST_TAPPED) for shape in self._shapes
-        }
+        self._kept = {shape: deque[tuple[Key, Array]](maxlen=self._most) for shape in self._shapes}
         self._numbers = count()
         self.origins: dict[Key, str] = {}
         return super().__enter__()

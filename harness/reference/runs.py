@@ -26,8 +26,9 @@ from harness.model.slots import is_dense, swapped, tensor_slots
 from harness.model.tensors import snapshot
 from harness.reference.costs import WorkLimit, most_elements, room_for
 from harness.reference.hooks import NanWatch, Tap
+from harness.reference.operands import OperandWatch
 from harness.reference.trace import Tracer
-from harness.reference.variants.kernels import Roughener, Stepper, half_digits
+from harness.reference.variants.kernels import Roughener, Stepper
 from harness.reference.variants.rounding import (
     WIDER,
     Perturber,
@@ -88,7 +89,7 @@ class Runner:
         return self._play([call], nullcontext(), seed, pinner=pinner)[0]
 
     def run_traced(
-        self, calls: Sequence[Call], tracer: Tracer, gradients: bool = False
+        self, calls: Sequence[Call], tracer: Tracer | OperandWatch, gradients: bool = False
     ) -> list[CallResult]:
         """With `gradients`, the inputs are used as they are, so that a gradient can reach them."""
         return self._play(calls, tracer, gradients=gradients)
@@ -141,20 +142,11 @@ class Runner:
                 hook = Perturber(seed, direction, number, exact)
                 yield self._play(_nudged(calls, seed, direction), hook), hook.has_chosen
 
-    def run_rough(self, calls: Sequence[Call], seed: int, precision: str) -> list[CallResult]:
+    def run_rough(self, calls: Sequence[Call], seed: int) -> list[CallResult]:
         """Empty if the model refuses."""
-        hook: Hook = Roughener(seed % 2**63, precision, self._behaviour.work.uses_float64)
+        hook: Hook = Roughener(seed % 2**63, self._behaviour.work.uses_float64)
         with suppress(Exception):
-            return self._play(calls, Roughly(precision) if self._behaviour.is_a_file else hook)
-        return []
-
-    def run_with_half_digits(self, calls: Sequence[Call]) -> list[CallResult]:
-        """Empty if the model refuses."""
-        state = {key.source for key in self._behaviour.written}
-        fixed = (w for w in self._model.weights if w.name not in state and is_dense(w.tensor))
-        with suppress(Exception):
-            rounded = {w.name: half_digits(w.tensor) for w in fixed if w.tensor.is_floating_point()}
-            return self.run_with(calls, rounded)
+            return self._play(calls, Roughly() if self._behaviour.is_a_file else hook)
         return []
 
     def run_stepped(self, calls: Sequence[Call], seed: int) -> list[list[CallResult]]:
@@ -253,7 +245,7 @@ class Runner:
             module = self._module(copier if has_wide_weights else None)
             for call in calls:
                 used = call if gradients else copier.call(call).with_leaves(carried)
-                if isinstance(hook, Tracer):
+                if isinstance(hook, Tracer | OperandWatch):
                     hook.start(*self._fixed_and_varying(module, used), bool(self._model.axes))
                 try:
                     with (

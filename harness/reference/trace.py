@@ -28,7 +28,11 @@ _CLAMPS = {
     "clip": ("min", "max"),
     "clamp_min": ("min",),
     "clamp_max": ("max",),
+    "hardtanh": ("min_val", "max_val"),
+    "relu6": (),
 }
+_GUARDS = {"nan_to_num", "isnan", "isinf", "isfinite", "nansum", "nanmean", "nanmedian"}
+_COUNTS = {"arange", "cumsum"}
 _TO_PYTHON = {"bool", "item", "int", "float", "tolist", "equal", "allclose", "is_nonzero"}
 _LEAVING = {"tolist", "numpy", "array"}
 _CHOICES = {"argmax", "argmin", "topk", "max", "min"}
@@ -71,7 +75,9 @@ class Trace:
     the model computes from before any input is involved, so that an exporter may fold them.
     `widens` says that a function was asked for float64 results of narrower operands. `lengths` are
     the numbers in code that reads the size of a tensor, which it may compare that with.
-    `reads_values` says that a tensor left PyTorch, where its values may become sizes."""
+    `reads_values` says that a tensor left PyTorch, where its values may become sizes. `guards`
+    has, for each test for NaN or infinity, how many it met. `counted` are the lengths along which
+    the model counts positions, and `spans` the numbers that it holds those against, as a window."""
 
     rows: dict[str, Array] = field(default_factory=dict)
     sides: set[Side] = field(default_factory=set)
@@ -79,6 +85,9 @@ class Trace:
     widens: bool = False
     lengths: set[float] = field(default_factory=set)
     reads_values: bool = False
+    guards: set[int] = field(default_factory=set)
+    counted: set[int] = field(default_factory=set)
+    spans: set[int] = field(default_factory=set)
 
     def add(self, other: "Trace") -> None:
         self.rows |= {name: rows | self.rows.get(name, False) for name, rows in other.rows.items()}
@@ -91,14 +100,13 @@ class Trace:
 
 class Tracer(TorchFunctionMode):
     """If it `keeps_gaps`, `gaps` has for each site how far each element is on side 1, or for a
-    choice how far each alternative on the last axis is from being picked. `leeways` then has, for
-    each decision on floats, how near it came to going the other way, as a share of their size."""
+    choice how far each alternative on the last axis is from being picked."""
 
     def __init__(self, keeps_gaps: bool = False) -> None:
         super().__init__()
         self.trace, self._keeps_gaps = Trace(), keeps_gaps
         self.gaps: dict[Site, Tensor] = {}
-        self.leeways: list[Tensor] = []
+        self._positions: set[int] = set()
         self._size_readers: set[CodeType] = set()
 
     def start(
@@ -124,12 +132,18 @@ class Tracer(TorchFunctionMode):
         is_live = not self._live.isdisjoint(storages) or (name == "arange" and self._is_dynamic)
         if is_live and name in _CLAMPS:  # first, since it may work in place
             bounds = dict(zip(_CLAMPS[name], args[1:], strict=False)) | kwargs
-            for bound in (bounds.get("min"), bounds.get("max")):
+            for bound in [*map(bounds.get, _CLAMPS[name])] or [6]:
                 self._test(given[0], bound, 1)
+        if is_live and (
+            name in _GUARDS or (name == "ne" and len(given) == 2 and args[0] is args[1])
+        ):
+            self.trace.guards.add(int((~given[0].isfinite()).sum()))
         result = func(*args, **kwargs)
         made = _tensors([args[0] if name == "setitem" else result])
         for storage in map(compat.storage_id, made):
             (self._live.add if is_live else self._live.discard)(storage)
+        if self._is_dynamic and made:
+            self._note_positions(name, [*args, *kwargs.values()], storages, made[0])
         if is_live and given:
             self.trace.reads_values |= name in _LEAVING
             self._decide(name, args, kwargs, result)
@@ -148,6 +162,16 @@ class Tracer(TorchFunctionMode):
                 if not is_live and name not in _LOOKUPS:
                     self.trace.transformed.add(weight)
         return result
+
+    def _note_positions(self, name: str, args: list[Any], read: list[int], made: Tensor) -> None:
+        is_whole = not (made.is_floating_point() or made.is_complex())
+        counts = name in ("triu", "tril") or (name in _COUNTS and (is_whole or name == "arange"))
+        if counts:
+            self.trace.counted.update(made.shape[-1:])
+        is_position = counts or (is_whole and not self._positions.isdisjoint(read))
+        (self._positions.add if is_position else self._positions.discard)(compat.storage_id(made))
+        if is_position and name not in _COUNTS and compat.storage_id(made) not in read:
+            self.trace.spans.update(abs(number) for number in args if type(number) is int)
 
     def _decide(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         if name in _ABOVE | _BELOW and len(args) == 2:
@@ -170,8 +194,6 @@ class Tracer(TorchFunctionMode):
             return
         if not isinstance(holds, Tensor):
             holds = left > right
-        elif self._keeps_gaps and left.is_floating_point():
-            self._note_leeway(left - right, left.detach().double().square().mean().sqrt())
         is_fixed = not isinstance(right, Tensor) or (
             right.numel() == 1 and compat.storage_id(right) not in self._live
         )
@@ -193,12 +215,6 @@ class Tracer(TorchFunctionMode):
                 site = self._site("choice")._replace(sides=scores.shape[-1])
                 sides = picks.unique().tolist()
                 self._note(site, sides, lambda: scores - scores.topk(count).values[..., -1:])
-                if self._keeps_gaps and count < scores.shape[-1]:
-                    last_two = scores.topk(count + 1).values[..., -2:]
-                    self._note_leeway(last_two.diff(), scores.detach().double().std())
-
-    def _note_leeway(self, gaps: Tensor, size: Tensor) -> None:
-        self.leeways.append((gaps.detach().double().abs() / size).flatten())
 
     def _note(self, site: Site, sides: list[int], gap: Callable[..., Tensor]) -> None:
         self.trace.sides.update((site, side) for side in sides)

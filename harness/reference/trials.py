@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+import torch
 
-from harness.core.arrays import Array, digest
+from harness.core.arrays import Array, digest, is_half
 from harness.core.errors import UsageError, summarise
 from harness.core.schema import Key
 from harness.core.supervision import DiedError
@@ -19,9 +20,12 @@ from harness.model.inputs.axes import Sizes, changed_sizes
 from harness.model.inputs.call import Call
 from harness.model.inputs.samples import sample_calls
 from harness.model.loading import Model, load
+from harness.model.slots import is_dense
+from harness.model.tensors import view_as_array
 from harness.reference.guards import size_boundaries
 from harness.reference.hooks import Tap
 from harness.reference.ignored import Ignored
+from harness.reference.operands import Operands, OperandWatch
 from harness.reference.randomness import agree, run_repeatably
 from harness.reference.reruns import Reruns
 from harness.reference.resize import other_sizes, resize
@@ -35,7 +39,7 @@ from harness.verdict.tolerance import Tolerances, is_plainly_right
 
 T = TypeVar("T", bound="Trial")
 Suffices = Callable[["Trial"], bool] | None
-GIVEN = "the given inputs"
+GIVEN, _RESIZED = "the given inputs", "resized to"
 
 
 @dataclass(frozen=True)
@@ -172,6 +176,19 @@ class Reference:
         return size_boundaries(self.model, looks_beyond=not self.behaviour.work.is_large)
 
     @cached_property
+    def operands(self) -> Operands:
+        weights = [w for w in self.model.weights if is_dense(w.tensor)]
+        found = Operands([(w.name, view_as_array(w.tensor)) for w in weights])
+        with suppress(Exception):  # some operators refuse to be watched
+            self.runner().run_traced([self.model.call], OperandWatch(found))
+        arrays = (w.tensor for w in self.model.weights if w.tensor.dim() > 1)
+        as_bytes = (t.view(torch.uint8) for t in arrays if t.element_size() == 1)
+        # Bytes that are all 0 or 1 are a mask.
+        found.precisions.update("quantized" for tensor in as_bytes if (tensor > 1).any())
+        found.precisions.update("half" for v in self._given[0].values.values() if is_half(v.dtype))
+        return found
+
+    @cached_property
     def usual_scales(self) -> dict[Key, float]:
         return {key: scale_of(expected) for key, expected in self._real[0].steps[0].items()}
 
@@ -179,6 +196,10 @@ class Reference:
     def usual_nans(self) -> set[Key]:
         """The values that hold a NaN even on the given inputs."""
         return {key for key, e in self._real[0].steps[0].items() if (e.value != e.value).any()}
+
+    def is_real(self, trial: Trial) -> bool:
+        """The example or a sample."""
+        return any(trial.call is real.call for real in self._real)
 
     def runner(self, tap: Tap | None = None) -> Runner:
         """For many runs. A model with no state is copied only once for them."""
@@ -224,10 +245,6 @@ class Reference:
 
         return rows.align(trial.steps[number], actual, jittered)
 
-    def reruns(self, trial: Trial, runner: Runner, tolerances: Tolerances) -> Reruns:
-        precision = tolerances.similar.precision if tolerances.similar else "full"
-        return Reruns(trial.calls, runner, self.behaviour.work, self.seed, precision)
-
     def reconsider(
         self,
         trial: Trial,
@@ -237,12 +254,12 @@ class Reference:
         left_out: Collection[Key] = (),
     ) -> Trial:
         """Before `actuals` are blamed, ask whether PyTorch can give other results too."""
-        rerun = self.reruns(trial, runner, tolerances)
+        rerun = Reruns(trial.calls, runner, self.behaviour.work, self.seed)
         verdict = judge(trial.steps, actuals, tolerances, left_out=left_out, rerun=rerun)
         return replace(trial, steps=verdict.expected)
 
     def _run(self, calls: Sequence[Call], runner: Runner, label: str) -> Trial:
-        if not self._can_reach_more:
+        if not (self._can_reach_more or (self.trace.counted and label.startswith(_RESIZED))):
             return self._trial(calls, runner.run(calls), label, self.trace)
         steps = runner.run_traced(calls, tracer := Tracer())
         return self._trial(calls, steps, label, tracer.trace)
@@ -253,7 +270,7 @@ class Reference:
         with suppress(Exception):
             self._runner.run_traced([self.model.call] * self._calls, tracer)
             is_partial = not all(rows.all() for rows in tracer.trace.rows.values())
-            self._can_reach_more = bool(tracer.trace.sides) or is_partial
+            self._can_reach_more = bool(tracer.trace.sides or tracer.trace.guards) or is_partial
         for weight in self.model.weights:
             if Key("state", weight.name) in self.behaviour.read:
                 tracer.trace.rows.setdefault(weight.name, np.ones(rows_of(weight.tensor)[0], bool))
@@ -297,7 +314,7 @@ class Reference:
     def _at_second_size(self, symbol: str) -> list[Trial]:
         for sizes in other_sizes(symbol, self.model.axes, self.model.call):
             call = resize(self.model.call, self.model.axes, sizes, self.seed)
-            label = f"resized to {', '.join(f'{name}={size}' for name, size in sizes.items())}"
+            label = f"{_RESIZED} {', '.join(f'{name}={size}' for name, size in sizes.items())}"
             if trial := self.attempt([call] * self._calls, self._runner, label):
                 return [trial]
         return []

@@ -8,6 +8,7 @@ import numpy as np
 from harness.core.arrays import Array, is_float, is_half
 from harness.core.findings import Code
 from harness.core.scores import Similarity
+from harness.verdict.constants import KERNEL_ERROR
 from harness.verdict.expected import Expected, distance_between
 from harness.verdict.tolerance import Fixed, allowed_errors, error_ratios, small_parts, why_weak
 
@@ -25,8 +26,7 @@ class Comparison:
     `headline` continues a sentence about the output. `excused` counts the elements that agree
     only because PyTorch's own runs disagree. `overflows` says that PyTorch's value is infinite,
     or nearly, at every wrong element. `ratio` is `margin` with infinite shares included.
-    If it `wants_slack`, rough runs may yet excuse the difference. One that `is_gross` has nothing
-    to do with rounding, in any precision.
+    If it `wants_slack`, rough runs may yet excuse the difference.
     """
 
     code: Code | None = None
@@ -40,7 +40,6 @@ class Comparison:
     ratio: float = 0.0
     similarity: Similarity | None = None
     wants_slack: bool = False
-    is_gross: bool = False
     explained_by: frozenset[str] = frozenset()
 
 
@@ -68,15 +67,15 @@ def compare(
         return replace(agreed, explained_by=frozenset([expected.noise_from] * bool(needs_noise)))
     index = tuple(int(i) for i in np.unravel_index(np.argmax(share), value.shape))
     worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
-    if is_float(value.dtype) and np.isfinite(
-        error := distance_between(value[index], actual[index])
-    ):
+    error = distance_between(value[index], actual[index]) if is_float(value.dtype) else np.inf
+    if np.isfinite(error):
         worst += f" (off by {error:.2g}, allowed {allowed[index]:.2g})"
     headline = f"differs in {wrong:,} of {value.size:,} elements"
     overflows = is_float(value.dtype) and bool(
         np.abs(value[share > 1].astype(np.float64)).min()
         > float(ml_dtypes.finfo(value.dtype).max) ** _NEAR_OVERFLOW
     )
+    is_faint = value.dtype == np.float32 and bool(error < KERNEL_ERROR)
     return Comparison(
         "value",
         headline,
@@ -85,7 +84,9 @@ def compare(
         wrong=wrong,
         overflows=overflows,
         ratio=float(share.max()),
-        wants_slack=fixed is None and expected.slack is None and any(small_parts(expected)),
+        wants_slack=fixed is None
+        and expected.slack is None
+        and (is_faint or any(small_parts(expected))),
     )
 
 

@@ -9,7 +9,6 @@ FFT_ULPS, MOST_CHIRP_ULPS = 8, 512  # of a transform's peak, which its errors go
 
 # The variants kernels and bit width.
 KERNEL_ULPS = 4  # what fast approximations of a function promise
-BYTE_ERROR = 0.3 / 255  # of a tensor's largest element: the usual rounding to 8 bits
 
 # The variant near ties.
 # The shares by which a decision is moved; deep networks differ by the larger ones.
@@ -18,7 +17,6 @@ OVERLAP = 16  # an overlap is a ratio of differences, which magnifies the error 
 
 # The classes of input.
 ORDINARY_CONSTANTS = 1e-2, 1e4  # others guard a formula against its own limits
-GROSS_PAST_A_BRANCH = 2  # an error ratio; the example's rounding says nothing of that side
 REACH = 4  # times the example's magnitude, which is only one draw of the real data
 USUAL_FLOAT, USUAL_INTEGER = 8, 1024  # plausible whatever the example
 FAINT = 1 / 16  # an example below this has a scale of its own
@@ -30,22 +28,19 @@ FEWEST_COMPARED = 0.1  # of the plausible inputs; with less, the check has not r
 # Distributions.
 TELLING_RUNS = 64  # with fewer, even distributions that are far apart may pass
 
-# Similarity.
-# In dB, what another kernel for one row alone may cost.
-ONE_ROW_SNR = {"half": 50.0, "quantized": 70.0}
-
 # Rewritten weights.
 INTACT = 0.25  # of the elements; folding rescales all of them
 FEWEST_VALUES = 4  # among those; constants of ones and zeros agree by chance
 NEAR_A_WEIGHT = 0.1  # of the weight's spread; an unrelated tensor is off by all of it
 SHOWS = 2  # an error ratio at which the outputs would have shown the stored values
-MOST_OFF_IN_A_ROW = 0.4  # of a quantized row, since quantizers clip and carry errors on
 
-# A broken layer.
-BROKEN_BELOW = 26  # dB at the layer's result: 5% off
-MADE_UP_FOR, HARMLESS = 6, 15  # dB between its cost and the error that the output has
-NOTABLE = {"half": 0.005, "quantized": 0.02}  # of the signal: the least error worth a name
-BEYOND_ROUNDING = {"half": 0.02, "quantized": 0.3}  # and the most that rounding makes
-EXPLAINED = 0.7  # of the squared error, by one simple form; rounding scatters
-WEIGHT_STEPS, LEAST_CHANGE = 2, 0.01  # times a weight's rounding, and of its size
-LOST = 0.03  # a folded norm hardly ever scales a channel to less
+FEWEST = 8
+NEAR = 0.5
+ADJUSTED = 2
+FOLDING = 1e-5
+SURE = 4
+PREDICTED = 3
+RUINED, SATURATED = 3, 14
+STRETCHES = 1, 4
+KERNEL_ERROR = KERNEL_ULPS * 2.0**-23
+DEAF = 1000

@@ -46,6 +46,12 @@ class Expected:
     noise_from: str = "rounding"
     explained_by: frozenset[str] = frozenset()
 
+    def left_out(self, actual: Array) -> Array | bool:
+        """NaN or infinity still counts where PyTorch is finite: it survives a mask's zero."""
+        if self.ignored is None or not is_float(self.value.dtype):
+            return False if self.ignored is None else self.ignored
+        return self.ignored & (np.isfinite(actual) | ~np.isfinite(self.value))
+
     @cached_property
     def percentiles(self) -> tuple[float, float]:
         """Of the size and of the noise. Zeros and mask values say nothing of the real results."""

@@ -1,6 +1,7 @@
 """The one judge of whether results agree. docs/reference/verdict.md has its rules in order."""
 
 import functools
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -35,7 +36,7 @@ def judge_value(
     """Every comparison of two results comes down to this."""
     rules = {*expected.explained_by, *["left out"] * bool(np.any(expected.ignored))}
     if isinstance(tolerance, Similar):
-        found = compare_as_a_whole(expected, actual, tolerance.least, sides)
+        found = compare_as_a_whole(expected, actual, tolerance, sides)
         rules.add("similarity")
     else:
         found = compare(expected, actual, tolerance, sides)
@@ -141,13 +142,13 @@ class _Explainer:
         self._verdict, self._rerun = verdict, rerun
 
     def explain(self) -> None:
-        verdict, rerun, similar = self._verdict, self._rerun, self._verdict.tolerances.similar
+        verdict, rerun = self._verdict, self._rerun
+        self._add_bit_width([*self._wrong(verdict.places)])
         left = self._wrong(verdict.places)
-        if wanting := [place for place in left if verdict.of(*place).wants_slack]:
-            self._add_slack(wanting, BIT_WIDTH if similar else KERNELS)
-        places = [
-            p for p in self._wrong([*left]) if not isinstance(verdict.tolerances.of(p[1]), Similar)
-        ]
+        places = [p for p in left if not isinstance(verdict.tolerances.of(p[1]), Similar)]
+        if wanting := [place for place in places if verdict.of(*place).wants_slack]:
+            self._add_slack(wanting, KERNELS)
+        places = [*self._wrong(places)]
         runs = [run for _, run in rerun(NEAR_TIES, 0)] if places else []
         for n, key in places if runs else ():
             moved = functools.reduce(
@@ -165,6 +166,17 @@ class _Explainer:
                         self._take(n, key, with_spread(verdict.expected[n][key], result), variant)
             before, wrong = wrong, sum(self._wrong(places).values())
             idle = idle + 1 if wrong > before * _PROGRESS else 0
+
+    def _add_bit_width(self, places: list[Place]) -> None:
+        """These runs are the file's own graph, so their rows are in order already."""
+        for number in range(_PATIENCE + 1 if self._rerun.is_costly else BIT_WIDTH.runs):
+            if not self._wrong(places) or not (runs := [*self._rerun(BIT_WIDTH, number)]):
+                return
+            for (variant, run), (n, key) in itertools.product(runs, places):
+                if n < len(run) and key in run[n]:
+                    moved = with_spread(self._verdict.expected[n][key], run[n][key])
+                    is_whole = isinstance(self._verdict.tolerances.of(key), Similar)
+                    self._take(n, key, moved if is_whole else _evened(moved), variant)
 
     def _add_slack(self, places: list[Place], variant: Variant) -> None:
         runs: list[Run] = []
@@ -202,7 +214,14 @@ def _with_ties(moved: Expected, actual: Array) -> Expected | None:
     spread = moved.spread
     if spread is None or not spread.any() or actual.shape != moved.value.shape:
         return None
-    if is_float(moved.value.dtype):  # steps of opposite sign cancel at some elements
-        spread = np.maximum(spread, np.median(spread[spread > 0]))
-    is_few = distance_between(moved.value, actual).mean() < _FEW_STEPS * spread.mean()
-    return replace(moved, spread=spread) if is_few else None
+    moved = _evened(moved)
+    step = np.asarray(moved.spread).mean()
+    is_few = distance_between(moved.value, actual).mean() < _FEW_STEPS * step
+    return moved if is_few else None
+
+
+def _evened(moved: Expected) -> Expected:
+    """Steps of opposite sign cancel at some elements."""
+    if (spread := moved.spread) is None or not (is_float(moved.value.dtype) and spread.any()):
+        return moved
+    return replace(moved, spread=np.maximum(spread, np.median(spread[spread > 0])))

@@ -6,23 +6,21 @@ from math import inf
 from typing import NamedTuple
 
 from harness.core.findings import Finding
-from harness.verdict.compare import Comparison
 from harness.verdict.judge import Difference
-from harness.verdict.tolerance import Tolerances
 
-# By the class of a generated input, the error ratio from which a difference is an error: in the
-# model's own precision, and in a lower one.
+# By the class of a generated input, the error ratio from which a difference is an error.
 ERROR_FROM = {
-    "plausible": (0, 0),
-    "long size": (1000, 0),  # rounding adds up along it
-    "magnitude at a branch": (10, 1),  # the model's own code provides for it
-    "magnitude at a constant": (1000, 1000),
-    "extreme": (inf, inf),
-    "undefined": (inf, inf),
+    "plausible": 0,
+    "long size": 1000,  # rounding adds up along it
+    "provided for": 10,  # by the model's own code: a branch, a window, a test for NaN
+    "magnitude at a constant": 1000,
+    "extreme": inf,
+    "undefined": inf,
 }
 # Causes that are always warnings, then rules that a finding of another cause may meet.
 WARNINGS = {
     "weak-evidence": "The values agree, and that says little.",
+    "not-answered": "Only the thresholds vouch for this file.",
     "no-evidence": "Nothing informative was compared, so the report does not pass either.",
     "frozen-branch": "No input showed a difference.",
     "one-size": "The model itself took no other size.",
@@ -40,13 +38,8 @@ WARNINGS = {
     "not tied": "A second copy of an untied weight only takes room.",
     "loads anyway": "onnxruntime loads a file from elsewhere that the checker refuses.",
     "dropout's first element": "onnxruntime seeds its Dropout so, and the paired runs agree.",
-    "within the thresholds": "A row depends on its batch, by less than the thresholds allow.",
-    "made-up input": "It promises nothing away from real data.",
-    "near ties": "A decision in the model is so near a tie that fewer bits may turn it.",
-    "bit width": "Rounding to so few bits does about as much to PyTorch's own result.",
     **dict.fromkeys([*ERROR_FROM][1:], "A user is unlikely to meet this input."),
 }
-_GROSS_AT_ANOTHER_SIZE = 3  # a stretched example is not quite real data
 
 
 class Doubt(NamedTuple):
@@ -67,18 +60,11 @@ def strictly(finding: Finding, is_strict: bool = True) -> Finding:
     return replace(finding, severity="error", softened_by=None) if is_strict else finding
 
 
-def doubt_of(
-    found: Sequence[Difference], given: Doubt | None, tolerances: Tolerances
-) -> Doubt | None:
+def doubt_of(found: Sequence[Difference], given: Doubt | None) -> Doubt | None:
     """`given` is the class of the input, unless that is plausible."""
     ratio = max((difference.ratio for difference in found), default=0)
-    least = ERROR_FROM[given.rule][not tolerances.is_elementwise] if given else 0
+    least = ERROR_FROM[given.rule] if given else 0
     if ratio < least or least == inf:
         return given
     overflows = found and all(difference.comparison.overflows for difference in found)
     return Doubt("undefined", "PyTorch's own result is infinite, or nearly") if overflows else None
-
-
-def is_beyond_rounding(comparison: Comparison, is_by_size: bool) -> bool:
-    """Then even a file in lower precision is held to a made-up input."""
-    return comparison.is_gross or (is_by_size and comparison.ratio > _GROSS_AT_ANOTHER_SIZE)

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from harness.core.arrays import Array, is_float
-from harness.core.scores import Similarity, Thresholds, describe
+from harness.core.scores import Similarity, describe
+from harness.verdict.bit_width import beyond_the_prediction
 from harness.verdict.compare import Comparison, Sides, compare_form, in_dtype_of
 from harness.verdict.expected import MASK_MAGNITUDE, Expected, is_same, magnitude, mask_values
-from harness.verdict.local import common_error, wrong_part
-from harness.verdict.tolerance import LEAST_SCALE, why_weak
+from harness.verdict.tolerance import LEAST_SCALE, Similar, why_weak
 
 TOP_K = 5  # as classifiers are usually scored
 _FEWEST_CLASSES = 2 * TOP_K  # among fewer, chance would pass
@@ -20,13 +20,13 @@ _EXACT = 200.0  # dB; JSON has no infinity
 
 
 def compare_as_a_whole(
-    expected: Expected, actual: Array, least: Thresholds, sides: Sides
+    expected: Expected, actual: Array, similar: Similar, sides: Sides
 ) -> Comparison:
-    expected = in_dtype_of(actual, expected)
+    expected, least = in_dtype_of(actual, expected), similar.least
     if settled := compare_form(expected, actual, sides, may_be_half=True):
         return settled
     value = expected.value
-    counts = np.ones(value.shape, bool) if expected.ignored is None else ~expected.ignored
+    counts = ~np.broadcast_to(expected.left_out(actual), value.shape)
     if is_float(value.dtype):
         ours, theirs = np.asarray(value, np.float64), np.asarray(actual, np.float64)
         # A mask's fill would outweigh all real results. It only has to stay a fill.
@@ -38,35 +38,47 @@ def compare_as_a_whole(
             index = tuple(int(i) for i in np.argwhere(np.atleast_1d(odd))[0][: value.ndim])
             worst = f"{list(index)}: {sides[0]} {value[index]!s}, {sides[1]} {actual[index]!s}"
             headline = f"is NaN or infinite on one side only, in {odd.sum():,} elements"
-            return Comparison(
-                "value", headline, worst, wrong=int(odd.sum()), ratio=np.inf, is_gross=True
-            )
+            return Comparison("value", headline, worst, wrong=int(odd.sum()), ratio=np.inf)
         found = of_floats(ours, theirs, counts, expected.usual_scale * LEAST_SCALE)
-        with np.errstate(all="ignore"):
-            both = np.where(counts, ours, 0), np.where(counts, theirs, 0), counts
-            local = counts.any() and (
-                wrong_part(*both, expected.slack, least.snr) or common_error(*both)
-            )
     else:
-        # A label that the rough runs change as well is a near tie.
-        sure = counts if expected.slack is None else counts & (expected.slack == 0)
-        found, local = of_whole_numbers(value, actual, sure), None
-    margin = 10 ** ((least.snr - found.snr) / 20) if found.snr is not None else 0.0
-    margin = max(margin, (1 - (1 if found.top_k is None else found.top_k)) / (1.0001 - least.top_k))
-    is_similar = found.meets(least)
-    if is_similar and not local:
+        # A label that the emulated runs change as well is a near tie.
+        sure = counts if expected.spread is None else counts & (expected.spread == 0)
+        found = of_whole_numbers(value, actual, sure)
+    ratio = 10 ** ((least.snr - found.snr) / 20) if found.snr is not None else 0.0
+    ratio = max(ratio, (1 - (1 if found.top_k is None else found.top_k)) / (1.0001 - least.top_k))
+    why = None if found.meets(least) else f"the least allowed is {describe(**vars(least))}"
+    if similar.is_predicted and counts.any():
+        beyond, how = beyond_the_prediction(expected, actual, counts)
+        ratio, why = max(ratio, beyond), how or why
+    if why is None:
         weakness = None if counts.any() else why_weak(expected, None)
-        return Comparison(margin=margin, ratio=margin, weakness=weakness, similarity=found)
-    headline = f"has {found}; the least allowed is {describe(**vars(least))}"
+        return Comparison(margin=ratio, ratio=ratio, weakness=weakness, similarity=found)
+    margin, ratio = min(ratio, _EXACT**2), max(ratio, 1.01)
     return Comparison(
-        "value",
-        f"{local}, although it has {found}" if is_similar else headline,
-        margin=margin,
-        wrong=1,
-        ratio=max(margin, 1.01),
-        similarity=found,
-        wants_slack=expected.slack is None and (is_similar or not is_float(value.dtype)),
+        "value", f"has {found}; {why}", "", margin, wrong=1, ratio=ratio, similarity=found
     )
+
+
+def signal_to_noise(expected: Expected, actual: Array | None) -> float:
+    """In dB, for a person to read."""
+    value = expected.value
+    if actual is None or actual.shape != value.shape:
+        return -_EXACT
+    counts = np.ones(value.shape, bool) if expected.ignored is None else ~expected.ignored
+    if not is_float(value.dtype):
+        return decibels(float(counts.sum()), float((counts & (value != actual)).sum()))
+    counts = counts & np.isfinite(value) & ~mask_values(value, magnitude(value))
+    if not np.isfinite(actual[counts]).all():
+        return -_EXACT
+    figure = of_floats(value, actual, counts).snr
+    return _EXACT if figure is None else figure
+
+
+def decibels(signal: float, noise: float) -> float:
+    if not noise:
+        return _EXACT
+    ratio = signal / noise
+    return max(min(10 * math.log10(ratio), _EXACT), -_EXACT) if ratio > 0 else -_EXACT
 
 
 def of_whole_numbers(expected: Array, actual: Array, counts: Array) -> Similarity:
@@ -107,8 +119,7 @@ def _figures(ours: Array, theirs: Array, quiet: float) -> tuple[float, float]:
         cosine = math.sqrt(floor / (floor + noise))
     else:
         cosine = float(ours @ theirs) / math.sqrt(signal * other) if signal * other else 0.0
-    ratio = max(signal, floor) / noise
-    return min(cosine, 1.0), min(10 * math.log10(ratio), _EXACT) if ratio else -_EXACT
+    return min(cosine, 1.0), decibels(max(signal, floor), noise)
 
 
 def _top_k(ours: Array, theirs: Array, counts: Array) -> float | None:

@@ -4,7 +4,7 @@ docs/reference/tolerance.md gives the rule and the reasons for its constants.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ml_dtypes
@@ -12,7 +12,8 @@ import numpy as np
 
 from harness.core.arrays import Array, is_float, is_half, same_bits
 from harness.core.schema import Key
-from harness.core.scores import Thresholds
+from harness.core.scores import NO_THRESHOLDS, Thresholds
+from harness.verdict.constants import KERNEL_ERROR
 from harness.verdict.expected import (
     Expected,
     distance_between,
@@ -39,14 +40,12 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Similar:
-    """For a file in lower `precision` than its model: an output is judged as a whole."""
+    """For a file in lower `precision` than its model: an output is judged as a whole, by the
+    `least` figures and, if it `is_predicted`, by what the file's rounding does to it."""
 
     precision: str
     least: Thresholds
-
-    @property
-    def is_quantized(self) -> bool:
-        return self.precision == "quantized"
+    is_predicted: bool = False
 
 
 Tolerance = Fixed | Similar | None  # None is the measured one
@@ -62,6 +61,11 @@ class Tolerances:
     @property
     def is_elementwise(self) -> bool:
         return self.similar is None
+
+    @property
+    def on_made_up_inputs(self) -> "Tolerances":
+        """Thresholds are for real data."""
+        return replace(self, similar=self.similar and replace(self.similar, least=NO_THRESHOLDS))
 
     def of(self, key: Key) -> Tolerance:
         return self.fixed.get(key) or self.similar
@@ -119,7 +123,7 @@ def is_plainly_right(expected: Expected, actual: Array) -> bool:
         for _, of_part in small_parts(expected):
             bound = np.minimum(bound, 0.99 * of_part)
         right = (np.abs(value - actual) < bound) | (value == actual)
-    return bool((right if expected.ignored is None else right | expected.ignored).all())
+    return bool((right | expected.left_out(actual)).all())
 
 
 def allowed_errors(expected: Expected, fixed: Fixed | None) -> tuple[Array, Array]:
@@ -144,6 +148,8 @@ def allowed_errors(expected: Expected, fixed: Fixed | None) -> tuple[Array, Arra
             with np.errstate(over="ignore"):
                 of_part = of_part + NOISE_FACTOR * noise.max(axes, keepdims=True)
             allowed = np.minimum(allowed, of_part)
+        if expected.slack is not None:
+            allowed = np.maximum(allowed, np.minimum(NOISE_FACTOR * expected.slack, KERNEL_ERROR))
     if expected.spread is not None:
         with np.errstate(over="ignore"):
             allowed = np.asarray(np.maximum(allowed, SPREAD_FACTOR * expected.spread))
@@ -162,9 +168,7 @@ def why_weak(expected: Expected, fixed: Fixed | None) -> str | None:
 
 def error_ratios(expected: Expected, actual: Array, allowed: Array) -> Array:
     """Error over tolerance; infinite where a NaN or an infinity is on one side only."""
-    settled = is_same(expected.value, actual) | np.isinf(allowed)
-    if expected.ignored is not None:
-        settled = settled | expected.ignored
+    settled = is_same(expected.value, actual) | np.isinf(allowed) | expected.left_out(actual)
     if not is_float(expected.value.dtype):
         return np.where(settled, 0.0, np.inf)
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):

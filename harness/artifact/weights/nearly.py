@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from harness.artifact.weights.decoding import Decoded, decode, decoded_size, is_table
+from harness.artifact.storage.tensors import read
 from harness.artifact.weights.entries import Entry
+from harness.artifact.weights.layers import is_table
 from harness.core.arrays import Array, is_float, is_half
 from harness.core.wording import listed
 from harness.model.slots import Weight
 from harness.model.tensors import view_as_array
-from harness.verdict.constants import FEWEST_VALUES, INTACT, MOST_OFF_IN_A_ROW, NEAR_A_WEIGHT
-from harness.verdict.expected import MASK_MAGNITUDE, is_same
+from harness.verdict.constants import FEWEST_VALUES, FOLDING, INTACT, NEAR_A_WEIGHT
+from harness.verdict.expected import is_same
 
 _SAMPLE = 1024
 
@@ -57,28 +59,20 @@ class Neighbours:
         self, value: ir.Value, tensor: ir.TensorProtocol
     ) -> tuple[Entry, Alteration | None] | None:
         """The weight that it stands for, with None if it is that weight but for rounding."""
-        size, namesake = decoded_size(value, tensor), self._by_name.get(str(value.name))
-        if size not in self._by_size or not (size >= FEWEST_VALUES or namesake):
+        size, namesake = tensor.size, self._by_name.get(str(value.name))
+        is_telling = size >= FEWEST_VALUES and tensor.dtype.is_floating_point()
+        if size not in self._by_size or not (is_telling or namesake) or tensor.dtype.is_string():
             return None
-        if (decoded := decode(value, tensor)) is None or not (
-            is_float(decoded.values.dtype) or namesake
-        ):
-            return None
+        stored = read(tensor)
         forms = self._by_size[size]
         if size not in self._samples:
             self._samples[size] = np.stack([_sample(_form(*form)) for form in forms])
         bonus = [2 * (entry is namesake) + 0.01 * (not entry.copies) for entry, _ in forms]
-        entry, is_flipped = forms[
-            np.argmax(np.abs(self._samples[size] @ _sample(decoded.values)) + bonus)
-        ]
+        entry, is_flipped = forms[np.argmax(np.abs(self._samples[size] @ _sample(stored)) + bonus)]
         weight, shape = entry.members[0], _form(entry, is_flipped).shape
-
-        values, absolute = (
-            _arranged(a, shape, is_flipped) for a in (decoded.values, decoded.absolute)
-        )
-        decoded = decoded._replace(values=values, absolute=absolute)
+        values = partial(_arranged, tensor, shape, is_flipped)
         with np.errstate(all="ignore"):
-            found = _difference(view_as_array(weight.tensor), decoded, entry is namesake)
+            found = _difference(view_as_array(weight.tensor), values(), entry is namesake)
         if found is None:
             return None
         kind, off, factors = found
@@ -91,33 +85,22 @@ class Neighbours:
             changed,
             _where(off),
             is_table(value),
-            partial(_values, value, tensor, shape, is_flipped),
+            values,
             factors,
         )
 
 
-def _values(
-    value: ir.Value, tensor: ir.TensorProtocol, shape: tuple[int, ...], is_flipped: bool
-) -> Array:
-    decoded = decode(value, tensor)
-    assert decoded is not None
-    return _arranged(decoded.values, shape, is_flipped)
-
-
-def _arranged(array: Any, shape: tuple[int, ...], is_flipped: bool) -> Any:
-    if np.size(array) != math.prod(shape):
-        return array
-    return _flipped(np.reshape(array, shape)) if is_flipped else np.reshape(array, shape)
+def _arranged(tensor: ir.TensorProtocol, shape: tuple[int, ...], is_flipped: bool) -> Array:
+    array = read(tensor).reshape(shape)
+    return _flipped(array) if is_flipped else array
 
 
 def _difference(
-    ours: Array, stored: Decoded, is_named: bool
+    ours: Array, theirs: Array, is_named: bool
 ) -> tuple[Any, Array, tuple[float, ...]] | None:
     """The kind, the elements that are off, and any factors. None if the two are unrelated."""
-    ours, theirs = (
-        np.atleast_1d(ours.astype(np.float32, copy=False) if is_half(ours.dtype) else ours),
-        np.atleast_1d(stored.values),
-    )
+    stored = theirs.dtype
+    ours, theirs = (np.atleast_1d(a.astype("f") if is_half(a.dtype) else a) for a in (ours, theirs))
     off = _off(ours, theirs, stored)
     if not off.any():
         return "rows", off, ()
@@ -132,18 +115,16 @@ def _difference(
         if math.prod(ours.shape[other] for other in axes) < FEWEST_VALUES:
             continue
         factors = _factors(ours, theirs, axes)
-        misfit = _off(ours * factors, theirs, stored._replace(relative=4 * stored.relative))
+        misfit = _off(ours * factors, theirs, stored, 4)
         if not misfit.any():
             return "scaled", off, tuple(factors[off.any(axes, keepdims=True)].tolist())
         if not is_mostly_intact and (rows := misfit.any(axes, keepdims=True)).mean() < INTACT:
             return "rows", misfit & rows, ()
     if is_mostly_intact:
         return "rows", off, ()
-    is_near = (
-        not stored.is_quantized
-        and (ours - theirs).std() < NEAR_A_WEIGHT * ours.std()
-        and abs((ours - theirs).mean()) < NEAR_A_WEIGHT * ours.std()
-    )
+    is_near = (ours - theirs).std() < NEAR_A_WEIGHT * ours.std() and abs(
+        (ours - theirs).mean()
+    ) < NEAR_A_WEIGHT * ours.std()
     return ("noisy", off, ()) if is_near and ours.size >= 4 * FEWEST_VALUES else None
 
 
@@ -154,24 +135,13 @@ def _factors(ours: Array, theirs: Array, axes: tuple[int, ...]) -> Array:
     return np.nan_to_num(factors, nan=1)
 
 
-def _off(ours: Array, theirs: Array, stored: Decoded) -> Array:
+def _off(ours: Array, theirs: Array, stored: np.dtype[Any], room: float = 1) -> Array:
     if not is_float(theirs.dtype):
         return ours != theirs
-    off = ~(np.abs(ours - theirs) <= stored.relative * np.abs(ours) + stored.absolute)
-    off &= ~is_same(ours, theirs)
-    # A converter cuts off huge values, such as a mask's fill.
-    if stored.relative > 1e-4 and is_float(ours.dtype):
-        are_huge = (np.abs(ours) >= MASK_MAGNITUDE) & (np.abs(theirs) >= MASK_MAGNITUDE)
-        off &= ~are_huge | (np.sign(ours) != np.sign(theirs))
-    if not stored.is_quantized or off.mean() > 1 - INTACT:
-        return off
-    # Quantizers clip outliers and carry errors on, so only a whole row or column tells.
-    wrong = np.zeros(off.shape, bool)
-    for axis in range(min(off.ndim, 2) if off.ndim > 1 else 0):
-        share = off.mean(tuple(other for other in range(off.ndim) if other != axis), keepdims=True)
-        if off.size // off.shape[axis] >= 2 * FEWEST_VALUES:
-            wrong |= off & (share > max(MOST_OFF_IN_A_ROW, 4 * np.median(share)))
-    return wrong
+    limits = ml_dtypes.finfo(stored)
+    # A product on the way to a tiny value may have lost its digits.
+    allowed = room * max(FOLDING, float(limits.eps)) * np.abs(ours) + max(float(limits.tiny), 1e-30)
+    return ~((np.abs(ours - theirs) <= allowed) | is_same(ours, theirs))
 
 
 def _where(off: Array) -> str:

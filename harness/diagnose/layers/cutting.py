@@ -9,14 +9,12 @@ import numpy as np
 import onnx_ir as ir
 
 from harness.artifact import graphs
-from harness.artifact.weights.decoding import Decoded
-from harness.artifact.weights.layers import constant_of, has_weights, weight_of
+from harness.artifact.weights.layers import constant_of, has_weights
 from harness.core.arrays import Array
 from harness.core.errors import FaultError
 from harness.core.wording import claim
 from harness.diagnose.culprit import origin_of
 from harness.diagnose.layers.judging import Segment
-from harness.diagnose.layers.signals import first_layer
 from harness.diagnose.values import Graph, Values, ancestors
 from harness.precision.real_half import MOVING
 from harness.runtime.session import Backend
@@ -33,14 +31,11 @@ class Cutting:
         graph: Graph,
         feeds: Mapping[str, Array],
         backend: Backend,
-        lowered: Graph,
         signals: Mapping[str, Array],
         modules: Collection[str],
     ) -> None:
         self._graph, self._feeds, self._backend = graph, dict(feeds), backend
-        self._lowered = lowered
-        self._twins = {_SUFFIX.sub("", name): name for name in signals} | {n: n for n in signals}
-        theirs = {name: signals[twin] for name, twin in self._twins.items()}
+        theirs = {_SUFFIX.sub("", name): array for name, array in signals.items()} | dict(signals)
         names = [name for name in graph.values if name in theirs and _computes(graph.values[name])]
         self._plain = _floats(Values(graph, names, feeds, backend, 1), names, theirs)
         self._theirs = {name: theirs[name] for name in self._plain}
@@ -83,18 +78,13 @@ class Cutting:
 
     def _describe(self, name: str, modules: Collection[str]) -> dict[str, Any]:
         nodes = ancestors([self._graph.values[name]], stop=set(self._plain))
-        layer = first_layer(self._graph, nodes)
-        node = layer or self._graph.producer(name)
+        layers = (node for node in self._graph.nodes if node in nodes and has_weights(node))
+        node = next(layers, self._graph.producer(name))
         origin = origin_of(node, modules)
-
-        def weights() -> tuple[Array | None, Decoded | None]:
-            stop = {self._twins[other] for other in self._plain}
-            theirs = ancestors([self._lowered.values[self._twins[name]]], stop)
-            right = weight_of(layer)
-            return right.values if right else None, weight_of(first_layer(self._lowered, theirs))
-
-        label, names = origin.module or node.name or name, frozenset(str(n.name) for n in nodes)
-        return {"name": label, "origin": origin, "node": node, "weights": weights, "nodes": names}
+        owners = (str(value.doc_string).rpartition(".")[0] for value in node.inputs if value)
+        label = next(filter(modules.__contains__, filter(None, owners)), origin.module)
+        names = frozenset(str(node.name) for node in nodes)
+        return {"name": label or node.name or name, "origin": origin, "node": node, "nodes": names}
 
 
 def _computes(value: ir.Value) -> bool:

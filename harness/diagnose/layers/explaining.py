@@ -1,21 +1,21 @@
 """What a finding of a half or quantized file is told of its layers."""
 
+from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
+from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
 from harness.core.arrays import Array
 from harness.core.findings import Layer
 from harness.core.providers import REAL_HALF
-from harness.core.schema import Schema
 from harness.diagnose import tape
 from harness.diagnose.culprit import Culprit, Origin, origin_of
 from harness.diagnose.layers.cutting import Cutting
-from harness.diagnose.layers.following import Following
 from harness.diagnose.layers.judging import Segment, ranked
-from harness.diagnose.layers.ranges import Breach, first_breach
+from harness.diagnose.layers.ranges import first_breach
 from harness.diagnose.layers.signals import signals_of
 from harness.diagnose.nodes import feeds_of
 from harness.diagnose.symptom import Symptom
@@ -23,14 +23,12 @@ from harness.diagnose.values import Graph, Sketch
 from harness.model.onnx_module import OnnxModule
 from harness.precision.real_half import has_half
 
-CONVERT_AGAIN = "fewer bits do not explain that: convert the file again, and check the tool"
-_SHOWN, _MOST_NODES = 5, 96
+_SHOWN = 5
 _SAME_VALUE = 0.05  # of its size
 
 
 class Explainer:
-    def __init__(self, symptom: Symptom, only_defects: bool = False) -> None:
-        self._only_defects = only_defects
+    def __init__(self, symptom: Symptom) -> None:
         self._symptom, self._bench = symptom, symptom.bench
         self._model = symptom.bench.reference.model
         self._modules = {path for path, _ in self._model.module.named_modules()}
@@ -51,45 +49,36 @@ class Explainer:
             if not is_right:
                 return None
         found = first_breach(self._graph, feeds_of(symptom), self._bench.cpu)
-        return (Culprit(found.node, self._origin_of(found)), found.words) if found else None
-
-    def layers(self) -> list[tuple[Layer, Segment]]:
-        symptom, module = self._symptom, self._model.module
-        if isinstance(module, OnnxModule):
-            return self.layers_beside(module.path, module.schema)
-        trial, key, similar = symptom.trial, symptom.evidence.key, self._bench.tolerances.similar
-        assert key is not None and similar is not None  # noqa: PT018
-        signals = signals_of(self._graph, symptom.seen.feeds[0], self._bench.cpu)
-        following = Following(self._bench.reference, trial.call, self._graph, signals)
-        segments = following.segments({p.key: p.name for p in symptom.file.schema.outputs})
-
-        def output_with(segment: Segment) -> Array | None:
-            self._bench.seconds_left()
-            return following.output_with(segment, key)
-
-        return _by_name(
-            ranked(
-                segments, output_with, trial.steps[0][key], similar.precision, self._only_defects
-            )
+        return (
+            (Culprit(found.node, self._origin_of(found.node, found.value)), found.words)
+            if found
+            else None
         )
 
-    def layers_beside(self, original: Path, schema: Schema) -> list[tuple[Layer, Segment]]:
-        """With the nodes of `original`, the float32 file that this one was made from."""
-        symptom, cpu = self._symptom, self._bench.cpu
-        key, similar = symptom.evidence.key, self._bench.tolerances.similar
-        assert key is not None and similar is not None  # noqa: PT018
-        signals = signals_of(self._graph, feeds_of(symptom), cpu)
-        graph, feeds = Graph(self._bench, original), feeds_of(symptom, schema)
-        cutting = Cutting(graph, feeds, cpu, self._graph, signals, self._modules)
-        segments, expected = cutting.segments(), symptom.trial.steps[-1][key]
-        with cutting.outputs_with(next(p.name for p in schema.outputs if p.key == key)) as run:
-            return ranked(
-                segments, run, expected, similar.precision, self._only_defects, _MOST_NODES
-            )
+    def layers(self) -> list[tuple[Layer, Segment]]:
+        """Beside the same graph without its rounding."""
+        view = self._bench.setup.views_of(self._symptom.file).without_rounding
+        found = _by_name(self.layers_beside(view.file)) if view and view.file else []
+        for layer, segment in found[:1]:
+            origin = self._origin_of(segment.node, segment.expected)
+            found[0] = layer, replace(segment, origin=origin)
+        return found
 
-    def _origin_of(self, breach: Breach) -> Origin:
+    def layers_beside(self, original: Artifact) -> list[tuple[Layer, Segment]]:
+        """With the nodes of a float32 file whose values have the same names."""
+        symptom, cpu, key = self._symptom, self._bench.cpu, self._symptom.evidence.key
+        assert key is not None
+        signals = signals_of(self._graph, feeds_of(symptom), cpu)
+        graph, feeds = Graph(self._bench, original.path), feeds_of(symptom, original.schema)
+        cutting = Cutting(graph, feeds, cpu, signals, self._modules)
+        segments, expected = cutting.segments(), symptom.trial.steps[-1][key]
+        output = next(port.name for port in original.schema.outputs if port.key == key)
+        with cutting.outputs_with(output) as run:
+            return ranked(segments, run, expected)
+
+    def _origin_of(self, node: ir.Node, value: Array) -> Origin:
         """A node that carries no line has that of the eager result which it nearly equals."""
-        origin, theirs = origin_of(breach.node, self._modules), Sketch(breach.value)
+        origin, theirs = origin_of(node, self._modules), Sketch(value)
         if origin.source or isinstance(self._model.module, OnnxModule):
             return origin
         records = tape.record(self._bench.reference, self._symptom.trial.calls, calibrated=False)

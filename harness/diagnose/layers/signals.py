@@ -1,12 +1,12 @@
 """The real numbers that flow between the layers of a file in lower precision."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import onnx_ir as ir
 
 from harness.artifact.storage.tensors import read
-from harness.artifact.weights.layers import constant_of, has_weights
+from harness.artifact.weights.layers import constant_of
 from harness.core.arrays import Array, is_float
 from harness.diagnose.values import Graph, Values
 from harness.runtime.session import Backend
@@ -29,10 +29,6 @@ def signals_of(graph: Graph, feeds: Mapping[str, Array], backend: Backend) -> di
         elif array.dtype.kind in "iu" and (steps := _steps_of(graph.values[name])):
             found[name] = (array.astype(np.float32) - steps[1]) * steps[0]
     return found
-
-
-def first_layer(graph: Graph, nodes: Collection[ir.Node]) -> ir.Node | None:
-    return next((node for node in graph.nodes if node in nodes and has_weights(node)), None)
 
 
 def _is_finished(value: ir.Value) -> bool:

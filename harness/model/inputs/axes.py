@@ -33,6 +33,11 @@ class Axis:
     offset: int = 0
     optional: bool = False
 
+    @property
+    def is_from_zero(self) -> bool:
+        """A Dim says so. A plain name promises nothing of an empty axis."""
+        return getattr(self.spec, "min", None) == 0
+
     def size_at(self, symbol: int) -> int:
         return self.step * symbol + self.offset
 

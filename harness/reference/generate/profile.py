@@ -20,6 +20,7 @@ from harness.verdict.expected import MASK_MAGNITUDE
 Kind = Literal["float", "integer", "mask", "fixed", "drawn"]
 
 HUGE = "magnitudes far above the example's"
+NOT_FINITE, EMPTY, BLANK = "NaN or infinity", "an empty tensor", "a sequence with no token"
 TINY = "magnitudes far below the example's"
 _HIDING = -MASK_MAGNITUDE  # an additive mask hides a position with this or less
 
@@ -79,7 +80,7 @@ class Profile:
     def why_extreme(self, tensor: torch.Tensor) -> str | None:
         """None if a user could well meet this value."""
         if not tensor.numel():
-            return "an empty tensor" if self.example.numel() else None
+            return EMPTY if self.example.numel() else None
         if self.kind in ("fixed", "drawn") or tensor is self.example:
             return None
         array = as_numbers(tensor)
@@ -87,9 +88,9 @@ class Profile:
             if not np.isin(array, (self.on, self.off)).all():
                 return "other values than the mask's two"
             is_blank = self.pads_tokens and (array == self.off).all(-1).any()
-            return "a sequence with no token" if is_blank else None
+            return BLANK if is_blank else None
         if not np.isfinite(array).all():
-            return "NaN or infinity"
+            return NOT_FINITE
         largest = np.abs(array).max()
         if largest > self.reach:
             return HUGE

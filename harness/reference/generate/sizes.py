@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from harness.reference.runs import work_of
 from harness.reference.trials import Reference
 
 _AFFORDABLE = 2 * 10**8  # elements written by a call whose cost grows with the square of a size
+_FOR_A_SPAN = 2 * 10**9  # and by the one call past a window, or past where half stops counting
 _OPERATOR_COST, _INPUT_COST = 2000, 4
 UNBOUNDED = 2**31  # and above: what torch writes for no bound
 _MODERATE = 40
@@ -20,9 +22,12 @@ _BOUNDARY_GROWTH = 8  # a known boundary is worth this much more than a guess
 
 
 class SizeChoices:
-    """`ranked` has the sizes of each axis with their ranks; a lower one is tried earlier."""
+    """`ranked` has the sizes of each axis with their ranks; a lower one is tried earlier.
+    `spans` are lengths to go past if the model counts positions, besides its own."""
 
-    def __init__(self, reference: Reference, pinned: Collection[str]) -> None:
+    def __init__(
+        self, reference: Reference, pinned: Collection[str], spans: Collection[int]
+    ) -> None:
         self._reference, self._axes = reference, reference.model.axes
         self.usual = sizes_in(self._axes, reference.model.call)
         work = reference.behaviour.work
@@ -51,18 +56,42 @@ class SizeChoices:
                     self.distant.append(sizes)
                 elif size in boundaries.get(name, []):
                     self.out_of_reach.append(f"{name}={size}")
+        self.past_spans: list[Sizes] = []
+        counted = [name for name in free if self._is_counted(name)]
+        for name, span in product(
+            counted, sorted({*spans, *reference.trace.spans})[-_MOST_CONSTANTS:]
+        ):
+            # Just past it, one position in thousands differs.
+            size = min(
+                [
+                    span + span // 4,
+                    *(a.high for a in self._axes if a.symbol == name),
+                    *self._table_ends(name),
+                ]
+            )
+            if max(self.usual[name], *self.ranked[name], span) < size <= _LONGEST:
+                if sizes := self.far(name, size, _FOR_A_SPAN):
+                    self.past_spans.append(sizes)
+                elif span not in spans:
+                    self.out_of_reach.append(f"{name}={span}")
+        self.distant[:0] = self.past_spans
 
-    def far(self, name: str, size: int) -> Sizes | None:
+    def _is_counted(self, name: str) -> bool:
+        """The second size tells it from another axis of the same size."""
+        traces = (t.trace for t in self._reference.resized if name in t.sizes and t.trace)
+        return any(trace.counted - self._reference.trace.counted for trace in traces)
+
+    def far(self, name: str, size: int, most: int | None = None) -> Sizes | None:
         """This axis at `size` and the others small, if a call is then affordable."""
         sizes = self.usual
         for other in self.ranked.keys() - self._groups.get(name, {name: 0}).keys():
-            smaller = self.moved(other, min(sizes[other], 2), sizes)
+            smaller = self.moved(other, min(sizes[other], 1 if most else 2), sizes)
             sizes = smaller if smaller and all(smaller.values()) else sizes
         if (moved := self.moved(name, size, sizes)) is None or size <= self.usual[name]:
             return moved
-        if self._reference.behaviour.work.is_large:
+        if self._reference.behaviour.work.is_large and not most:
             return moved if size <= self.usual[name] * self._growth else None
-        return moved if self._cost(name, size, sizes) <= _AFFORDABLE / 4 else None
+        return moved if self._cost(name, size, sizes) <= (most or _AFFORDABLE / 4) else None
 
     def is_distant(self, sizes: Sizes) -> bool:
         reach = self._growth * _BOUNDARY_GROWTH

@@ -41,10 +41,16 @@ Plan = tuple[InputSpec, ...]
 class Space:
     """`calls` is the length of a sequence. The axes in `pinned` keep the example's size."""
 
-    def __init__(self, reference: Reference, calls: int = 1, pinned: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        reference: Reference,
+        calls: int = 1,
+        pinned: Collection[str] = (),
+        spans: Collection[int] = (),
+    ) -> None:
         self.model, self._seed, self._calls = reference.model, reference.seed, calls
         self.profiles = profiles_of(reference)
-        self.sizes = SizeChoices(reference, pinned)
+        self.sizes = SizeChoices(reference, pinned, spans)
         self._patterns = {name: patterns_for(found) for name, found in self.profiles.items()}
         self._refused: set[tuple[str, str]] = set()
         self._pools: dict[str, list[Any]] = {}

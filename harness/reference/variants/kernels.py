@@ -1,4 +1,4 @@
-"""Runs of the eager model with the errors that other kernels, or fewer bits, may well have."""
+"""Runs of the eager model with the errors that other kernels may well have."""
 
 from contextlib import suppress
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness.model import compat
 from harness.reference.variants.rounding import is_elementwise, random_signs, with_exact_results
-from harness.verdict.constants import BYTE_ERROR, KERNEL_ULPS
+from harness.verdict.constants import KERNEL_ULPS
 
 _SUMS = {
     *("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution"),
@@ -31,37 +31,30 @@ _APPROXIMATED = {
     ),
     *("hardsigmoid", "hardswish", "_softmax", "_log_softmax"),
 }
-_STORED_AS_BYTES = {*_SUMS, "sigmoid", "_softmax"}
 
 
 class Roughener(compat.OperatorHook):
     """Adds an error of random sign to each result that had to be rounded."""
 
-    def __init__(self, seed: int, precision: str, exact_scalars: bool) -> None:
+    def __init__(self, seed: int, exact_scalars: bool) -> None:
         super().__init__()
         self._generator = torch.Generator().manual_seed(seed)
-        self._precision, self._exact_scalars = precision, exact_scalars
+        self._exact_scalars = exact_scalars
 
     def on_operator(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = compat.short_name(operator)
-        is_quantized = self._precision == "quantized" and name in _STORED_AS_BYTES
-        if is_quantized and name in _SUMS and not compat.written_arguments(operator, args, kwargs):
-            args = [self._as_bytes(a) if _is_real(a) and a.dim() > 1 else a for a in args]
         result, rounded = with_exact_results(operator, args, kwargs, self._exact_scalars)
         for narrow, exact in rounded:
             if (narrow != exact).any():
                 error = self._error(name, operator, args, kwargs, narrow).nan_to_num(0, 0)
                 narrow.add_(error * random_signs(narrow, self._generator))
-            if is_quantized and _is_real(narrow):
-                narrow.copy_(self._as_bytes(narrow))
         return result
 
     def _error(self, name: str, operator: Any, args: Any, kwargs: Any, result: Tensor) -> Tensor:
-        size, kernel = result.abs(), KERNEL_ULPS * torch.finfo(result.dtype).eps
-        unit = max(kernel, torch.finfo(torch.half).eps) if self._precision == "half" else kernel
+        size, unit = result.abs(), KERNEL_ULPS * torch.finfo(result.dtype).eps
         if name in _APPROXIMATED:
             reach = args[0].abs().clamp(1, 16) if args[0].shape == result.shape else 1
-            return unit * size + kernel * reach
+            return unit * (size + reach)
         if name in _SUMS and not compat.written_arguments(operator, args, kwargs):
             squares = [a.double() ** 2 if _is_real(a) else a for a in args]
             with suppress(Exception):  # the terms may cancel, and their errors do not
@@ -69,10 +62,6 @@ class Roughener(compat.OperatorHook):
         if is_elementwise(operator):
             return unit * size
         return unit * (size + size.nan_to_num(0, 0).double().square().mean().sqrt().to(size.dtype))
-
-    def _as_bytes(self, tensor: Tensor) -> Tensor:
-        largest = tensor.abs().nan_to_num(0, 0).max() if tensor.numel() else 0
-        return tensor + BYTE_ERROR * largest * random_signs(tensor, self._generator)
 
 
 class Stepper(compat.OperatorHook):
@@ -91,12 +80,6 @@ class Stepper(compat.OperatorHook):
         return torch.quantize_per_tensor(
             result.dequantize() + scale * signs, scale, zero, result.dtype
         )
-
-
-def half_digits(tensor: Tensor) -> Tensor:
-    """In its own range: a weight that half overflows or flushes is a fault, and not rounding."""
-    mantissa, exponent = torch.frexp(tensor.detach())
-    return torch.ldexp(mantissa.half().to(tensor.dtype), exponent)
 
 
 def _is_real(value: object) -> bool:

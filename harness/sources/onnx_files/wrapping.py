@@ -158,6 +158,6 @@ class _Runs:
         if manner == "wide":
             to_double(graph)
         elif manner != "plain":
-            roughen(graph, manner)
+            roughen(graph)
         save_graph(graph, path)
         return path
