@@ -6,10 +6,11 @@ usage: python benchmarks/first_wrong_node.py accuracy|speed
 import argparse
 import logging
 import random
+import statistics
 import tempfile
 import time
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from unittest import mock
 
@@ -22,7 +23,7 @@ from harness import Case, export, verify
 from harness.diagnose.nodes import NodeSearch
 
 MODELS = ("bert_encoder", "gpt_decoder", "llama_decoder", "vit", "resnet", "unet")
-FAULTS, NEAR = 100, 4
+FAULTS = 100
 QUICK = {"providers": ["cpu"], "checks": ["export", "outputs"]}
 
 
@@ -32,6 +33,7 @@ def accuracy(folder):
     graphs = {name: onnx.load(export(zoo[name], folder / "m.onnx").path) for name in MODELS}
     pools = {name: list(mutants_of(graph)) for name, graph in graphs.items()}
     rng, named, path = random.Random(0), Counter(), folder / "mutant.onnx"
+    sizes = defaultdict(list)
     while named["planted"] < FAULTS:
         name, kind = MODELS[named["planted"] % len(MODELS)], rng.choice(KINDS)
         mutant = rng.choice([mutant for mutant in pools[name] if mutant.kind == kind])
@@ -44,20 +46,23 @@ def accuracy(folder):
         named["planted"] += 1
         for way in ("as exported", "anonymous"):
             finding = verify(zoo[name], onnx=path, **QUICK).findings[0]
-            named[way] += finding.node in mutant.nodes
-            if way == "as exported" and finding.node not in mutant.nodes:
-                print(f"missed: {name}, {kind}: {mutant.what}; named {finding.node}", flush=True)
-            order = {node.name: index for index, node in enumerate(graph.graph.node)}
-            gaps = (
-                abs(order.get(finding.node, -99) - order[n]) for n in mutant.nodes if n in order
-            )
-            named[way, "near"] += min(gaps) <= NEAR
+            span = finding.diagnosis.span if finding.diagnosis else ()
+            holds = not {finding.node, *span}.isdisjoint(mutant.nodes)
+            named[way, "span" if span else "node", holds] += 1
+            sizes[way] += [len(span)] * bool(span)
+            if not holds:
+                print(
+                    f"missed {way}: {name}, {kind}: {mutant.what}; {finding.node} {span}",
+                    flush=True,
+                )
             graph.producer_name = ""
             for node in graph.graph.node:
                 del node.metadata_props[:]
             onnx.save(graph, path)
     for way in ("as exported", "anonymous"):
-        print(f"{way}: {named[way]} of {FAULTS} named, {named[way, 'near']} within {NEAR} nodes")
+        node, span = (named[way, kind, True] for kind in ("node", "span"))
+        length = statistics.median(sizes[way] or [0])
+        print(f"{way}: of {FAULTS}, {node} named and {span} in a span (median {length} nodes)")
 
 
 def speed(folder):

@@ -51,6 +51,7 @@ def verify(
     max_rise: float | None = None,
     custom_ops: PathLike | Sequence[PathLike] | None = None,
     session_options: Mapping[str, Any] | None = None,
+    approximate: bool = False,
 ) -> Report:
     """Export `case`, or take the file `onnx`, and compare it with the eager model.
 
@@ -76,7 +77,8 @@ def verify(
         weights: False checks a fake export without any weights, and runs no file.
         bind: With `onnx`, the file's port names to the model's.
         precision: "full", "half" or "quantized". By default, as the file stores its weights.
-        thresholds: For lower precision, the least "cosine", "snr" and "top_k".
+        thresholds: For lower precision, your own least "cosine", "snr" and "top_k".
+        approximate: For lower precision, accept a function that is off by about its rounding.
         graph_pass: Judge each file after this function has changed its ModelProto.
         isolate: True runs PyTorch and the exporter in a supervised child, so that a crash or a
             hang is a finding. False lets an unforeseen exception through, for a debugger.

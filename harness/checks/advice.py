@@ -10,6 +10,3 @@ EVAL = 'a norm is in training mode: call model.eval(), or export with lift="stat
 def for_training(behaviour: Behaviour) -> str | None:
     """The usual reason why a model has state is a forgotten `eval()`."""
     return EVAL if any(key.source.endswith("running_var") for key in behaviour.written) else None
-
-
-PER_CHANNEL = "try per-channel scales, or reduce_range: int8 sums saturate on x86 CPUs without VNNI"

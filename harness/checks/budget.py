@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -45,8 +45,8 @@ def usual_count(reference: Reference, space: Space) -> int:
     return min(len(space.sweep) * 4 // 3 + _DRAWN, max(least, _BUDGET // cost))
 
 
-def planned(space: Space) -> Iterator[Candidate]:
-    return (Candidate([space.render(recipe) for recipe in plan], plan) for plan in space.plans())
+def planned(space: Space, plans: Iterable[Plan] | None = None) -> Iterator[Candidate]:
+    return (Candidate([*map(space.render, plan)], plan) for plan in plans or space.plans())
 
 
 def _cost(reference: Reference) -> int:
@@ -90,7 +90,8 @@ def candidates(
     from_plans = planned(space)
     distant = (Candidate([space.at(sizes)]) for sizes in space.sizes.distant)
     steered = (Candidate([call], sides=sides) for call, sides in steering.inputs())
-    yield from islice(new(from_plans), first if is_sharp else min(first, max(usual // 3, _FEWEST)))
+    for_rounding = planned(space, filter(space.tells_of_rounding, space.sweep))
+    yield from islice(new(from_plans if is_sharp else for_rounding), first)
     most = max(usual // 8, 2) if reference.behaviour.work.is_large else _MOST_STEERED
     yield from islice(new(chain(distant, steered if is_sharp else ())), most)
     if job.examples or job.seconds:

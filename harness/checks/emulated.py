@@ -37,7 +37,7 @@ class Emulated:
         is_cut = is_real and is_saturated(
             verdict.of(*p).similarity for p in verdict.places if tolerances.similar
         )
-        rerun = _Reruns(self.emulation, self.reference, run, 2.0**20 if is_cut else 1)
+        rerun = _Reruns(self.emulation, self.reference, run, np.inf if is_cut else 0)
         steps = judge(steps, run.steps, tolerances, rerun=rerun).expected
         if is_real and tolerances.similar:
             self.usual.note(steps[0])

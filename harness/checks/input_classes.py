@@ -5,7 +5,9 @@ from collections.abc import Set
 import numpy as np
 
 from harness.core.arrays import is_float
-from harness.reference.generate.profile import BLANK, EMPTY, HUGE, NOT_FINITE, TINY
+from harness.model.inputs.axes import sizes_in
+from harness.model.slots import is_dense
+from harness.reference.generate.profile import BLANK, EMPTY, HUGE, NOT_FINITE, TINY, as_numbers
 from harness.reference.generate.space import Space
 from harness.reference.runs import Runner
 from harness.reference.trace import Side, Trace
@@ -33,9 +35,10 @@ def class_of(trial: Trial, reference: Reference, space: Space, aim: Set[Side]) -
     elif all(v.size and (not is_float(v.dtype) or np.isfinite(v).all()) for _, v in values):
         tensors = trial.call.tensors()
         empty = [a for a in reference.model.axes if not tensors[a.input].shape[a.index]]
-        floats = [tensor for tensor in tensors.values() if tensor.is_floating_point()]
+        floats = [as_numbers(t) for t in tensors.values() if is_dense(t) and t.is_floating_point()]
         # The largest float that stands in for infinity overflows in whatever comes next.
-        missing = {int(t.isnan().sum()) for t in floats if not any(t.isinf().any() for t in floats)}
+        has_infinity = any(np.isinf(array).any() for array in floats)
+        missing = {int(np.isnan(array).sum()) for array in floats if not has_infinity}
         provides = {
             NOT_FINITE: missing & trace.guards - {0},
             BLANK: trace.guards - reference.trace.guards - {0},
@@ -48,9 +51,12 @@ def class_of(trial: Trial, reference: Reference, space: Space, aim: Set[Side]) -
 def class_of_size(trial: Trial, space: Space) -> Doubt | None:
     if not space.sizes.is_distant(trial.sizes):
         return None
-    spans = (span for sizes in space.sizes.past_spans for span in sizes.items())
-    is_named = any(trial.sizes.get(name) == size > space.sizes.usual[name] for name, size in spans)
-    return Doubt("provided for" if is_named else "long size", "a size at which rounding adds up")
+    rule = "provided for" if is_past_a_span(trial, space) else "long size"
+    return Doubt(rule, "a size at which rounding adds up")
+
+
+def is_past_a_span(trial: Trial, space: Space) -> bool:
+    return sizes_in(space.model.axes, trial.call) in space.sizes.past_spans
 
 
 def hides_nan(trial: Trial, space: Space, runner: Runner) -> bool:

@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 from harness.checks.budget import Candidate, affordable, candidates, steering_runs
 from harness.checks.differences import Failure, SearchResult, tell_early
 from harness.checks.file_runs import FileRun, RunOn
-from harness.checks.input_classes import NO_NUMBER, NO_ROOM, class_of, class_of_size, hides_nan
+from harness.checks.input_classes import (
+    NO_NUMBER,
+    NO_ROOM,
+    class_of,
+    class_of_size,
+    hides_nan,
+    is_past_a_span,
+)
 from harness.checks.prefetch import Prefetch
 from harness.core.job import Job
 from harness.core.progress import step
@@ -241,6 +248,8 @@ class _Search:
             self._affordable // (4 if verdict.doubt else 1),
             max(_SHRUNK_ELEMENTS // max(verdict.run.trial.call.numel(), 1), _WARNING_TRIES),
         )
+        if is_past_a_span(verdict.run.trial, self._space):
+            tries = 0  # each would take as long as the longest run of all
         if difference.code in ("crash", "timeout"):
             tries = 0 if verdict.doubt or difference.code == "timeout" else _WARNING_TRIES
         calls = verdict.run.trial.calls[: difference.call]

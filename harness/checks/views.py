@@ -1,22 +1,23 @@
 """One outcome from those of a check on each View of a file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from harness.checks import advice
 from harness.checks.observed import Observed
 from harness.checks.outcome import Evidence, Outcome
 from harness.core.errors import FaultError
 from harness.core.findings import Finding
-from harness.core.providers import REAL_HALF
+from harness.core.providers import REAL_HALF, WIDE_SUMS
 from harness.core.scores import NO_THRESHOLDS, describe, worst_first
 from harness.core.wording import listed
+from harness.verdict.constants import RUINED
 from harness.verdict.severity import graded
 from harness.verdict.similarity import signal_to_noise
 
 _HIDDEN = "does not show this, since it computes in float32 where a GPU would not"
 _ALONE = f"to judge it in real half arithmetic alone, name the provider {REAL_HALF}"
+_SEVEN_BITS = "quantize with reduce_range or unsigned weights, or set session.x64quantprecision=1"
 _APPROXIMATE = "if that is on purpose, approximate=True or --approximate accepts it"
 
 
@@ -46,6 +47,11 @@ def joined(outcomes: Mapping[Observed, Outcome], tells: bool) -> Outcome:
                 f"whether it is the same function was not answered in full: {seen.view.unanswered}"
             )
             whole.add(graded(Finding("value", "model", text, cause="not-answered")))
+    wide = next(
+        (o for seen, o in others if seen.provider == WIDE_SUMS and seen is not shipped), None
+    )
+    for finding in _lost_to_saturation(wide, outcomes[shipped]) if wide else ():
+        whole.add(finding)
     for _, outcome in others:
         whole.explained_by |= outcome.explained_by
         whole.skipped = None if whole.errors else whole.skipped or outcome.skipped
@@ -56,6 +62,16 @@ def joined(outcomes: Mapping[Observed, Outcome], tells: bool) -> Outcome:
     if any(seen.provider == REAL_HALF and o.similarity for seen, o in others):
         whole.rewrite(lambda f: f.with_rows(next=_ALONE) if f.code == "load-error" else f)
     return whole
+
+
+def _lost_to_saturation(wide: Outcome, shipped: Outcome) -> Iterator[Finding]:
+    for name in wide.similarity.keys() & shipped.similarity.keys():
+        best, here = wide.similarity[name].snr, shipped.similarity[name].snr
+        if best is not None and here is not None and best - here > RUINED:
+            loss = f"{name} from {best:.0f} to {here:.0f} dB"
+            text = f"this CPU's sums of 8-bit products saturate, which takes {loss}"
+            finding = Finding("provider", "cpu", text, cause="saturated-sums")
+            yield graded(finding).with_rows(next=_SEVEN_BITS)
 
 
 def _answer(seen: Observed, outcome: Outcome) -> list[str]:
@@ -75,15 +91,14 @@ def _answer(seen: Observed, outcome: Outcome) -> list[str]:
 def _as_seen(
     finding: Finding, where: Evidence, seen: Observed, shipped: Observed, its: Outcome
 ) -> Finding:
-    view, similar = seen.view, seen.tolerances.similar
+    view = seen.view
     if view.name and finding.severity == "error":
         finding = finding.reworded(f"{view.name}, {finding.headline}")
     if view.file:
         return finding.with_rows(weights=view.weights, **_beside_the_rounding(where, shipped))
     if view.name and view.provider == REAL_HALF and its.margin is not None:
         return finding.with_rows(cpu=_HIDDEN)
-    is_quantized = similar and similar.precision == "quantized" and finding.code == "value"
-    return finding.with_rows(next=advice.PER_CHANNEL if is_quantized else None)
+    return finding
 
 
 def _beside_the_rounding(where: Evidence, shipped: Observed) -> dict[str, str]:

@@ -33,6 +33,7 @@ Cause = Literal[
     "port-name", "row-order", "one-size", "spare-output", "repeated-across-parts",
     "depends-on-batch", "unavailable", "lost-name", "false-tie", "wrong-name", "refused",
     "exporter-raised", "pass-raised", "unreadable", "not-written", "runtime-died", "not-answered",
+    "saturated-sums",
 ]  # fmt: skip
 CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
 
@@ -69,7 +70,8 @@ class Diagnosis:
     """What was learnt about a finding beyond its stage, node and source line.
 
     `culprit` is the optimizer's pass. `trail` follows the graph in order. `error_map` has the
-    output of `shape` as rows of digits, from 0 for equal up to 9; 5 and above are wrong.
+    output of `shape` as rows of digits, from 0 for equal up to 9; 5 and above are wrong. `span`
+    has the nodes that hold the fault, where no one of them could be shown to.
     """
 
     operator: str | None = None
@@ -81,6 +83,7 @@ class Diagnosis:
     shape: tuple[int, ...] = ()
     error_map: tuple[str, ...] = ()
     layers: tuple[Layer, ...] = ()
+    span: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,7 @@ class Provider:
 
 CPU = Provider("cpu")
 REAL_HALF = Provider("cpu", (("arithmetic", "half"),))
+WIDE_SUMS = Provider("cpu", (("sums", "wide"),))
 LOWER_LEVELS = tuple(Provider("cpu", (("level", level),)) for level in ("extended", "basic"))
 DEFAULT_PROVIDERS = (CPU, Provider("cuda", required=False))
 

@@ -4,7 +4,7 @@ import ast
 import os
 import re
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -42,7 +42,8 @@ class Origin:
 @dataclass(frozen=True)
 class Culprit:
     """`value` is the node's wrong output, and `expected` what it should be from the inputs that
-    the node had. `sound` names values that are right."""
+    the node had. `sound` names values that are right. If the `span` has several nodes, the
+    fault is in one of those, and `node` is only the last."""
 
     node: ir.Node | None
     origin: Origin = Origin()
@@ -50,6 +51,11 @@ class Culprit:
     expected: Expected | None = None
     sound: Collection[str] = ()
     trail: list[Point] = field(default_factory=list)
+    span: Sequence[ir.Node] = ()
+
+    @property
+    def is_one_node(self) -> bool:
+        return self.node is not None and len(self.span) < 2
 
 
 def users_frame(frames: Iterable[Frame]) -> Frame | None:
@@ -108,7 +114,11 @@ def describe_node(culprit: Culprit) -> str:
     if node is None:
         return f"none yet, for {operator}" if operator else ""
     how = "where PyTorch runs" if culprit.origin.is_eager else "from"
-    return f'{node.op_type} "{node.name}"' + (f", {how} {operator}" if operator else "")
+    first, last = (f'{end.op_type} "{end.name}"' for end in ([*culprit.span, node][0], node))
+    where = (
+        last if culprit.is_one_node else f"one of a span of {len(culprit.span)}, {first} to {last}"
+    )
+    return where + (f", {how} {operator}" if operator else "")
 
 
 def describe_source(origin: Origin) -> str:

@@ -210,14 +210,13 @@ class Diagnoser:
             operator=origin.operator,
             module=origin.module,
             trail=_thinned(culprit.trail, name),
+            span=() if culprit.is_one_node else tuple(str(one.name) for one in culprit.span),
         )
         remedy = details.remedy
         if ("next", advice.EVAL) in finding.rows:
             remedy = None  # the likelier cause is named already
         elif self._has_tried_remedies:
             finding = finding.without_rows(("next", advice.LIFT), ("next", advice.STALE_STATE))
-        if details.layers and details.layers[0].fault:
-            finding = finding.without_rows(("next", advice.PER_CHANNEL))
         narrowed = f"; {details.culprit} is at fault" if details.culprit else ""
         troubles = (f"{' and '.join(steps)}: {why}" for why, steps in self._troubles.items())
         finding = finding.with_rows(
@@ -236,7 +235,7 @@ class Diagnoser:
         return replace(
             finding,
             stage=blame.stage if blame else finding.stage,
-            node=name,
+            node=name if culprit.is_one_node else None,
             source=origin.source,
             diagnosis=None if details == Diagnosis() else details,
         )

@@ -1,6 +1,7 @@
 """The first wrong node, by the most exact method that this file allows."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,13 +16,14 @@ from harness.core.schema import Schema
 from harness.diagnose import tape, twin
 from harness.diagnose.captured import ProgramSession
 from harness.diagnose.culprit import Culprit, Origin, named_in, origin_of
+from harness.diagnose.spans import first_that_mends, span_before
 from harness.diagnose.stage import Blame
 from harness.diagnose.stepwise import anchors_of, step_through
 from harness.diagnose.symptom import Symptom
 from harness.diagnose.values import Graph, Sketch, Values
 from harness.model.onnx_module import OnnxModule
 from harness.runtime.session import AS_SHIPPED, Backend
-from harness.verdict.expected import with_noise
+from harness.verdict.expected import Expected, with_noise
 from harness.verdict.judge import error_ratio
 
 _SAME_NAMES = 0.8  # of the values; a graph with fewer is another export, whose names mislead
@@ -70,9 +72,9 @@ class NodeSearch:
             found = self._beside_the_reference(module)
         elif blame.witness:
             found = self._beside(*blame.witness)
-        elif blame.stage != "capture":
+        elif blame.stage != "capture" and not self._symptom.evidence.view:
             found = self._by_a_new_export()
-        return self._placed(found or self._by_tape(blame.stage == "capture"))
+        return self._placed(found or self._by_tape())
 
     def by_program(self, program: Any, schema: Schema) -> Culprit | None:
         """`schema` is that of the graph which was made from the program."""
@@ -123,11 +125,13 @@ class NodeSearch:
         file = self._bench.setup.pairing(Artifact(module.path, module.schema)).file
         other, feeds = Graph(self._bench, file.path), feeds_of(self._symptom, file.schema)
         right = Values(other, list(other.values), feeds, self._bench.cpu, self._growth).sketches()
-        shares = twin.shares_by_content(right, self._sketches)
-        by_name: dict[str, float] = {}
-        for name in right.keys() & shares.keys():
-            by_name |= twin.shares_by_content({name: right[name]}, {name: self._sketches[name]})
-        return self._at(twin.first_astray(self.graph, self._output, shares, by_name), shares)
+        names = {entry: name for name, entry in tape.of_a_graph(other, right).items()}
+
+        def in_full(entries: Sequence[tape.EagerValue]) -> list[Array]:
+            wanted = [names[entry] for entry in entries]
+            return [*other.evaluate(wanted, feeds, self._bench.cpu).values()] if wanted else []
+
+        return self._by_content([*names], in_full)
 
     def _among_fusions(self) -> Culprit | None:
         """Exposing a value can undo the fusion that spoils it, so expose as few of the first
@@ -178,20 +182,39 @@ class NodeSearch:
     def _records(self) -> list[tape.EagerValue]:
         return tape.record(self._bench.reference, self._symptom.trial.calls)
 
-    def _by_tape(self, is_another_program: bool = False) -> Culprit | None:
-        key = self._symptom.evidence.key
-        if key is None or self._bench.reference.behaviour.is_a_file or not self._records:
-            return None
-        result = Sketch(self._symptom.trial.steps[-1][key].value)
-        return tape.first_divergence(
-            self._records,
-            result,
-            self.graph,
+    def _by_tape(self) -> Culprit | None:
+        reference = self._bench.reference
+        records = [] if reference.behaviour.is_a_file else self._records
+
+        def in_full(entries: Sequence[tape.EagerValue]) -> list[Array]:
+            return tape.in_full(
+                reference, self._symptom.trial.calls, [*map(records.index, entries)]
+            )
+
+        return self._by_content(records, in_full) if records else None
+
+    def _by_content(
+        self,
+        records: Sequence[tape.EagerValue],
+        in_full: Callable[[Sequence[tape.EagerValue]], list[Array]],
+    ) -> Culprit:
+        symptom, key = self._symptom, self._symptom.evidence.key
+        assert key is not None
+        result = Sketch(symptom.trial.steps[-1][key].value)
+        aligned = tape.Alignment(records, result, self.graph, self._output, self._sketches)
+        entry, name = first_that_mends(symptom, aligned, feeds_of(symptom), in_full) or (
+            None,
             self._output,
-            self._sketches,
-            self._modules,
-            is_another_program,
         )
+        first, span = aligned.first_lost(entry), span_before(self.graph, name, aligned.right)
+        expected, shape = entry.expected if entry else None, self._sketches[name].shape
+        if expected and expected.value.size == math.prod(shape):
+            aligned.shares[name] = error_ratio(expected, self._sketches[name].data)
+            expected = Expected(expected.value.reshape(shape), expected.noise.reshape(shape))
+        else:
+            expected = None
+        origin, node = first.origin if first else Origin(), self.graph.producer(name)
+        return Culprit(node, origin, name, expected, aligned.right, aligned.trail(name), span)
 
     def _placed(self, found: Culprit | None) -> Culprit | None:
         """The eager run knows the line of a node that carries none."""
@@ -204,7 +227,7 @@ class NodeSearch:
             origin = self._innermost(origin)
         if origin.source is None:
             with suppress(FaultError):
-                by_tape = self._by_tape()
+                by_tape = self._by_tape() if self._symptom.evidence.key else None
                 origins = [by_tape.origin] if by_tape else []
                 inside = [r.origin for r in self._records if r.origin.module == origin.module]
                 # With several operators in the scope, only a line that they share is sure.

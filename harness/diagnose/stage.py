@@ -165,6 +165,8 @@ def _by_the_specification(symptom: Symptom, file: Artifact) -> bool | None:
     done = symptom.run(file, symptom.bench.specification)
     if done.failure and done.failure.code in _NO_OPINION:
         return None
+    if symptom.finding.code == "dtype":
+        return True  # numpy chooses its dtypes, and onnxruntime gives those that the file declares
     shows = symptom.is_in(done)
     # Where onnxruntime refuses an input, a wrong result is no better.
     return True if shows is None and symptom.evidence.key is None else shows

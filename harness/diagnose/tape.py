@@ -1,5 +1,6 @@
 """Finding the node with no names to go by: which eager results does the graph not have?"""
 
+import math
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,20 +13,19 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from harness.artifact.scopes import scope_of
-from harness.core.arrays import same_bits
+from harness.core.arrays import Array, same_bits
 from harness.core.findings import Point
-from harness.diagnose.culprit import Culprit, Frame, Origin, origin_at, users_frame
-from harness.diagnose.values import Graph, Sketch, ancestors
+from harness.diagnose.culprit import Frame, Origin, origin_at, users_frame
+from harness.diagnose.values import Graph, Sketch, ancestors, inputs_of
 from harness.model import compat, tree
 from harness.model.inputs.call import Call
 from harness.model.slots import is_dense
-from harness.model.tensors import view_as_array
+from harness.model.tensors import snapshot, view_as_array
+from harness.precision.real_half import MOVING
 from harness.reference.trials import Reference
 from harness.verdict.expected import Expected, with_noise
 from harness.verdict.judge import error_ratio
 
-_AS_NEAR = 3  # times the distance of the nearest; among such values the first is the likeliest
 _GLANCE = 16  # elements by which the nearest value is picked
 
 
@@ -59,61 +59,114 @@ def record(
     return narrow.records
 
 
-def first_divergence(
-    records: Sequence[EagerValue],
-    result: Sketch,
-    graph: Graph,
-    output: str,
-    sketches: Mapping[str, Sketch],
-    modules: Collection[str],
-    is_another_program: bool,
-) -> Culprit:
-    """Walk back from the wrong output on both sides, as far as values that the other side has.
+def in_full(reference: Reference, calls: Sequence[Call], numbers: Sequence[int]) -> list[Array]:
+    """The results that `record` has in these places."""
+    reference.runner().run_watched(calls, recorder := _Recorder(numbers))
+    return [recorder.kept[number] for number in numbers]
 
-    If the graph `is_another_program` from there on, its first node is the one to name.
+
+def of_a_graph(graph: Graph, sketches: Mapping[str, Sketch]) -> dict[str, EagerValue]:
+    """For a file that stands in the model's place."""
+    found: dict[str, EagerValue] = {}
+    for name, sketch in sketches.items():
+        node = graph.producer(name)
+        parents = [found[v.name] for v in inputs_of(node) if v.name in found]
+        is_live = any(v.is_graph_input() for v in inputs_of(node)) or any(
+            p.is_live for p in parents
+        )
+        expected = with_noise(sketch.data, sketch.data, [])
+        found[name] = EagerValue(
+            Origin(), sketch, parents, is_live, node.op_type in MOVING, expected=expected
+        )
+    return found
+
+
+class Alignment:
+    """Back from the wrong output on both sides, as far as values that the other side has.
+
+    `lost` are the model's values on that way. `right` are the graph's at which it ends: one that
+    only repeats a right value may be a node that has lost its work.
     """
-    by_shape = _ByShape(sketches)
-    shares: dict[str, float] = {}
-    matched = set()
-    for entry in records:
-        for name, share in by_shape.shares(entry).items():
-            shares[name] = min(share, shares.get(name, share))
-            matched |= {entry} if share <= 1 else set()
-    sound = {name for name, share in shares.items() if share <= 1}
-    region = ancestors([graph.values[output]], stop=sound)
-    unsound = [n for n in sketches if n not in sound and graph.producer(n) in region]
 
-    def suspects(entry: EagerValue) -> list[str]:
-        return [
+    def __init__(
+        self,
+        records: Sequence[EagerValue],
+        result: Sketch,
+        graph: Graph,
+        output: str,
+        sketches: Mapping[str, Sketch],
+    ) -> None:
+        self.graph, self.output, self.sketches = graph, output, sketches
+        self._by_size, self.shares = _BySize(sketches), dict[str, float]()
+        equals: dict[str, set[EagerValue]] = {}
+        for entry in records:
+            for name, share in self._by_size.shares(entry).items():
+                self.shares[name] = min(share, self.shares.get(name, share))
+                if share <= 1:
+                    equals.setdefault(name, set()).add(entry)
+        self.lost = _lost(records, set[EagerValue]().union(*equals.values()), result)
+        self.right = {
             name
-            for name in unsound
-            if sketches[name].shape == entry.sketch.shape
-            and scope_of(graph.producer(name), modules) in (None, entry.origin.module)
-        ]
+            for name, same in equals.items()
+            if name != output
+            and self._repeats(name, equals) < max(sum(not e.is_view for e in same), 1)
+        }
+        region = ancestors([graph.values[output]], stop=self.right)
+        region -= {node for node in region if node.op_type == "Constant"}
+        self._open = [n for n in sketches if n not in self.right and graph.producer(n) in region]
+        if output in sketches:  # it may equal an earlier result, and still be wrong
+            self.shares[output] = error_ratio(result.data, sketches[output].data)
 
-    lost = sorted(_lost(records, matched, result), key=lambda entry: entry.is_view)
-    first = next(filter(suspects, lost), lost[0] if lost else None)
-    name, expected = output, None
-    if first is not None and first.expected is not None and (names := suspects(first)):
-        kind = (first.origin.operator or "").removeprefix("aten.")
-        namesakes = [name for name in names if graph.producer(name).op_type.lower() == kind]
-        distances = {name: by_shape.distance(first, name) for name in names}
-        near = (name for name in names if distances[name] <= _AS_NEAR * min(distances.values()))
-        name = next(iter(namesakes), None) or (names[0] if is_another_program else next(near))
-        shares[name] = error_ratio(first.expected, sketches[name].data)
-        value, noise = first.expected.value, first.expected.noise
-        is_counterpart = (namesakes or len(names) == 1) and not is_another_program
-        if is_counterpart and value.size == np.prod(first.sketch.shape):
-            expected = Expected(
-                value.reshape(first.sketch.shape), noise.reshape(first.sketch.shape)
-            )
-    if name == output and name in sketches:  # it may equal an earlier result, and still be wrong
-        shares[name] = error_ratio(result.data, sketches[name].data)
-    after = unsound[unsound.index(name) :] if name in unsound else ()
-    known = (n for n in sketches if n in shares and (n in sound or n in after))
-    trail = [Point(str(graph.producer(n).name), shares[n]) for n in known]
-    origin = first.origin if first else Origin()
-    return Culprit(graph.producer(name), origin, name, expected, sound, trail)
+    def _repeats(self, name: str, equals: Mapping[str, set[EagerValue]]) -> int:
+        """How many nodes in a row have given this value before."""
+        reads = (str(value.name) for value in inputs_of(self.graph.producer(name)))
+        shape = self.sketches[name].shape
+        same = (
+            n for n in reads if equals.get(n) == equals[name] and self.sketches[n].shape == shape
+        )
+        return max((self._repeats(read, equals) + 1 for read in same), default=0)
+
+    def places_for(self, entry: EagerValue) -> list[str]:
+        """The nearest first, and of equals the last, since a node may do nothing."""
+        form = math.prod(entry.sketch.shape), entry.sketch.dtype
+        sketches = ((name, self.sketches[name]) for name in self._open)
+        names = [
+            name for name, sketch in sketches if (math.prod(sketch.shape), sketch.dtype) == form
+        ]
+        if form[1] not in (np.float32, np.float64, np.int32, np.int64):
+            return []
+        order = {name: number for number, name in enumerate(names)}
+        distances = {name: self._by_size.distance(entry, name) for name in names}
+        nearest = sorted(
+            names,
+            key=lambda n: (distances[n], self.sketches[n].shape != entry.sketch.shape, -order[n]),
+        )
+        # A gross fault leaves its value far from the right one, and first of its shape.
+        first = [name for name in names if self.sketches[name].shape == entry.sketch.shape]
+        return [*dict.fromkeys([*nearest[:2], *first[:2]])]
+
+    def last_copy_of(self, name: str) -> str:
+        copies = (
+            n.outputs[0].name
+            for n in self.graph.values[name].consumers()
+            if n.op_type == "Identity"
+        )
+        return next((self.last_copy_of(str(copy)) for copy in copies if copy in self._open), name)
+
+    def first_lost(self, before: EagerValue | None = None) -> EagerValue | None:
+        """The first that computes, of all or of those that lead to this one."""
+        behind, waiting = set(), [before] if before else [*self.lost]
+        while waiting:
+            if (entry := waiting.pop()) not in behind and entry in self.lost:
+                behind.add(entry)
+                waiting += entry.parents
+        lost = sorted((entry for entry in self.lost if entry in behind), key=lambda e: e.is_view)
+        return next(filter(self.places_for, lost), next(iter(lost), None))
+
+    def trail(self, first: str) -> list[Point]:
+        after = self._open[self._open.index(first) :] if first in self._open else ()
+        known = (n for n in self.sketches if n in self.shares and (n in self.right or n in after))
+        return [Point(str(self.graph.producer(n).name), self.shares[n]) for n in known]
 
 
 def _lost(
@@ -135,28 +188,28 @@ def _lost(
     return [entry for entry in records if entry in lost]
 
 
-class _ByShape:
-    """The graph's values by shape, so that a record is compared in full only with the nearest."""
+class _BySize:
+    """The graph's values by size, so that a record is compared in full only with the nearest."""
 
     def __init__(self, sketches: Mapping[str, Sketch]) -> None:
         self._sketches = sketches
         self._glances = {name: _glance(sketch) for name, sketch in sketches.items()}
-        self._names: dict[tuple[int, ...], list[str]] = {}
+        self._names: dict[int, list[str]] = {}
         for name, sketch in sketches.items():
-            self._names.setdefault(sketch.shape, []).append(name)
+            self._names.setdefault(math.prod(sketch.shape), []).append(name)
         self._stacks = {
-            shape: np.stack([self._glances[name] for name in names])
-            for shape, names in self._names.items()
+            size: np.stack([self._glances[name] for name in names])
+            for size, names in self._names.items()
         }
 
     def distance(self, entry: EagerValue, name: str) -> float:
         return float(np.abs(self._glances[name] - _glance(entry.sketch)).sum())
 
     def shares(self, entry: EagerValue) -> dict[str, float]:
-        names = self._names.get(entry.sketch.shape)
+        names = self._names.get(size := math.prod(entry.sketch.shape))
         if not names or entry.expected is None:
             return {}
-        distances = np.abs(self._stacks[entry.sketch.shape] - _glance(entry.sketch)).sum(1)
+        distances = np.abs(self._stacks[size] - _glance(entry.sketch)).sum(1)
         nearest = [names[index] for index in np.flatnonzero(distances == distances.min())]
         return {n: error_ratio(entry.expected, self._sketches[n].data) for n in nearest[:16]}
 
@@ -167,6 +220,10 @@ def _glance(sketch: Sketch) -> Any:
 
 
 class _Recorder(TorchFunctionMode):
+    def __init__(self, wanted: Collection[int] = ()) -> None:
+        super().__init__()
+        self._wanted, self.kept = wanted, dict[int, Array]()
+
     def __enter__(self) -> "_Recorder":
         self.records: list[EagerValue] = []
         self._made: Any = WeakIdKeyDictionary()
@@ -196,6 +253,8 @@ class _Recorder(TorchFunctionMode):
                 entry = EagerValue(
                     origin, Sketch(view_as_array(tensor)), parents, is_live, is_view, callers
                 )
+                if len(self.records) in self._wanted:
+                    self.kept[len(self.records)] = snapshot(tensor)
                 self.records.append(entry)
                 self._made[tensor] = entry
                 if changed:

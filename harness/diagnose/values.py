@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -13,6 +14,7 @@ from harness.artifact.storage.tensors import stored_tensors
 from harness.artifact.storage.writing import LAYOUTS, Storage, save_graph
 from harness.core.arrays import Array, is_float
 from harness.diagnose.context import DiagnosisContext
+from harness.precision.building import Builder
 from harness.runtime.session import UNOPTIMISED, Backend, Session, Tuning
 
 SLICE_BYTES = 2**28
@@ -83,6 +85,39 @@ class Graph:
         total = self.elements * growth * 4 * 2
         length = math.ceil(len(names) / max(1, math.ceil(total / SLICE_BYTES)))
         return [names[start : start + length] for start in range(0, len(names), length or 1)]
+
+
+class Switches:
+    """Behind each of these values, the graph gets a switch that puts another in."""
+
+    def __init__(self, graph: Graph, dtypes: Mapping[str, np.dtype[Any]]) -> None:
+        builder, self._ports = Builder(graph.model), {}
+        for name, dtype in dtypes.items():
+            value, types = graph.values[name], (np.dtype(bool), dtype)
+            flag, other = (
+                ir.val(builder.value("switch").name, ir.DataType.from_numpy(t)) for t in types
+            )
+            uses, result = (
+                list(value.uses()),
+                builder.after(graph.producer(name)).op("Where", flag, other, value),
+            )
+            for reader, index in uses:
+                reader.replace_input_with(index, result)
+            graph.model.graph.inputs.extend([flag, other])
+            self._ports[name] = str(flag.name), str(other.name), str(result.name), dtype
+        graph.refresh()
+
+    def after(self, name: str) -> str:
+        return self._ports[name][2] if name in self._ports else name
+
+    def feeds(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        feeds = {}
+        for name, (flag, other, _, dtype) in self._ports.items():
+            feeds[flag], feeds[other] = (
+                np.array(name in values),
+                np.asarray(values.get(name, 0), dtype),
+            )
+        return feeds
 
 
 class Values:

@@ -12,7 +12,7 @@ from harness.hunting.judging import Fault
 from harness.model.tensors import view_as_array
 from harness.sources.programs.cutting import replay
 from harness.sources.programs.program import Program, new_scope
-from harness.verdict.hunts import NUDGE, SIGMOIDS_ERROR, Wrong
+from harness.verdict.hunts import NUDGE, Wrong
 
 _FRACTION = re.compile(r"(?<![\w.])\d+\.\d+(?![\w.])")
 _SIGNED = torch.int32, torch.int64  # C++ widens the narrower ones first, so those do wrap
@@ -34,8 +34,6 @@ def excuse_for(fault: Fault) -> str | None:
     if code == "value":
         if is_stock and wrong.actual.dtype.kind == "f" and wrong.is_near(wrong.expected.value):
             return "too small for a report"
-        if fault.finding.stage == "runtime" and _is_sigmoids_error(fault, wrong):
-            return "within a kernel's approximation"
         if _differs_in_order_alone(program, wrong):
             return "PyTorch promises no order"
         is_a_pool = any("max_pool" in operator for operator in program.operators)
@@ -50,20 +48,6 @@ def excuse_for(fault: Fault) -> str | None:
 def _misleads_inference(fault: Fault) -> bool:
     """As a branch that never runs does."""
     return fault.runs_right and "Inference error(s)" in fault.finding.headline
-
-
-def _is_sigmoids_error(fault: Fault, wrong: Wrong) -> bool:
-    """The kernel aims at an absolute error, which is large beside a tiny result."""
-    nodes = fault.file.graph.node if fault.file else ()
-    if wrong.actual.dtype != np.float32 or all(node.op_type != "Sigmoid" for node in nodes):
-        return False
-    allowed = np.full(wrong.actual.shape, SIGMOIDS_ERROR)
-    if {node.op_type for node in nodes} - {"Cast"} == {"Sigmoid", "Mul"}:  # a gate, as in SiLU
-        for factor in fault.program.trigger.values():
-            if factor.shape == allowed.shape:
-                size = view_as_array(factor.double().abs().nan_to_num(0, 0))
-                allowed = np.maximum(allowed, SIGMOIDS_ERROR * size)
-    return wrong.is_within(allowed)
 
 
 def _differs_in_order_alone(program: Program, wrong: Wrong) -> bool:

@@ -1,5 +1,6 @@
 """Adding nodes to a graph, at one place and under new names."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,11 @@ class Builder:
         self._names |= {str(node.name) for node in model.graph.all_nodes()}
 
     def after(self, node: ir.Node) -> "Builder":
-        self._last = node
+        self._insert: Callable[[ir.Node], None] = node.append
+        return self
+
+    def before(self, node: ir.Node) -> "Builder":
+        self._insert = node.prepend
         return self
 
     def op(self, operator: str, *operands: Any, **attributes: Any) -> ir.Value:
@@ -28,8 +33,8 @@ class Builder:
         result = self.value(operator)
         node = ir.node(operator, inputs, attributes, domain=domain, outputs=[result])
         node.name = result.name
-        self._last.append(node)
-        self._last = node
+        self._insert(node)
+        self.after(node)
         return result
 
     def value(self, name: str) -> ir.Value:
@@ -49,7 +54,7 @@ def pass_on(old: ir.Value, new: ir.Value, uses: list[Any]) -> None:
     """`new` takes the name and these uses of `old`, and its place among a graph's outputs."""
     for reader, index in uses:
         reader.replace_input_with(index, new)
-    new.type, new.shape = old.type, old.shape
+    new.type, new.shape = old.type, old.shape if old.type else None
     if old.producer():
         old.name, new.name = new.name, old.name
     if old.is_graph_output() and old.graph is not None:

@@ -112,7 +112,7 @@ class _Rewriter:
             ):
                 node.replace_input_with(place, self._stored(value, grid))
         for result in node.outputs if node.op_type == "Split" else node.outputs[:1]:
-            self.grids[result], result.type = grid, None
+            self.grids[result], result.type, result.shape = grid, None, None
 
     def _replace(self, node: ir.Node, results: ir.Value | list[ir.Value]) -> None:
         for old, new in zip(
@@ -174,7 +174,7 @@ class _Rewriter:
                 raise UnsupportedError(f'"{value.name}" is quantized outside the graph')
             assert node.inputs[0] is not None
             node.replace_input_with(0, self._stored(node.inputs[0], grid))
-            self.grids[value], value.type = grid, None
+            self.grids[value], value.type, value.shape = grid, None, None
             return value
         key = value, grid.scale.tobytes(), grid.zero.tobytes()
         if key not in self._decoded:
@@ -275,9 +275,11 @@ class _Rewriter:
         grids, operands = [self.grids.get(value) for value in self._node.inputs[:2] if value], []
         known: Any = [grid.scale for grid in grids if grid]
         left = math.prod(fixed) / math.prod(known)
+        are_stored = self.grids.keys().isdisjoint(self._node.inputs)
         for place, grid in enumerate(grids):
             axis = -place if self._node.op_type == "MatMulInteger" else 0
-            operands.append(self._real(place, (0, place + 2), axis, grid.scale if grid else left))
+            scale = grid.scale if grid else fixed[place] if are_stored else left
+            operands.append(self._real(place, (0, place + 2), axis, scale))
         result = self._as(self._node.op_type.removesuffix("Integer"), *operands)
         self._replace(scaling, result)
         self._replace(cast, [])

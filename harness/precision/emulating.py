@@ -43,7 +43,16 @@ def emulate(graph: Unrounded, restored: Mapping[ir.Value, Restored]) -> bool:
         if value.graph is not None and (rounding.grid or meets_data(value)):
             uses = list(value.uses())
             _start_after(builder, value)
-            pass_on(value, _rounded(builder, value, rounding, stretch, room), uses)
+            rounded, node = _rounded(builder, value, rounding, stretch, room), value.producer()
+            if decides and rounding.digits and not rounding.grid:
+                rounded = _untied(builder, value, rounded, stretch)
+            if node and node.op_type == "CumSum":  # each sum inherits the errors before it
+                errors = builder.op("Sub", rounded, value)
+                ways = {name: one.value for name, one in node.attributes.items()}
+                rounded = builder.op(
+                    "Add", rounded, builder.op("CumSum", errors, node.inputs[1], **ways)
+                )
+            pass_on(value, rounded, uses)
     return decides
 
 
@@ -64,11 +73,11 @@ def _add_inputs(model: ir.Model) -> list[ir.Value]:
 
 
 def _start_after(builder: Builder, value: ir.Value) -> None:
-    if (node := value.producer()) is None:
-        assert value.graph is not None
-        node = ir.node("Constant", [], {"value": ir.tensor(0)}, outputs=[builder.value("start")])
-        value.graph.insert_before(value.graph[0], node)
-    builder.after(node)
+    assert value.graph is not None
+    if node := value.producer():
+        builder.after(node)
+    else:
+        builder.before(value.graph[0])
 
 
 def _inexact(model: ir.Model) -> set[ir.Value | None]:
@@ -101,8 +110,8 @@ def _rounded(
 ) -> ir.Value:
     op, (grid, digits, has_subnormals) = builder.op, rounding
     if grid:
-        low, high = (op("Mul", np.asarray(end, np.float32), room) for end in grid.range)
-        value = op("Min", op("Max", value, low), high)
+        low, high = (np.asarray(end, np.float32) for end in grid.range)
+        value = op("Min", op("Max", value, op("Sub", low, room)), op("Add", high, room))
     if digits:
         # The sum has no room for the low digits.
         shift = op(
@@ -114,6 +123,14 @@ def _rounded(
     if grid:
         step = op("Mul", np.abs(grid.scale).astype(np.float32).reshape(grid.scale.shape), stretch)
     else:
-        low, high = (op(end, op(f"Reduce{end}", value, keepdims=0), 0) for end in ("Min", "Max"))
-        step = op("Max", op("Mul", op("Sub", high, low), op("Div", stretch, 255)), 1 / _HUGE)
+        ends = (op(end, op(f"Reduce{end}", value, keepdims=0), 0) for end in ("Max", "Min"))
+        step = op("Max", op("Mul", op("Sub", *ends), op("Div", stretch, 255)), 1 / _HUGE)
     return op("Mul", op("Floor", op("Add", op("Div", value, step), 0.5)), step)
+
+
+def _untied(builder: Builder, value: ir.Value, rounded: ir.Value, stretch: ir.Value) -> ir.Value:
+    """Rounding makes a near tie an exact one, where a kernel that keeps more digits may turn it.
+    So each run but the first adds back some share of the error, of either sign."""
+    op = builder.op
+    error = op("Sub", *(builder.clip(side, -_HUGE, _HUGE) for side in (rounded, value)))
+    return op("Add", rounded, op("Mul", error, op("Sin", op("Mul", op("Sub", stretch, 1), 100))))

@@ -13,13 +13,14 @@ from harness.artifact.storage.tensors import read
 from harness.core.arrays import Array
 from harness.precision.building import Builder, pass_on
 from harness.precision.dequantizing import Rounding, Unrounded, dequantize
-from harness.precision.formats import from_half
+from harness.precision.formats import as_it_is, from_half
 from harness.precision.real_half import HALF, MOVING, PRODUCTS, compute_in_float, infer_types
 from harness.precision.restoring import Restored
 from harness.reference.operands import Clamp, moments_of
 from harness.verdict.constants import NEAR
 
 _FLOAT = ir.DataType.FLOAT
+_BIASED = "Add", "Gemm", "Conv"
 Fetch = Callable[[Sequence[ir.Value]], Sequence[Any]]
 
 
@@ -37,7 +38,13 @@ def unrounded(model: ir.Model, keeps_ports: bool, assumed: str | None = None) ->
     model.ir_version = max(model.ir_version, 4)  # before it, an initializer is an input too
     dequantize(graph := Unrounded(model))
     _drop_what_is_unused(model)
+    is_quantized = bool(graph.stored)
     _widen(graph, keeps_ports, assumed)
+    for node in model.graph.all_nodes() if is_quantized else ():
+        for bias in node.inputs[2 * (node.op_type != "Add") :] if node.op_type in _BIASED else ():
+            tensor = bias.const_value if bias and bias not in graph.stored else None
+            if bias and tensor and tensor.dtype == _FLOAT and len(tensor.shape) == 1 < tensor.size:
+                graph.stored[bias] = partial(as_it_is, read(tensor))
     return graph
 
 
@@ -82,10 +89,8 @@ def _widen(graph: Unrounded, keeps_ports: bool, assumed: str | None) -> None:
     for value, dtype in ports.items() if keeps_ports else ():
         uses, maker = list(value.uses()), value.producer()
         if maker is None:
-            cast = ir.node("Cast", [value], {"to": int(_FLOAT)}, outputs=[builder.value("wide")])
-            model.graph.insert_before(model.graph[0], cast)
-            pass_on(value, cast.outputs[0], uses)
-            cast.outputs[0].type, value.type = ir.TensorType(_FLOAT), ir.TensorType(dtype)
+            pass_on(value, builder.before(model.graph[0]).op("Cast", value, to=int(_FLOAT)), uses)
+            value.type = ir.TensorType(dtype)
             graph.roundings.pop(value, None)
         else:
             pass_on(value, narrow := builder.after(maker).op("Cast", value, to=int(dtype)), [])

@@ -54,6 +54,12 @@ class Grid(NamedTuple):
             tiny = float(ml_dtypes.finfo(self.dtype).smallest_subnormal)
             half_a_step = half_a_step * np.maximum(np.abs(steps) * 2.0 ** (1 - self.digits), tiny)
         values = np.asarray((steps - self.zero) * self.scale, np.float32)
+        # For want of a range, quantizers give zeros the step 1. That is no measure of them.
+        half_a_step = np.where(
+            (self.scale == 1) & (np.abs(values).max(initial=0) < 1), 0, half_a_step
+        )
+        if (self.scale.astype(np.float16) == self.scale).all():  # the scales are rounded too
+            half_a_step = half_a_step + np.abs(values) * np.finfo(np.float16).eps
         ends = ends * np.sign(self.scale).astype(np.int8)
         return Rounded(values, np.broadcast_to(half_a_step, values.shape), ends)
 
@@ -65,6 +71,11 @@ def along(array: Array, axis: int, shape: tuple[Any, ...], block: int = 0) -> Ar
     if array.size == 1:
         return array.reshape(())
     return array.reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape)))
+
+
+def as_it_is(stored: Array) -> Rounded:
+    """A float32 bias beside quantized weights, which a quantizer may have corrected."""
+    return Rounded(stored, np.zeros_like(stored), np.zeros(stored.shape, np.int8))
 
 
 def from_half(stored: Array, dtype: Any) -> Rounded:

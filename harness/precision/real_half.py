@@ -10,7 +10,8 @@ from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
 from harness.artifact import graphs, rewrites
 from harness.artifact.storage.tensors import stored_tensors
-from harness.core.wording import claim
+from harness.precision.building import Builder, pass_on
+from harness.precision.half_kernels import inside_fusions, round_inside
 from harness.verdict.constants import KERNEL_ULPS
 
 HALF = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
@@ -36,7 +37,8 @@ def has_half(model: ir.Model) -> bool:
 def exact_counts(model: ir.Model) -> list[int]:
     """For each half type of the graph, how far it counts without a gap."""
     casts = (n.attributes.get_int("to") for n in model.graph.all_nodes() if n.op_type == "Cast")
-    types = {*casts, *(tensor.dtype for _, tensor in stored_tensors(model))}
+    types: set[object] = {*casts, *(tensor.dtype for _, tensor in stored_tensors(model))}
+    types |= {value.dtype for value in model.graph.inputs}
     return [2 ** (dtype.mantissa_bitwidth + 1) for dtype in HALF if dtype in types]
 
 
@@ -46,21 +48,27 @@ def to_real_half(model: ir.Model) -> None:
     The ports stay as they are. Every inner value keeps its name, and holds the rounded number.
     """
     infer_types(model)
-    names, ports = graphs.names_in(model), {*model.graph.inputs, *model.graph.outputs}
+    builder, fused = Builder(model), {*inside_fusions(model)}
+    ports = {*model.graph.inputs, *model.graph.outputs}
     for graph in [graph for graph in model.graphs() if len(graph)]:
         nodes = list(graph)
         for value in dict.fromkeys((*graph.inputs, *graph.initializers.values())):
-            if _is_half(value) and (value in ports or value.is_initializer()):
-                graph.insert_before(nodes[0], _widened(value, names))
-            elif _is_half(value):
+            if value.dtype in HALF and (value in ports or value.is_initializer()):
+                uses = list(value.uses())
+                wide = builder.before(nodes[0]).op("Cast", value, to=int(_FLOAT))
+                for reader, index in uses:
+                    reader.replace_input_with(index, wide)
+            elif value.dtype in HALF:
                 value.dtype = _FLOAT
         for node in nodes:
             compute_in_float(node)
-            for value in filter(_is_half, node.outputs):
-                if value in ports or node.op_type not in MOVING:
-                    _round(node, value, value in ports, names)
-                else:
-                    value.dtype = _FLOAT
+            halves = {value: value.dtype for value in node.outputs if value.dtype in HALF}
+            for value, half in halves.items():
+                is_port, value.dtype = value in ports, _FLOAT
+                if is_port or not (node.op_type in MOVING or value in fused):
+                    _round(builder.after(node), value, half, is_port)
+            if node.inputs and node.outputs[0] in halves.keys() - fused:
+                round_inside(node, halves[node.outputs[0]], builder)
 
 
 def to_double(model: ir.Model) -> None:
@@ -74,21 +82,13 @@ def roughen(model: ir.Model) -> None:
     """Each run adds new errors, such as other kernels make, to what goes into and comes out of
     the large sums. Other values may be exact, as a mask or a size is."""
     infer_types(model)
-    names = graphs.names_in(model)
+    builder, scale = Builder(model), KERNEL_ULPS * float(np.finfo(np.float32).eps)
     sums = [node for node in model.graph if node.op_type in _SUMS]
-    scale = KERNEL_ULPS * float(np.finfo(np.float32).eps)
     values = dict.fromkeys(v for node in sums for v in (node.inputs[0], node.outputs[0]) if v)
     for seed, value in enumerate(v for v in values if v.dtype == _FLOAT):
-        uses, tape = list(value.uses()), ir.tape.Tape()
-        noise = tape.op("RandomNormalLike", [value], {"scale": scale, "seed": seed + 1.0})
-        rough = tape.op("Add", [value, tape.op("Mul", [value, noise])])
-        for node in tape.nodes:
-            node.name = node.outputs[0].name = claim("rough", names)
-        model.graph.extend(tape.nodes)
-        for reader, index in uses:
-            reader.replace_input_with(index, rough)
-        if value.is_graph_output():
-            model.graph.outputs[:] = [rough if v is value else v for v in model.graph.outputs]
+        uses, op = list(value.uses()), builder.before(model.graph[0]).op
+        noise = op("RandomNormalLike", value, scale=scale, seed=seed + 1.0)
+        pass_on(value, op("Add", value, op("Mul", value, noise)), uses)
     model.graph.sort()
 
 
@@ -109,10 +109,6 @@ def _casts_to(node: ir.Node, dtype: ir.DataType) -> bool:
     return node.op_type == "Cast" and node.attributes.get_int("to") == dtype
 
 
-def _is_half(value: ir.Value) -> bool:
-    return value.dtype in HALF
-
-
 def compute_in_float(node: ir.Node) -> None:
     for name, attribute in list(node.attributes.items()):
         if name in ("to", "dtype", "output_dtype") and attribute.value in HALF:
@@ -122,35 +118,15 @@ def compute_in_float(node: ir.Node) -> None:
             node.attributes[name] = ir.AttrTensor(name, ir.tensor(wide))
 
 
-def _round(node: ir.Node, value: ir.Value, is_port: bool, names: set[str]) -> None:
-    half, name = value.dtype, str(value.name)
-    value.dtype = _FLOAT
-    if isinstance(value.type, ir.TensorType) and half and name:
+def _round(builder: Builder, value: ir.Value, half: ir.DataType, is_port: bool) -> None:
+    if isinstance(value.type, ir.TensorType) and value.name:
         uses = list(value.uses())
-        narrow = _cast(value, half, names)
-        wide = _cast(narrow.outputs[0], _FLOAT, names)
-        node.append([narrow, wide])
+        narrow = builder.op("Cast", value, to=int(half))
+        wide = builder.op("Cast", narrow, to=int(_FLOAT))
+        pass_on(value, narrow if is_port else wide, [])
+        narrow.type = ir.TensorType(half)
         for reader, index in uses:
-            reader.replace_input_with(index, wide.outputs[0])
-        heir = (narrow if is_port else wide).outputs[0]
-        value.name, heir.name = claim(f"{name}_exact", names), name
-        assert node.graph is not None
-        node.graph.outputs[:] = [
-            heir if output is value else output for output in node.graph.outputs
-        ]
-
-
-def _widened(value: ir.Value, names: set[str]) -> ir.Node:
-    uses, cast = list(value.uses()), _cast(value, _FLOAT, names)
-    for reader, index in uses:
-        reader.replace_input_with(index, cast.outputs[0])
-    return cast
-
-
-def _cast(value: ir.Value, dtype: ir.DataType, names: set[str]) -> ir.Node:
-    name = claim(f"{value.name}_{dtype.name.lower()}", names)
-    result = ir.Value(name=name, type=ir.TensorType(dtype), shape=value.shape)
-    return ir.node("Cast", [value], {"to": int(dtype)}, outputs=[result], name=f"round_{name}")
+            reader.replace_input_with(index, wide)
 
 
 def infer_types(model: ir.Model) -> None:

@@ -45,9 +45,13 @@ def restore(stored: Mapping[Any, Any], operands: Operands) -> dict[Any, Restored
         for key in [key for key, one in found.items() if one.fate in ("wrong", "unknown")]:
             found[key] = pool.by_runs(stored[key]()) or found[key]
         # A quantizer treats its layers alike, so one that stands out is not its work.
-        fates = [one.fate for one in found.values() if one.values.squeeze().ndim > 1]
-        if fates.count("adjusted") * 2 < len(fates):
-            for key in [key for key, one in found.items() if one.fate == "adjusted"]:
+        kinds = {
+            key: one.values.squeeze().ndim > 1 for key, one in found.items() if one.values.size > 1
+        }
+        for is_matrix in (True, False):
+            keys = [key for key, kind in kinds.items() if kind == is_matrix]
+            adjusted = [key for key in keys if found[key].fate == "adjusted"]
+            for key in adjusted if len(adjusted) < NEAR * len(keys) else ():
                 found[key] = _partly(found[key].values, stored[key](), found[key].source)
     return found
 
@@ -116,7 +120,9 @@ class _Pool:
                 factors, doubt = np.asarray(known, np.float32), doubt * 0
             shown = np.unique(np.round(factors[factors != 1], 3))
             remark = f"is stored times {shown[0]:g}" if len(shown) == 1 else "is stored rescaled"
-            remark += f" in {(factors != 1).sum()} of {factors.size} lines" * (factors.size > 1)
+            remark += f" in {(factors != 1).sum()} of {factors.size} lines" * bool(
+                (factors == 1).any()
+            )
             fits.append(Restored(ours * factors, "scaled", name, np.abs(ours) * doubt, remark))
             if not off_the_rounding(fits[-1].values, stored, fits[-1].doubt).any():
                 return fits[-1]
@@ -138,7 +144,10 @@ class _Pool:
         """With its doubt. A few digits tell little, so several of the model's may fit."""
         value = float(stored.values)
         fitting = (n[~off_the_rounding(n, stored)].astype(np.float32) for n in self._numbers)
-        fits = {*next(filter(len, fitting), ()), *[value] * bool(_is_short(stored.values))}
+        fits = {
+            *next(filter(len, fitting), ()),
+            *[value] * bool(_is_short(stored.values) and abs(value) > stored.least),
+        }
         if not value or (stored.ends and value in self._numbers[0]):
             return value, 0
         if stored.ends:  # a mask's fill, and no converter cuts off infinity

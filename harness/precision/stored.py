@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from harness.artifact.file import Record
 from harness.artifact.storage.tensors import stored_tensors
-from harness.precision.real_half import has_half
+from harness.precision.real_half import HALF, has_half
 from harness.reference.trials import Reference
 
 _QUANTIZED = re.compile(r"(?i:quantize)|Integer|NBits|Bnb4|^Q[A-Z]")
@@ -37,8 +37,9 @@ def is_mostly_half(model: ir.Model) -> bool:
     """Or `fix` has converted it, and may have kept most weights as they were."""
     if Record.read_from(model).precision == "half" and has_half(model):
         return True
+    takes_half = any(value.dtype in HALF for value in model.graph.inputs)
     elements: Counter[bool] = Counter()
     for _, tensor in stored_tensors(model):
         if tensor.dtype.is_floating_point() and tensor.size > 1:
             elements[tensor.dtype.itemsize == 2] += tensor.size
-    return elements[True] > elements[False]
+    return elements[True] > elements[False] or (not elements and takes_half)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import IdentityEliminationPass
 
 from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
@@ -17,9 +18,9 @@ from harness.artifact.storage.writing import save_graph
 from harness.core.arrays import Array
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.job import Job
-from harness.core.providers import CPU, REAL_HALF, Provider
+from harness.core.providers import CPU, REAL_HALF, WIDE_SUMS, Provider
 from harness.core.schema import Schema
-from harness.core.scores import NO_THRESHOLDS
+from harness.core.scores import NO_THRESHOLDS, THRESHOLDS
 from harness.core.wording import listed
 from harness.model.onnx_module import OnnxModule
 from harness.precision import emulating
@@ -31,6 +32,7 @@ from harness.precision.stored import stored_precision
 from harness.reference.operands import Clamp, Operands, moments_of
 from harness.reference.trials import Reference
 from harness.runtime.session import UNOPTIMISED, Outputs, Runs, Runtime
+from harness.verdict.constants import USABLE
 from harness.verdict.tolerance import Similar, Tolerances
 
 WITHOUT_ROUNDING, IN_REAL_HALF, WITH_TF32 = (
@@ -38,6 +40,7 @@ WITHOUT_ROUNDING, IN_REAL_HALF, WITH_TF32 = (
     "in real half arithmetic",
     "with TF32",
 )
+WITH_WIDE_SUMS = "with sums that do not saturate"
 Feeds = Callable[[Schema], Mapping[str, Array]]
 
 
@@ -109,6 +112,9 @@ class Views:
         plain = View("", provider, self.tolerances, is_derived=False)
         if self.tolerances.similar:
             views = [*filter(None, [self.without_rounding]), self._rounded("", provider)]
+            if provider == CPU and self.without_rounding and self._may_saturate():
+                # No scale predicts what this CPU loses, so only thresholds can bound that.
+                views[1:] = self._rounded(WITH_WIDE_SUMS, WIDE_SUMS), View("", CPU, self.tolerances)
         elif provider.name == "cuda" and provider.own_options.get("use_tf32") != "0":
             views = [replace(plain, provider=provider.with_options(use_tf32=None))]
             if any(
@@ -125,11 +131,18 @@ class Views:
             views.append(self._rounded(IN_REAL_HALF, REAL_HALF))
         return views
 
+    def _may_saturate(self) -> bool:
+        signed = (t for _, t in stored_tensors(self._graph()) if t.dtype == ir.DataType.INT8)
+        has_eight_bits = any(len(t.shape) > 1 and read(t).max(initial=0) > 2**6 for t in signed)
+        return has_eight_bits and self.runtime.saturates()
+
     def _rounded(self, name: str, provider: Provider) -> View:
         """Is its rounding what its bit widths predict? Without an answer, thresholds must do."""
         similar = self.tolerances.similar
         if similar and not self.without_rounding:
-            return View(name, provider, self.tolerances, unanswered=self._why_not)
+            gross = replace(NO_THRESHOLDS, snr=THRESHOLDS[similar.precision].snr - USABLE)
+            tolerances = replace(self.tolerances, similar=replace(similar, least_if_made_up=gross))
+            return View(name, provider, tolerances, unanswered=self._why_not)
         least = replace(NO_THRESHOLDS, **self.job.thresholds)
         similar = Similar(similar.precision if similar else "half", least, is_predicted=True)
         emulation = self._emulation if name != WITH_TF32 else self._emulated("tf32")
@@ -140,24 +153,26 @@ class Views:
         """Is it the same function?"""
         try:
             graph, restored = self._restored()
-            save_graph(graph.model, path := self._new_path())
+            plain = IdentityEliminationPass()(graph.model.clone()).model
+            save_graph(plain, path := self._new_path())
             with self.runtime.open(path, CPU, self.job.timeout, UNOPTIMISED):
                 pass
         except (UnsupportedError, FaultError) as error:
             self._why_not = str(error)
             return None
         file = Artifact(path, self._schema)
-        self._kept, emulation = (graph, restored), None
+        self._kept, emulation, notes = (graph, restored), None, []
         if self.job.approximate:
             emulation = replace(self._emulation, is_relative=True)
         elif doubts := {value.name: doubt for value, doubt in doubts_of(restored).items()}:
             emulation = Emulation(cache(lambda: self._shaken(path, doubts)), file.schema, True)
+            notes.append(f"tensors that are known only to within their rounding: {len(doubts)}")
         fates = [one for one in restored.values() if one.values.squeeze().ndim > 1]
         unknown = sum(one.fate == "unknown" for one in fates)
         adjusted = sum(one.fate == "adjusted" for one in fates)
-        notes = [f"weights that a quantizer has adjusted, and not only rounded: {adjusted}"] * bool(
-            adjusted
-        )
+        notes += [
+            f"weights that a quantizer has adjusted, and not only rounded: {adjusted}"
+        ] * bool(adjusted)
         if any(rounding is AT_RUN_TIME for rounding in graph.roundings.values()):
             notes.append("its scales are taken at run time, so a row's result depends on its batch")
         return View(
@@ -253,7 +268,7 @@ class Views:
     def _shaken(self, path: Path, doubts: Mapping[Any, Array]) -> tuple[Runs, bool]:
         model = load_graph(path)
         values = {value.name: value for value, _ in stored_tensors(model)}
-        emulating.shake(model, {values[name]: doubt for name, doubt in doubts.items()})
+        emulating.shake(model, {values[name]: doubts[name] for name in doubts.keys() & values})
         return self._kept_open(model), False
 
     def _kept_open(self, model: ir.Model) -> Runs:

@@ -134,10 +134,9 @@ class Tracer(TorchFunctionMode):
             bounds = dict(zip(_CLAMPS[name], args[1:], strict=False)) | kwargs
             for bound in [*map(bounds.get, _CLAMPS[name])] or [6]:
                 self._test(given[0], bound, 1)
-        if is_live and (
-            name in _GUARDS or (name == "ne" and len(given) == 2 and args[0] is args[1])
-        ):
-            self.trace.guards.add(int((~given[0].isfinite()).sum()))
+        is_guard = name in _GUARDS or (name == "ne" and len(given) == 2 and given[0] is given[1])
+        if is_live and is_guard and given[0].is_floating_point():
+            self.trace.guards.add(int((~given[0].double().isfinite()).sum()))
         result = func(*args, **kwargs)
         made = _tensors([args[0] if name == "setitem" else result])
         for storage in map(compat.storage_id, made):

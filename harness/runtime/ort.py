@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from harness.core.errors import FaultError, UsageError, unknown
-from harness.core.providers import CPU, REAL_HALF, Provider
+from harness.core.providers import CPU, REAL_HALF, WIDE_SUMS, Provider
 from harness.core.threads import thread_budget
 from harness.core.wording import short_name
 from harness.runtime.plugins import devices_of, installed_plugins, packages, plugin_for
@@ -19,12 +19,23 @@ from harness.runtime.process import Worker, shared_worker
 from harness.runtime.remote import InWorker
 from harness.runtime.session import Abilities, Tuning
 
-_CPU_OPTIONS = "use_arena=0", "use_arena=1", "arithmetic=half", "level=basic", "level=extended"
+_CPU_OPTIONS = (
+    "use_arena=0",
+    "use_arena=1",
+    "arithmetic=half",
+    "sums=wide",
+    "level=basic",
+    "level=extended",
+)
 _KNOWN_PLUGINS = {"cuda": "CUDAExecutionProvider", "webgpu": "WebGpuExecutionProvider"}
 _PROBE_SECONDS = 120
 _PROBE_GRAPH = """
 <ir_version: 8, opset_import: ["" : 17]>
 probe (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }
+"""
+_SUM_GRAPH = """
+<ir_version: 8, opset_import: ["" : 17]>
+sum (uint8[1, 2] x) => (int32[1, 1] y) <int8[2, 1] w = {127, 127}> { y = MatMulInteger(x, w) }
 """
 
 
@@ -58,6 +69,9 @@ class OnnxRuntime(InWorker):
     def why_unavailable(self, provider: Provider) -> str | None:
         return _probe(self._home, provider)
 
+    def saturates(self) -> bool:
+        return _saturates(self._home)
+
     def survey(self) -> Iterator[tuple[Provider, list[str]]]:
         """The providers that are built in, installed or usual, each with its devices."""
         built_in = map(short_name, self._home.greeting["providers"])
@@ -73,7 +87,12 @@ class OnnxRuntime(InWorker):
     def request_for(self, provider: Provider, tuning: Tuning) -> dict[str, Any]:
         threads = thread_budget() or 0  # 0 leaves the choice to onnxruntime
         place = {"provider": self.name_of(provider), "options": provider.all_options}
-        served = {"plugin": plugin_for(self._home, provider), **asdict(self.serving)}
+        served: dict[str, Any] = {
+            "plugin": plugin_for(self._home, provider),
+            **asdict(self.serving),
+        }
+        if provider == WIDE_SUMS:
+            served["session_options"] |= {"session.x64quantprecision": "1"}
         # A fusion would skip the rounding between the nodes of a graph in real half arithmetic.
         level = "basic" if provider == REAL_HALF else dict(provider.options).get("level")
         if provider.name == CPU.name and level and not tuning.level:
@@ -101,6 +120,15 @@ def _probe(worker: Worker, provider: Provider) -> str | None:
         except FaultError as fault:
             return f"{name} does not work here: {fault}"
     return None
+
+
+@functools.cache
+def _saturates(worker: Worker) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(onnx.parser.parse_model(_SUM_GRAPH), path := Path(folder, "sum.onnx"))
+        with OnnxRuntime(worker).open(path, CPU, _PROBE_SECONDS) as session:
+            (total,) = session.run({"x": np.full((1, 2), 255, np.uint8)})
+    return int(np.sum(total)) != 2 * 255 * 127
 
 
 def _how_to_get(worker: Worker, provider: Provider) -> str:

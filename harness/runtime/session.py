@@ -61,6 +61,10 @@ class Runtime(Protocol):
 
     def why_unavailable(self, provider: Provider) -> str | None: ...
 
+    def saturates(self) -> bool:
+        """Whether this CPU adds pairs of 8-bit products in 16 bits, as x86 without VNNI does."""
+        return False
+
     def open(
         self,
         path: Path,

@@ -11,6 +11,7 @@ from harness.core.scores import Similarity
 from harness.verdict.constants import KERNEL_ERROR
 from harness.verdict.expected import Expected, distance_between
 from harness.verdict.tolerance import Fixed, allowed_errors, error_ratios, small_parts, why_weak
+from harness.verdict.variants import BIT_WIDTH
 
 Sides = tuple[str, str]
 SIDES = "PyTorch", "ONNX"
@@ -60,7 +61,7 @@ def compare(
         if plain is not allowed:
             beyond = error_ratios(expected, actual, plain)
             excused = int(np.count_nonzero(beyond > 1))
-            if np.mean(beyond > _FAR_BEYOND) > 0.5:
+            if np.mean(beyond > _FAR_BEYOND) > 0.5 and BIT_WIDTH.name not in expected.explained_by:
                 weakness = weakness or "PyTorch's own runs disagree on most of it"
         agreed = Comparison(margin=margin, ratio=margin, weakness=weakness, excused=excused)
         needs_noise = excused and not expected.explained_by

@@ -10,7 +10,6 @@ from harness.verdict.constants import NUDGE_ULPS
 from harness.verdict.expected import Expected
 
 _SLIGHT = 2  # an error ratio
-SIGMOIDS_ERROR = 1.2e-7  # the kernel aims at this absolute error
 NUDGE = NUDGE_ULPS * 2.0**-23  # of a Python float that float32 rounds
 
 
@@ -31,7 +30,7 @@ class Wrong:
         same_shape = value.shape == self.actual.shape
         return same_shape and np.allclose(self.actual, value, 0, near, equal_nan=True)
 
-    def is_within(self, error: Array | float) -> bool:
+    def is_within(self, error: float) -> bool:
         return np.allclose(self.actual, self.expected.value, 0, error, equal_nan=True)
 
     def is_right_but(self, places: Array) -> bool:

@@ -21,6 +21,7 @@ ERROR_FROM = {
 WARNINGS = {
     "weak-evidence": "The values agree, and that says little.",
     "not-answered": "Only the thresholds vouch for this file.",
+    "saturated-sums": "The file is right, and this CPU still meets the thresholds with it.",
     "no-evidence": "Nothing informative was compared, so the report does not pass either.",
     "frozen-branch": "No input showed a difference.",
     "one-size": "The model itself took no other size.",

@@ -46,6 +46,7 @@ class Similar:
     precision: str
     least: Thresholds
     is_predicted: bool = False
+    least_if_made_up: Thresholds = NO_THRESHOLDS
 
 
 Tolerance = Fixed | Similar | None  # None is the measured one
@@ -65,7 +66,8 @@ class Tolerances:
     @property
     def on_made_up_inputs(self) -> "Tolerances":
         """Thresholds are for real data."""
-        return replace(self, similar=self.similar and replace(self.similar, least=NO_THRESHOLDS))
+        similar = self.similar and replace(self.similar, least=self.similar.least_if_made_up)
+        return replace(self, similar=similar)
 
     def of(self, key: Key) -> Tolerance:
         return self.fixed.get(key) or self.similar

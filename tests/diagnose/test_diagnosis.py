@@ -238,7 +238,7 @@ def test_a_fixed_branch_names_its_first_node_and_cuts_none_out(tmp_path):
     model = module(lambda self, x: x.relu() * 2 if len(x) > 20 else x.tanh() + 1)
     case = Case(model, torch.randn(4), dynamic_shapes=({0: "n"},))
     finding = verify(case, exporter="torchscript", bundles=tmp_path).findings[0]
-    assert (finding.stage, finding.node) == ("capture", "/Tanh")
+    assert (finding.stage, finding.diagnosis.span[0]) == ("capture", "/Tanh")
     assert not list(tmp_path.glob("*/node"))
 
 

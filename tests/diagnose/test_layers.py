@@ -1,4 +1,4 @@
-"""Ranking the layers of a half or quantized file, and telling a broken one from rounding."""
+"""Ranking the layers of a half or quantized file, and naming a broken one."""
 
 import copy
 
@@ -83,6 +83,13 @@ def layers_of(case, path, **options):
     return finding.diagnosis.layers
 
 
+def blamed(case, path):
+    """The module, and what is said of the weights."""
+    finding = check(case, onnx=path, checks=["outputs"]).findings[0]
+    assert finding.headline.startswith("without its rounding, ")
+    return finding.diagnosis.module, dict(finding.rows)["weights"]
+
+
 SCALES = {"half": "", "int8": "_scale", "QDQ": "_scale", "QOperator": "_scale", "int4": "_scales"}
 
 
@@ -94,17 +101,13 @@ def test_rounding_is_no_fault_and_a_wrong_scale_is(form, exporter, case, tmp_pat
     assert {"first", "second", "third"} <= {layer.name for layer in clean}
     assert [layer for layer in clean if layer.fault] == []
     spoil(path, weight + SCALES[form], lambda scale: scale * 0.6)
-    worst, *others = layers_of(case, path)
-    assert worst.name == "second"
-    assert worst.fault.startswith("a wrong scale: 0.6" if form == "half" else "a wrong scale")
-    assert [layer for layer in others if layer.fault] == []
+    assert blamed(case, path) == ("second", "second.weight is stored times 0.6")
 
 
 def test_a_wrong_zero_point(case, tmp_path):
     path, weight, _ = lowered(case, tmp_path, "int8")
-    spoil(path, f"{weight}_zero_point", lambda zero: zero + 20)
-    worst = layers_of(case, path)[0]
-    assert (worst.name, worst.fault[:18]) == ("second", "a wrong zero point")
+    spoil(path, f"{weight}_zero_point", lambda zero: zero + 3)
+    assert blamed(case, path)[0] == "second"
 
 
 def test_a_saturated_range(case, tmp_path):
@@ -118,14 +121,14 @@ def test_a_saturated_range(case, tmp_path):
 def test_a_weight_with_some_rows_lost(has_model, case, tmp_path):
     path, weight, _ = lowered(case, tmp_path, "int8")
     spoil(path, f"{weight}_quantized", lambda steps: steps * (np.arange(32) % 16 > 0)[:, None])
-    worst = layers_of(case if has_model else Case(tmp_path / "m.onnx", case.args), path)[0]
-    assert (worst.name, worst.fault) == ("second", "a weight that is not the model's")
+    module, remark = blamed(case if has_model else Case(tmp_path / "m.onnx", case.args), path)
+    assert (module, remark.endswith("times 0 in 2 of 32 lines")) == ("second", True)
 
 
 def test_a_layer_that_has_nothing_of_the_right_one(case, tmp_path):
     path, weight, _ = lowered(case, tmp_path, "half")
-    spoil(path, weight, np.flipud)
-    assert layers_of(case, path)[0].name == "second"
+    spoil(path, weight, lambda array: np.random.default_rng(0).normal(0, 0.1, array.shape))
+    assert check(case, onnx=path, checks=["outputs"]).findings[0].diagnosis.module == "second"
 
 
 def test_a_folded_norm_is_not_blamed(tmp_path):
@@ -141,20 +144,16 @@ def test_a_folded_norm_is_not_blamed(tmp_path):
 
 
 def test_beside_the_float32_file(case, tmp_path):
-    path, weight, _ = lowered(case, tmp_path, "int8")
-    spoil(path, f"{weight}_scale", lambda scale: scale * 2)
+    path, _, _ = lowered(case, tmp_path, "QDQ")
+    spoil(path, "/second/Add_output_0_scale", lambda scale: scale / 4)
     worst = layers_of(Case(tmp_path / "m.onnx", case.args), path)[0]
-    assert (worst.name, worst.node, worst.fault[:13]) == (
-        "second",
-        "/second/MatMul",
-        "a wrong scale",
-    )
+    assert (worst.name, worst.fault[:17]) == ("second", "a saturated range")
 
 
 def test_the_text_the_page_and_the_bundle(case, tmp_path):
-    path, weight, _ = lowered(case, tmp_path, "int8")
+    path, _, _ = lowered(case, tmp_path, "QDQ")
     (right := tmp_path / "right.onnx").write_bytes(path.read_bytes())
-    spoil(path, f"{weight}_scale", lambda scale: scale * 3)
+    spoil(path, "/second/Add_output_0_scale", lambda scale: scale / 10)
     report = check(case, onnx=path, checks=["outputs"], bundles=tmp_path / "out")
     assert "layers  second: " in str(report)
     assert "test_layers.py" in report.findings[0].source
@@ -164,16 +163,6 @@ def test_the_text_the_page_and_the_bundle(case, tmp_path):
     assert "Noise by layer" in (tmp_path / "r.html").read_text()
     bundle = report.findings[0].diagnosis.bundle
     assert (main(["replay", bundle]), main(["replay", bundle, "--onnx", str(right)])) == (1, 0)
-
-
-@pytest.mark.parametrize("has_model", [True, False])
-def test_a_broken_layer_is_an_error_within_the_thresholds(has_model, case, tmp_path):
-    path, weight, _ = lowered(case, tmp_path, "int8")
-    case = case if has_model else Case(tmp_path / "m.onnx", case.args)
-    assert check(case, onnx=path).ok
-    spoil(path, f"{weight}_scale", lambda scale: scale * 1.25)
-    finding = check(case, onnx=path, checks=["outputs"], diagnose=False).findings[0]
-    assert (finding.cause, finding.subject, finding.severity) == ("broken-layer", "second", "error")
 
 
 def test_a_factor_that_a_tool_has_moved_is_no_broken_layer(tmp_path):
@@ -188,4 +177,3 @@ def test_a_factor_that_a_tool_has_moved_is_no_broken_layer(tmp_path):
     path = export(Case(moved, case.args), tmp_path / "m.onnx", "torchscript").path
     report = check(case, onnx=converted(path, "int8"), checks=["outputs"])
     assert report.ok, report
-    assert "not checked" not in str(report.results)

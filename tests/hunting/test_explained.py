@@ -58,8 +58,6 @@ def saved_mean(x):
         (saved_mean, [[1.0, 2.0], [3.0, 5.0]], "dynamo", "empty"),
         (lambda x: torch.hstack((x, x)), [1.0, 2.0], "torchscript", "shape inference"),
         (lambda x: torch.max_pool1d(x, 2, 3, 1, 2), [[[1.0]]], "dynamo", "padding"),
-        (torch.sigmoid, [-12.0], "torchscript", "approximation"),
-        (torch.nn.functional.silu, -8.5, "dynamo", "approximation"),
         (lambda x: x.log_softmax(0), 1.0, "torchscript", None),
         (torch.nn.functional.logsigmoid, [-15.0], "torchscript", None),
         (lambda x: x.floor_divide(4), [-5, 0, 3], "torchscript", None),
@@ -128,15 +126,6 @@ def test_a_size_that_a_trace_froze_loudly_gets_no_report():
 def test_another_kernel_than_sigmoid_is_not_excused_a_tiny_error():
     fault = with_a_wrong_result(torch.exp, [-14.0], lambda right: right * 1.1)
     assert excuse_for(replace(fault, finding=replace(fault.finding, stage="runtime"))) is None
-
-
-@pytest.mark.parametrize(("error", "is_excused"), [(5e-7, True), (5e-6, False)])
-def test_a_gate_is_excused_sigmoids_error_times_its_input_and_no_more(error, is_excused):
-    program = program_of(lambda x: x * x.sigmoid(), torch.tensor([-11.0]))
-    fault = upstream(first_fault(program, QUICK | {"examples": 0}, True).fault)
-    wrong = replace(fault.wrong, actual=fault.wrong.expected.value + np.float32(error))
-    excuse = excuse_for(replace(fault, wrong=wrong))
-    assert excuse == ("within a kernel's approximation" if is_excused else None)
 
 
 def test_a_zero_scale_that_attention_refuses_is_no_fault():

@@ -138,7 +138,9 @@ FORMS = {
     "QDQ by channel": [partial(static, **SEVEN_BITS)],
     "QDQ of 16 bits": [partial(static, **SIXTEEN_BITS)],
     "QDQ with weight pairs": [partial(static, extra_options={"AddQDQPairToWeight": True})],
-    "QDQ by percentile": [partial(static, calibrate_method=quantization.CalibrationMethod.Percentile)],
+    "QDQ by percentile": [
+        partial(static, calibrate_method=quantization.CalibrationMethod.Percentile)
+    ],
     "QDQ in functions": [static, in_functions],
     "QDQ, fused": [static, optimised],
     "QOperator": [QOPERATOR],

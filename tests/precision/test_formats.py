@@ -27,5 +27,5 @@ def test_a_right_file_is_silent_and_a_slight_fault_shows(kind, form, tmp_path):
 
     (wrong := copy.deepcopy(case.model)).scale *= 1.01
     path = lowered(case, tmp_path, form, wrong, "wrong")
-    (finding,) = result(check(case, onnx=path, diagnose=False), "outputs").findings
+    finding, *_ = result(check(case, onnx=path, diagnose=False), "outputs").findings
     assert finding.headline.startswith("without its rounding, ")

@@ -1,7 +1,6 @@
 """Half and quantized files get their own measure, and no other file does."""
 
 import copy
-import re
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from torch import nn
 from harness import Case, Report, UsageError, export, verify
 from harness.core.scores import THRESHOLDS
 from harness.verdict.similarity import of_floats
-from tests.support import check, codes, converted, impostor, module, read, result, write
+from tests.support import check, codes, converted, errors, impostor, module, read, result, write
 from tests.support import planted as plant_in
 
 
@@ -42,7 +41,7 @@ def test_a_half_file_passes_by_a_stated_measure(case, tmp_path):
     assert report.ok
     assert (outputs.precision, outputs.similarity[0].snr > 50) == ("half", True)
     assert "judged as half: output has cosine 1.0000" in outputs.reason
-    assert "does not depend on its batch" in outputs.reason
+    assert "depends on its batch" not in outputs.reason
     report.save(tmp_path / "report.json")
     assert Report.load(tmp_path / "report.json").results == report.results
     assert codes(check(case, onnx=tmp_path / "half.onnx", precision="full")) == {"dtype"}
@@ -53,9 +52,9 @@ def test_a_quantized_file_passes_and_its_dependence_on_the_batch_is_told(case, t
     report = check(case, onnx=path)
     assert report.ok
     assert 0.99 < result(report, "outputs").similarity[0].cosine < 1
-    assert "depends on the rest of the batch" in report.findings[0].message
+    assert "a row's result depends on its batch" in result(report, "outputs").reason
     tight = check(case, onnx=path, thresholds={"snr": 60})
-    assert "the least allowed is cosine 0.9500, signal-to-noise 60.0 dB" in str(tight)
+    assert "the least allowed is signal-to-noise 60.0 dB" in str(tight)
 
 
 def test_a_wrong_quantized_file_fails(case, tmp_path):
@@ -71,10 +70,15 @@ def test_a_row_that_its_batch_ruins_is_an_error(tmp_path):
     centred = Case(module(lambda self, x: x - x.mean(0)), case.args, dynamic_axes={"x": [0]})
     path = export(centred, tmp_path / "m.onnx", "torchscript").path
     alone = Case(case.model, case.args, dynamic_shapes=({0: torch.export.Dim("n", max=3)},))
-    report = check(alone, onnx=path, precision="quantized")
-    assert any(
-        "depends on the rest" in f.message and f.severity == "error" for f in report.findings
-    )
+    report = check(alone, onnx=path, precision="quantized", examples=10)
+    assert codes(report) == {"value"}
+
+
+def test_a_file_whose_rounding_cannot_be_told_is_held_to_thresholds_and_says_so(case, tmp_path):
+    report = check(case, onnx=impostor(case, case.model, tmp_path), precision="quantized")
+    assert report.ok
+    assert "not-answered" in {finding.cause for finding in report.findings}
+    assert "the least allowed is cosine 0.9500" in result(report, "outputs").reason
 
 
 def test_float32_weights_never_get_the_loose_measure(case, tmp_path):
@@ -98,8 +102,7 @@ def test_scalars_labels_masks_and_overflow(tmp_path):
     case = Case(module(forward, gain=1.0), torch.randn(4, 16))
     assert check(case, exporter="torchscript", precision="half").ok
     wrong = impostor(case, module(forward, gain=float("inf")), tmp_path)
-    (finding,) = check(case, onnx=wrong, precision="half").findings
-    assert (finding.subject, "NaN or infinite on one side" in finding.message) == ("output.3", True)
+    assert errors(check(case, onnx=wrong, precision="half")) == [("value", "output.3")]
 
 
 def test_each_figure_catches_what_the_others_miss():
@@ -144,15 +147,30 @@ def test_a_near_tie_in_a_threshold_or_a_router_is_no_error(tmp_path, precision, 
     model = module(forward, **{name: nn.Linear(32, width) for name, width in layers.items()})
     case = Case(model, torch.randn(4, 32), dynamic_shapes=({0: "rows"},))
     file = converted(export(case, tmp_path / "m.onnx", exporter="torchscript").path, precision)
-    verify(case, onnx=file, providers=["cpu"], seed=seed).assert_ok()
+    # Among so many rows, some are as near a tie as can be.
+    many = Case(
+        model, case.args, dynamic_shapes=case.dynamic_shapes, samples=[torch.randn(3000, 32)]
+    )
+    halves = [(row[None] * 4).round() / 2 for row in torch.randn(40, 32)]
+    for one in (many, Case(model, case.args, dynamic_shapes=case.dynamic_shapes, samples=halves)):
+        verify(one, onnx=file, providers=["cpu"], seed=seed, diagnose=False).assert_ok()
 
 
-def test_a_narrow_miss_by_rounding_is_a_warning_only_on_a_generated_input(case, tmp_path):
+def test_a_tie_that_only_the_rounding_of_a_weight_turns(tmp_path):
+    """The CPU provider keeps the digits that tell the two apart, and real half would not."""
+    linear = nn.Linear(2, 2, bias=False)
+    linear.weight.data = torch.tensor([[1.0004, 0], [1, 2e-4]])
+    case = Case(module(lambda self, x: self.linear(x).argmax(-1), linear=linear), torch.ones(1, 2))
+    report = check(case, onnx=converted(impostor(case, case.model, tmp_path), "half"))
+    assert report.ok, report
+    assert "bit width" in result(report, "outputs").explained_by
+
+
+def test_the_users_bar_is_for_real_inputs(case, tmp_path):
     path = halved(case, tmp_path)
     given = result(check(case, onnx=path), "outputs").similarity[0].snr
     report = check(case, onnx=path, examples=30, thresholds={"snr": given - 0.01})
-    assert report.ok
-    assert any("rounding to half does about as much" in f.message for f in report.findings)
+    assert (report.ok, report.findings) == (True, [])
     assert not check(case, onnx=path, thresholds={"snr": given + 0.5}).ok
 
 
@@ -165,12 +183,11 @@ def test_a_narrow_miss_that_rounding_does_not_explain_is_an_error(case, tmp_path
     path = converted(export(wrong, tmp_path / "m.onnx", "torchscript").path, "half")
     report = check(case, onnx=path, examples=60, diagnose=False)
     assert not result(report, "outputs").findings
-    errors = [f.message for f in report.findings if f.severity == "error"]
-    assert any(re.search(r"has cosine .* signal-to-noise 2[5-9]", text) for text in errors), report
+    assert errors(report) == [("value", "output")]
 
 
 @pytest.mark.parametrize("is_sound", [True, False])
-def test_an_input_on_which_rounded_weights_ruin_pytorch_too_is_a_warning(case, is_sound, tmp_path):
+def test_an_input_on_which_the_model_amplifies_rounding_is_silent(case, is_sound, tmp_path):
     def forward(self, x):
         y, is_positive = self.inner(x), x.min() >= 0
         return torch.where(is_positive, (y * self.gain).sin() * self.sign, y)
@@ -183,8 +200,7 @@ def test_an_input_on_which_rounded_weights_ruin_pytorch_too_is_a_warning(case, i
     )
     path = converted(export(exported, tmp_path / "m.onnx", "torchscript").path, "half")
     report = check(model, onnx=path, examples=40, diagnose=False)
-    is_excused = any("PyTorch itself misses" in f.message for f in report.findings)
-    assert (report.ok, is_excused) == (is_sound, is_sound), report
+    assert (report.ok, any(f.code == "value" for f in report.findings)) == (is_sound, not is_sound)
 
 
 def test_a_dead_channel_is_no_local_fault(tmp_path):

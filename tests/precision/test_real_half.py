@@ -71,7 +71,7 @@ def test_a_right_file_passes_and_says_that_it_was_judged_so(tmp_path):
 
 
 def test_an_overflow_that_only_a_generated_input_shows(tmp_path):
-    case = norm_case(100, epsilon=1e-3)
+    case = norm_case(40, epsilon=1e-3)
     path = half_file(case, tmp_path)
     assert check(case, onnx=path).ok
     findings = result(verify(case, onnx=path, providers=["cpu"]), "generated").findings

@@ -91,10 +91,10 @@ def padded_case(**options):
 @pytest.mark.parametrize(
     "ignore", [lambda inputs: ~inputs["mask"], lambda inputs: {"hidden": ~inputs["mask"]}]
 )
-def test_ignored_positions_may_hold_anything_and_hide_nothing_else(tmp_path, ignore):
-    def junk(gain, extra=lambda x: 0):
+def test_ignored_positions_may_hold_any_number_and_hide_nothing_else(tmp_path, ignore):
+    def junk(gain, extra=lambda x: 0, fill=7e7):
         def forward(self, x, mask):
-            return torch.where(mask[..., None], x * gain, torch.nan), x.sum(1) + extra(x)
+            return torch.where(mask[..., None], x * gain, fill), x.sum(1) + extra(x)
 
         return forward
 
@@ -102,6 +102,8 @@ def test_ignored_positions_may_hold_anything_and_hide_nothing_else(tmp_path, ign
     case = padded_case(ignore=ignore)
     assert errors(judged(case, junk(1), tmp_path)) == []
     assert errors(judged(case, junk(1.001), tmp_path)) == [("value", "hidden")]
+    # A mask's zero does not take a NaN away.
+    assert errors(judged(case, junk(1, fill=torch.nan), tmp_path)) == [("value", "hidden")]
     # At length 3 the mask has the shape of `pooled`, by chance.
     at_three = junk(1, lambda x: (x.shape[1] == torch.tensor(3)) * torch.tensor([0, 0, 1]))
     assert errors(judged(case, at_three, tmp_path)) == [("value", "pooled")]

@@ -154,6 +154,7 @@ def test_a_stored_report_of_format_1_opens_whole():
     for old, new in zip(stored["results"], loaded["results"], strict=True):
         for finding in new["findings"]:
             assert {finding.pop(name) for name in ("diagnosis", "cause", "softened_by")} == {None}
+            assert finding.pop("names") == []
             headline, rows = finding.pop("headline"), finding.pop("rows")
             words = " ".join([headline, *(f"{label} {text}" for label, text in rows)]).split()
             assert ("\n" in headline, words) == (False, finding["message"].split())

@@ -79,7 +79,7 @@ def test_a_small_part_of_a_half_file(tmp_path):
     layers = {"boxes": nn.Linear(8, 4), "score": nn.Linear(8, 1)}
     right, wrong = make("right.onnx", 1), make("wrong.onnx", -1)
     assert check(Case(right), onnx=converted(right, "half")).ok
-    assert "[:, 4]" in str(check(Case(right), onnx=converted(wrong, "half")))
+    assert "differs in 30 of 150 elements" in str(check(Case(right), onnx=converted(wrong, "half")))
 
 
 def test_a_fault_that_only_a_generated_input_shows(tmp_path):

@@ -96,7 +96,7 @@ def test_the_order_of_equals_is_explained_as_unspecified(tmp_path):
 def test_a_half_file_is_explained_by_similarity(tmp_path):
     case = Case(nn.Linear(32, 32).eval(), torch.randn(4, 32))
     file = converted(export(case, tmp_path / "m.onnx", "torchscript").path, "half")
-    assert explained(case, file, tmp_path) == ["similarity"]
+    assert explained(case, file, tmp_path) == ["bit width", "similarity"]
 
 
 def test_a_warning_names_the_rule_that_softened_it(tmp_path):

@@ -58,7 +58,7 @@ def test_a_small_column_of_a_half_file(tmp_path):
     assert check(case, onnx=converted(impostor(case, detector(), tmp_path), "half")).ok
     wrong = converted(impostor(case, detector(lambda scores: 1 - scores), tmp_path), "half")
     (finding,) = (f for f in check(case, onnx=wrong).findings if f.severity == "error")
-    assert "in [:, :, 4], where its size is" in finding.message
+    assert "differs in 100 of 500 elements" in finding.message
 
 
 def tokens(change=lambda y: y):
@@ -70,8 +70,8 @@ def tokens(change=lambda y: y):
 @pytest.mark.parametrize(
     ("change", "text"),
     [
-        (lambda y: torch.cat([y[:, :-1], y[:, -1:] * 0], 1), "in [:, 63, :]"),
-        (lambda y: y * 1.25, "is 1.25 times PyTorch's throughout"),
+        (lambda y: torch.cat([y[:, :-1], y[:, -1:] * 0], 1), "differs in 64 of 4,096"),
+        (lambda y: y * 1.001, "smaller than the file's rounding"),
     ],
 )
 def test_a_local_fault_in_a_quantized_file(tmp_path, change, text):
@@ -90,6 +90,17 @@ def test_nan_from_a_quantized_file_on_a_plausible_input_is_an_error(tmp_path):
             linear=nn.Linear(32, 32, bias=False),
         )
 
-    case = Case(normed(1e-3), torch.randn(4, 32))
+    case = Case(normed(1e-9), torch.randn(4, 32))
     report = verify(case, onnx=converted(impostor(case, normed(0), tmp_path), "int8"))
     assert errors(report) == [("value", "output")]
+
+
+def test_an_output_that_is_all_in_the_tail_of_a_sigmoid(tmp_path):
+    def tail(shift):
+        return module(lambda self, x: (x - shift).sigmoid())
+
+    case = Case(tail(14), torch.randn(4, 16))
+    report = verify(case, onnx=impostor(case, case.model, tmp_path), providers=["cpu"])
+    assert report.ok, report
+    assert "kernels" in report.results[1].explained_by
+    assert errors(check(case, onnx=impostor(case, tail(13.9), tmp_path))) == [("value", "output")]

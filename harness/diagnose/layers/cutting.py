@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from harness.artifact import graphs
 from harness.artifact.weights.layers import constant_of, has_weights
 from harness.core.arrays import Array
 from harness.core.errors import FaultError
-from harness.core.wording import claim
 from harness.diagnose.culprit import origin_of
 from harness.diagnose.layers.judging import Segment
-from harness.diagnose.values import Graph, Values, ancestors
+from harness.diagnose.values import Graph, Switches, Values, ancestors
 from harness.precision.real_half import MOVING
 from harness.runtime.session import Backend
 
@@ -41,9 +39,7 @@ class Cutting:
         self._theirs = {name: theirs[name] for name in self._plain}
         self._about = {name: self._describe(name, modules) for name in self._plain}
         self._values: dict[Segment, str] = {}
-        taken = graphs.names_in(graph.model)
-        self._switches = {name: _add_switch(graph, name, taken) for name in self._plain}
-        graph.refresh()
+        self._switches = Switches(graph, {name: array.dtype for name, array in self._plain.items()})
 
     def segments(self) -> list[Segment]:
         names, feeds = list(self._plain), self._switched(self._theirs)
@@ -57,8 +53,7 @@ class Cutting:
     @contextmanager
     def outputs_with(self, output: str) -> Iterator[Any]:
         """Yields a function from a segment to the output with that one's error alone."""
-        end = self._switches[output][2] if output in self._switches else output
-        with self._graph.opened([end], self._backend) as session:
+        with self._graph.opened([self._switches.after(output)], self._backend) as session:
 
             def output_with(segment: Segment) -> Any:
                 name = self._values[segment]
@@ -68,13 +63,7 @@ class Cutting:
             yield output_with
 
     def _switched(self, values: Mapping[str, Array]) -> dict[str, Array]:
-        feeds = dict(self._feeds)
-        for name, (flag, other, _) in self._switches.items():
-            feeds[flag], feeds[other] = (
-                np.array(name in values),
-                values.get(name, np.zeros((), "f4")),
-            )
-        return feeds
+        return self._feeds | self._switches.feeds(values)
 
     def _describe(self, name: str, modules: Collection[str]) -> dict[str, Any]:
         nodes = ancestors([self._graph.values[name]], stop=set(self._plain))
@@ -101,20 +90,3 @@ def _floats(values: Values, names: list[str], like: Mapping[str, Array]) -> dict
         for name, array in found
         if array is not None and array.dtype == np.float32 and array.shape == like[name].shape
     }
-
-
-def _add_switch(graph: Graph, name: str, taken: set[str]) -> tuple[str, str, str]:
-    """The names of its flag, of the other value and of its result."""
-    value, names = graph.values[name], [claim(f"{name}_switch", taken) for _ in range(3)]
-    types = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.FLOAT
-    flag, other, result = (
-        ir.Value(name=own, type=ir.TensorType(dtype))
-        for own, dtype in zip(names, types, strict=True)
-    )
-    for reader, index in list(value.uses()):
-        reader.replace_input_with(index, result)
-    graph.producer(name).append(
-        ir.node("Where", [flag, other, value], outputs=[result], name=names[2])
-    )
-    graph.model.graph.inputs.extend([flag, other])
-    return names[0], names[1], names[2]

@@ -11,6 +11,10 @@ from harness.core.arrays import Array
 from harness.reference.generate.profile import Profile
 
 GIVEN, LIKE = "as given", "like the example"
+FOR_ROUNDING = {
+    *(LIKE, "larger", "much smaller", "positive", "zeros", "a zero row"),
+    *("the whole table", "left padding", "across the range", "the ends of the range"),
+}
 
 
 class Sampler:

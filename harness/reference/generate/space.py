@@ -14,7 +14,7 @@ from harness.core.errors import UsageError, summarise
 from harness.model.inputs.axes import Sizes, allows
 from harness.model.inputs.call import Call
 from harness.reference.generate.drawing import choices, draw_choices, draw_many
-from harness.reference.generate.patterns import GIVEN, LIKE, Sampler, patterns_for
+from harness.reference.generate.patterns import FOR_ROUNDING, GIVEN, LIKE, Sampler, patterns_for
 from harness.reference.generate.profile import Profile, as_numbers, profiles_of
 from harness.reference.generate.sizes import SizeChoices
 from harness.reference.resize import resize
@@ -65,6 +65,16 @@ class Space:
             if number % 3 == 0 and number > 9:
                 yield next(drawn)
         yield from drawn
+
+    def tells_of_rounding(self, plan: Plan) -> bool:
+        """The least size and a large one, and values that may leave a range."""
+        sizes, patterns = plan[0].sizes.items(), plan[0].patterns.values()
+        ranks = [
+            self.sizes.ranked.get(n, {}).get(size, 0)
+            for n, size in sizes
+            if size != self.sizes.usual[n]
+        ]
+        return max(ranks, default=0) <= 1 and {*patterns} <= FOR_ROUNDING
 
     def note_refusal(self, plan: Plan) -> None:
         """A pattern that the model refuses on its own would only waste the mixed plans too."""

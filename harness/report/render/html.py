@@ -212,7 +212,10 @@ def _finding(finding: Finding) -> Iterator[Markup]:
     kind = "known" if finding.known and finding.severity == "error" else finding.severity
     yield tag("pre", f"{kind}: {finding.code}: {finding.message}")
     if found := finding.diagnosis:
-        pictures = figures.error_map(found), figures.trail(found.trail, finding.node)
+        pictures = (
+            figures.error_map(found),
+            figures.trail(found.trail, [finding.node, *found.span][-1]),
+        )
         yield tag("div", pictures, figures.layers(found.layers), class_="figures")
 
 
