@@ -9,8 +9,9 @@ from harness.artifact.weights.account import WeightMap
 from harness.artifact.weights.nearly import Alteration
 from harness.model.tensors import as_tensor, view_as_array
 from harness.reference.trials import Reference
-from harness.verdict.constants import SHOWS
+from harness.verdict.constants import FEW, SLIGHT
 from harness.verdict.judge import error_ratio
+from harness.verdict.weights import are_among, is_rearranged
 
 _NEIGHBOURS = 8  # weights to either side, in the order of the model
 _MOST_RUNS = 6
@@ -56,13 +57,11 @@ def _may_be_folded(
     reference: Reference,
 ) -> bool:
     """`gone` are the weights around it that the file does not have in any form."""
-    tensor, factors = alteration.weight.tensor, np.array(alteration.factors)
+    tensor = alteration.weight.tensor
     if alteration.kind == "scaled":
-        constants = np.array([c for c in reference.behaviour.work.factors if c] or [1.0])
-        powers = np.sign(constants) * np.abs(constants) ** np.array([[1], [-1], [0.5], [-0.5]])
-        is_constant = np.isclose(factors[:, None], powers.ravel(), rtol=2e-3).any(1)
+        is_constant = are_among(np.array(alteration.factors), reference.behaviour.work.factors)
         is_whole = alteration.changed * 2 > tensor.numel() or not alteration.is_table
-        if is_constant.all() and is_whole:
+        if is_constant and is_whole:
             return True
     if alteration.is_table and alteration.changed * 2 <= tensor.numel():
         return False
@@ -75,17 +74,8 @@ def _may_be_folded(
         or any(t.squeeze().dim() > 1 for t in fitting)
     ):
         return True
-    return alteration.kind == "rows" and _is_rearranged(alteration)
-
-
-def _is_rearranged(alteration: Alteration) -> bool:
-    """As the gates of a recurrent layer are."""
-    both = view_as_array(alteration.weight.tensor), alteration.values()
-    ours, theirs = (np.sort(side.astype(np.float32), axis=None) for side in both)
-    return (
-        bool(np.abs(ours - theirs).max() <= 0.01 * np.abs(ours).max())
-        and alteration.changed * 4 > ours.size
-    )
+    is_much = alteration.kind == "rows" and alteration.changed > FEW * tensor.numel()
+    return is_much and is_rearranged(view_as_array(tensor), alteration.values())
 
 
 def _shows(alteration: Alteration, reference: Reference) -> bool:
@@ -99,6 +89,6 @@ def _shows(alteration: Alteration, reference: Reference) -> bool:
     except Exception:
         return True
     return any(
-        key in step.values and error_ratio(expected, step.values[key]) > SHOWS
+        key in step.values and error_ratio(expected, step.values[key]) > SLIGHT
         for key, expected in trial.steps[0].items()
     )

@@ -11,7 +11,7 @@ from harness.core.schema import Key, Schema
 from harness.model.inputs.axes import Axis, Sizes, sizes_in
 from harness.reference.trace import Side, Trace
 from harness.reference.trials import Trial
-from harness.verdict.constants import DEAF
+from harness.verdict.constants import GROSS
 from harness.verdict.expected import has_content
 from harness.verdict.judge import Difference, Verdict, error_ratio
 from harness.verdict.severity import Doubt
@@ -61,7 +61,7 @@ class SearchResult:
     def note_response(self, example: Trial, trial: Trial) -> None:
         """For a plausible input."""
         for key, usual in example.steps[0].items():
-            if self.response.get(key, 0) < DEAF and (other := trial.steps[0].get(key)):
+            if self.response.get(key, 0) < GROSS and (other := trial.steps[0].get(key)):
                 is_alike = other.value.shape == usual.value.shape and is_float(usual.value.dtype)
                 if is_alike and trial.sizes == example.sizes:
                     ratio = error_ratio(usual.value, other.value)
@@ -69,7 +69,7 @@ class SearchResult:
 
     @property
     def deaf(self) -> set[Key]:
-        return {key for key, ratio in self.response.items() if 0 < ratio < DEAF}
+        return {key for key, ratio in self.response.items() if 0 < ratio < GROSS}
 
     def note(self, run: FileRun, verdict: Verdict, axes: Sequence[Axis]) -> None:
         """What a compared input adds to the coverage and the evidence."""

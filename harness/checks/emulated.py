@@ -1,20 +1,17 @@
 """A View's runs, each with what its emulation says that rounding may do to it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from harness.checks.file_runs import FileRun, RunOn, run_file
-from harness.core.arrays import Array, is_float
 from harness.core.errors import FaultError, UnsupportedError
-from harness.core.schema import Key
 from harness.precision.views import Emulation
 from harness.reference.trials import Reference, Trial
-from harness.verdict.bit_width import Usual, is_saturated
-from harness.verdict.constants import STRETCHES
-from harness.verdict.expected import Expected
+from harness.verdict.bit_width import Usual, as_far, is_saturated
+from harness.verdict.constants import SURE
 from harness.verdict.judge import judge
 from harness.verdict.tolerance import Tolerances
 from harness.verdict.variants import BIT_WIDTH, NEAR_TIES, Run, Variant
@@ -60,27 +57,9 @@ class _Reruns:
         with suppress(FaultError, UnsupportedError):
             if variant == BIT_WIDTH:
                 is_coarse = number > 1 and emulation.decides
-                stretch = STRETCHES[is_coarse] * (1 + number * (-1) ** number / 100)
+                stretch = (SURE if is_coarse else 1) * (1 + number * (-1) ** number / 100)
                 session = emulation.runs(stretch, self.room)
                 steps: Run = [*run_file(session, emulation.schema, self.reference, run.trial).steps]
                 if emulation.is_relative:
-                    steps = [*map(_as_far, run.trial.steps, run.steps, steps)]
+                    steps = [*map(as_far, run.trial.steps, run.steps, steps)]
                 yield NEAR_TIES if is_coarse else BIT_WIDTH, steps
-
-
-def _as_far(
-    expected: Mapping[Key, Expected], own: Mapping[Key, Array], other: Mapping[Key, Array]
-) -> dict[Key, Array]:
-    """From PyTorch's results as `other` is from the file's `own`."""
-    moved = {}
-    for key in expected.keys() & own.keys() & other.keys():
-        value = expected[key].value
-        if value.shape == own[key].shape == other[key].shape:
-            with np.errstate(all="ignore"):
-                far = (
-                    value + (other[key] - own[key].astype(float))
-                    if is_float(value.dtype)
-                    else other[key]
-                )
-            moved[key] = np.where(other[key] == own[key], value, far)
-    return moved

@@ -13,7 +13,7 @@ from harness.core.schema import Schema
 from harness.core.wording import listed
 from harness.model.inputs.literal import spell
 from harness.reference.trials import Reference
-from harness.verdict.constants import FEWEST_COMPARED
+from harness.verdict.constants import LITTLE
 from harness.verdict.severity import graded
 from harness.verdict.tolerance import Tolerances
 
@@ -53,7 +53,7 @@ def _outcome(reference: Reference, schema: Schema, searched: SearchResult) -> Ou
         "discarded"
     )
     has_error = any(failure.doubt is None for failure in searched.failures)
-    if not has_error and (not kept or kept < FEWEST_COMPARED * (kept + refused)):
+    if not has_error and (not kept or kept < LITTLE * (kept + refused)):
         outcome.skipped = f"{mostly}; {_ADVICE}" if refused else "no input could be varied"
     elif refused > kept:
         outcome.notes.append(mostly)

@@ -21,9 +21,9 @@ from harness.reference.runs import Runner
 from harness.reference.trials import Reference, Trial
 from harness.runtime.session import Backend
 from harness.verdict.compare import Comparison
+from harness.verdict.constants import CLEAR
 from harness.verdict.expected import Expected
 from harness.verdict.inner_values import (
-    CLEARLY,
     hides,
     nearest,
 )
@@ -127,7 +127,7 @@ class _Matcher:
             is_right = bool(self._equals[value])
             if not is_right and (key := nearest(self._alike(actual), actual)) and key not in held:
                 comparison = self._compare(key, actual)
-                if not (is_right := comparison.ratio <= CLEARLY):
+                if not (is_right := comparison.ratio <= CLEAR):
                     yield value, key, comparison
             if is_right and not hides(actual):
                 vouching.add(value)

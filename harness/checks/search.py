@@ -30,13 +30,13 @@ from harness.reference.generate.space import Space
 from harness.reference.generate.steering import Steering
 from harness.reference.trace import Side, Trace
 from harness.reference.trials import Reference, Trial
+from harness.verdict.constants import CLEAR
 from harness.verdict.judge import Difference, Verdict
 from harness.verdict.severity import Doubt, doubt_of
 from harness.verdict.tolerance import Tolerances
 
 _SHRINK_TRIES, _WARNING_TRIES = 80, 10
 _SHRUNK_ELEMENTS = 5 * 10**7  # in all the tries together
-_CLEARLY = 10  # an error ratio; a fault that barely shows makes a poor repro
 _SIZES, _VALUES = "sizes", "values"
 
 
@@ -223,7 +223,7 @@ class _Search:
                 continue
             cause = verdict.doubt.why if verdict.doubt else self._cause(verdict, difference)
             earlier = self._failures.get((*symptom, cause))
-            if earlier is None or earlier.difference.ratio < _CLEARLY <= difference.ratio:
+            if earlier is None or earlier.difference.ratio < CLEAR <= difference.ratio:
                 news[(*symptom, cause)] = difference
         return news
 
@@ -240,7 +240,7 @@ class _Search:
         def same(other: _Tried | None) -> Difference | None:
             is_alike = other and _why(other.doubt) == _why(verdict.doubt)
             found = other.matching(difference) if other and is_alike else None
-            is_clear = found and found.ratio >= min(difference.ratio, _CLEARLY)
+            is_clear = found and found.ratio >= min(difference.ratio, CLEAR)
             return found if is_clear else None
 
         tries = min(

@@ -9,9 +9,9 @@ from harness.checks.outcome import Evidence, Outcome
 from harness.core.errors import FaultError
 from harness.core.findings import Finding
 from harness.core.providers import REAL_HALF, WIDE_SUMS
-from harness.core.scores import NO_THRESHOLDS, describe, worst_first
+from harness.core.scores import EXACT, NO_THRESHOLDS, describe, worst_first
 from harness.core.wording import listed
-from harness.verdict.constants import RUINED
+from harness.verdict.bit_width import is_much_worse
 from harness.verdict.severity import graded
 from harness.verdict.similarity import signal_to_noise
 
@@ -66,9 +66,8 @@ def joined(outcomes: Mapping[Observed, Outcome], tells: bool) -> Outcome:
 
 def _lost_to_saturation(wide: Outcome, shipped: Outcome) -> Iterator[Finding]:
     for name in wide.similarity.keys() & shipped.similarity.keys():
-        best, here = wide.similarity[name].snr, shipped.similarity[name].snr
-        if best is not None and here is not None and best - here > RUINED:
-            loss = f"{name} from {best:.0f} to {here:.0f} dB"
+        if is_much_worse(here := shipped.similarity[name], best := wide.similarity[name]):
+            loss = f"{name} from {best.snr:.0f} to {here.snr:.0f} dB"
             text = f"this CPU's sums of 8-bit products saturate, which takes {loss}"
             finding = Finding("provider", "cpu", text, cause="saturated-sums")
             yield graded(finding).with_rows(next=_SEVEN_BITS)
@@ -109,7 +108,7 @@ def _beside_the_rounding(where: Evidence, shipped: Observed) -> dict[str, str]:
             rounded = shipped.run_once(run.trial).steps[call][key]
             fault = signal_to_noise(expected, own)
             rounding = signal_to_noise(replace(expected, value=own), rounded)
-            if own.shape == expected.value.shape and fault > -200:
+            if own.shape == expected.value.shape and fault > -EXACT:
                 side = "smaller" if fault > rounding else "larger"
                 size = (
                     f"{fault:.0f} dB, which is {side} than the file's rounding at {rounding:.0f} dB"

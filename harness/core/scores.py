@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+EXACT = 200.0  # dB; JSON has no infinity
+
 
 @dataclass(frozen=True)
 class Thresholds:
@@ -57,3 +59,11 @@ def describe(cosine: float | None, snr: float | None, top_k: float | None) -> st
         top_k is not None and f"top-k agreement {top_k:.0%}",
     )
     return ", ".join(text for text in texts if text)
+
+
+def decibels(signal: float, noise: float) -> float:
+    """Of two powers."""
+    if not noise:
+        return EXACT
+    ratio = signal / noise
+    return max(min(10 * math.log10(ratio), EXACT), -EXACT) if ratio > 0 else -EXACT

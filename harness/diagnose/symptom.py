@@ -11,9 +11,8 @@ from harness.core.findings import Finding
 from harness.diagnose.context import DiagnosisContext
 from harness.reference.trials import Trial
 from harness.runtime.session import AS_SHIPPED, Backend, Tuning
+from harness.verdict.constants import SLIGHT
 from harness.verdict.judge import error_ratio
-
-_CLEAR_GAIN = 2  # an error must shrink this much to count as gone, not only slip under the line
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,8 @@ class Symptom:
         ratio = self._ratio(done.steps[self.evidence.call - 1].get(self.evidence.key))
         if ratio > 1:
             return True
-        return False if ratio * _CLEAR_GAIN <= self._ratio(self.actual) else None
+        # An error must shrink to count as gone, and not only slip under the line.
+        return False if ratio * SLIGHT <= self._ratio(self.actual) else None
 
     def _ratio(self, actual: Array | None) -> float:
         key = self.evidence.key

@@ -8,11 +8,13 @@ from functools import partial
 import numpy as np
 import torch
 
+from harness.exporters.registry import exporter_for
 from harness.hunting.judging import Fault
 from harness.model.tensors import view_as_array
 from harness.sources.programs.cutting import replay
 from harness.sources.programs.program import Program, new_scope
-from harness.verdict.hunts import NUDGE, Wrong
+from harness.verdict.constants import NUDGE_ULPS
+from harness.verdict.hunts import Wrong
 
 _FRACTION = re.compile(r"(?<![\w.])\d+\.\d+(?![\w.])")
 _SIGNED = torch.int32, torch.int64  # C++ widens the narrower ones first, so those do wrap
@@ -24,8 +26,8 @@ def excuse_for(fault: Fault) -> str | None:
     # Whoever hunts in their own exporter or pass is excused only what PyTorch leaves open.
     is_stock = isinstance(fault.job.exporter, str) and not fault.job.graph_pass
     if wrong is None:
-        is_refused = code == "run-error" and "the trace refuses this input" in fault.finding.message
-        if is_stock and is_refused:
+        is_traced = is_stock and exporter_for(fault.job.exporter).captures == "trace"
+        if is_traced and (code, fault.finding.stage) == ("run-error", "capture"):
             return "a trace keeps what Python computed from the example"
         is_misled = is_stock and _misleads_inference(fault)
         return "only onnx's shape inference objects" if is_misled else None
@@ -90,7 +92,8 @@ def _turns_on_a_rounded_number(program: Program, wrong: Wrong) -> bool:
 
     if wrong.is_near(wrong.expected.value):  # any nudge would seem to explain it
         return False
-    for factor in (1 - NUDGE, 1 + NUDGE):
+    nudge = NUDGE_ULPS * float(np.finfo(np.float32).eps)
+    for factor in (1 - nudge, 1 + nudge):
         moved = program.with_code(partial(nudged, factor))
         with suppress(Exception):  # the call may no longer be valid
             result = replay(moved, program.trigger).final[wrong.name]

@@ -15,9 +15,10 @@ from harness.core.arrays import Array
 from harness.core.errors import UnsupportedError
 from harness.precision import formats
 from harness.precision.building import Builder, pass_on
-from harness.precision.formats import Grid, Rounded
+from harness.precision.formats import Grid
 from harness.precision.real_half import MOVING
 from harness.precision.stored import is_quantized
+from harness.verdict.weights import Rounded
 
 Stored = Callable[[], Rounded]
 

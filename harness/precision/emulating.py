@@ -12,8 +12,8 @@ from harness.core.arrays import Array
 from harness.precision.building import Builder, pass_on
 from harness.precision.dequantizing import Rounding, Unrounded
 from harness.precision.float32 import put_back
-from harness.precision.formats import Rounded
 from harness.precision.restoring import Restored
+from harness.verdict.weights import Rounded
 
 STRETCH, ROOM = "onnx_parity_stretch", "onnx_parity_room"  # the second widens each fixed range
 _DECISIONS = {

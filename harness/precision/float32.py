@@ -13,11 +13,11 @@ from harness.artifact.storage.tensors import read
 from harness.core.arrays import Array
 from harness.precision.building import Builder, pass_on
 from harness.precision.dequantizing import Rounding, Unrounded, dequantize
-from harness.precision.formats import as_it_is, from_half
 from harness.precision.real_half import HALF, MOVING, PRODUCTS, compute_in_float, infer_types
 from harness.precision.restoring import Restored
 from harness.reference.operands import Clamp, moments_of
-from harness.verdict.constants import NEAR
+from harness.verdict.constants import FEW
+from harness.verdict.weights import Rounded, as_stored
 
 _FLOAT = ir.DataType.FLOAT
 _BIASED = "Add", "Gemm", "Conv"
@@ -44,8 +44,13 @@ def unrounded(model: ir.Model, keeps_ports: bool, assumed: str | None = None) ->
         for bias in node.inputs[2 * (node.op_type != "Add") :] if node.op_type in _BIASED else ():
             tensor = bias.const_value if bias and bias not in graph.stored else None
             if bias and tensor and tensor.dtype == _FLOAT and len(tensor.shape) == 1 < tensor.size:
-                graph.stored[bias] = partial(as_it_is, read(tensor))
+                graph.stored[bias] = partial(_as_a_bias, tensor)
     return graph
+
+
+def _as_a_bias(tensor: ir.TensorProtocol) -> Rounded:
+    """It is not rounded, but a quantizer may have corrected it."""
+    return as_stored(read(tensor))._replace(is_quantized=True)
 
 
 def _widen(graph: Unrounded, keeps_ports: bool, assumed: str | None) -> None:
@@ -72,7 +77,7 @@ def _widen(graph: Unrounded, keeps_ports: bool, assumed: str | None) -> None:
                     dtype = usual if (array.astype(usual.numpy()) == array).all() else None
             if dtype and tensor.size:
                 graph.stored[value] = partial(
-                    lambda t, d: from_half(read(t), d.numpy()), tensor, dtype
+                    lambda t, d: as_stored(read(t), d.numpy()), tensor, dtype
                 )
             elif dtype:
                 value.const_value = ir.tensor(read(tensor).astype(np.float32), name=value.name)
@@ -133,7 +138,7 @@ def restore_clamps(graph: Unrounded, clamps: Sequence[Clamp], fetch: Fetch) -> N
             np.abs(clamp.moments - theirs).max() / max(theirs[2], 1e-30): clamp for clamp in clamps
         }
         marker.replace_input_with(0, value)
-        if maker and min(gaps) < NEAR / 4:
+        if maker and min(gaps) < FEW / 2:
             own = gaps[min(gaps)]
             low, high = (
                 own.low if own.low <= low else -np.inf,

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from harness.core.arrays import Array
+from harness.verdict.weights import Rounded
 
 # The sixteen values of bitsandbytes' two formats, by MatMulBnb4's `quant_type`.
 _FP4 = np.array([0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4], np.float32)
@@ -14,19 +15,6 @@ _NF4 = (
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
 )
 _CODES = np.concatenate([_FP4, -_FP4]), np.array(_NF4, np.float32)
-_CAPS = 1e4, 65504.0  # where converters cut a value off
-_LEAST = 2e-7  # and what they may raise a tiny one to
-
-
-class Rounded(NamedTuple):
-    """Plain rounding is off by `error` at most, or near zero by `least`. `ends` is 1 or -1 where
-    a value is at that end of its range, so that a greater one may have been cut off there."""
-
-    values: Array
-    error: Array
-    ends: Array
-    least: float = 0.0
-    is_quantized: bool = True
 
 
 class Grid(NamedTuple):
@@ -71,23 +59,6 @@ def along(array: Array, axis: int, shape: tuple[Any, ...], block: int = 0) -> Ar
     if array.size == 1:
         return array.reshape(())
     return array.reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape)))
-
-
-def as_it_is(stored: Array) -> Rounded:
-    """A float32 bias beside quantized weights, which a quantizer may have corrected."""
-    return Rounded(stored, np.zeros_like(stored), np.zeros(stored.shape, np.int8))
-
-
-def from_half(stored: Array, dtype: Any) -> Rounded:
-    """`stored` may be wider than the `dtype` whose digits it has."""
-    values, limits = stored.astype(np.float32), ml_dtypes.finfo(dtype)
-    size = np.abs(values)
-    is_cut = np.isin(size, (*_CAPS, float(limits.max), np.inf))
-    error = np.where(np.isfinite(size), size, 0) * np.float32(float(limits.eps) / 2)
-    least = _LEAST if float(limits.max) in _CAPS else 0.0
-    return Rounded(
-        values, error, np.where(is_cut, np.sign(values), 0).astype(np.int8), least, False
-    )
 
 
 def unpacked(packed: Array, bits: int) -> Array:

@@ -10,10 +10,17 @@ from typing import Any, Literal
 import numpy as np
 
 from harness.core.arrays import Array, is_float
-from harness.precision.formats import Rounded, rearranged
+from harness.precision.formats import rearranged
 from harness.reference.operands import Operands
-from harness.verdict.constants import FEWEST, NEAR
-from harness.verdict.weights import factors_for, is_adjusted, off_the_rounding
+from harness.verdict.constants import FEWEST, LITTLE, MOST, PREDICTED
+from harness.verdict.weights import (
+    Rounded,
+    factors_for,
+    forms_of,
+    is_adjusted,
+    is_near,
+    off_the_rounding,
+)
 
 _SAMPLE, _HEAD = 1024, 32  # elements of a tensor and of a line, by which its source is sought
 _MOST_RUNS, _MOST_MISSES = 256, 8
@@ -51,7 +58,7 @@ def restore(stored: Mapping[Any, Any], operands: Operands) -> dict[Any, Restored
         for is_matrix in (True, False):
             keys = [key for key, kind in kinds.items() if kind == is_matrix]
             adjusted = [key for key in keys if found[key].fate == "adjusted"]
-            for key in adjusted if len(adjusted) < NEAR * len(keys) else ():
+            for key in adjusted if len(adjusted) < MOST * len(keys) else ():
                 found[key] = _partly(found[key].values, stored[key](), found[key].source)
     return found
 
@@ -65,13 +72,12 @@ class _Pool:
         for name, array in operands.tensors:
             if is_float(array.dtype) and array.size:
                 few = np.unique(array.flat[:: array.size // _SAMPLE + 1])
-                numbers.update(few.astype(float) if len(few) < FEWEST else ())
+                numbers.update(few.astype(float) if len(few) <= FEWEST else ())
                 flips = {(0, 1), (array.ndim - 2, array.ndim - 1)} if array.ndim > 1 else ()
                 forms = array, *(array.swapaxes(*axes) for axes in sorted(flips))
                 self._forms[array.size] += [(name, form) for form in forms]
         own = np.array(sorted(n for n in numbers if n and not math.isnan(n)), np.float64)
-        base = np.abs([*own[np.isfinite(own)], *_OF_FORMULAS])
-        derived = np.concatenate([base**power for power in (1, -1, 0.5, -0.5)])
+        derived = forms_of([*own, *_OF_FORMULAS])
         self._numbers = own, np.concatenate([derived, -derived])
 
     def whole(self, stored: Rounded) -> Restored:
@@ -79,14 +85,12 @@ class _Pool:
         for name, ours in self._likeliest(values) if values.size > 1 else ():
             if found := self._fit(ours, stored, name):
                 return found
-            off = off_the_rounding(ours, stored).mean()
-            if values.squeeze().ndim > 1 and (
-                off < NEAR or (ours - values).std() < NEAR * ours.std()
-            ):
+            is_alike = off_the_rounding(ours, stored).mean() < MOST or is_near(ours, values, MOST)
+            if values.squeeze().ndim > 1 and is_alike:
                 near = near or _partly(ours, stored, name)
         if not stored.is_quantized or values.size == 1:
             _, firsts, places = np.unique(values, return_index=True, return_inverse=True)
-            if len(firsts) < FEWEST:
+            if len(firsts) <= FEWEST and (values.size == 1 or values.size > FEWEST):
                 each = [self._number(rearranged(stored, lambda a, n=n: a.flat[n])) for n in firsts]
                 values, doubt = np.array(each, np.float32).T[:, places.reshape(values.shape)]
                 return Restored(
@@ -99,7 +103,7 @@ class _Pool:
         for flip in (np.asarray, np.transpose)[: 1 + (stored.values.ndim == 2)]:
             lines = rearranged(stored, lambda part, flip=flip: _as_lines(flip(part)))
             ours, is_found = self._lines_for(lines)
-            if is_found.mean() >= NEAR and stored.values.size >= FEWEST:
+            if is_found.mean() >= MOST and stored.values.size >= FEWEST:
                 ours, is_found = (
                     flip(np.broadcast_to(part, ours.shape).reshape(flip(stored.values).shape))
                     for part in (ours, is_found[:, None])
@@ -175,8 +179,8 @@ class _Pool:
             which = int(np.searchsorted(ends, start, "right"))
             run = sources[which][start - ends[which] :][: count - line]
             part = rearranged(theirs, itemgetter(slice(line, line + len(run))))
-            slack = part.error * 3 * stored.is_quantized  # it may be adjusted
-            is_off = off_the_rounding(run[:, :_HEAD], part, slack).mean(1) > NEAR / 4
+            slack = part.error * PREDICTED * stored.is_quantized  # it may be adjusted
+            is_off = off_the_rounding(run[:, :_HEAD], part, slack).mean(1) > LITTLE
             taken = int(is_off.argmax()) if is_off.any() else len(run)
             taken *= taken >= min(len(steps), len(run))
             ours[line : line + taken], is_found[line : line + taken] = run[:taken], True

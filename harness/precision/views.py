@@ -20,7 +20,7 @@ from harness.core.errors import FaultError, UnsupportedError
 from harness.core.job import Job
 from harness.core.providers import CPU, REAL_HALF, WIDE_SUMS, Provider
 from harness.core.schema import Schema
-from harness.core.scores import NO_THRESHOLDS, THRESHOLDS
+from harness.core.scores import NO_THRESHOLDS, THRESHOLDS, decibels
 from harness.core.wording import listed
 from harness.model.onnx_module import OnnxModule
 from harness.precision import emulating
@@ -32,7 +32,7 @@ from harness.precision.stored import stored_precision
 from harness.reference.operands import Clamp, Operands, moments_of
 from harness.reference.trials import Reference
 from harness.runtime.session import UNOPTIMISED, Outputs, Runs, Runtime
-from harness.verdict.constants import USABLE
+from harness.verdict.constants import CLEAR
 from harness.verdict.tolerance import Similar, Tolerances
 
 WITHOUT_ROUNDING, IN_REAL_HALF, WITH_TF32 = (
@@ -140,7 +140,9 @@ class Views:
         """Is its rounding what its bit widths predict? Without an answer, thresholds must do."""
         similar = self.tolerances.similar
         if similar and not self.without_rounding:
-            gross = replace(NO_THRESHOLDS, snr=THRESHOLDS[similar.precision].snr - USABLE)
+            gross = replace(
+                NO_THRESHOLDS, snr=THRESHOLDS[similar.precision].snr - decibels(CLEAR, 1)
+            )
             tolerances = replace(self.tolerances, similar=replace(similar, least_if_made_up=gross))
             return View(name, provider, tolerances, unanswered=self._why_not)
         least = replace(NO_THRESHOLDS, **self.job.thresholds)

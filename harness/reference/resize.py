@@ -8,7 +8,7 @@ import torch
 
 from harness.model.inputs.axes import Axis, Sizes, sizes_in
 from harness.model.inputs.call import Call
-from harness.verdict.expected import MASK_MAGNITUDE
+from harness.verdict.constants import MASK_MAGNITUDE
 
 
 def other_sizes(symbol: str, axes: Sequence[Axis], call: Call) -> Iterator[Sizes]:

@@ -32,7 +32,7 @@ from harness.reference.resize import other_sizes, resize
 from harness.reference.runs import CallResult, Runner, work_of
 from harness.reference.trace import Trace, Tracer, rows_of
 from harness.verdict import rows
-from harness.verdict.constants import A_STEP
+from harness.verdict.constants import CLEAR
 from harness.verdict.expected import Expected, scale_of, with_noise
 from harness.verdict.judge import judge, judge_value
 from harness.verdict.tolerance import Tolerances, is_plainly_right
@@ -337,7 +337,7 @@ def _nearest_wide_run(trial: Trial, runner: Runner) -> list[CallResult]:
         return max((judge_value(*pair).margin for pair in apart), default=0)
 
     rounded = runner.run_wide(trial.calls)
-    if not runner.has_rounded_scalars or (apart := distance(rounded)) < A_STEP:
+    if not runner.has_rounded_scalars or (apart := distance(rounded)) < CLEAR:
         return rounded
     exact = runner.run_wide(trial.calls, exact_scalars=True)
     return exact if exact and distance(exact) < apart else rounded

@@ -8,16 +8,20 @@ import numpy as np
 from harness.core.arrays import Array, is_float, is_half
 from harness.core.findings import Code
 from harness.core.scores import Similarity
-from harness.verdict.constants import KERNEL_ERROR
+from harness.verdict.constants import FAR, MOST, NEAR_OVERFLOW
 from harness.verdict.expected import Expected, distance_between
-from harness.verdict.tolerance import Fixed, allowed_errors, error_ratios, small_parts, why_weak
+from harness.verdict.tolerance import (
+    Fixed,
+    allowed_errors,
+    error_ratios,
+    kernel_error,
+    small_parts,
+    why_weak,
+)
 from harness.verdict.variants import BIT_WIDTH
 
 Sides = tuple[str, str]
 SIDES = "PyTorch", "ONNX"
-
-_FAR_BEYOND = 100  # times what would be allowed if PyTorch agreed with itself
-_NEAR_OVERFLOW = 0.85  # as a power of the dtype's largest value
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ def compare(
         if plain is not allowed:
             beyond = error_ratios(expected, actual, plain)
             excused = int(np.count_nonzero(beyond > 1))
-            if np.mean(beyond > _FAR_BEYOND) > 0.5 and BIT_WIDTH.name not in expected.explained_by:
+            if np.mean(beyond > FAR) > MOST and BIT_WIDTH.name not in expected.explained_by:
                 weakness = weakness or "PyTorch's own runs disagree on most of it"
         agreed = Comparison(margin=margin, ratio=margin, weakness=weakness, excused=excused)
         needs_noise = excused and not expected.explained_by
@@ -74,9 +78,9 @@ def compare(
     headline = f"differs in {wrong:,} of {value.size:,} elements"
     overflows = is_float(value.dtype) and bool(
         np.abs(value[share > 1].astype(np.float64)).min()
-        > float(ml_dtypes.finfo(value.dtype).max) ** _NEAR_OVERFLOW
+        > float(ml_dtypes.finfo(value.dtype).max) ** NEAR_OVERFLOW
     )
-    is_faint = value.dtype == np.float32 and bool(error < KERNEL_ERROR)
+    is_faint = bool(error < kernel_error(value))
     return Comparison(
         "value",
         headline,

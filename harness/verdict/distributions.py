@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from harness.core.arrays import Array
+from harness.verdict.constants import CHANCE, COARSE, FAR, LITTLE, PERCENTILE, SLIGHT
 
-_CHANCE = 1e-9  # of a false alarm, which many statistics of many cases must not add up
-_HALF_STEP = 0.01  # a bfloat16 sample is this coarse
-_ROUNDING = 1e-3  # of an output's size: what may be no noise at all
 _MOST_ELEMENTS = 32  # that are tested one by one; the statistics cover the rest
 
 
@@ -19,14 +17,12 @@ def off_uniform(quantiles: Array) -> float | None:
         return None
     ordered = np.sort(np.nan_to_num(quantiles, nan=2.0), axis=None)
     distance = float(np.abs(ordered - (np.arange(count) + 0.5) / count).max())
-    return (
-        distance if distance > math.sqrt(math.log(2 / _CHANCE) / (2 * count)) + _HALF_STEP else None
-    )
+    return distance if distance > math.sqrt(math.log(2 / CHANCE) / (2 * count)) + COARSE else None
 
 
 def how_apart(ours: Sequence[Array], theirs: Sequence[Array]) -> str | None:
     """The first statistic in which equally many runs of two sides differ beyond chance."""
-    limit = math.sqrt(math.log(2 / _CHANCE) / len(ours))
+    limit = math.sqrt(math.log(2 / CHANCE) / len(ours))
     for name, (left, right), slack in _statistics(ours, theirs):
         if max(_lead(left, right, slack), _lead(right, left, slack)) > limit:
             figures = (f"{side.mean():.3g} ± {side.std():.2g}" for side in (left, right))
@@ -51,15 +47,18 @@ def _statistics(
     runs = np.array([ours, theirs], np.float64).reshape(2, len(ours), -1)
     yield "the count of what is not finite", (~np.isfinite(runs)).sum(2), 0
     runs = np.nan_to_num(runs, nan=0, posinf=0, neginf=0).clip(-1e100, 1e100)
+    rounding = COARSE * LITTLE  # of an output's size: what may be no noise at all
     slack = (
-        _ROUNDING * float(np.percentile(np.abs(runs[0]), 75)) * (ours[0].dtype.kind not in "biu")
+        rounding
+        * float(np.percentile(np.abs(runs[0]), PERCENTILE))
+        * (ours[0].dtype.kind not in "biu")
     )
     # From both sides together, so that neither is favoured.
     centred = runs - np.median(runs, (0, 1))
-    standard = centred / np.maximum(np.abs(centred).mean((0, 1)), max(100 * slack, 1e-100))
-    yield "its standardised mean", standard.mean(2), 0.02
-    yield "its standardised spread", np.abs(standard).mean(2), 0.02
-    yield "its largest deviation", np.abs(standard).max(2), 0.1
+    standard = centred / np.maximum(np.abs(centred).mean((0, 1)), max(FAR * slack, 1e-100))
+    yield "its standardised mean", standard.mean(2), SLIGHT * COARSE
+    yield "its standardised spread", np.abs(standard).mean(2), SLIGHT * COARSE
+    yield "its largest deviation", np.abs(standard).max(2), LITTLE
     for index in np.unique(np.linspace(0, runs.shape[2] - 1, _MOST_ELEMENTS).astype(int)):
         place = [*map(int, np.unravel_index(index, ours[0].shape))]
-        yield f"element {place}", runs[:, :, index], slack + _ROUNDING * abs(runs[0, 0, index])
+        yield f"element {place}", runs[:, :, index], slack + rounding * abs(runs[0, 0, index])

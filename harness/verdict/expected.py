@@ -7,10 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from harness.core.arrays import Array, is_float, is_half
-
-PERCENTILE = 75  # the size of a usual element, which outliers do not move
-MASK_MAGNITUDE = 9e3  # -10000 is the mildest mask value in common use
-_MASK_GAP = 100  # times a usual element; a large result is no fill
+from harness.verdict.constants import FAR, MASK_MAGNITUDE, NUDGE_ULPS, PERCENTILE
 
 
 @dataclass(frozen=True)
@@ -73,7 +70,7 @@ def with_noise(
     calibrated = wide is not None and wide.shape == value.shape
     # A nudge of 2 ulp is four times the rounding that it stands for. Only half precision has so
     # few digits that this slack would hide real faults.
-    runs = [(run, 0.25 if is_half(value.dtype) else 1.0) for run in nudged]
+    runs = [(run, 1 / (2 * NUDGE_ULPS) if is_half(value.dtype) else 1.0) for run in nudged]
     if wide is not None:
         runs.append((wide, 1.0))
     noise = np.zeros(value.shape, np.float64 if is_float(value.dtype) else bool)
@@ -141,7 +138,7 @@ def mask_values(value: Array, size: Array) -> Array:
     huge = size >= MASK_MAGNITUDE
     if huge.any() and not huge.all():
         fills = value[huge].astype(np.float64)
-        apart = size[huge].min() > _MASK_GAP * _percentile(size[~huge])
+        apart = size[huge].min() > FAR * _percentile(size[~huge])
         if apart and ((fills < 0).all() or fills.min() == fills.max()):
             return huge
     return np.zeros(value.shape, bool)

@@ -6,11 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.core.arrays import Array
-from harness.verdict.constants import NUDGE_ULPS
+from harness.verdict.constants import FOLDING, SLIGHT
 from harness.verdict.expected import Expected
-
-_SLIGHT = 2  # an error ratio
-NUDGE = NUDGE_ULPS * 2.0**-23  # of a Python float that float32 rounds
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,7 @@ class Wrong:
 
     def is_near(self, value: Array) -> bool:
         """Whether the file's result is that value, or too near it for a report."""
-        near = _SLIGHT * self.allowed if value.shape == self.expected.value.shape else 1e-5
+        near = SLIGHT * self.allowed if value.shape == self.expected.value.shape else FOLDING
         same_shape = value.shape == self.actual.shape
         return same_shape and np.allclose(self.actual, value, 0, near, equal_nan=True)
 

@@ -6,11 +6,8 @@ import numpy as np
 
 from harness.core.arrays import Array, is_float
 from harness.core.schema import Key
+from harness.verdict.constants import FEW, FOLDING, SAME
 from harness.verdict.expected import Expected
-
-_WHOLE_SHARE = 0.75  # of the floats; a saturated output has a few that are not
-_NEAR = 0.3  # of a value's own spread
-CLEARLY = 10  # times the tolerance; an inner value was never promised to the last bit
 
 
 def hides(value: Array) -> bool:
@@ -19,13 +16,13 @@ def hides(value: Array) -> bool:
         return True
     with np.errstate(invalid="ignore"):
         wide = value.reshape(-1)[:: value.size // 4096 + 1].astype(np.float64)
-        return bool(np.mean(np.abs(wide - wide.round()) < 1e-4) >= _WHOLE_SHARE)
+        return bool(np.mean(np.abs(wide - wide.round()) < SAME) >= 1 - FEW)
 
 
 def nearest(candidates: Mapping[Key, Expected], actual: Array) -> Key | None:
     distances = {key: _distance(expected, actual) for key, expected in candidates.items()}
     key = min(distances, key=distances.__getitem__, default=None)
-    is_near = key is not None and distances[key] < _NEAR
+    is_near = key is not None and distances[key] < FEW
     return key if key and is_near and not _is_rescaled(candidates[key], actual) else None
 
 
@@ -44,7 +41,7 @@ def _is_rescaled(expected: Expected, actual: Array) -> bool:
     left, right = (side - side.mean(-1, keepdims=True) for side in (ours, theirs))
     gain = (left * right).sum() / max((left * left).sum(), 1e-300)
     has_enough = left.size - left.size // left.shape[-1] > 1  # or any values would fit
-    return has_enough and np.abs(right - gain * left).max() < 1e-5 * np.abs(theirs).max()
+    return has_enough and np.abs(right - gain * left).max() < FOLDING * np.abs(theirs).max()
 
 
 def _compared(expected: Expected, actual: Array) -> tuple[Array, Array, Array]:

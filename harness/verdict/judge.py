@@ -11,6 +11,7 @@ from harness.core.arrays import Array, is_float, same_bits
 from harness.core.findings import Code
 from harness.core.schema import Key
 from harness.verdict.compare import SIDES, Comparison, Sides, compare
+from harness.verdict.constants import FEW, LITTLE
 from harness.verdict.expected import (
     Expected,
     distance_between,
@@ -26,8 +27,7 @@ from harness.verdict.variants import BIT_WIDTH, KERNELS, NEAR_TIES, ROUNDING, Re
 
 Place = tuple[int, Key]  # the number of a call, from 0, and a value
 
-_FEW_STEPS = 0.25  # of what it does to move every element by a step; a wrong zero point does all
-_PROGRESS, _PATIENCE = 0.9, 3  # so many runs in a row may each leave that share of the wrong ones
+_PATIENCE = 3  # runs in a row that explain little
 
 
 def judge_value(
@@ -165,7 +165,7 @@ class _Explainer:
                     for result in self._results([run], n, key):
                         self._take(n, key, with_spread(verdict.expected[n][key], result), variant)
             before, wrong = wrong, sum(self._wrong(places).values())
-            idle = idle + 1 if wrong > before * _PROGRESS else 0
+            idle = idle + 1 if wrong > before * (1 - LITTLE) else 0
 
     def _add_bit_width(self, places: list[Place]) -> None:
         """These runs are the file's own graph, so their rows are in order already."""
@@ -216,7 +216,7 @@ def _with_ties(moved: Expected, actual: Array) -> Expected | None:
         return None
     moved = _evened(moved)
     step = np.asarray(moved.spread).mean()
-    is_few = distance_between(moved.value, actual).mean() < _FEW_STEPS * step
+    is_few = distance_between(moved.value, actual).mean() < FEW * step
     return moved if is_few else None
 
 

@@ -7,13 +7,12 @@ import numpy as np
 
 from harness.core.arrays import Array, is_float
 from harness.core.schema import Key
+from harness.verdict.constants import JITTERS, SAME
 from harness.verdict.expected import Expected
 
 Values = Mapping[Key, Array]
 Step = Mapping[Key, Expected]
 
-_SAME_ROW = 1e-4  # of an output's largest value; it only pairs rows, and the tolerance judges them
-_SAME_SCORE = 2.0**-16  # as far as PyTorch's other runs move a decision
 _MOST_ROWS, _MOST_COLUMNS = 4096, 16  # pairing takes time by their square and product
 
 
@@ -105,7 +104,7 @@ def _columns(value: Array) -> Array:
     return np.nan_to_num(flat[:, :: flat.shape[1] // _MOST_COLUMNS + 1].astype(np.float32)).T
 
 
-def _pair(left: Values, right: Values, usual: Values, within: float = _SAME_ROW) -> Array:
+def _pair(left: Values, right: Values, usual: Values, within: float = SAME) -> Array:
     """For each row on the left its place on the right, or -1. The nearest are paired first."""
     distance = np.zeros((_count(left), len(right[next(iter(left))])), np.float32)
     for key, value in usual.items():
@@ -127,7 +126,7 @@ def _ties(ours: Values, chosen: Array, other: Values) -> Array:
     for key in (key for key, value in ours.items() if is_float(value.dtype) and len(value) > 1):
         for score, theirs in zip(_columns(ours[key]), _columns(other[key]), strict=True):
             if (np.diff(score) <= 0).all() and score[0] > score[-1]:
-                return np.isclose(theirs[:, None], score[chosen], _SAME_SCORE, 0).any(axis=1)
+                return np.isclose(theirs[:, None], score[chosen], max(JITTERS), 0).any(axis=1)
     return np.zeros(_count(other), bool)
 
 
@@ -153,6 +152,6 @@ def _breaks_the_ranking(ours: Values, places: Array) -> bool:
     either_way = [sign * c for value in ours.values() for c in _columns(value) for sign in (1, -1)]
     falling = [[c for c in group if (np.diff(c) <= 0).all()] for group in (floats, either_way)]
     return len(order) > 1 and any(
-        (np.diff(score[order]) > _SAME_ROW * np.abs(score).max()).any()
+        (np.diff(score[order]) > SAME * np.abs(score).max()).any()
         for score in falling[0] or falling[1]
     )

@@ -6,14 +6,15 @@ from math import inf
 from typing import NamedTuple
 
 from harness.core.findings import Finding
+from harness.verdict.constants import CLEAR, GROSS
 from harness.verdict.judge import Difference
 
 # By the class of a generated input, the error ratio from which a difference is an error.
 ERROR_FROM = {
     "plausible": 0,
-    "long size": 1000,  # rounding adds up along it
-    "provided for": 10,  # by the model's own code: a branch, a window, a test for NaN
-    "magnitude at a constant": 1000,
+    "long size": GROSS,  # rounding adds up along it
+    "provided for": CLEAR,  # by the model's own code: a branch, a window, a test for NaN
+    "magnitude at a constant": GROSS,
     "extreme": inf,
     "undefined": inf,
 }

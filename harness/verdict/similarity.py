@@ -5,18 +5,12 @@ import math
 import numpy as np
 
 from harness.core.arrays import Array, is_float
-from harness.core.scores import Similarity, describe
+from harness.core.scores import EXACT, Similarity, decibels, describe
 from harness.verdict.bit_width import beyond_the_prediction
 from harness.verdict.compare import Comparison, Sides, compare_form, in_dtype_of
-from harness.verdict.expected import MASK_MAGNITUDE, Expected, is_same, magnitude, mask_values
-from harness.verdict.tolerance import LEAST_SCALE, Similar, why_weak
-
-TOP_K = 5  # as classifiers are usually scored
-_FEWEST_CLASSES = 2 * TOP_K  # among fewer, chance would pass
-_FEWEST_PER_ROW = 16  # the angle between shorter rows is mostly chance
-_OFFSET_SHARE = 0.05  # of an offset still counts as signal, since rounding grows with it
-_ROW_SHARE = 0.25  # of the whole output's size is the least that a row counts as
-_EXACT = 200.0  # dB; JSON has no infinity
+from harness.verdict.constants import FEW, LEAST_SCALE, LITTLE, MANY, MASK_MAGNITUDE, TOP_K
+from harness.verdict.expected import Expected, is_same, magnitude, mask_values
+from harness.verdict.tolerance import Similar, why_weak
 
 
 def compare_as_a_whole(
@@ -49,11 +43,11 @@ def compare_as_a_whole(
     why = None if found.meets(least) else f"the least allowed is {describe(**vars(least))}"
     if similar.is_predicted and counts.any():
         beyond, how = beyond_the_prediction(expected, actual, counts)
-        ratio, why = max(ratio, beyond), how or why
+        ratio, why = max(ratio, beyond), how if beyond > 1 else why
     if why is None:
         weakness = None if counts.any() else why_weak(expected, None)
         return Comparison(margin=ratio, ratio=ratio, weakness=weakness, similarity=found)
-    margin, ratio = min(ratio, _EXACT**2), max(ratio, 1.01)
+    margin, ratio = min(ratio, EXACT**2), max(ratio, 1.01)
     return Comparison(
         "value", f"has {found}; {why}", "", margin, wrong=1, ratio=ratio, similarity=found
     )
@@ -63,22 +57,15 @@ def signal_to_noise(expected: Expected, actual: Array | None) -> float:
     """In dB, for a person to read."""
     value = expected.value
     if actual is None or actual.shape != value.shape:
-        return -_EXACT
+        return -EXACT
     counts = np.ones(value.shape, bool) if expected.ignored is None else ~expected.ignored
     if not is_float(value.dtype):
         return decibels(float(counts.sum()), float((counts & (value != actual)).sum()))
     counts = counts & np.isfinite(value) & ~mask_values(value, magnitude(value))
     if not np.isfinite(actual[counts]).all():
-        return -_EXACT
+        return -EXACT
     figure = of_floats(value, actual, counts).snr
-    return _EXACT if figure is None else figure
-
-
-def decibels(signal: float, noise: float) -> float:
-    if not noise:
-        return _EXACT
-    ratio = signal / noise
-    return max(min(10 * math.log10(ratio), _EXACT), -_EXACT) if ratio > 0 else -_EXACT
+    return EXACT if figure is None else figure
 
 
 def of_whole_numbers(expected: Array, actual: Array, counts: Array) -> Similarity:
@@ -94,12 +81,12 @@ def of_floats(expected: Array, actual: Array, counts: Array, quiet: float = 0.0)
     # An offset that all elements share would make any two results look alike.
     with np.errstate(over="ignore"):
         offset = float(ours[counts].mean())
-    if counts.sum() >= _FEWEST_PER_ROW and math.isfinite(offset):
+    if counts.sum() >= MANY and math.isfinite(offset):
         ours, theirs = (np.where(counts, side - offset, 0.0) for side in (ours, theirs))
-        quiet = max(quiet, abs(offset) * _OFFSET_SHARE)
+        quiet = max(quiet, abs(offset) * LITTLE / 2)  # rounding grows with it
     unit = max(np.abs(ours).max(), np.abs(theirs).max()) or 1.0  # or a square could overflow
-    quiet = max(quiet, unit * math.sqrt(np.mean((ours[counts] / unit) ** 2)) * _ROW_SHARE)
-    has_rows = ours.ndim > 1 and ours[0].size >= _FEWEST_PER_ROW
+    quiet = max(quiet, unit * math.sqrt(np.mean((ours[counts] / unit) ** 2)) * FEW)
+    has_rows = ours.ndim > 1 and ours[0].size >= MANY
     rows = (side.reshape(len(ours) if has_rows else 1, -1) for side in (ours, theirs, counts))
     figures = [
         _figures(left[kept] / unit, right[kept] / unit, quiet / unit)
@@ -114,7 +101,7 @@ def _figures(ours: Array, theirs: Array, quiet: float) -> tuple[float, float]:
     signal, other, noise = (float(v @ v) for v in (ours, theirs, ours - theirs))
     floor = quiet**2 * ours.size
     if not noise:
-        return 1.0, _EXACT
+        return 1.0, EXACT
     if signal < floor:
         cosine = math.sqrt(floor / (floor + noise))
     else:
@@ -123,7 +110,7 @@ def _figures(ours: Array, theirs: Array, quiet: float) -> tuple[float, float]:
 
 
 def _top_k(ours: Array, theirs: Array, counts: Array) -> float | None:
-    if not ours.ndim or ours.shape[-1] < _FEWEST_CLASSES:
+    if not ours.ndim or ours.shape[-1] < 2 * TOP_K:
         return None
     ours, theirs = (np.where(counts, side, -np.inf)[counts.any(-1)] for side in (ours, theirs))
     # Among classes that tie in PyTorch, any is its best.

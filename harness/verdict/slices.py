@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
-Axes = tuple[int, ...]
+from harness.verdict.constants import FEWEST, MANY
 
-ENOUGH_ELEMENTS = 4  # fewer are often small by chance
-_SMALL_OUTPUT = 256  # elements; in a larger one, some would always be
+Axes = tuple[int, ...]
 
 
 def partitions(shape: tuple[int, ...]) -> Iterator[tuple[Axes, int]]:
@@ -15,7 +14,8 @@ def partitions(shape: tuple[int, ...]) -> Iterator[tuple[Axes, int]]:
     ways = [tuple(other for other in everything if other != axis) for axis in everything]
     for axes in dict.fromkeys([*ways, tuple(everything[-1:])]):
         count = math.prod(shape[axis] for axis in axes)
-        if count < size and (count >= ENOUGH_ELEMENTS or size <= _SMALL_OUTPUT):
+        # In a large output, some short slice would always be small.
+        if count < size and (count >= FEWEST or size <= MANY**2):
             yield axes, count
 
 

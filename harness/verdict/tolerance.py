@@ -13,7 +13,18 @@ import numpy as np
 from harness.core.arrays import Array, is_float, is_half, same_bits
 from harness.core.schema import Key
 from harness.core.scores import NO_THRESHOLDS, Thresholds
-from harness.verdict.constants import KERNEL_ERROR
+from harness.verdict.constants import (
+    FEW,
+    FEWEST,
+    IN_FLOAT64,
+    KERNEL_ULPS,
+    LEAST_SCALE,
+    MOST,
+    NOISE_FACTOR,
+    SLICE_FACTOR,
+    SLIGHT,
+    ULPS,
+)
 from harness.verdict.expected import (
     Expected,
     distance_between,
@@ -21,13 +32,7 @@ from harness.verdict.expected import (
     magnitude,
     scale_of,
 )
-from harness.verdict.slices import ENOUGH_ELEMENTS, Axes, partitions
-
-NOISE_FACTOR = 16  # a few runs sample the rounding, and another kernel's may be far larger
-SPREAD_FACTOR = 2  # a variant shows one side of what an element may do
-# What a part is allowed, in units of `relative` times its largest element.
-_PART_FACTOR, _HALF_PART_FACTOR, _FEW_ELEMENTS_FACTOR = 32, 8, 16
-LEAST_SCALE = 1 / 8  # of the scale on the given inputs
+from harness.verdict.slices import Axes, partitions
 
 
 @dataclass(frozen=True)
@@ -75,9 +80,13 @@ class Tolerances:
 
 def relative_tolerance(dtype: np.dtype[Any], calibrated: bool) -> float:
     if dtype == np.float64:
-        return 1e-9  # below what a trip through float32 loses, above what float64 kernels do
-    factor = (4 if calibrated else 16) if is_half(dtype) else (64 if calibrated else 1024)
-    return factor * float(ml_dtypes.finfo(dtype).eps)
+        return IN_FLOAT64
+    return ULPS[is_half(dtype), calibrated] * float(ml_dtypes.finfo(dtype).eps)
+
+
+def kernel_error(value: Array) -> float:
+    """Fast kernels aim at a few ulp of 1, however near zero their result is."""
+    return KERNEL_ULPS * float(np.finfo(np.float32).eps) * (value.dtype == np.float32)
 
 
 def relative_of(expected: Expected) -> float:
@@ -92,8 +101,8 @@ def small_parts(expected: Expected) -> Iterator[tuple[Axes, Array]]:
         return
     size = np.abs(value if value.dtype.kind == "f" else value.astype(np.float32))
     for axes, count in partitions(value.shape):
-        factor = _HALF_PART_FACTOR if is_half(value.dtype) else _PART_FACTOR
-        factor *= 1 if count >= ENOUGH_ELEMENTS else _FEW_ELEMENTS_FACTOR
+        factor = SLICE_FACTOR * (FEW if is_half(value.dtype) else 1)
+        factor *= 1 if count >= FEWEST else NOISE_FACTOR
         largest = np.fmax.reduce(size, axes, keepdims=True).astype(np.float64)
         if not ((largest > 0) & (largest < np.fmax.reduce(largest, None) / factor)).any():
             continue  # the scale is no greater than that, and far slower to find
@@ -151,10 +160,12 @@ def allowed_errors(expected: Expected, fixed: Fixed | None) -> tuple[Array, Arra
                 of_part = of_part + NOISE_FACTOR * noise.max(axes, keepdims=True)
             allowed = np.minimum(allowed, of_part)
         if expected.slack is not None:
-            allowed = np.maximum(allowed, np.minimum(NOISE_FACTOR * expected.slack, KERNEL_ERROR))
+            allowed = np.maximum(
+                allowed, np.minimum(NOISE_FACTOR * expected.slack, kernel_error(value))
+            )
     if expected.spread is not None:
         with np.errstate(over="ignore"):
-            allowed = np.asarray(np.maximum(allowed, SPREAD_FACTOR * expected.spread))
+            allowed = np.asarray(np.maximum(allowed, SLIGHT * expected.spread))
     return plain, allowed
 
 
@@ -181,7 +192,7 @@ def error_ratios(expected: Expected, actual: Array, allowed: Array) -> Array:
 def _is_vacuous(expected: Expected) -> bool:
     """PyTorch is so far from itself that a result of zero would pass at most elements."""
     if not is_float(expected.value.dtype):
-        return bool(expected.noise.mean() > 0.5)
+        return bool(expected.noise.mean() > MOST)
     size = np.abs(expected.value.astype(np.float64))
     real = np.isfinite(size) & (size > 0)
-    return bool(real.any() and np.mean(NOISE_FACTOR * expected.noise[real] > size[real]) > 0.5)
+    return bool(real.any() and np.mean(NOISE_FACTOR * expected.noise[real] > size[real]) > MOST)

@@ -10,10 +10,11 @@ from torch import nn
 
 from harness import Case
 from harness.core.job import Job
-from harness.precision.formats import Grid, from_half
+from harness.precision.formats import Grid
 from harness.precision.restoring import restore
 from harness.reference.operands import Operands
 from harness.runtime.registry import runtime_of
+from harness.verdict.weights import as_stored
 from tests.precision.lowering import case_of, change, dynamic, lowered, static
 from tests.support import check, converted, impostor, module, result
 
@@ -29,7 +30,7 @@ def in_steps(array, top=127):
 
 
 def in_half(array):
-    return from_half(array.astype(np.float16), np.float16)
+    return as_stored(array.astype(np.float16))
 
 
 def restored(stored, numbers=()):

@@ -15,6 +15,7 @@ import harness
 from harness import Case, export
 from harness.core.findings import Cause
 from harness.report.bundle import script
+from harness.verdict import constants
 from harness.verdict.expected import with_noise
 from harness.verdict.judge import judge_value
 from harness.verdict.severity import ERROR_FROM, WARNINGS
@@ -149,3 +150,11 @@ def test_the_class_of_an_input_decides_how_grave_a_difference_is(model, file, ru
     report = check(case, onnx=impostor(case, file, tmp_path), examples=None, diagnose=False)
     assert rule in {finding.softened_by for finding in report.findings}
     assert report.ok == bool(rule), report
+
+
+def test_few_constants_and_rules_decide_a_verdict():
+    assert len([name for name in vars(constants) if name.isupper()]) <= 35
+    page = Path(__file__).parents[2].joinpath("docs/reference/verdict.md").read_text()
+    tables = re.findall(r"^\| (?:Rule|Variant).*\n\|[-|]*\n((?:\|.*\n)+)", page, re.M)
+    # The classes of input and the severities are two more, with a table each.
+    assert 10 < "".join(tables).count("\n") + 2 <= 20

@@ -10,6 +10,8 @@ from torch import nn
 from harness.artifact.storage.tensors import read, stored_tensors
 from harness.artifact.weights.account import WeightMap
 from harness.model.tensors import view_as_array
+from harness.verdict.constants import COARSE
+from harness.verdict.weights import is_near
 
 _OWN = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
 
@@ -49,4 +51,4 @@ def _is_scaled(layer: Any, norm: Any, by_shape: dict[Any, list[ir.TensorProtocol
     gain = 1 if norm.weight is None else view_as_array(norm.weight)
     scale = gain / np.sqrt(variance + getattr(norm, "eps", 1e-5))
     wanted = weight * scale.reshape(-1, *[1] * (weight.ndim - 1 - axis))
-    return any(np.allclose(read(t), wanted, 1e-3, 1e-12) for t in by_shape[weight.shape])
+    return any(is_near(wanted, read(t), COARSE) for t in by_shape[weight.shape])

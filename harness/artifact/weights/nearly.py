@@ -5,21 +5,19 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 from harness.artifact.storage.tensors import read
 from harness.artifact.weights.entries import Entry
 from harness.artifact.weights.layers import is_table
-from harness.core.arrays import Array, is_float, is_half
+from harness.core.arrays import Array
 from harness.core.wording import listed
 from harness.model.slots import Weight
 from harness.model.tensors import view_as_array
-from harness.verdict.constants import FEWEST_VALUES, FOLDING, INTACT, NEAR_A_WEIGHT
-from harness.verdict.expected import is_same
+from harness.verdict.constants import FEWEST
+from harness.verdict.weights import Change, change_between
 
 _SAMPLE = 1024
 
@@ -33,7 +31,7 @@ class Alteration:
 
     weight: Weight
     stored_as: str
-    kind: Literal["rows", "scaled", "noisy"]
+    kind: Change
     changed: int
     where: str
     is_table: bool
@@ -60,7 +58,7 @@ class Neighbours:
     ) -> tuple[Entry, Alteration | None] | None:
         """The weight that it stands for, with None if it is that weight but for rounding."""
         size, namesake = tensor.size, self._by_name.get(str(value.name))
-        is_telling = size >= FEWEST_VALUES and tensor.dtype.is_floating_point()
+        is_telling = size >= FEWEST and tensor.dtype.is_floating_point()
         if size not in self._by_size or not (is_telling or namesake) or tensor.dtype.is_string():
             return None
         stored = read(tensor)
@@ -72,7 +70,7 @@ class Neighbours:
         weight, shape = entry.members[0], _form(entry, is_flipped).shape
         values = partial(_arranged, tensor, shape, is_flipped)
         with np.errstate(all="ignore"):
-            found = _difference(view_as_array(weight.tensor), values(), entry is namesake)
+            found = change_between(view_as_array(weight.tensor), values(), entry is namesake)
         if found is None:
             return None
         kind, off, factors = found
@@ -93,55 +91,6 @@ class Neighbours:
 def _arranged(tensor: ir.TensorProtocol, shape: tuple[int, ...], is_flipped: bool) -> Array:
     array = read(tensor).reshape(shape)
     return _flipped(array) if is_flipped else array
-
-
-def _difference(
-    ours: Array, theirs: Array, is_named: bool
-) -> tuple[Any, Array, tuple[float, ...]] | None:
-    """The kind, the elements that are off, and any factors. None if the two are unrelated."""
-    stored = theirs.dtype
-    ours, theirs = (np.atleast_1d(a.astype("f") if is_half(a.dtype) else a) for a in (ours, theirs))
-    off = _off(ours, theirs, stored)
-    if not off.any():
-        return "rows", off, ()
-    intact = ours[~off & (ours != 0)] if off.mean() < 1 - INTACT / 2 else ours[:0]
-    is_mostly_intact = intact.size > INTACT * np.count_nonzero(ours)
-    is_mostly_intact &= is_named or len(np.unique(intact.ravel()[:_SAMPLE])) >= FEWEST_VALUES
-    if not is_float(ours.dtype):
-        return ("rows", off, ()) if is_mostly_intact else None
-    # A folded norm or scale multiplies whole rows or columns.
-    for axis in (None, *range(min(ours.ndim, 2) if ours.ndim > 1 else 0)):
-        axes = tuple(other for other in range(ours.ndim) if other != axis)
-        if math.prod(ours.shape[other] for other in axes) < FEWEST_VALUES:
-            continue
-        factors = _factors(ours, theirs, axes)
-        misfit = _off(ours * factors, theirs, stored, 4)
-        if not misfit.any():
-            return "scaled", off, tuple(factors[off.any(axes, keepdims=True)].tolist())
-        if not is_mostly_intact and (rows := misfit.any(axes, keepdims=True)).mean() < INTACT:
-            return "rows", misfit & rows, ()
-    if is_mostly_intact:
-        return "rows", off, ()
-    is_near = (ours - theirs).std() < NEAR_A_WEIGHT * ours.std() and abs(
-        (ours - theirs).mean()
-    ) < NEAR_A_WEIGHT * ours.std()
-    return ("noisy", off, ()) if is_near and ours.size >= 4 * FEWEST_VALUES else None
-
-
-def _factors(ours: Array, theirs: Array, axes: tuple[int, ...]) -> Array:
-    """By least squares. The squares of a dead channel would vanish in float32."""
-    units = ours / np.abs(ours).max(axes, keepdims=True)
-    factors = (units * theirs).sum(axes, keepdims=True) / (units * ours).sum(axes, keepdims=True)
-    return np.nan_to_num(factors, nan=1)
-
-
-def _off(ours: Array, theirs: Array, stored: np.dtype[Any], room: float = 1) -> Array:
-    if not is_float(theirs.dtype):
-        return ours != theirs
-    limits = ml_dtypes.finfo(stored)
-    # A product on the way to a tiny value may have lost its digits.
-    allowed = room * max(FOLDING, float(limits.eps)) * np.abs(ours) + max(float(limits.tiny), 1e-30)
-    return ~((np.abs(ours - theirs) <= allowed) | is_same(ours, theirs))
 
 
 def _where(off: Array) -> str:

@@ -9,9 +9,10 @@ import onnx_ir as ir
 
 from harness.core.arrays import Array
 from harness.core.findings import Layer
+from harness.core.scores import decibels
 from harness.diagnose.culprit import Origin
 from harness.verdict.expected import Expected, is_same, magnitude, mask_values
-from harness.verdict.similarity import decibels, signal_to_noise
+from harness.verdict.similarity import signal_to_noise
 
 _MOST_COSTED = 96
 _NOTABLE = 34  # dB; a layer that adds less is not worth a name, however it does so

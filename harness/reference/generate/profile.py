@@ -14,8 +14,7 @@ from harness.model.loading import Model
 from harness.model.slots import is_dense
 from harness.model.tensors import as_tensor
 from harness.reference.trials import Reference
-from harness.verdict.constants import FAINT, REACH, TINY_SHARE, USUAL_FLOAT, USUAL_INTEGER
-from harness.verdict.expected import MASK_MAGNITUDE
+from harness.verdict.constants import FAINT, MASK_MAGNITUDE, REACH, USUAL_FLOAT, USUAL_INTEGER
 
 Kind = Literal["float", "integer", "mask", "fixed", "drawn"]
 
@@ -94,7 +93,7 @@ class Profile:
         largest = np.abs(array).max()
         if largest > self.reach:
             return HUGE
-        return TINY if self.kind == "float" and 0 < largest < self.magnitude * TINY_SHARE else None
+        return TINY if self.kind == "float" and 0 < largest < self.magnitude * FAINT**2 else None
 
     def flips_sign(self, tensor: torch.Tensor) -> bool:
         is_positive = self.kind == "float" and self.values.min(initial=0) >= 0

@@ -10,7 +10,7 @@ import torch
 from harness.model import compat
 from harness.model.tensors import quick_copy
 from harness.reference.variants.unspecified import Chooser
-from harness.verdict.constants import FFT_ULPS, MOST_CHIRP_ULPS, NUDGE_ULPS
+from harness.verdict.constants import KERNEL_ULPS, MOST_CHIRP_ULPS, NUDGE_ULPS
 
 Convert = Callable[[torch.Tensor, torch.dtype], torch.Tensor]
 
@@ -120,7 +120,7 @@ def _fft_ulps(signal: torch.Tensor, result: torch.Tensor, axes: list[int]) -> in
     """A fast transform is accurate to a share of its peak, not of each element. Where a length is
     no power of two, Bluestein's method takes the sine of angles that grow with it."""
     lengths = (max(signal.size(axis), result.size(axis)) for axis in axes)
-    return FFT_ULPS + min(sum(n for n in lengths if n.bit_count() > 1), MOST_CHIRP_ULPS)
+    return 2 * KERNEL_ULPS + min(sum(n for n in lengths if n.bit_count() > 1), MOST_CHIRP_ULPS)
 
 
 def with_exact_results(

@@ -8,7 +8,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from harness.model import compat, tree
 from harness.model.slots import is_dense
 from harness.reference.variants.rounding import random_signs
-from harness.verdict.constants import OVERLAP
+from harness.verdict.constants import NOISE_FACTOR
 
 _RANKS, _THRESHOLDS = ("sort", "topk"), ("gt", "ge", "lt", "le")
 _MOVES = ("index", "index_select", "gather", "cat", "stack", "clone", "_to_copy", *_RANKS)
@@ -84,7 +84,7 @@ class Jitterer(compat.OperatorHook):
 
     def _for_suppression(self, argument: Any) -> Any:
         if isinstance(argument, float):
-            return argument * (1 + OVERLAP * self._share)
+            return argument * (1 + NOISE_FACTOR * self._share)  # a ratio of differences
         is_score = is_dense(argument) and argument.dim() == 1 and argument.is_floating_point()
         return self._shaken(argument) if is_score else argument
 
