@@ -1,6 +1,6 @@
 """Half and quantized files of pretrained models: judged, diagnosed and made.
 
-usage: python benchmarks/precision.py right|layers|overflow|quantize|files DIR [--trials N]
+usage: python benchmarks/precision.py right|overflow|quantize|files DIR [--trials N]
 
 DIR keeps the exports between runs.
 """
@@ -9,16 +9,13 @@ import argparse
 import random
 import sys
 import warnings
-from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnxruntime
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from onnx import numpy_helper
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -62,72 +59,6 @@ def right(folder, _):
         report = verify(case, onnx=converted(exported(name, folder), "half"), providers=["cpu"])
         figures = [str(found) for result in report.results for found in result.similarity]
         print(name, "passes" if report.ok else report, figures, flush=True)
-
-
-def spoil(graph, node, form, chance):
-    """One of the faults that a converter could leave in a layer's stored tensors."""
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    factor = chance.choice([0.25, 0.5, 0.8, 1.25, 2, 4])
-    faults = {
-        "scale": ("_scale" * (form == "int8"), lambda a: a * factor),
-        "saturated": (
-            "_quantized" * (form == "int8"),
-            lambda a: a.clip(*np.quantile(a, [0.1, 0.9])),
-        ),
-        "rows zeroed": (
-            "_quantized" * (form == "int8"),
-            lambda a: a * (np.arange(len(a)) % 4 > 0)[:, None],
-        ),
-    }
-    if form == "int8":
-        faults["zero point"] = "_zero_point", lambda a: a + chance.choice([-8, -3, 3, 8])
-    else:
-        faults["shuffled"] = "", np.flipud
-    kind = chance.choice(sorted(faults))
-    suffix, change = faults[kind]
-    tensor = stored[node.input[1] + suffix]
-    array = numpy_helper.to_array(tensor)
-    tensor.CopyFrom(
-        numpy_helper.from_array(np.asarray(change(array)).astype(array.dtype), tensor.name)
-    )
-    return kind
-
-
-def layers(folder, trials):
-    """The thresholds are out of reach, so that a mild fault gets its ranking too."""
-    path, hub, chance = exported("minilm", folder), HUB["minilm"], random.Random(0)
-    case = Case(hub.model(), kwargs=hub.kwargs, dynamic_axes={}, ignore=hub.ignore)
-    plain = onnx.load(path).graph
-    weights = {tensor.name for tensor in plain.initializer}
-    nodes = [n for n in plain.node if n.op_type == "MatMul" and n.input[1] in weights]
-
-    def ranking(file):
-        report = verify(case, onnx=file, thresholds={"snr": 200}, **QUICK)
-        return next(f.diagnosis.layers for f in report.findings if f.diagnosis)
-
-    for form in ("int8", "half"):
-        sound, counts = converted(path, form), Counter()
-        print(
-            form,
-            "called broken in the sound file:",
-            [x for x in ranking(sound) if x.fault],
-            flush=True,
-        )
-        for _ in range(trials // 2):
-            model, node = onnx.load(sound), chance.choice(nodes)
-            kind = spoil(model.graph, node, form, chance)
-            onnx.save(model, spoiled := sound.with_name("spoiled.onnx"))
-            first = ranking(spoiled)[0]
-            is_first = first.name == ".".join(node.name.split("/")[2:-1])
-            counts.update(
-                [
-                    "planted",
-                    *["first"] * is_first,
-                    *["called broken"] * bool(is_first and first.fault),
-                ]
-            )
-            print(f"  {'ok  ' if is_first else 'MISS'} {kind} in {node.name}: {first}", flush=True)
-        print(form, dict(counts), flush=True)
 
 
 class Decoder(torch.nn.Module):
@@ -233,14 +164,15 @@ def files(folder, trials):
         node.op_type = swaps.get(node.op_type, node.op_type)
         onnx.save(model, spoiled := folder / "spoiled.onnx")
         report = verify(Case(before), onnx=spoiled, **QUICK)
-        found = next((finding.node for finding in report.findings if finding.node), None)
-        named += found == node.name
-        print(f"  planted {node.name}, named {found}, passes {report.ok}", flush=True)
-    print(f"the planted node is named in {named} of {trials}")
+        spans = (f.diagnosis.span if f.diagnosis else () for f in report.findings)
+        found = [*(finding.node for finding in report.findings), *next(spans, ())]
+        named += node.name in found
+        print(f"  planted {node.name}, blamed {found}, passes {report.ok}", flush=True)
+    print(f"the planted node is named, or in the span, in {named} of {trials}")
 
 
 def main():
-    parts = {part.__name__: part for part in (right, layers, overflow, quantize, files)}
+    parts = {part.__name__: part for part in (right, overflow, quantize, files)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("folder", type=Path)
@@ -248,7 +180,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     options.folder.mkdir(parents=True, exist_ok=True)
-    parts[options.part](options.folder, options.trials or (100 if options.part == "layers" else 10))
+    parts[options.part](options.folder, options.trials or 10)
 
 
 if __name__ == "__main__":

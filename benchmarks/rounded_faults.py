@@ -125,6 +125,7 @@ def first_output(path, feeds):
 def fails(case, path):
     """The given inputs are part of the whole run, and far quicker."""
     options = {"onnx": path, "providers": ["cpu"], "diagnose": False}
+    options["checks"] = ["export", "outputs", "generated", "names"]  # a stock export repeats a tie
     given = verify(case, examples=0, **options)
     is_wrong = any(finding.severity == "error" for finding in given.findings)
     return is_wrong or not verify(case, **options).ok

@@ -96,7 +96,7 @@ def _fill(folder: Path, home: Path, bench: DiagnosisContext, material: Material)
         "providers": [(provider.name, harmless(provider.own_options))],
     }
     timeout = min(job.timeout, _LONGEST)
-    own |= {"precision": job.precision, "thresholds": job.thresholds} if job.precision else {}
+    own |= {k: v for k in ("precision", "thresholds", "approximate") if (v := getattr(job, k))}
     own |= {"recipe": _posted(job.recipe).to_dict()} if job.recipe else {}
     own |= {"session_options": harmless(job.session_options)} if job.session_options else {}
     about = {

@@ -29,7 +29,7 @@ JOB_FIELDS = (
     *("providers", "rtol", "atol", "seed", "timeout"),
 )
 
-_IF_SET = "recipe", "precision", "thresholds", "session_options"
+_IF_SET = "recipe", "precision", "thresholds", "approximate", "session_options"
 _LARGE = 2**20  # bytes; a smaller file is copied, so that it can be overwritten safely
 
 
