@@ -49,7 +49,8 @@ def off_the_rounding(ours: Array, stored: Rounded, spare: Any = 0) -> Array:
     if (off := ~(np.abs(gap) <= bound)).any():
         size = np.nan_to_num(np.abs(ours), posinf=0)
         # A folded bias is a difference, so its error goes by the size of the others.
-        usual = np.median(size.flat[:: size.size // _SAMPLE + 1]) * (stored.values.size > 1)
+        sample = np.abs(stored.values.flat[:: stored.values.size // _SAMPLE + 1])
+        usual = np.median(np.nan_to_num(sample, posinf=0)) * (stored.values.size > 1)
         bound = bound + FOLDING * (size + usual)
         is_cut = stored.ends * gap > 0
         is_cut &= (np.abs(gap) < SURE * 2 * bound) | (not stored.is_quantized)
