@@ -7,9 +7,11 @@ if TYPE_CHECKING:
     from harness.api.attach import attach_weights
     from harness.api.export import export
     from harness.api.fix import fix
+    from harness.api.pipelines import compare_pipelines
     from harness.api.repair import repair
     from harness.api.strategy import input_strategy
     from harness.api.verify import verify
+    from harness.api.watching import cases_of_script, record
     from harness.artifact.file import Artifact
     from harness.core.errors import ExportError, UsageError
     from harness.core.findings import Finding
@@ -26,10 +28,13 @@ __all__ = [
     "Result",
     "UsageError",
     "attach_weights",
+    "cases_of_script",
+    "compare_pipelines",
     "export",
     "fix",
     "hf_case",
     "input_strategy",
+    "record",
     "repair",
     "verify",
 ]
@@ -44,10 +49,13 @@ _HOMES = {
     "Result": "report.results",
     "UsageError": "core.errors",
     "attach_weights": "api.attach",
+    "cases_of_script": "api.watching",
+    "compare_pipelines": "api.pipelines",
     "export": "api.export",
     "fix": "api.fix",
     "hf_case": "sources.hub.cases",
     "input_strategy": "api.strategy",
+    "record": "api.watching",
     "repair": "api.repair",
     "verify": "api.verify",
 }

@@ -124,3 +124,11 @@ def upstream(fault):
         pytest.skip("a newer release may have fixed this fault")
     assert fault, "these versions have this fault, and it was not found"
     return fault
+
+
+def new_errors(report):
+    return [finding for finding in report.findings if finding.severity == "error"]
+
+
+def on_cpu(report, check):
+    return next(r for r in report.results if (r.check, r.provider) == (check, "cpu"))

@@ -52,6 +52,7 @@ def verify(
     custom_ops: PathLike | Sequence[PathLike] | None = None,
     session_options: Mapping[str, Any] | None = None,
     approximate: bool = False,
+    valid: Any = None,
 ) -> Report:
     """Export `case`, or take the file `onnx`, and compare it with the eager model.
 
@@ -65,6 +66,7 @@ def verify(
         export_options: More arguments for the exporter, such as `{"optimize": False}`.
         onnx: A finished file to judge, so that nothing is exported. For parts, their folder.
         examples, seconds: The budget for generated inputs. By default, the model's size decides.
+        valid: More rules for the serving contract, beside those of `Case(valid=...)`.
         seed: Seeds every input that is made up.
         strict: Warnings count as errors.
         checks: Run only these checks.

@@ -67,6 +67,7 @@ def coverage_of(seen: Observed) -> Coverage:
         axes=axes,
         unreached=tuple(unreached),
         is_traced=not seen.behaviour.is_a_file,
+        contract=seen.reference.contract.terms,
     )
 
 

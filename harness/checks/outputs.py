@@ -182,7 +182,7 @@ def _report_frozen(outcome: Outcome, axis: Axis, run: FileRun) -> None:
 def _unresized_axes(reference: Reference) -> Iterator[Finding]:
     tried = {symbol for trial in reference.trials for symbol in trial.sizes}
     for axis in reference.model.axes:
-        if axis.symbol not in tried and not axis.optional:
+        if not (axis.symbol in tried or axis.optional or reference.contract.fixes(axis.symbol)):
             text = (
                 f"dynamic axis {axis.symbol!r} was checked at one size only: the eager model "
                 "refused every other size that was tried"

@@ -70,13 +70,13 @@ def search(
         if done.trial.sizes and set(first) - left_out:
             pinned.update(done.trial.sizes)
         elif None in first:
-            return SearchResult(skipped="the file does not run on the given inputs")
+            return SearchResult(skipped="the file does not run on the example")
         else:
             left_out.update(key for key in first if key)
     if left_out and all(
         key in left_out or key in schema.dropped for key in given[0].trial.steps[0]
     ):
-        return SearchResult(skipped="the file is already wrong on the given inputs")
+        return SearchResult(skipped="the file is already wrong on the example")
 
     calls = CALLS if reference.is_stateful and not is_state_wrong else 1
     searcher = _Search(

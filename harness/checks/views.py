@@ -76,7 +76,7 @@ def _lost_to_saturation(wide: Outcome, shipped: Outcome) -> Iterator[Finding]:
 def _answer(seen: Observed, outcome: Outcome) -> list[str]:
     view, similar = seen.view, seen.tolerances.similar
     if view.file and outcome.margin is not None:
-        verdict = "another function" if outcome.errors else "the same function on the given inputs"
+        verdict = "another function" if outcome.errors else "the same function on the example"
         return [f"{view.name}, it is {verdict}", *view.notes]
     if not (similar and outcome.similarity):
         return []

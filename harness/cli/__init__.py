@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
-from harness.cli import fixing, hunting, making, providers, replaying, reports, verifying
+from harness.cli import fixing, hunting, making, providers, replaying, reports, running, verifying
 from harness.cli.codes import ERRORS_FOUND, INTERRUPTED, MISUSE, READER_LEFT, TERMINATED
 from harness.cli.terminal import READER_HAS_LEFT, say_aside, showing_progress
 from harness.core.errors import ExportError, UsageError, unknown
@@ -17,6 +17,7 @@ from harness.report.results import installed_version
 
 _EXAMPLES = """\
 examples:
+  onnx-parity run export.py                         your own script, and each file it writes
   onnx-parity verify hf:distilbert/distilgpt2       export a pretrained model and check it
   onnx-parity verify cases.py                       every Case in your file
   onnx-parity verify cases.py:net --onnx net.onnx   a file that you already have
@@ -72,6 +73,6 @@ def _parser() -> tuple[argparse.ArgumentParser, Any]:
         "--version", action="version", version=str(installed_version("onnx-parity"))
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for group in (verifying, fixing, making, replaying, hunting, reports, providers):
+    for group in (running, verifying, fixing, making, replaying, hunting, reports, providers):
         group.add_commands(commands)
     return parser, commands

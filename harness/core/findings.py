@@ -33,7 +33,9 @@ Cause = Literal[
     "port-name", "row-order", "one-size", "spare-output", "repeated-across-parts",
     "depends-on-batch", "unavailable", "lost-name", "false-tie", "wrong-name", "refused",
     "exporter-raised", "pass-raised", "unreadable", "not-written", "runtime-died", "not-answered",
-    "saturated-sums",
+    "saturated-sums", "training-mode", "stale-weights", "swapped-inputs", "swapped-outputs",
+    "channel-order", "input-scale", "input-normalisation", "layout", "output-activation",
+    "export-only-code", "resize-filter", "preprocessing", "postprocessing",
 ]  # fmt: skip
 CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
 
@@ -66,6 +68,14 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Picture:
+    """`png` is in base64."""
+
+    caption: str
+    png: str
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     """What was learnt about a finding beyond its stage, node and source line.
 
@@ -84,6 +94,7 @@ class Diagnosis:
     error_map: tuple[str, ...] = ()
     layers: tuple[Layer, ...] = ()
     span: tuple[str, ...] = ()
+    pictures: tuple[Picture, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from harness.core.errors import UsageError
 from harness.core.findings import CheckName
 from harness.core.providers import DEFAULT_PROVIDERS, Provider
 from harness.core.recipe import Recipe, parse_recipe
+from harness.core.rules import Rule, parse_rules
 from harness.core.scores import THRESHOLDS
 
 Bound = float | Mapping[str, float] | None
@@ -94,6 +95,9 @@ class Job:
     seconds: float | None = option(
         None, "generated inputs", "number", "generate inputs for this long",
         values.number(lambda n: 0 < n < math.inf, "a finite, positive number"))
+    valid: tuple[Rule, ...] = option(
+        None, "generated inputs", "texts", "the serving contract: right-padding, batch=1, ...",
+        parse_rules, metavar="RULE", toml=(str, list), unset=())
     seed: int = option(0, "generated inputs", "whole", "default: 0", values.whole(0, 2**63 - 1))
 
     checks: tuple[CheckName, ...] = option(

@@ -39,3 +39,10 @@ def is_users_file(file: str) -> bool:
 
 def is_library_file(file: str) -> bool:
     return bool(LIBRARY.search(file)) or file.startswith((OUR_FOLDER, _STANDARD_LIBRARY, "<frozen"))
+
+
+def is_plumbing(file: str) -> bool:
+    """Ours, Python's, or what only reads and writes ONNX files."""
+    if LIBRARY.search(file) and not file.startswith(OUR_FOLDER):
+        return bool(re.match(r"(onnx|onnx_ir|torch)[/\\]", LIBRARY.split(file)[-1]))
+    return is_library_file(file)

@@ -8,12 +8,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.validity import check_valid
 from harness.checks.file_runs import FileRun, run_file
 from harness.checks.observed import Setup
+from harness.checks.prefetch import Prefetch
 from harness.checks.tasks import outcomes_of
 from harness.core.errors import FaultError
 from harness.core.findings import CheckName, Finding
@@ -57,6 +59,18 @@ class DiagnosisContext:
             replace(self.setup, tolerances=view.tolerances),
             view.tolerances,
         )
+        return other
+
+    def against(self, reference: Reference) -> "DiagnosisContext":
+        """The same files, for another model or contract."""
+        other = copy.copy(self)
+        eager: Any = {
+            "reference": reference,
+            "model": reference.model,
+            "behaviour": reference.behaviour,
+        }
+        other.setup = replace(self.setup, pairings={}, views={}, ahead=Prefetch(), **eager)
+        other.reference, other._errors = reference, {}
         return other
 
     def seconds_left(self) -> float:

@@ -16,6 +16,7 @@ from harness.diagnose import passes, remedies, stage
 from harness.diagnose.branches import branch_between
 from harness.diagnose.bundling import Material, write_bundle
 from harness.diagnose.context import DiagnosisContext, OutOfTimeError
+from harness.diagnose.contracts import usual_contract
 from harness.diagnose.culprit import (
     Culprit,
     Origin,
@@ -27,9 +28,12 @@ from harness.diagnose.culprit import (
 )
 from harness.diagnose.error_map import error_map
 from harness.diagnose.failed_export import has_met_a_branch, origins_of_failed_export
+from harness.diagnose.frozen import frozen_numbers
 from harness.diagnose.layers.explaining import Explainer, describe_layers
 from harness.diagnose.nodes import NodeSearch
 from harness.diagnose.proposals import Lead, narrow_proposals
+from harness.diagnose.slips.search import find_slip
+from harness.diagnose.slips.slip import Slip, Suspect
 from harness.diagnose.stage import Blame
 from harness.diagnose.symptom import Symptom
 from harness.report.bundle.folder import run_script
@@ -73,6 +77,7 @@ class Problem:
 class Diagnoser:
     def __init__(self, bench: DiagnosisContext, problem: Problem) -> None:
         self._problem, self._symptom = problem, problem.symptom_on(bench)
+        self._whole = bench
         self._bench = bench = self._symptom.bench if self._symptom else bench
         self._blame: Blame | None = None
         self._culprit: Culprit | None = None
@@ -82,6 +87,9 @@ class Diagnoser:
         self._culprits: list[str] = []
         self._branch: Origin | None = None
         self._breach: str | None = None
+        self._frozen: str | None = None
+        self._contract: str | None = None
+        self.slip: Slip | None = None
         seen = problem.evidence
         is_by_layer = seen and seen.key and bench.tolerances.similar
         self._explainer = Explainer(self._symptom) if self._symptom and is_by_layer else None
@@ -98,6 +106,21 @@ class Diagnoser:
             self._troubles.setdefault(limit, []).append(what)
         except Exception as error:
             self._troubles.setdefault(summarise(error)[:200], []).append(what)
+
+    def find_slip(self) -> None:
+        problem, symptom, bench = self._problem, self._symptom, self._bench
+        symptom = None if symptom and symptom.evidence.is_dropped else symptom
+        if problem.file and problem.provider:
+            file = symptom.file if symptom else problem.file
+            backend = symptom.backend if symptom else Backend(bench.setup.runtime, problem.provider)
+            own = problem.file if problem.file.schema.has_noise else file
+            self.slip = find_slip(Suspect(bench, file, own, backend, symptom))
+
+    def find_contract(self) -> None:
+        if symptom := self._symptom:
+            self._contract = usual_contract(
+                self._whole, symptom.trial, self._problem.result.mode, self._problem.provider
+            )
 
     def find_stage(self) -> None:
         problem, symptom = self._problem, self._symptom
@@ -131,6 +154,7 @@ class Diagnoser:
             if self._blame and self._blame.stage == "capture":
                 line = branch_between(self._bench.reference, symptom.trial.calls[-1])
                 self._branch = line and origin_at(line, None, None)
+                self._frozen = frozen_numbers(self._bench.reference)
             self._search = NodeSearch(symptom)
             self._culprit = self._search.find(self._blame or Blame(None, ""))
         elif finding.code == "invalid-model" and file:
@@ -203,6 +227,7 @@ class Diagnoser:
 
     def finding(self) -> Finding:
         finding, blame, culprit = self._problem.finding, self._blame, self._culprit or Culprit(None)
+        finding = self.slip.named_in(finding) if self.slip else finding
         origin, node = culprit.origin, culprit.node
         name = node.name if node else None
         details = replace(
@@ -226,6 +251,8 @@ class Diagnoser:
             range=self._breach,
             layers=describe_layers(details.layers),
             branch=describe_source(self._branch) if self._branch else None,
+            frozen=self._frozen,
+            serving=self._contract,
             next="\n".join(filter(None, (remedy, self._further(remedy)))),
             repro=details.bundle
             and f"onnx-parity replay {shlex.quote(short_path(details.bundle))}",

@@ -10,6 +10,7 @@ from harness.core.progress import step
 from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.diagnoser import Diagnoser, Problem
 from harness.diagnose.proposals import Lead
+from harness.diagnose.slips.slip import Slip
 from harness.diagnose.symptom import Symptom
 from harness.model.behaviour import Behaviour
 from harness.report.results import Result, fault_of
@@ -18,6 +19,10 @@ from harness.verdict.severity import strictly
 _MOST_DIAGNOSED = 5  # findings of one check, which is as many as are printed
 _TINY_MODEL = 20  # operators
 
+_OF_SLIPS = (
+    *("wrong-value", "wrong-shape", "refused", "axis-fixed"),
+    *("frozen-noise", "added-noise"),
+)
 _EXPLAINED = (
     *("too-new", "inner-value", "altered-weight", "broken-layer", "died", "out-of-memory"),
     *("frozen-noise", "added-noise", "noise-distribution"),
@@ -29,12 +34,30 @@ def diagnosed(
 ) -> dict[Task, Result]:
     done = {task: list(result.findings) for task, result in results.items()}
     first_on: dict[object, object] = {}
+    slips: dict[str, tuple[Slip | None, Problem]] = {}  # by mode, which is by file
     for task, place, problem in _problems(bench, outcomes, results):
-        provider = first_on.setdefault(fault_of(problem.result, problem.finding), task.provider)
-        is_new = provider == task.provider
-        if is_new and _deserves_diagnosis(problem.finding, problem.evidence, bench.setup.behaviour):
+        finding = problem.finding
+        provider = first_on.setdefault(fault_of(problem.result, finding), task.provider)
+        diagnoser = Diagnoser(bench, problem)
+        may_be_a_slip = bench.job.diagnose and _may_be_a_slip(problem)
+        is_first = may_be_a_slip and task.mode not in slips
+        if is_first:
+            step("trying the usual slips")
+            diagnoser.attempt("a slip", diagnoser.find_slip)
+            slips[task.mode] = diagnoser.slip, problem
+            if not diagnoser.slip:
+                diagnoser.attempt("a contract", diagnoser.find_contract)
+        slip, first = slips[task.mode] if may_be_a_slip else (None, problem)
+        if slip and _is_on_one_input(first, problem):
+            diagnoser.slip = slip
+            if bench.job.bundles and is_first:
+                diagnoser.attempt("the bundle", diagnoser.write_bundle, is_timed=False)
+            done[task][place] = diagnoser.finding()
+        elif provider == task.provider and _deserves_diagnosis(
+            finding, problem.evidence, bench.setup.behaviour
+        ):
             step("finding what is to blame")
-            done[task][place] = _diagnose(bench, problem)
+            done[task][place] = _diagnose(bench, problem, diagnoser)
     return {task: replace(results[task], findings=tuple(found)) for task, found in done.items()}
 
 
@@ -89,9 +112,20 @@ def _deserves_diagnosis(finding: Finding, seen: Evidence | None, behaviour: Beha
     return finding.severity == "error" or (seen is not None and is_tiny)
 
 
-def _diagnose(bench: DiagnosisContext, problem: Problem) -> Finding:
+def _may_be_a_slip(problem: Problem) -> bool:
+    finding, check = problem.finding, problem.result.check
+    is_new = finding.severity == "error" and not finding.known
+    return is_new and check in ("outputs", "generated") and finding.cause in _OF_SLIPS
+
+
+def _is_on_one_input(one: Problem, other: Problem) -> bool:
+    """A slip was shown to explain all outputs on that input, and no other error."""
+    calls = [problem.evidence and problem.evidence.run.trial.call for problem in (one, other)]
+    return calls[0] is calls[1]
+
+
+def _diagnose(bench: DiagnosisContext, problem: Problem, diagnoser: Diagnoser) -> Finding:
     """A warning gets only its stage."""
-    diagnoser = Diagnoser(bench, problem)
     if bench.job.diagnose:
         diagnoser.attempt("the stage", diagnoser.find_stage)
     if problem.finding.severity == "error":

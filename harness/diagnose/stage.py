@@ -18,6 +18,8 @@ from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.symptom import Symptom
 from harness.model import compat
 from harness.runtime.session import UNOPTIMISED, Backend
+from harness.verdict.constants import CLEAR
+from harness.verdict.judge import error_ratio
 
 _NO_OPINION = ("load-error", "crash", "timeout")
 _BY_ZERO = re.compile("Integer (modulo|division) by zero")
@@ -65,6 +67,8 @@ def stage_of(symptom: Symptom) -> Blame:
     if bench.reference.behaviour.is_a_file:
         return Blame(None, "the file computes something else than the reference")
     if bench.captures is None:
+        if _is_as_traced(symptom):
+            return Blame("capture", "a trace of the model gives what the file gives")
         if is_file_wrong:
             return Blame(None, "the file itself is wrong, but its export cannot be replayed")
         return Blame(None, "the file or a kernel; onnx.reference cannot tell")
@@ -145,6 +149,18 @@ def stage_of_failed_export(bench: DiagnosisContext, finding: Finding) -> Blame:
         except Exception:
             return Blame("capture", "torch.jit.trace fails too")
     return Blame("translate", "the model can be captured")
+
+
+def _is_as_traced(symptom: Symptom) -> bool:
+    """For a file whose export cannot be replayed."""
+    bench, key, actual = symptom.bench, symptom.evidence.key, symptom.actual
+    with suppress(Exception):
+        trace = TraceSession(bench.reference, None)
+        done = run_file(trace, trace.schema, bench.reference, symptom.trial)
+        if key is None or actual is None:
+            return bool(done.failure and symptom.seen.failure)
+        return bool(symptom.is_in(done)) and error_ratio(done.steps[-1][key], actual) <= CLEAR
+    return False
 
 
 def _is_left_open(symptom: Symptom) -> bool:

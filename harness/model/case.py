@@ -1,5 +1,6 @@
 """A model with example inputs: the thing that is checked."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +11,10 @@ import torch
 
 from harness.core.errors import UsageError
 from harness.core.files import MOST_NESTING, is_too_deep
+from harness.core.rules import parse_rules
 from harness.core.serving import libraries
 
+GIVEN, MADE_UP = "the given inputs", "the made-up example"
 MODEL_KINDS = "an nn.Module, a ScriptModule, an ExportedProgram or the path of a .pt2 file"
 
 
@@ -62,6 +65,8 @@ class Case:
         translations: The dynamo exporter's `custom_translation_table`.
         training: True if the model is meant to be in training mode, as for dropout that stays on.
             Otherwise `export` and `fix` refuse a model whose results `eval()` would change.
+        valid: The serving contract, which every generated input meets: a function of the inputs,
+            as a dict by name, or rules such as "right-padding", "batch=1" and "sides%32".
     """
 
     def __init__(
@@ -84,6 +89,7 @@ class Case:
         custom_ops: Any = (),
         translations: Mapping[Any, Any] | None = None,
         training: bool = False,
+        valid: Any = (),
     ) -> None:
         if not (
             callable(model) or isinstance(model, torch.export.ExportedProgram | str | os.PathLike)
@@ -143,6 +149,8 @@ class Case:
         self.feedback = dict(feedback or {})
         self.steps = steps
         self.training = training
+        self.valid = parse_rules("valid", () if valid is None else valid)
+        self.example_label = GIVEN
         self.custom_ops = libraries("custom_ops", custom_ops)
         self.translations = dict(translations or {})
         self.input_names = _names("input_names", input_names)
@@ -152,6 +160,12 @@ class Case:
 
     def __repr__(self) -> str:
         return f"Case({self.name!r})"
+
+
+def changed(case: Case, **attributes: Any) -> Case:
+    other = copy.copy(case)
+    vars(other).update(attributes)
+    return other
 
 
 def is_onnx_file(model: object) -> bool:

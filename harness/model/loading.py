@@ -3,7 +3,7 @@
 import inspect
 import os
 import unittest
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -87,7 +87,7 @@ class Model:
         return replace(self, module=module, call=call, program=program)
 
     def describe_example(self) -> str:
-        return f"{self.call.describe() or 'none'} (the given inputs)"
+        return f"{self.call.describe() or 'none'} ({self.case.example_label})"
 
     def fake(self, data_dependent_shapes: bool = False) -> "Model":
         copier = faking_copier(compat.new_fake_mode(data_dependent_shapes))
@@ -159,11 +159,10 @@ def _assemble(case: Case, model: Any) -> Model:
         raise UsageError(
             f"{case.name}: the function must return {MODEL_KINDS}; got {type(model).__name__}."
         )
-    positional, parameters, required, takes_any = _signature(model)
-    labels = (*positional, *(f"args_{index}" for index in range(len(args))))[: len(args)]
-    if twice := [label for label in labels if label in kwargs]:
+    _, parameters, required, takes_any = _signature(model)
+    call = call_of(model, args, kwargs)
+    if twice := [label for label in call.labels if label in kwargs]:
         raise UsageError(f"{case.name}: {twice[0]!r} is given in both args and kwargs.")
-    call = Call(tuple(args), dict(kwargs), labels)
     notes: tuple[str, ...] = ()
     try:
         if program is not None or not takes_any:
@@ -186,6 +185,11 @@ def _assemble(case: Case, model: Any) -> Model:
     if compat.is_script_module(model):
         return replace(assembled, call=_with_defaults(call, model))
     return assembled
+
+
+def call_of(module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    names = (*_signature(module).positional, *(f"args_{index}" for index in range(len(args))))
+    return Call(tuple(args), dict(kwargs), names[: len(args)])
 
 
 def _with_axes(model: Model) -> Model:

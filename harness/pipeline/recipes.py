@@ -31,7 +31,7 @@ class OneReference:
 
 
 def _identity(case: Case) -> str:
-    return repr((case.input_names, case.output_names, case.dynamic_axes))
+    return repr((case.input_names, case.output_names, case.dynamic_axes, case.valid))
 
 
 def run_case(case: Case, options: dict[str, Any]) -> Report:

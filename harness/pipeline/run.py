@@ -30,14 +30,14 @@ from harness.exporters.graph_pass import AfterPass, Shipped
 from harness.exporters.producers import Export, Producer
 from harness.exporters.registry import settings_of
 from harness.model.behaviour import Behaviour, observe
-from harness.model.case import Case
+from harness.model.case import Case, changed
 from harness.model.isolation import threads_at_most
 from harness.model.loading import Model, load, load_fake
 from harness.pipeline.options import with_ports
 from harness.pipeline.overlap import BackgroundExport
 from harness.reference.generate.profile import profiles_of
 from harness.reference.trials import Reference
-from harness.report.known import load_known_faults, misspelt
+from harness.report.known import load_known_faults, mark_known, misspelt
 from harness.report.results import Report, Result, environment
 from harness.runtime.registry import runtime_for, runtime_of
 from harness.sources.onnx_files.wrapping import against_itself, wrapped
@@ -123,6 +123,7 @@ def set_up(
         raise UsageError(
             f"{case.name}: a metric is taken over Case(samples=...), and there are none."
         )
+    case = changed(case, valid=(*case.valid, *job.valid)) if job.valid else case
     case = producer.fit(with_ports(wrapped(case, job), job.recipe))
     if not job.weights:
         model, behaviour = prepare(case, producer, "fake")
@@ -192,6 +193,8 @@ def _results(
     for error in (f for result in failed for f in result.findings if f.severity == "error"):
         found_so_far(error.headline)
     results = overrides.conclude(setup, outcomes, results)
+    if builder.known_faults:  # a diagnosis may have given a finding another cause
+        results = {task: mark_known(r, builder.known_faults) for task, r in results.items()}
     done = [blamed(result) if before else result for result in results.values()]
     return [*map(counted_in_full, done)] if isinstance(setup.job.graph_pass, Shipped) else done
 

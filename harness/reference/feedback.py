@@ -17,7 +17,7 @@ from harness.model.inputs.call import Call
 from harness.model.isolation import isolated
 from harness.model.tensors import as_tensor
 from harness.reference.runs import Runner
-from harness.reference.trials import GIVEN, Reference, Trial
+from harness.reference.trials import Reference, Trial
 from harness.verdict.expected import Expected
 
 Tensors = dict[str, torch.Tensor]
@@ -81,7 +81,7 @@ def is_choice(tensor: torch.Tensor) -> bool:
 def rollouts(reference: Reference) -> Iterator[Rollout]:
     """One from the example and one from each sample."""
     wiring, runner = Wiring(reference), reference.runner()
-    labels = [GIVEN, *(f"sample {n + 1}" for n in range(len(reference.samples)))]
+    labels = [reference.example_label, *(f"sample {n + 1}" for n in range(len(reference.samples)))]
     for call, label in zip([reference.model.call, *reference.samples], labels, strict=True):
         yield _calibrated(_roll(reference, runner, wiring, call, label), reference, runner, wiring)
 
@@ -100,7 +100,7 @@ def _roll(reference: Reference, runner: Runner, wiring: Wiring, start: Call, lab
                 ) from error
             calls.append(calls[-1].with_leaves(fed))
         needed = calls if reference.is_stateful else calls[-1:]
-        trial = reference.attempt(needed, runner, label)
+        trial = reference.run(needed, runner, label)
         if trial is None or len(trial.steps) < len(needed):
             if len(steps) < 2:
                 raise _refusal(case.name, runner, calls[-1])

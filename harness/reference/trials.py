@@ -15,13 +15,14 @@ from harness.core.schema import Key
 from harness.core.supervision import DiedError
 from harness.model import compat
 from harness.model.behaviour import CALLS, Behaviour, observe
-from harness.model.case import Case
+from harness.model.case import GIVEN, Case
 from harness.model.inputs.axes import Sizes, changed_sizes
 from harness.model.inputs.call import Call
 from harness.model.inputs.samples import sample_calls
 from harness.model.loading import Model, load
 from harness.model.slots import is_dense
 from harness.model.tensors import view_as_array
+from harness.reference.contract import Contract
 from harness.reference.guards import size_boundaries
 from harness.reference.hooks import Tap
 from harness.reference.ignored import Ignored
@@ -39,7 +40,7 @@ from harness.verdict.tolerance import Tolerances, is_plainly_right
 
 T = TypeVar("T", bound="Trial")
 Suffices = Callable[["Trial"], bool] | None
-GIVEN, _RESIZED = "the given inputs", "resized to"
+_RESIZED = "resized to"
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,8 @@ class Reference:
         self.generated_label = f"generated, seed {seed}"
         self._calibrated: dict[int, Trial] = {}
         self.model = load(case)
+        self.contract, self.example_label = Contract(self.model), case.example_label
+        self.contract.check(self.model.call, case.example_label)
         self.behaviour = observe(self.model)
         self.behaviour.work.may_draw &= pins_noise
         on_observed(self.model, self.behaviour)
@@ -120,7 +123,10 @@ class Reference:
         self.samples = [call for _, call in labelled]
         self._real = [
             self._trial(
-                [self.model.call] * self._calls, self._given[: self._calls], GIVEN, self.trace
+                [self.model.call] * self._calls,
+                self._given[: self._calls],
+                self.example_label,
+                self.trace,
             ),
             *(self._run_sample(call, label) for label, call in labelled),
         ]
@@ -150,7 +156,9 @@ class Reference:
         trials += [t if is_lazy else self.calibrate(t, self._runner) for t in self.resized]
         for number in self.randomness.other_numbers(self.behaviour.work.is_large):
             calls = [replace(self.model.call, noise=number)] * self._calls
-            trials += filter(None, [self.attempt(calls, self._runner, f"{GIVEN}, other noise")])
+            trials += filter(
+                None, [self.attempt(calls, self._runner, f"{self.example_label}, other noise")]
+            )
         self._runner.release()
         return trials
 
@@ -206,7 +214,12 @@ class Reference:
         return Runner(self.model, self.behaviour, not self.is_stateful, tap)
 
     def attempt(self, calls: Sequence[Call], runner: Runner, label: str) -> Trial | None:
-        """A trial that allows for no noise yet, or None if the eager model refuses the input."""
+        """A trial that allows for no noise yet, or None if the eager model refuses the input,
+        or the contract does."""
+        return self.run(calls, runner, label) if all(map(self.contract.holds, calls)) else None
+
+    def run(self, calls: Sequence[Call], runner: Runner, label: str) -> Trial | None:
+        """Whatever the contract says."""
         try:
             return self._run(calls, runner, label)
         except Exception:
@@ -301,6 +314,7 @@ class Reference:
         return Trial(calls, list(map(expected, calls, steps)), label, sizes, trace=trace)
 
     def _run_sample(self, call: Call, label: str) -> Trial:
+        self.contract.check(call, label)
         try:
             return self._run([call] * self._calls, self._runner, label)
         except DiedError:
@@ -313,7 +327,7 @@ class Reference:
 
     def _at_second_size(self, symbol: str) -> list[Trial]:
         for sizes in other_sizes(symbol, self.model.axes, self.model.call):
-            call = resize(self.model.call, self.model.axes, sizes, self.seed)
+            call = self.contract.met(resize(self.model.call, self.model.axes, sizes, self.seed))
             label = f"{_RESIZED} {', '.join(f'{name}={size}' for name, size in sizes.items())}"
             if trial := self.attempt([call] * self._calls, self._runner, label):
                 return [trial]

@@ -32,6 +32,7 @@ class Coverage:
         axes: The sizes of each dynamic axis.
         unreached: What stayed out of reach, in words.
         is_traced: False if the reference is a file, whose weights and branches cannot be watched.
+        contract: The rules that every input met. The verdict says nothing of other inputs.
     """
 
     weights: float | None = None
@@ -41,6 +42,7 @@ class Coverage:
     axes: tuple[AxisCoverage, ...] = ()
     unreached: tuple[str, ...] = ()
     is_traced: bool = True
+    contract: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         weights = "no weights" if self.weights is None else f"{_share(self.weights)} of weights run"
@@ -52,6 +54,7 @@ class Coverage:
             else "no branches",
             ", ".join(map(str, self.axes)),
             self.unreached and f"not reached: {listed(self.unreached)}",
+            self.contract and f"only under the contract {', '.join(self.contract)}",
         )
         if not self.is_traced:
             parts = "weights and branches are not traced in a file", "", *parts[2:]

@@ -105,6 +105,9 @@ def load_known_faults(
 
 def mark_known(result: Result, faults: Sequence[KnownFault]) -> Result:
     def mark(finding: Finding) -> Finding:
+        if finding.known:
+            return finding
+        finding = finding.reworded(rows=tuple(row for row in finding.rows if row[0] != "known"))
         reasons = (fault.reason for fault in faults if fault.matches(result, finding))
         finding = replace(finding, known=next(reasons, None))
         near = (fault.origin for fault in faults if fault.nearly_matches(result, finding))

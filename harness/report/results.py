@@ -288,7 +288,11 @@ def coverage_lines(results: Iterable[Result]) -> list[str]:
     found = covered(results)
     if len(found) == 1:
         return [f"coverage: {coverage}" for coverage in found.values()]
-    gaps = {label: coverage for label, coverage in found.items() if coverage.unreached}
+    gaps = {
+        label: coverage
+        for label, coverage in found.items()
+        if coverage.unreached or coverage.contract
+    }
     shown = list((found if len(found) <= _SHOWN_PER_RESULT else gaps).items())[:_SHOWN_PER_RESULT]
     lines = [f"coverage of {label}: {coverage}" for label, coverage in shown]
     total = f"coverage: all was reached in {len(found) - len(gaps)} of {len(found)} files"

@@ -8,7 +8,18 @@ import ml_dtypes
 import numpy as np
 
 from harness.core.arrays import Array, is_float, is_half
-from harness.verdict.constants import FEW, FEWEST, FOLDING, LITTLE, MANY, MOST, SLIGHT, SURE
+from harness.verdict.constants import (
+    FAR,
+    FEW,
+    FEWEST,
+    FOLDING,
+    LITTLE,
+    MANY,
+    MOST,
+    SAME,
+    SLIGHT,
+    SURE,
+)
 from harness.verdict.expected import is_same
 
 Change = Literal["rows", "scaled", "noisy"]
@@ -138,6 +149,21 @@ def is_rearranged(ours: Array, theirs: Array) -> bool:
     """As the gates of a recurrent layer are."""
     ours, theirs = (np.sort(side, axis=None) for side in (ours.astype(np.float32), theirs))
     return not off_the_rounding(ours, as_stored(theirs)).any()
+
+
+def is_retrained(ours: Array, theirs: Array) -> bool:
+    """A matrix that differs all over, and not by its order, by factors or by rounding."""
+    ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
+    with np.errstate(all="ignore"):
+        if ours.squeeze().ndim < 2 or len(np.unique(theirs)) < MOST * len(np.unique(ours)):
+            return False
+        is_narrow = (theirs.astype(np.float16) == theirs).all() and is_near(
+            ours, theirs, SAME * FAR
+        )
+        if is_narrow or is_rearranged(ours, theirs):
+            return False
+        change = change_between(ours, theirs, is_named=True)
+    return change is None or change[0] == "noisy"
 
 
 def change_between(

@@ -13,15 +13,15 @@ from harness.core.errors import UsageError, unknown
 from harness.model.loading import Model
 from harness.model.slots import is_dense
 from harness.model.tensors import as_tensor
+from harness.reference.masks import mask_states
 from harness.reference.trials import Reference
-from harness.verdict.constants import FAINT, MASK_MAGNITUDE, REACH, USUAL_FLOAT, USUAL_INTEGER
+from harness.verdict.constants import FAINT, REACH, USUAL_FLOAT, USUAL_INTEGER
 
 Kind = Literal["float", "integer", "mask", "fixed", "drawn"]
 
 HUGE = "magnitudes far above the example's"
 NOT_FINITE, EMPTY, BLANK = "NaN or infinity", "an empty tensor", "a sequence with no token"
 TINY = "magnitudes far below the example's"
-_HIDING = -MASK_MAGNITUDE  # an additive mask hides a position with this or less
 
 
 @dataclass(frozen=True)
@@ -137,30 +137,12 @@ def _profile(name: str, tensors: Sequence[torch.Tensor]) -> Profile:
     arrays = list(map(as_numbers, tensors))
     everything = np.concatenate([array.ravel() for array in arrays])
     values = everything[np.isfinite(everything)]
-    if states := _mask_states(name, example, everything):
+    if states := mask_states(name, example, everything):
         return Profile(name, "mask", example, values, on=states[0], off=states[1])
     is_float = example.is_floating_point() or example.is_complex()
     orders = {_order(array, 4 if is_float else 2) for array in arrays}
     order = orders.pop() if len(orders) == 1 and not example.is_complex() else 0
     return Profile(name, "float" if is_float else "integer", example, values, order=order)
-
-
-def _mask_states(name: str, example: torch.Tensor, values: Array) -> tuple[float, float] | None:
-    """The value that lets a position through, and the one that hides it."""
-    is_named, is_float = "mask" in name.lower(), example.is_floating_point()
-    if example.is_complex() or not values.size:
-        return (1, 0) if example.dtype == torch.bool else None
-    if is_float and (values <= _HIDING).any() and ((values == 0) | (values <= _HIDING)).all():
-        return 0, float(values.min())
-    if not np.isin(values, (0, 1)).all():
-        return None
-    if is_float and is_named and not values.any():
-        return 0, float(torch.finfo(example.dtype).min)
-    # Plain ones or zeros are as likely to be a lazy example, an empty cache or a first position.
-    is_mixed = values.min() < values.max() and values.size > 2
-    if not (example.dtype == torch.bool or is_named or is_mixed):
-        return None
-    return (1, 0) if values.mean() >= 0.5 or (is_named and example.dtype != torch.bool) else (0, 1)
 
 
 def _order(array: Array, least: int) -> int:

@@ -17,6 +17,7 @@ _FOR_A_SPAN = 2 * 10**9  # and by the one call past a window, or past where half
 _OPERATOR_COST, _INPUT_COST = 2000, 4
 UNBOUNDED = 2**31  # and above: what torch writes for no bound
 _MODERATE = 40
+_NEAR = 64  # how far a size is moved to meet the contract
 _LONGEST, _MOST_CONSTANTS = 2**20, 3
 _BOUNDARY_GROWTH = 8  # a known boundary is worth this much more than a guess
 
@@ -45,7 +46,9 @@ class SizeChoices:
         for name in free:
             bounds = {a.high for a in self._axes if a.symbol == name and a.high < UNBOUNDED}
             hints = *bounds, *self._table_ends(name), *self._past_constants(name)
-            for size in sorted({*boundaries.get(name, []), *hints}):
+            for size in sorted(
+                {self._nearest(name, n) for n in (*boundaries.get(name, []), *hints)}
+            ):
                 if (
                     size in self.ranked[name]
                     or size == self.usual[name]
@@ -69,6 +72,7 @@ class SizeChoices:
                     *self._table_ends(name),
                 ]
             )
+            size = self._nearest(name, size)
             if max(self.usual[name], *self.ranked[name], span) < size <= _LONGEST:
                 if sizes := self.far(name, size, _FOR_A_SPAN):
                     self.past_spans.append(sizes)
@@ -140,7 +144,14 @@ class SizeChoices:
         group = self._groups.get(name, [name])
         moved = sizes | {other: sizes[other] + size - sizes[name] for other in group}
         is_allowed = all(allows(a, moved[a.symbol]) for a in self._axes if a.symbol in group)
-        return moved if is_allowed and not any(other in self._pinned for other in group) else None
+        is_free = is_allowed and not any(other in self._pinned for other in group)
+        return moved if is_free and self._reference.contract.allows(moved) else None
+
+    def _nearest(self, name: str, size: int) -> int:
+        """That the contract allows, and the larger of two."""
+        steps = range(_NEAR + 1 if self._reference.contract.terms else 0)
+        near = (size + sign * step for step in steps for sign in (1, -1))
+        return next((n for n in near if n >= min(size, 1) and self.moved(name, n)), size)
 
     def moderate(self, name: str, extreme: bool) -> list[int]:
         """For mixing with other sizes and values. A long sum of equal values drifts harmlessly."""
@@ -158,10 +169,10 @@ class SizeChoices:
         choices: dict[int, float] = {}
         for index, size in enumerate(boundaries):
             if size <= most * _BOUNDARY_GROWTH:
-                choices[size] = index / 2
+                choices[self._nearest(name, size)] = index / 2
         for rank, size in self._guesses(name, int(most)):
             if size <= most:
-                choices.setdefault(size, rank)
+                choices.setdefault(self._nearest(name, size), rank)
         return {s: rank for s, rank in choices.items() if s != usual and self.moved(name, s)}
 
     def _guesses(self, name: str, most: int) -> Iterator[tuple[float, int]]:

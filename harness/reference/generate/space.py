@@ -49,7 +49,7 @@ class Space:
         spans: Collection[int] = (),
     ) -> None:
         self.model, self._seed, self._calls = reference.model, reference.seed, calls
-        self.profiles = profiles_of(reference)
+        self.profiles, self._contract = profiles_of(reference), reference.contract
         self.sizes = SizeChoices(reference, pinned, spans)
         self._patterns = {name: patterns_for(found) for name, found in self.profiles.items()}
         self._refused: set[tuple[str, str]] = set()
@@ -108,14 +108,14 @@ class Space:
                 shape = (*base.shape, 2) if base.is_complex() else tuple(base.shape)
                 array = self._patterns[name][pattern].draw(Sampler(profile, shape, rng))
                 tensors[name] = profile.conform(np.asarray(array, _carrier(profile)))
-        return call.with_leaves(tensors)
+        return self._contract.met(call.with_leaves(tensors), lambda: call)
 
     def at(self, sizes: Sizes) -> Call:
         """The example, stretched to these sizes."""
         changed = {name: size for name, size in sizes.items() if size != self.sizes.usual[name]}
         if not changed:
             return self.model.call
-        call = resize(self.model.call, self.model.axes, changed, self._seed)
+        call = self._contract.met(resize(self.model.call, self.model.axes, changed, self._seed))
         # Blending would unsort what was sorted.
         return call.with_leaves(
             {

@@ -1,10 +1,10 @@
-"""The pictures of a failure, as SVG."""
+"""The pictures of a failure."""
 
 import math
 from collections.abc import Sequence
 from itertools import groupby
 
-from harness.core.findings import Diagnosis, Layer, Point
+from harness.core.findings import Diagnosis, Layer, Picture, Point
 from harness.report.render.markup import Markup, tag
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 620, 190, 52, 26, 22
@@ -41,6 +41,12 @@ def error_map(diagnosis: Diagnosis) -> Markup | None:
     legend = (tag("span", tag("i", class_=f"level{level}"), text) for level, text in keys)
     caption = f"The error over {list(diagnosis.shape)}, last axis across"
     return tag("figure", tag("figcaption", caption), picture, tag("p", legend, class_="legend"))
+
+
+def picture(shown: Picture) -> Markup:
+    source = f"data:image/png;base64,{shown.png}"
+    image = tag("img", src=source, alt=shown.caption, width=_MAP_WIDTH * 3 // 4)
+    return tag("figure", tag("figcaption", shown.caption), image)
 
 
 def trail(points: Sequence[Point], culprit: str | None) -> Markup | None:

@@ -39,7 +39,8 @@ def page(reports: Mapping[str, Report]) -> str:
         for name in ("report.css", "report.js")
     )
     allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{allowed}'"
+    policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
+    policy += f"script-src 'sha256-{allowed}'"
     notable = [
         (version, result)
         for version, report in reports.items()
@@ -213,6 +214,7 @@ def _finding(finding: Finding) -> Iterator[Markup]:
     yield tag("pre", f"{kind}: {finding.code}: {finding.message}")
     if found := finding.diagnosis:
         pictures = (
+            map(figures.picture, found.pictures),
             figures.error_map(found),
             figures.trail(found.trail, [finding.node, *found.span][-1]),
         )

@@ -16,7 +16,7 @@ def tag(name: str, /, *children: object, **attributes: object) -> Markup:
         for key, value in attributes.items()
         if value is not None
     )
-    closing = "" if name in ("input", "meta") else f"{_inner(children)}</{name}>"
+    closing = "" if name in ("img", "input", "meta") else f"{_inner(children)}</{name}>"
     return Markup(f"<{name}{listed}>{closing}")
 
 

@@ -10,7 +10,7 @@ import torch
 from harness.core.errors import UsageError, summarise
 from harness.core.progress import LOG
 from harness.model import tree
-from harness.model.case import Case
+from harness.model.case import MADE_UP, Case, changed
 from harness.model.isolation import isolated
 from harness.sources.hub.examples import Example, only
 from harness.sources.hub.files import Ports
@@ -48,7 +48,8 @@ def assemble(name: str, model: Any, example: Example, ports: Ports | None, **opt
             "dynamic_axes": example.axes,
         }
     options.setdefault("preprocess", example.preprocess)
-    return Case(model, kwargs=example.inputs, name=name, domains=example.domains, **options)
+    case = Case(model, kwargs=example.inputs, name=name, domains=example.domains, **options)
+    return changed(case, example_label=MADE_UP)
 
 
 def skipped_case(name: str, reason: str) -> Case:

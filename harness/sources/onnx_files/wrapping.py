@@ -24,7 +24,7 @@ from harness.core.job import Job
 from harness.core.providers import CPU, DEFAULT_PROVIDERS, LOWER_LEVELS
 from harness.core.schema import NOISE_PORT, Key, Schema
 from harness.exporters.given import declared_axes
-from harness.model.case import Case, is_onnx_file
+from harness.model.case import MADE_UP, Case, is_onnx_file
 from harness.model.inputs.media import holds_arrays, read_arrays
 from harness.model.noise.pinning import Draw
 from harness.model.noise.streams import SHARED
@@ -75,6 +75,7 @@ def wrapped(case: Case, job: Job) -> Case:
     has_lists = any(port.is_sequence for port in schema.outputs)
     ready.output_names = None if has_lists else tuple(port.name for port in schema.outputs)
     ready.kwargs = examples.fitted(given, schema) if given else examples.made_up(graph, schema, run)
+    ready.example_label = case.example_label if given else MADE_UP
     ready.samples = tuple(_sample(n, sample, schema) for n, sample in enumerate(case.samples, 1))
     if case.dynamic_shapes is None and case.dynamic_axes is None:
         ready.dynamic_axes = declared_axes(schema, ready.kwargs)

@@ -1,0 +1,132 @@
+"""How two programs have prepared one raw input otherwise, told from the two tensors."""
+
+import base64
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.core.arrays import Array, is_float
+from harness.core.findings import Picture
+from harness.diagnose.slips.changes import (
+    Step,
+    affine,
+    applied,
+    by_channel,
+    channel_axis,
+    orderings,
+    rescalings,
+    spelt,
+)
+from harness.diagnose.slips.slip import Slip
+from harness.verdict.constants import CLEAR, MANY, SLIGHT
+from harness.verdict.judge import error_ratio
+
+_FILTERS: dict[str, dict[str, Any]] = {
+    "nearest, as in Pillow": {"mode": "nearest-exact"},
+    "nearest, as in OpenCV": {"mode": "nearest"},
+    "bilinear with antialiasing, as in Pillow": {"mode": "bilinear", "antialias": True},
+    "bilinear with no antialiasing, as in OpenCV": {"mode": "bilinear"},
+    "bicubic with antialiasing, as in Pillow": {"mode": "bicubic", "antialias": True},
+    "bicubic with no antialiasing, as in OpenCV": {"mode": "bicubic"},
+    "area": {"mode": "area"},
+}
+_SIDE = 256  # of a picture in a report
+
+
+def is_same_input(expected: Array, actual: Array) -> bool:
+    """The file's dtype is its own matter, and each side may round in its own order."""
+    return expected.shape == actual.shape and (
+        error_ratio(expected.astype(actual.dtype), actual) <= CLEAR
+    )
+
+
+def slip_between(expected: Array, actual: Array, raw: object) -> Slip | None:
+    """What makes the tensor of the ONNX side into PyTorch's."""
+    if not (is_float(expected.dtype) and expected.size):
+        return None
+    actual = actual.astype(expected.dtype)
+    orders = [o for o in orderings(actual.shape) if applied(o, actual).shape == expected.shape]
+    named = [(), *((step,) for step in rescalings(expected.shape))]
+    changes = [(*order, *step) for step, order in product(named, orders)]
+    changes += [(*o, fit) for o in orders for fit in _fitted(applied(o, actual), expected)]
+    for change in filter(None, changes):
+        if is_same_input(expected, applied(change, actual)):
+            words = f"it equals PyTorch's when it is {spelt(change)}"
+            return Slip(change[0].cause, words, "do that in the code that serves the file")
+    ours, theirs = (_filter_of(side, raw) for side in (expected, actual))
+    if ours and theirs and ours != theirs:
+        words = f"PyTorch's picture was resized by {ours}, and this one by {theirs}"
+        return Slip("resize-filter", words, "resize as the model was trained")
+    return None
+
+
+def _fitted(source: Array, target: Array) -> Iterator[Step]:
+    """By least squares: one line for all, and then one for each channel."""
+    for axis in dict.fromkeys((None, channel_axis(source.shape))):
+        sides = (s[None] if axis is None else np.moveaxis(s, axis, 0) for s in (source, target))
+        x, y = (side.reshape(len(side), -1).astype(float) for side in sides)
+        if x.shape[1] >= MANY and all(len(np.unique(row)) > SLIGHT for row in x):
+            gain = ((x - x.mean(1, keepdims=True)) * y).mean(1) / x.var(1)
+            lines = gain, y.mean(1) - gain * x.mean(1)
+            if np.isfinite(lines).all() and gain.all():
+                yield affine(*(by_channel(line, source.ndim, axis or 0) for line in lines))
+
+
+def _filter_of(tensor: Array, raw: object) -> str | None:
+    """The one that gives the tensor from the raw picture, within a grey level."""
+    planes, source = _planes(tensor), _planes(_pixels(raw))
+    if planes is None or source is None or len(source) != len(planes):
+        return None
+    errors = {}
+    for (name, how), flip in product(_FILTERS.items(), (1, -1)):
+        pixels = torch.from_numpy(source[::flip].astype(np.float32))[None]
+        resized = torch.nn.functional.interpolate(pixels, planes.shape[1:], **how).clamp(0, 255)
+        for fit in [*_fitted(planes[None], resized.numpy())][-1:]:
+            errors[float(np.abs(fit.apply(planes[None]) - resized.numpy()).mean())] = name
+    return errors[min(errors)] if errors and min(errors) < 1 / SLIGHT else None
+
+
+def _pixels(raw: Any) -> Array:
+    with suppress(Exception):  # it is no picture
+        if isinstance(raw, str | Path):
+            from PIL import Image
+
+            raw = Image.open(raw)
+        return np.asarray(raw.convert("RGB") if hasattr(raw, "convert") else raw, np.float32)
+    return np.zeros(0)
+
+
+def _planes(array: Array) -> Array | None:
+    """The first picture, with its channels first."""
+    if (axis := channel_axis(array.shape)) is None or not array.size:
+        return None
+    planes = np.moveaxis(array, axis, -3)
+    return planes[0] if planes.ndim == 4 else planes
+
+
+def pictures_of(tensors: dict[str, Array]) -> tuple[Picture, ...]:
+    """Each from its own least value to its greatest. They need Pillow."""
+    pictures = []
+    for caption, tensor in tensors.items():
+        if (planes := _planes(tensor)) is None or min(planes.shape[1:]) < MANY // 2:
+            return ()
+        with suppress(ImportError):
+            from PIL import Image
+
+            values = np.nan_to_num(planes[:3] if len(planes) > 2 else planes[[0, 0, 0]]).astype(
+                float
+            )
+            low, high = values.min(), values.max()
+            grey = ((values - low) / (high - low or 1) * 255).astype(np.uint8)
+            image, stream = Image.fromarray(np.moveaxis(grey, 0, -1)), io.BytesIO()
+            image.thumbnail((_SIDE, _SIDE))
+            image.save(stream, "PNG")
+            text = f"{caption}: {list(tensor.shape)}, from {low:.3g} to {high:.3g}"
+            pictures.append(Picture(text, base64.b64encode(stream.getvalue()).decode()))
+    return tuple(pictures)

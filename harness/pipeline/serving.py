@@ -1,0 +1,140 @@
+"""Where a serving pipeline first parts from PyTorch's: before the model, in it, or after it."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.core.arrays import Array, is_float
+from harness.core.errors import summarise
+from harness.core.findings import Cause, Diagnosis, Finding
+from harness.diagnose.slips.preparation import is_same_input, pictures_of, slip_between
+from harness.diagnose.slips.slip import Slip
+from harness.model.case import Case
+from harness.model.tensors import view_as_array
+from harness.pipeline.parts import verified
+from harness.sources.watching.pipelines import (
+    ModelCall,
+    Pipeline,
+    run_actual,
+    run_expected,
+    values_of,
+)
+from harness.sources.watching.sessions import SessionCall
+from harness.verdict.constants import CLEAR
+from harness.verdict.expected import with_noise
+from harness.verdict.judge import error_ratio, judge_value
+
+BEFORE, IN, AFTER = "before the model", "in the model", "after the model"
+
+
+def first_parting(expected: Pipeline, actual: Pipeline, raw: object) -> Finding | None:
+    wanted, ours = run_expected(expected, raw)
+    got, theirs = run_actual(actual, raw)
+    answers = []
+    for model, file in zip(ours, theirs, strict=False):
+        answer = _by_port(model.outputs, file.outputs)
+        if _error(answer, file.outputs) > 1 and (
+            found := _before(model, file, raw) or _in(model, file)
+        ):
+            return found
+        answers.append({n: a for n, a in answer.items() if a.shape == file.outputs[n].shape})
+    # With PyTorch's results, so that the file's rounding cannot tip a tie.
+    got, _ = run_actual(actual, raw, answers)
+    return next(_after(wanted, got), None)
+
+
+def _by_port(values: Mapping[str, Array], ports: Mapping[str, Array]) -> dict[str, Array]:
+    """By name where that serves, and the others in order."""
+    named = {name.replace(".", "_"): value for name, value in values.items()} | dict(values)
+    taken = {id(named[port]) for port in ports if port in named}
+    rest = (value for value in values.values() if id(value) not in taken)
+    found = {port: named[port] if port in named else next(rest, None) for port in ports}
+    return {port: value for port, value in found.items() if value is not None}
+
+
+def _error(answer: Mapping[str, Array], outputs: Mapping[str, Array]) -> float:
+    ratios = (
+        error_ratio(a.astype(outputs[name].dtype), outputs[name]) for name, a in answer.items()
+    )
+    return max(ratios, default=np.inf)
+
+
+def _before(model: ModelCall, file: SessionCall, raw: object) -> Finding | None:
+    """A file may do part of the preparation itself. Then PyTorch's inputs take it further off."""
+    inputs = {name: view_as_array(tensor) for name, tensor in model.call.tensors().items()}
+    right = _by_port(inputs, file.feeds)
+    wrong = [name for name, array in right.items() if not is_same_input(array, file.feeds[name])]
+    if not wrong:
+        return None
+    name, answer = wrong[0], _by_port(model.outputs, file.outputs)
+    with suppress(Exception):
+        feeds = file.feeds | {n: array.astype(file.feeds[n].dtype) for n, array in right.items()}
+        results = file.session.run([*answer], feeds) if answer else []
+        if _error(answer, dict(zip(answer, results, strict=True))) > _error(answer, file.outputs):
+            return None
+    finding = _difference(
+        BEFORE, f"the input {name}", right[name], file.feeds[name], "preprocessing"
+    )
+    twins = (other for other in wrong[1:] if is_same_input(right[other], file.feeds[name]))
+    slip = slip_between(right[name], file.feeds[name], raw)
+    for other in twins:
+        slip = Slip("swapped-inputs", f"{name} is given what {other} should get", "swap the two")
+    return slip.named_in(finding) if slip else finding
+
+
+def _in(model: ModelCall, file: SessionCall) -> Finding | None:
+    """`verify` decides, as it knows the model's noise and the file's rounding."""
+    with tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder:
+        if (path := file.session._model_path) is None:
+            (path := Path(folder, "model.onnx")).write_bytes(file.session._model_bytes)
+        case = Case(model.module, model.call.args, model.call.kwargs, dynamic_axes={})
+        options = {"examples": 0, "checks": ["export", "outputs"], "providers": ["cpu"]}
+        report = verified(case, onnx=path, **options)
+    for error in (finding for finding in report.findings if finding.severity == "error"):
+        return replace(error.reworded(f"they part {IN}: {error.headline}"), subject=IN)
+    return None
+
+
+def _after(wanted: Any, got: Any) -> Iterator[Finding]:
+    if isinstance(got, Exception):
+        yield _plainly(f"the ONNX side raises {summarise(got)}")
+        return
+    ours, theirs = values_of(wanted), values_of(got)
+    if ours.keys() != theirs.keys() and len(ours) == len(theirs) == 1:
+        theirs = dict(zip(ours, theirs.values(), strict=True))
+    for name in dict.fromkeys((*ours, *theirs)):
+        one, other = ours.get(name), theirs.get(name)
+        if name not in ours or name not in theirs:
+            yield _plainly(f"only {'PyTorch' if name in ours else 'the ONNX side'} gives {name}")
+        elif isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
+            one, other = _alike(one, other)
+            if error_ratio(one, other) > CLEAR:
+                yield _difference(AFTER, name, one, other, "postprocessing")
+        elif isinstance(one, np.ndarray) or isinstance(other, np.ndarray) or one != other:
+            yield _plainly(f"{name} is {one!r:.80} with PyTorch, and {other!r:.80} with the file")
+
+
+def _alike(*arrays: Array) -> Sequence[Array]:
+    """A Python float has only the digits of the tensor that it came from."""
+    floats = [array.dtype for array in arrays if is_float(array.dtype)]
+    dtype = min([*floats, np.dtype("f")], key=lambda dtype: dtype.itemsize) if floats else np.int64
+    return [array.astype(dtype) for array in arrays]
+
+
+def _plainly(words: str) -> Finding:
+    return Finding("value", AFTER, f"they part {AFTER}: {words}", cause="postprocessing")
+
+
+def _difference(where: str, what: str, ours: Array, theirs: Array, cause: Cause) -> Finding:
+    pictures = pictures_of({"PyTorch": ours, "ONNX": theirs})
+    ours, theirs = _alike(ours, theirs)
+    found = judge_value(with_noise(ours, ours, []), theirs)
+    headline = f"they part {where}: {what} {found.headline}"
+    finding = Finding(found.code or "value", where, headline, cause=cause)
+    diagnosis = Diagnosis(pictures=pictures) if pictures else None
+    return replace(finding, diagnosis=diagnosis).with_rows(worst=found.worst)

@@ -1,0 +1,1 @@
+"""Cases from watching what a user's own program does."""
