@@ -64,7 +64,7 @@ def written_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[
     names = [arg.name for arg in schema.arguments if arg.alias_info and arg.alias_info.is_write]
     if schema.name in _UNDECLARED_WRITERS and given.get("training"):
         names += ["running_mean", "running_var"]
-    return [given.get(name) for name in names]
+    return [given[name] for name in names if given.get(name) is not None]
 
 
 def follows_values(operator: Any) -> bool:

@@ -9,6 +9,7 @@ import torch
 
 from harness.model import compat
 from harness.model.tensors import quick_copy
+from harness.reference.variants import norms
 from harness.reference.variants.unspecified import Chooser
 from harness.verdict.constants import KERNEL_ULPS, MOST_CHIRP_ULPS, NUDGE_ULPS
 
@@ -113,6 +114,10 @@ class Perturber(compat.OperatorHook):
                 narrow.add_(step * signs * (1 + 1j if narrow.is_complex() else 1))
             elif (was_rounded := (narrow != exact) & exact.isfinite()).any():
                 narrow.copy_(nudge(narrow, signs * was_rounded))
+        kind = norms.NORMS.get(compat.short_name(operator))
+        if kind and rounded and result[0].numel() and result[1].numel():
+            signs = self._direction * random_signs(result[1], self._generator)
+            result[0].add_(norms.drift(kind, args, result, signs))
         return result
 
 
