@@ -10,12 +10,17 @@ from harness.model.behaviour import Behaviour
 from harness.verdict.severity import graded
 from harness.verdict.tolerance import Tolerances
 
+_FORGOTTEN = "training-mode: the other checks compare the file with the model after eval()"
+
 
 def check_export(seen: Observed, tolerances: Tolerances) -> Outcome:
     exported = seen.exported
     outcome = Outcome([*exported.findings], exported.skipped, [*exported.notes])
     if exported.artifact and seen.model.is_fake:
         outcome.findings += _check_ports(seen.schema, seen.behaviour)
+    if what := seen.model.case.fitting.forgotten_mode:
+        finding = Finding("value", "mode", f"at the export, {what}", cause="training-mode")
+        outcome.add(finding.with_rows(cause=_FORGOTTEN, next="call model.eval() before the export"))
     # What the checker says of a file from elsewhere is no proof against it, if the file runs.
     is_given = seen.setup.producer.given and not exported.before and not seen.model.is_fake
     if is_given and exported.artifact and any(map(_is_refusal, outcome.findings)) and seen.loads:

@@ -110,8 +110,7 @@ def _beside_the_rounding(where: Evidence, shipped: Observed) -> dict[str, str]:
             rounding = signal_to_noise(replace(expected, value=own), rounded)
             if own.shape == expected.value.shape and fault > -EXACT:
                 side = "smaller" if fault > rounding else "larger"
-                size = (
-                    f"{fault:.0f} dB, which is {side} than the file's rounding at {rounding:.0f} dB"
-                )
+                size = f"{side} than the file's rounding: the fault is {fault:.0f} dB below the "
+                size += f"signal, and the rounding {rounding:.0f} dB"
                 return {"size": size, "next": _APPROXIMATE * (fault > rounding)}
     return {}

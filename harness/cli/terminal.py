@@ -67,6 +67,7 @@ def showing_progress() -> Iterator[None]:
     status, level = _Status(), LOG.level
     LOG.addHandler(status)
     LOG.setLevel(logging.DEBUG)
+    propagates, LOG.propagate = LOG.propagate, False  # the user's code may set up logging
     _shown.append(status)
     try:
         yield
@@ -74,6 +75,7 @@ def showing_progress() -> Iterator[None]:
         _shown.remove(status)
         LOG.removeHandler(status)
         LOG.setLevel(level)
+        LOG.propagate = propagates
         status.close()
 
 

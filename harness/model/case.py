@@ -20,7 +20,7 @@ MODEL_KINDS = "an nn.Module, a ScriptModule, an ExportedProgram or the path of a
 
 @dataclass(frozen=True)
 class Fitting:
-    """How a case from `hf_case` meets a file that another tool made.
+    """How a case from `hf_case` or a script meets a file that another tool made.
 
     Attributes:
         inputs: Ports that the model lacks, each a function of the model's inputs by name.
@@ -28,6 +28,7 @@ class Fitting:
         chain: What runs several parts' files one after another.
         has_weights: False if the model is only a skeleton, for fake mode.
         notes: What the report says of where the model came from.
+        forgotten_mode: What was in training mode when a script exported it. The case's is not.
     """
 
     inputs: Mapping[str, Callable[[dict[str, Any]], torch.Tensor]] = field(default_factory=dict)
@@ -35,6 +36,7 @@ class Fitting:
     chain: Any = None
     has_weights: bool = True
     notes: tuple[str, ...] = ()
+    forgotten_mode: str | None = None
 
 
 class Case:

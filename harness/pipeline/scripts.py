@@ -33,6 +33,7 @@ def judged(written: Written, options: Mapping[str, Any], inputs: Sequence[Path] 
     case = changed(written.case, samples=(*written.case.samples, *(inputs or ())))
     report, written = verified(case, **options), replace(written, case=case)
     errors = [f for f in report.findings if f.severity == "error" and not f.known]
+    errors = [error for error in errors if error.cause != "training-mode"]  # which no step makes
     if not errors or len(written.lineage) < 2:
         return report
     step("finding the step that broke it")

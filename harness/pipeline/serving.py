@@ -1,18 +1,20 @@
 """Where a serving pipeline first parts from PyTorch's: before the model, in it, or after it."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from harness.core.arrays import Array, is_float
+from harness.core.arrays import Array
 from harness.core.errors import summarise
 from harness.core.findings import Cause, Diagnosis, Finding
-from harness.diagnose.slips.preparation import is_same_input, pictures_of, slip_between
+from harness.diagnose.slips.ports import ACTIVATIONS, activated
+from harness.diagnose.slips.preparation import alike, is_same_input, pictures_of, slip_between
 from harness.diagnose.slips.slip import Slip
 from harness.model.case import Case
 from harness.model.tensors import view_as_array
@@ -38,14 +40,27 @@ def first_parting(expected: Pipeline, actual: Pipeline, raw: object) -> Finding 
     answers = []
     for model, file in zip(ours, theirs, strict=False):
         answer = _by_port(model.outputs, file.outputs)
-        if _error(answer, file.outputs) > 1 and (
-            found := _before(model, file, raw) or _in(model, file)
-        ):
-            return found
+        if _error(answer, file.outputs) > 1:
+            found = _before(model, file, raw)
+            if not (found or file.outputs) and isinstance(got, Exception):
+                words = f"they part {BEFORE}: the file refuses its inputs: {summarise(got)}"
+                return Finding("run-error", BEFORE, words, cause="preprocessing")
+            if found := found or _in(model, file):
+                return found
         answers.append({n: a for n, a in answer.items() if a.shape == file.outputs[n].shape})
-    # With PyTorch's results, so that the file's rounding cannot tip a tie.
-    got, _ = run_actual(actual, raw, answers)
-    return next(_after(wanted, got), None)
+
+    def after(change: Callable[[Array], Array]) -> Finding | None:
+        """With PyTorch's results, so that the file's rounding cannot tip a tie."""
+        given = [{name: change(array) for name, array in answer.items()} for answer in answers]
+        return next(_after(wanted, run_actual(actual, raw, given)[0]), None)
+
+    found = after(lambda array: array)
+    for name, function in ACTIVATIONS.items() if found else ():
+        with suppress(IndexError, RuntimeError):  # an output that it does not apply to
+            if found and not after(partial(activated, function)):
+                words = f"the results are equal once the file's outputs go through {name}"
+                return Slip("output-activation", words, "apply that after the file").named_in(found)
+    return found
 
 
 def _by_port(values: Mapping[str, Array], ports: Mapping[str, Array]) -> dict[str, Array]:
@@ -112,18 +127,11 @@ def _after(wanted: Any, got: Any) -> Iterator[Finding]:
         if name not in ours or name not in theirs:
             yield _plainly(f"only {'PyTorch' if name in ours else 'the ONNX side'} gives {name}")
         elif isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
-            one, other = _alike(one, other)
+            one, other = alike(one, other)
             if error_ratio(one, other) > CLEAR:
                 yield _difference(AFTER, name, one, other, "postprocessing")
         elif isinstance(one, np.ndarray) or isinstance(other, np.ndarray) or one != other:
             yield _plainly(f"{name} is {one!r:.80} with PyTorch, and {other!r:.80} with the file")
-
-
-def _alike(*arrays: Array) -> Sequence[Array]:
-    """A Python float has only the digits of the tensor that it came from."""
-    floats = [array.dtype for array in arrays if is_float(array.dtype)]
-    dtype = min([*floats, np.dtype("f")], key=lambda dtype: dtype.itemsize) if floats else np.int64
-    return [array.astype(dtype) for array in arrays]
 
 
 def _plainly(words: str) -> Finding:
@@ -132,7 +140,7 @@ def _plainly(words: str) -> Finding:
 
 def _difference(where: str, what: str, ours: Array, theirs: Array, cause: Cause) -> Finding:
     pictures = pictures_of({"PyTorch": ours, "ONNX": theirs})
-    ours, theirs = _alike(ours, theirs)
+    ours, theirs = alike(ours, theirs)
     found = judge_value(with_noise(ours, ours, []), theirs)
     headline = f"they part {where}: {what} {found.headline}"
     finding = Finding(found.code or "value", where, headline, cause=cause)

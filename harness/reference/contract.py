@@ -126,7 +126,7 @@ class Contract:
             places = [(a.input, a.index) for a in axes if a.index and a.input in pictures]
             places = places or [(n, i) for n, rank in pictures.items() for i in range(2, rank)]
         if not places:
-            names = [*dict.fromkeys(axis.symbol for axis in axes), BATCH]
+            names = dict.fromkeys([*(axis.symbol for axis in axes), BATCH])
             raise self._refusal(str(unknown("dynamic axis", rule.axis, names)))
         return places
 

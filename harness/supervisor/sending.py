@@ -9,6 +9,7 @@ import importlib
 import importlib.abc
 import importlib.machinery
 import importlib.util
+import marshal
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,6 +34,7 @@ from harness.model.isolation import isolated
 Sources = Mapping[str, tuple[str, int]]
 # Their maintainers run these from a checkout, where they look like a user's own code.
 _LIBRARIES = ("torch", "functorch", "onnx", "onnx_ir", "onnxscript", "transformers", "numpy")
+_WITHOUT_REFERENCES = 2  # marshal's version whose bytes depend on the value alone
 _DATA = (bool, int, float, str, type(None), torch.dtype, torch.Tensor, torch.nn.Module, np.ndarray)
 
 
@@ -55,6 +57,8 @@ def save(value: object, path: Path, sources: Sources) -> None:
         def reducer_override(self, part: Any) -> Any:
             if isinstance(part, _DataOfTheCode):
                 return list, (), None, _data_read_by(met, sources)
+            if isinstance(part, CodeType):  # cloudpickle would drop the name of its file
+                return marshal.loads, (marshal.dumps(part, _WITHOUT_REFERENCES),)
             reduced = super().reducer_override(part)
             if isinstance(part, type | FunctionType) and part.__module__ in sources:
                 met.append(part)

@@ -6,6 +6,7 @@ from PIL import Image
 from torch import nn
 
 from harness import Report, UsageError, compare_pipelines
+from harness.diagnose.slips.preparation import slip_between
 from harness.report.render.html import page
 from tests.support import converted
 
@@ -28,11 +29,13 @@ def compare(tmp_path):
     chance = np.random.default_rng(0)
     images = [Image.fromarray(chance.integers(256, size=(40, 50, 3), dtype="u1")) for _ in "ab"]
 
-    def comparing(before=prepare, after=decide, precision=None, change=lambda model: None):
+    def comparing(
+        before=prepare, after=decide, precision=None, own=decide, change=lambda model: None
+    ):
         session = onnxruntime.InferenceSession(converted(path, precision) if precision else path)
         change(model)
         return compare_pipelines(
-            lambda image: decide(model(torch.from_numpy(prepare(image))).detach()),
+            lambda image: own(model(torch.from_numpy(prepare(image))).detach()),
             lambda image: after(session.run(None, {"x": before(image)})[0]),
             images,
         )
@@ -56,11 +59,27 @@ def test_equal_pipelines_pass(compare, precision):
         (lambda image: prepare(image, Image.NEAREST), "resize-filter"),
         (lambda image: prepare(image, Image.BICUBIC), "resize-filter"),
         (lambda image: prepare(image.rotate(10)), "preprocessing"),
+        (lambda image: prepare(image).astype("float64"), "preprocessing"),
     ],
 )
 def test_a_slip_before_the_model(compare, before, cause):
     (finding,) = compare(before).findings
     assert (finding.subject, finding.cause) == ("before the model", cause)
+
+
+@pytest.mark.parametrize(
+    ("slip", "words"),
+    [(lambda x: x * 255, "divided by 255 before"), (lambda x: x[:, ::-1], "RGB, before it is")],
+)
+def test_a_slip_under_a_normalisation(slip, words):
+    mean, std = (np.float32(v)[:, None, None] for v in ([0.5, 0.4, 0.3], [0.2, 0.25, 0.3]))
+    pixels = np.random.default_rng(0).random((1, 3, 8, 8), "f")
+    assert words in slip_between((pixels - mean) / std, (slip(pixels) - mean) / std, None).shown_by
+
+
+def test_a_missing_softmax(compare):
+    report = compare(own=lambda y: decide(y.softmax(-1)))
+    assert {finding.cause for finding in report.findings} == {"output-activation"}
 
 
 def test_a_slip_in_the_model(compare):

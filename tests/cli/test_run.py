@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from harness import cases_of_script, verify
+from harness import Report, cases_of_script, verify
 from harness.cli import main
+from tests.support import new_errors
 
 pytestmark = pytest.mark.usefixtures("own_import_path")
 
@@ -54,9 +55,16 @@ def test_a_script_runs_as_it_is_and_its_file_passes(run):
 
 
 @pytest.mark.parametrize("dynamo", [True, False])
-def test_a_forgotten_eval_is_named(run, dynamo):
-    status, text = run(f'export(model, (x,), "m.onnx", dynamo={dynamo})')
-    assert (status, "training-mode" in text) == (1, True)
+@pytest.mark.parametrize("layers", ["model", "model[:2]"])
+def test_a_forgotten_eval_is_named(run, dynamo, layers):
+    status, _ = run(f'export({layers}, (x,), "m.onnx", dynamo={dynamo})')
+    assert (status, {f.cause for f in new_errors(Report.load("r.json"))}) == (1, {"training-mode"})
+
+
+def test_a_later_save_is_not_blamed(run):
+    steps = 'graph = onnx.load("m.onnx"); graph.graph.node[-2].op_type = "Softsign"\n'
+    _, text = run(EXPORT + steps + 'onnx.save(graph, "m.onnx")\nonnx.save(graph, "m.onnx")')
+    assert "broken as written by my export.py:16," in text
 
 
 def test_the_step_that_broke_a_file_is_named(run):
@@ -136,7 +144,8 @@ def test_the_case_does_not_replace_a_file_of_the_users(run):
 
 def test_a_module_in_the_supervised_child(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    own = "class Net(nn.Module):\n    def forward(self, x): return x.exp()\nmodel = Net()\n"
+    own = "class Net(nn.Module):\n    def forward(self, x): return x if x.max() > -1 else -x\nmodel = Net()\n"
     Path("exporting_tool.py").write_text(START + own + EXPORT)
-    assert main(["run", "-m", "exporting_tool"]) == 0
-    assert "unsupervised" not in capsys.readouterr().out
+    assert main(["run", "-m", "exporting_tool"]) == 1
+    text = capsys.readouterr().out
+    assert ("unsupervised" in text, "branch  exporting_tool.py:15" in text) == (False, True)

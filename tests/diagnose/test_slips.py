@@ -94,7 +94,7 @@ def test_training_mode_on_either_side(shipped):
     net, x = classifier(), torch.rand(4, 3, 8, 10)
     training = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
     error = first(Case(net, x), shipped(copy.deepcopy(net), x, **training))
-    assert (error.cause, "leave out training=" in error.message) == ("training-mode", True)
+    assert (error.cause, "do not ask" in error.message) == ("training-mode", True)
     error = first(Case(copy.deepcopy(net).train(), x), shipped(net, x))
     assert (error.cause, "the model is in training" in error.message) == ("training-mode", True)
 

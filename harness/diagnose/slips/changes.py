@@ -1,7 +1,7 @@
 """The ways in which two programs prepare the same picture or signal otherwise."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from harness.core.arrays import Array
 from harness.core.findings import Cause
 
-_BYTE = 255
+BYTE = 255
 _MOST_CHANNELS = 4
 # Mean and deviation of each colour, for pixels from 0 to 1.
 _NORMS = {
@@ -29,6 +29,7 @@ class Step:
     cause: Cause
     words: str
     apply: Callable[[Array], Array]
+    gain: Array = field(default_factory=lambda: np.zeros(0))
 
 
 Change = tuple[Step, ...]
@@ -97,13 +98,14 @@ def affine(gain: Array, shift: Array) -> Step:
         words = f"multiplied by {factor:.4g}" if abs(factor) > 1 else f"divided by {1 / factor:.4g}"
         return Step("input-scale", words, apply)
     numbers = (", ".join(f"{n:.3g}" for n in side.flat) for side in (gain, shift))
-    return Step("input-normalisation", "multiplied by {} and shifted by {}".format(*numbers), apply)
+    words = "multiplied by {} and shifted by {}".format(*numbers)
+    return Step("input-normalisation", words, apply, gain)
 
 
 def rescalings(shape: Sequence[int]) -> Iterator[Step]:
-    yield from (affine(np.array(gain), np.zeros(())) for gain in (_BYTE, 1 / _BYTE))
+    yield from (affine(np.array(gain), np.zeros(())) for gain in (BYTE, 1 / BYTE))
     axis = channel_axis(shape)
-    for (name, norm), unit in product(_NORMS.items(), (1, _BYTE)) if axis is not None else ():
+    for (name, norm), unit in product(_NORMS.items(), (1, BYTE)) if axis is not None else ():
         assert axis is not None
         if len(norm[0]) in (1, shape[axis]):
             mean, deviation = (unit * by_channel(np.array(n), len(shape), axis) for n in norm)

@@ -33,7 +33,7 @@ _EVALUATED = Slip(
 _TRAINED = Slip(
     "training-mode",
     "the file computes what the model does in training mode",
-    "call model.eval() before the export, and leave out training=",
+    "call model.eval() before the export, and do not ask the exporter for training mode",
 )
 
 

@@ -31,7 +31,7 @@ from harness.verdict.expected import Expected, with_noise
 T = TypeVar("T")
 
 _ALL_ORDERS, _MOST_PORTS = 4, 16
-_ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "a sigmoid": torch.sigmoid,
     "a softmax": partial(torch.softmax, dim=-1),
     "a softmax over axis 1": partial(torch.softmax, dim=1),
@@ -60,18 +60,21 @@ def output_activation(suspect: Suspect) -> Iterator[Slip]:
     values = [step[key] for run in suspect.runs for step in run.steps for key in wrong]
     if not (wrong and all(is_float(value.dtype) and value.ndim > 1 for value in values)):
         return
-    for (name, function), is_lacking in product(_ACTIVATIONS.items(), (True, False)):
+    for (name, function), is_lacking in product(ACTIVATIONS.items(), (True, False)):
         if suspect.is_right(_activated(run, wrong, function, is_lacking) for run in suspect.runs):
             sides = ("the model", "the file")[:: 1 if is_lacking else -1]
             words = f"{sides[0]} ends in {name}, and {sides[1]} does not"
             yield Slip("output-activation", words, "apply it once, on both sides or on neither")
 
 
+def activated(function: Callable[[torch.Tensor], torch.Tensor], array: Array) -> Array:
+    return view_as_array(function(as_tensor(array))).astype(array.dtype)
+
+
 def _activated(
     run: FileRun, keys: set[Key], function: Callable[..., torch.Tensor], in_the_file: bool
 ) -> FileRun:
-    def of(array: Array) -> Array:
-        return view_as_array(function(as_tensor(array))).astype(array.dtype)
+    of = partial(activated, function)
 
     def expected(known: Expected) -> Expected:
         return with_noise(of(known.value), of(known.value), [])

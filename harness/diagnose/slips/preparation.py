@@ -4,6 +4,8 @@ import base64
 import io
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,8 @@ import torch
 from harness.core.arrays import Array, is_float
 from harness.core.findings import Picture
 from harness.diagnose.slips.changes import (
+    BYTE,
+    Change,
     Step,
     affine,
     applied,
@@ -24,7 +28,7 @@ from harness.diagnose.slips.changes import (
     spelt,
 )
 from harness.diagnose.slips.slip import Slip
-from harness.verdict.constants import CLEAR, MANY, SLIGHT
+from harness.verdict.constants import CLEAR, FAR, LITTLE, MANY, SLIGHT
 from harness.verdict.judge import error_ratio
 
 _FILTERS: dict[str, dict[str, Any]] = {
@@ -41,9 +45,14 @@ _SIDE = 256  # of a picture in a report
 
 def is_same_input(expected: Array, actual: Array) -> bool:
     """The file's dtype is its own matter, and each side may round in its own order."""
-    return expected.shape == actual.shape and (
-        error_ratio(expected.astype(actual.dtype), actual) <= CLEAR
-    )
+    return expected.shape == actual.shape and error_ratio(*alike(expected, actual)) <= CLEAR
+
+
+def alike(*arrays: Array) -> list[Array]:
+    """In the narrowest of their float types: a wider one has no more digits than its source."""
+    floats = [array.dtype for array in arrays if is_float(array.dtype)]
+    dtype = min([*floats, np.dtype("f")], key=lambda dtype: dtype.itemsize) if floats else np.int64
+    return [array.astype(dtype) for array in arrays]
 
 
 def slip_between(expected: Array, actual: Array, raw: object) -> Slip | None:
@@ -57,13 +66,29 @@ def slip_between(expected: Array, actual: Array, raw: object) -> Slip | None:
     changes += [(*o, fit) for o in orders for fit in _fitted(applied(o, actual), expected)]
     for change in filter(None, changes):
         if is_same_input(expected, applied(change, actual)):
+            change = _under_a_normalisation(change)
             words = f"it equals PyTorch's when it is {spelt(change)}"
-            return Slip(change[0].cause, words, "do that in the code that serves the file")
+            return Slip(
+                change[0].cause, words, "mend the code that serves the file, so that it does this"
+            )
     ours, theirs = (_filter_of(side, raw) for side in (expected, actual))
     if ours and theirs and ours != theirs:
         words = f"PyTorch's picture was resized by {ours}, and this one by {theirs}"
         return Slip("resize-filter", words, "resize as the model was trained")
     return None
+
+
+def _under_a_normalisation(change: Change) -> Change:
+    """A slip that comes before both sides' own normalisation shows as a line with telling gains."""
+    *moves, last = change
+    gain, is_near = last.gain.ravel(), partial(np.allclose, rtol=LITTLE / FAR)
+    if last.cause == "input-normalisation" and gain.size:
+        for factor in (f for f in (BYTE, 1 / BYTE) if is_near(gain, f)):
+            plain = affine(np.array(factor), np.zeros(()))
+            return *moves, replace(plain, words=f"{plain.words} before it is normalised")
+        if moves and moves[0].cause == "channel-order" and is_near(gain * gain[::-1], 1):
+            return replace(moves[0], words=f"{moves[0].words}, before it is normalised"), *moves[1:]
+    return change
 
 
 def _fitted(source: Array, target: Array) -> Iterator[Step]:

@@ -10,10 +10,11 @@ import torch
 
 from harness.core.errors import UsageError
 from harness.model.behaviour import observe
-from harness.model.case import Case, changed
+from harness.model.case import Case, Fitting, changed
 from harness.model.inputs.call import Call, fingerprint
 from harness.model.inputs.samples import sample_calls
 from harness.model.loading import Model, load
+from harness.reference.training import forgotten_mode
 
 
 def as_it_is_now(arguments: inspect.BoundArguments) -> Case:
@@ -29,10 +30,6 @@ def as_it_is_now(arguments: inspect.BoundArguments) -> Case:
         raise UsageError(f"it exported a {type(model).__name__}, which is no module.")
     copied = load(Case(model, args, kwargs)).copy()
     wants_training = given.get("training") not in (None, torch.onnx.TrainingMode.EVAL)
-    if is_dynamo and not (wants_training or copied.program):
-        # This exporter keeps a forgotten training mode, so its file would equal such a model.
-        with suppress(NotImplementedError):
-            copied.module.eval()
     case = Case(copied.program or copied.module, copied.call.args, copied.call.kwargs)
     names = {key: tuple(given.get(key) or ()) or None for key in ("input_names", "output_names")}
     axes = {key: given.get(key) or None for key in ("dynamic_axes", "dynamic_shapes")}
@@ -41,15 +38,19 @@ def as_it_is_now(arguments: inspect.BoundArguments) -> Case:
 
 def settled(case: Case, calls: Sequence[Call]) -> Case:
     """Once the script has ended: with what a Case can take of its names and axes, and samples."""
-    ports = {*(case.input_names or ()), *(case.output_names or ())}
-    model = load(changed(case, dynamic_axes=None, dynamic_shapes=None, output_names=None))
-    inputs = _names(case.input_names, [*model.input_names])
-    outputs = case.output_names and _names(
-        case.output_names, observe(load(changed(model.case, input_names=None))).outputs
-    )
+    bare = dict.fromkeys(("dynamic_axes", "dynamic_shapes", "input_names", "output_names"))
+    model = load(changed(case, **bare))
+    behaviour = observe(model)
+    if forgotten := forgotten_mode(model, behaviour):
+        model.module.eval()  # an exporter may keep the mode, and its file would equal the model
     axes = {k: v for k, v in (case.dynamic_axes or {}).items() if k in (case.input_names or ())}
-    axes = {} if case.dynamic_shapes or not ports else axes
-    case = changed(case, input_names=inputs, output_names=outputs, dynamic_axes=axes or None)
+    case = changed(
+        case,
+        input_names=_names(case.input_names, [*model.input_names]),
+        output_names=_names(case.output_names, behaviour.outputs),
+        dynamic_axes=None if case.dynamic_shapes else axes or None,
+        fitting=Fitting(forgotten_mode=forgotten),
+    )
     try:
         model = load(case)
     except UsageError as error:  # torch takes one name for axes of several sizes

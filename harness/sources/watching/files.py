@@ -74,9 +74,12 @@ class Files:
         elif path and event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
             self.source = self.current.get(path, self.source)
         elif path:
+            # A graph that is saved over its own earlier save has not been read in between.
+            last = self.current.get(path)
+            parent = last if last and self.source in last.lineage else self.source
             self.retire(path)
             if event == "open":
-                self.current[path] = Version(path, current_step(), self.source)
+                self.current[path] = Version(path, current_step(), parent)
 
 
 def _onnx_path(given: object) -> Path | None:
