@@ -17,10 +17,13 @@ def test_the_public_names_are_pinned():
         "Result",
         "UsageError",
         "attach_weights",
+        "cases_of_script",
+        "compare_pipelines",
         "export",
         "fix",
         "hf_case",
         "input_strategy",
+        "record",
         "repair",
         "verify",
     ]

@@ -20,6 +20,9 @@ def record(model: nn.Module) -> AbstractContextManager[Calls]:
 
     It has an example, samples, a dynamic axis for each size that varied, and feedback where an
     output came back as an input.
+
+    Args:
+        model: An eager nn.Module, which the block calls as `model(...)`.
     """
     return recording(model)
 
@@ -32,6 +35,7 @@ def cases_of_script(
     Args:
         script: A Python file, or with `module` the name of a module.
         arguments: Its command line.
+        module: True runs it as `python -m` does.
         cwd: The folder to run it in.
 
     Raises:

@@ -112,9 +112,8 @@ class Diagnoser:
         symptom = None if symptom and symptom.evidence.is_dropped else symptom
         if problem.file and problem.provider:
             file = symptom.file if symptom else problem.file
-            backend = symptom.backend if symptom else Backend(bench.setup.runtime, problem.provider)
             own = problem.file if problem.file.schema.has_noise else file
-            self.slip = find_slip(Suspect(bench, file, own, backend, symptom))
+            self.slip = find_slip(Suspect(bench, file, own, symptom))
 
     def find_contract(self) -> None:
         if symptom := self._symptom:

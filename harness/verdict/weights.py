@@ -9,14 +9,12 @@ import numpy as np
 
 from harness.core.arrays import Array, is_float, is_half
 from harness.verdict.constants import (
-    FAR,
     FEW,
     FEWEST,
     FOLDING,
     LITTLE,
     MANY,
     MOST,
-    SAME,
     SLIGHT,
     SURE,
 )
@@ -157,12 +155,12 @@ def is_retrained(ours: Array, theirs: Array) -> bool:
     with np.errstate(all="ignore"):
         if ours.squeeze().ndim < 2 or len(np.unique(theirs)) < MOST * len(np.unique(ours)):
             return False
-        is_narrow = (theirs.astype(np.float16) == theirs).all() and is_near(
-            ours, theirs, SAME * FAR
-        )
-        if is_narrow or is_rearranged(ours, theirs):
+        is_narrow = (theirs.astype(np.float16) == theirs).all()
+        left = ours * (np.vdot(ours, theirs) / np.vdot(ours, ours)) - theirs
+        is_scaled = left.std() < min(FEW * (ours - theirs).std(), LITTLE * theirs.std())
+        if is_scaled or is_rearranged(ours, theirs):
             return False
-        change = change_between(ours, theirs, is_named=True)
+        change = change_between(ours, theirs.astype(np.float16) if is_narrow else theirs, True)
     return change is None or change[0] == "noisy"
 
 

@@ -144,7 +144,8 @@ def test_the_case_does_not_replace_a_file_of_the_users(run):
 
 def test_a_module_in_the_supervised_child(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    own = "class Net(nn.Module):\n    def forward(self, x): return x if x.max() > -1 else -x\nmodel = Net()\n"
+    own = "class Net(nn.Module):\n"
+    own += "    def forward(self, x): return x if x.max() > -1 else -x\nmodel = Net()\n"
     Path("exporting_tool.py").write_text(START + own + EXPORT)
     assert main(["run", "-m", "exporting_tool"]) == 1
     text = capsys.readouterr().out

@@ -25,6 +25,7 @@ JUDGING = "--inputs=real.npz --known-faults=known.toml"
 GIVEN = [*COMMON, "net.onnx", "net.onnx.data"]
 JUDGED = [*GIVEN, "real.npz", "known.toml"]
 # A command line with {} for an output, and the files that it reads.
+RUN_OUTPUTS = "--json", "--html", "--save-case"
 WRITES = {
     **{
         f"verify cases.py --onnx=net.onnx {JUDGING} {flag}={{}}": JUDGED
@@ -49,6 +50,7 @@ WRITES = {
     "attach bare.onnx weights.bin {}": ["bare.onnx", "weights.bin"],
     "shrink cases.py {} --inputs=real.npz": [*COMMON, "real.npz"],
     "hunt --only=sin --out={}": ["pyproject.toml"],
+    **{f"run {flag}={{}} cases.py": ["cases.py", "pyproject.toml"] for flag in RUN_OUTPUTS},
     "html report.json -o {}": ["report.json"],
     "catalogue --reports=links.toml --out={}": ["links.toml"],
 }

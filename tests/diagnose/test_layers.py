@@ -128,7 +128,7 @@ def test_a_weight_with_some_rows_lost(has_model, case, tmp_path):
 def test_a_layer_that_has_nothing_of_the_right_one(case, tmp_path):
     path, weight, _ = lowered(case, tmp_path, "half")
     spoil(path, weight, lambda array: np.random.default_rng(0).normal(0, 0.1, array.shape))
-    assert check(case, onnx=path, checks=["outputs"]).findings[0].diagnosis.module == "second"
+    assert "differ: second.weight" in check(case, onnx=path, checks=["outputs"]).findings[0].message
 
 
 def test_a_folded_norm_is_not_blamed(tmp_path):

@@ -126,12 +126,18 @@ def test_no_slip_is_named_if_another_fault_is_left(shipped):
     assert first(Case(net, x), path).cause == "wrong-value"
 
 
+def test_an_input_that_only_avoids_a_fault_is_no_slip(shipped):
+    x = torch.randn(4, 16)
+    path = shipped(nn.LayerNorm(16, eps=1e-3).eval(), x)
+    assert first(Case(nn.LayerNorm(16, eps=1e-12).eval(), x), path).cause == "wrong-value"
+
+
 def test_code_that_runs_only_during_an_export():
     def forward(self, x):
         return x.exp() if torch.onnx.is_in_onnx_export() else x.exp() + 1
 
     (error,) = new_errors(verify(Case(module(forward), torch.rand(3)), "torchscript"))
-    assert error.cause == "export-only-code"
+    assert (error.cause, error.stage) == ("export-only-code", "capture")
     assert "is_in_onnx_export() at tests/diagnose/test_slips.py" in error.message
 
 

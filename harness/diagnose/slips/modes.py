@@ -16,7 +16,7 @@ from harness.diagnose.culprit import NOT_THE_USERS
 from harness.diagnose.slips.slip import Slip, Suspect
 from harness.model.case import changed
 from harness.reference.trials import Reference
-from harness.runtime.session import AS_SHIPPED
+from harness.runtime.session import UNOPTIMISED
 
 _SWITCHES = (
     (torch.onnx, "is_in_onnx_export"),
@@ -67,7 +67,7 @@ def _is_right_after(suspect: Suspect, switch: Callable[[nn.Module], nn.Module]) 
         pairing, runner = other.setup.pairing(suspect.unpaired), reference.runner()
         trials = [reference.run(t.calls[:1], runner, t.label) for t in suspect.trials]
         calibrated = [reference.calibrate(trial, runner) for trial in trials if trial]
-        runs = (other.run(suspect.unpaired, t, suspect.backend, AS_SHIPPED) for t in calibrated)
+        runs = (other.run(suspect.unpaired, t, bench.cpu, UNOPTIMISED) for t in calibrated)
         return all(trials) and not (pairing.fault or pairing.obstacle) and suspect.is_right(runs)
     return False
 
@@ -93,4 +93,5 @@ def export_only_code(suspect: Suspect) -> Iterator[Slip]:
                 runs.append(replace(run, trial=reference.calibrate(trial, runner)))
         if len(runs) == len(suspect.runs) and suspect.is_right(runs):
             words = f"the file is right for the code that runs only under {listed(places, 2)}"
-            yield Slip("export-only-code", words, "make both sides of that test compute the same")
+            remedy = "make both sides of that test compute the same"
+            yield Slip("export-only-code", words, remedy, "capture")

@@ -87,10 +87,25 @@ def _activated(
 
 def at_the_inputs(suspect: Suspect) -> Iterator[Slip]:
     ports = [p for p in suspect.file.schema.inputs if p.role == "user" and not p.is_sequence]
-    with suspect.bench.session(suspect.file.path, suspect.backend) as session:
+    with suspect.session() as session:
         for slip, change in chain(_swaps(ports), _preparations(suspect, ports)):
-            if suspect.is_right(suspect.run(session, trial, change) for trial in suspect.trials):
+            runs = (suspect.run(session, trial, change) for trial in suspect.trials)
+            if suspect.is_right(runs) and not _is_idle(suspect, ports, change):
                 yield slip
+
+
+def _is_idle(suspect: Suspect, ports: Sequence[Port], change: Callable[[Feeds], Feeds]) -> bool:
+    """If the model does not mind a change, that only keeps the file away from its fault, as a
+    larger input does for a wrong epsilon."""
+    reference, run = suspect.bench.reference, suspect.runs[0]
+    feeds, tensors = change(run.feeds[0]), run.trial.call.tensors()
+    fed = (port for port in ports if port.source in tensors)
+    call = run.trial.call.with_leaves(
+        {p.source: as_tensor(feeds[p.name], tensors[p.source]) for p in fed}
+    )
+    trial = reference.run([call], reference.runner(), run.trial.label)
+    steps = [{key: e.value for key, e in step.items()} for step in trial.steps] if trial else []
+    return bool(steps) and suspect.is_right([replace(run, steps=steps, failure=None)])
 
 
 def _swaps(ports: Sequence[Port]) -> Iterator[tuple[Slip, Callable[[Feeds], Feeds]]]:

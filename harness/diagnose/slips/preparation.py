@@ -45,7 +45,8 @@ _SIDE = 256  # of a picture in a report
 
 def is_same_input(expected: Array, actual: Array) -> bool:
     """The file's dtype is its own matter, and each side may round in its own order."""
-    return expected.shape == actual.shape and error_ratio(*alike(expected, actual)) <= CLEAR
+    expected, actual = alike(expected, actual)
+    return expected.shape == actual.shape and error_ratio(expected, actual) <= CLEAR
 
 
 def alike(*arrays: Array) -> list[Array]:

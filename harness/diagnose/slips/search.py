@@ -11,7 +11,7 @@ from harness.diagnose.slips.slip import Slip, Suspect
 def find_slip(suspect: Suspect) -> Slip | None:
     for attempt in _attempts(suspect):
         with suppress(FaultError, UnsupportedError):
-            for slip in attempt(suspect):
+            for slip in attempt(suspect) if suspect.is_wrong else ():
                 return slip
     return None
 

@@ -13,7 +13,7 @@ from harness.artifact.storage.writing import save_graph
 from harness.artifact.weights.account import map_weights
 from harness.core.wording import listed
 from harness.diagnose.slips.slip import Slip, Suspect
-from harness.runtime.session import AS_SHIPPED
+from harness.runtime.session import UNOPTIMISED
 from harness.verdict.judge import error_ratio
 from harness.verdict.weights import is_retrained
 
@@ -52,7 +52,7 @@ def stale_weights(suspect: Suspect) -> Iterator[Slip]:
         old.node.replace_input_with(old.place, value)
     save_graph(graph, path := bench.new_path())
     mended = replace(suspect.file, path=path)
-    if suspect.is_right(bench.run(mended, t, suspect.backend, AS_SHIPPED) for t in suspect.trials):
+    if suspect.is_right(bench.run(mended, t, bench.cpu, UNOPTIMISED) for t in suspect.trials):
         setup = bench.setup
         stored = map_weights(new, fresh.schema, setup.model.weights, setup.behaviour)
         owners = {folded.stored_as: folded.weight.name for folded in stored.alterations}
