@@ -32,11 +32,14 @@ from harness.verdict.expected import with_noise
 from harness.verdict.judge import error_ratio, judge_value
 
 BEFORE, IN, AFTER = "before the model", "in the model", "after the model"
+IN_OR_AFTER = "in or after the model"
 
 
 def first_parting(expected: Pipeline, actual: Pipeline, raw: object) -> Finding | None:
     wanted, ours = run_expected(expected, raw)
     got, theirs = run_actual(actual, raw)
+    if len(ours) != len(theirs) and not isinstance(got, Exception):
+        return _unpaired(ours, theirs, next(_after(wanted, got), None), raw)
     answers = []
     for model, file in zip(ours, theirs, strict=False):
         answer = _by_port(model.outputs, file.outputs)
@@ -61,6 +64,19 @@ def first_parting(expected: Pipeline, actual: Pipeline, raw: object) -> Finding 
                 words = f"the results are equal once the file's outputs go through {name}"
                 return Slip("output-activation", words, "apply that after the file").named_in(found)
     return found
+
+
+def _unpaired(
+    ours: list[ModelCall], theirs: list[SessionCall], found: Finding | None, raw: object
+) -> Finding | None:
+    """Where one file stands for several modules, only the two ends can be compared."""
+    if found is None:
+        return None
+    if before := _before(replace(ours[0], outputs={}), theirs[0], raw):
+        return before
+    counts = f"PyTorch made {len(ours)} calls and onnxruntime {len(theirs)}, so they are not paired"
+    headline = found.headline.replace(AFTER, IN_OR_AFTER, 1)
+    return replace(found, subject=IN_OR_AFTER, headline=headline).with_rows(note=counts)
 
 
 def _by_port(values: Mapping[str, Array], ports: Mapping[str, Array]) -> dict[str, Array]:

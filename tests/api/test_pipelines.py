@@ -94,6 +94,18 @@ def test_a_slip_after_the_model(compare, after):
     assert {finding.subject for finding in compare(after=after).findings} == {"after the model"}
 
 
+@pytest.mark.parametrize(("factor", "subjects"), [(1, []), (2, ["in or after the model"])])
+def test_one_file_for_two_modules(tmp_path, factor, subjects):
+    body, head, x = nn.Linear(4, 3), nn.Linear(3, 2), torch.rand(2, 4)
+    path = tmp_path / "m.onnx"
+    torch.onnx.export(nn.Sequential(body, head), (x,), path, input_names=["x"], dynamo=False)
+    session = onnxruntime.InferenceSession(path)
+    report = compare_pipelines(
+        lambda x: head(body(x)), lambda x: session.run(None, {"x": x.numpy()})[0] * factor, [x]
+    )
+    assert [finding.subject for finding in report.findings] == subjects
+
+
 def test_the_page_shows_both_pictures(compare, tmp_path):
     compare(lambda image: prepare(image)[:, ::-1].copy()).save(tmp_path / "r.json")
     assert (

@@ -74,6 +74,12 @@ def test_the_step_that_broke_a_file_is_named(run):
     assert text.count("broken as written by my export.py:13, and was not before") == 2
 
 
+def test_a_file_is_not_lost_with_its_namesake_in_a_removed_folder(run):
+    code = 'os.mkdir("t"); shutil.copy("m.onnx", "t"); spoil("m.onnx", "m.onnx")'
+    code += '; shutil.rmtree("t")'
+    assert "broken as written by my export.py" in run(EXPORT + code)[1]
+
+
 def test_each_file_goes_to_its_own_model(run):
     code = """
     export(nn.Linear(4, 1).eval(), (x,), "other.onnx", dynamo=False)

@@ -5,11 +5,12 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.writing import save_graph
@@ -41,13 +42,8 @@ class Files:
         self.source: Version | None = None  # that was last read, or exported
         self._folder, self._is_paused = folder, False
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        was_paused, self._is_paused = self._is_paused, True
-        try:
-            yield
-        finally:
-            self._is_paused = was_paused
+    def paused(self) -> AbstractContextManager[object]:
+        return mock.patch.object(self, "_is_paused", True)
 
     def new_path(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._folder), "model.onnx")
@@ -63,7 +59,8 @@ class Files:
         return self.new_path()
 
     def on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if self._is_paused:
+        # `rmtree` names a file from its own folder, and we would take it for one in ours.
+        if self._is_paused or (event == "os.remove" and arguments[1] not in (None, -1)):
             return
         path = _onnx_path(arguments[0])
         if event == "os.rename" and (target := _onnx_path(arguments[1])):
