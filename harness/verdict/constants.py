@@ -34,6 +34,7 @@ TOP_K = 5  # as classifiers are usually scored
 # Variants.
 NUDGE_ULPS = 2  # the least that survives being rounded again
 KERNEL_ULPS = 4  # what fast approximations of a function promise
+LANES = 2, 4, 8, 16  # partial sums that a vectorised loop may keep
 MOST_CHIRP_ULPS = 512  # of a transform's peak, where its length is no power of two
 # The shares by which a decision is moved; deep networks differ by the larger ones.
 JITTERS = tuple(sign * 2.0**-bits for bits in (20, 18, 16) for sign in (1, -1))

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from harness.verdict.constants import LANES
+
 NORMS = {
     "native_layer_norm": "layer",
     "native_group_norm": "group",
     **dict.fromkeys(("native_batch_norm", "_native_batch_norm_legit"), "batch"),
 }
-_LANES = 2, 4, 8, 16  # partial sums that a vectorised loop keeps
 
 
 def drift(kind: str, args: Any, result: Any, signs: torch.Tensor) -> torch.Tensor:
@@ -39,7 +40,7 @@ def drift(kind: str, args: Any, result: Any, signs: torch.Tensor) -> torch.Tenso
 def _error_of_the_mean(slices: torch.Tensor) -> torch.Tensor:
     terms = slices.cpu().numpy()
     count, worst = terms.shape[1], np.zeros(len(terms))
-    for lanes in _LANES:
+    for lanes in LANES:
         padded = np.pad(terms, ((0, 0), (0, -count % lanes))).reshape(len(terms), -1, lanes)
         with np.errstate(all="ignore"):
             plain = padded.cumsum(1)[:, -1].sum(1)  # numpy's own sum is by pairs
