@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from harness.core.arrays import Array
-from harness.core.errors import summarise
+from harness.core.errors import UsageError, summarise
 from harness.core.findings import Cause, Diagnosis, Finding
 from harness.diagnose.slips.ports import ACTIVATIONS, activated
 from harness.diagnose.slips.preparation import alike, is_same_input, pictures_of, slip_between
@@ -39,6 +39,8 @@ def first_parting(expected: Pipeline, actual: Pipeline, raw: object) -> Finding 
     wanted, ours = run_expected(expected, raw)
     got, theirs = run_actual(actual, raw)
     if len(ours) != len(theirs) and not isinstance(got, Exception):
+        if wanted is None:  # it would equal any other
+            raise UsageError("The two sides' calls cannot be paired, so each must return a result.")
         return _unpaired(ours, theirs, next(_after(wanted, got), None), raw)
     answers = []
     for model, file in zip(ours, theirs, strict=False):
@@ -128,7 +130,8 @@ def _in(model: ModelCall, file: SessionCall) -> Finding | None:
         report = verified(case, onnx=path, **options)
     for error in (finding for finding in report.findings if finding.severity == "error"):
         return replace(error.reworded(f"they part {IN}: {error.headline}"), subject=IN)
-    return None
+    words = f"they part {IN}: the outputs differ, and that could not be judged: {report}"
+    return None if report.ok else Finding("value", IN, words, cause="wrong-value")
 
 
 def _after(wanted: Any, got: Any) -> Iterator[Finding]:

@@ -104,6 +104,12 @@ def test_one_file_for_two_modules(tmp_path, factor, subjects):
         lambda x: head(body(x)), lambda x: session.run(None, {"x": x.numpy()})[0] * factor, [x]
     )
     assert [finding.subject for finding in report.findings] == subjects
+    with pytest.raises(UsageError, match="must return a result"):
+        compare_pipelines(
+            lambda x: (head(body(x)), None)[1],
+            lambda x: (session.run(None, {"x": x.numpy()}), None)[1],
+            [x],
+        )
 
 
 def test_the_page_shows_both_pictures(compare, tmp_path):
