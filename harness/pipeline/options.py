@@ -1,6 +1,5 @@
 """From a caller's options to a Job, with every check that can come before any work."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from harness.core.trust import stored_export_options
 from harness.exporters.internals.decomposing import overloads_of
 from harness.exporters.registry import exporter_for
 from harness.exporters.remedies import functions_for
-from harness.model.case import Case
+from harness.model.case import Case, changed
 from harness.runtime.registry import runtime_for
 
 EXPORT_OPTIONS = "exporter", "opset", "lift", "export_options"
@@ -84,9 +83,8 @@ def with_ports(case: Case, recipe: Recipe | None) -> Case:
         return case
     for name in recipe.ports.keys() - set(_PORTS):
         raise unknown("entry of the recipe's ports", name, _PORTS)
-    checked, fitted = Case(case.model, **recipe.ports), copy.copy(case)
-    vars(fitted).update({name: getattr(checked, name) for name in recipe.ports})
-    return fitted
+    checked = Case(case.model, **recipe.ports)
+    return changed(case, **{name: getattr(checked, name) for name in recipe.ports})
 
 
 def _as_the_recipe_says(job: Job, recipe: Recipe) -> Job:
