@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from harness.model.case import Case
     from harness.report.results import Report, Result
     from harness.sources.hub.cases import hf_case
+    from harness.sources.yolo.cases import yolo_case
 
 __all__ = [
     "Artifact",
@@ -37,6 +38,7 @@ __all__ = [
     "record",
     "repair",
     "verify",
+    "yolo_case",
 ]
 
 # Resolved on first use, so that the plugin and `--help` do not wait for torch.
@@ -58,6 +60,7 @@ _HOMES = {
     "record": "api.watching",
     "repair": "api.repair",
     "verify": "api.verify",
+    "yolo_case": "sources.yolo.cases",
 }
 HOW_TO_ENABLE = 'Add this line to your root conftest.py: pytest_plugins = ["harness.plugin"]'
 

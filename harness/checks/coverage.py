@@ -126,7 +126,8 @@ def _branches(explored: SearchResult) -> dict[str, bool]:
 def _size_guards(seen: Observed) -> Iterator[tuple[str, int]]:
     """Known only to a search. Both sides of a threshold are listed, and count as one branch."""
     for name, sizes in seen.reference.boundaries.items() if seen.explored.compared else ():
-        yield from ((name, size) for size in sizes if size + 1 not in sizes)
+        served = [size for size in sizes if seen.reference.contract.allows({name: size})]
+        yield from ((name, size) for size in served if size + 1 not in sizes)
 
 
 def _axes(seen: Observed) -> Iterator[AxisCoverage]:

@@ -59,7 +59,8 @@ class _Reruns:
                 is_coarse = number > 1 and emulation.decides
                 stretch = (SURE if is_coarse else 1) * (1 + number * (-1) ** number / 100)
                 session = emulation.runs(stretch, self.room)
-                steps: Run = [*run_file(session, emulation.schema, self.reference, run.trial).steps]
+                done = run_file(session, emulation.schema, self.reference, run.trial, True)
+                steps: Run = [*done.steps]
                 if emulation.is_relative:
                     steps = [*map(as_far, run.trial.steps, run.steps, steps)]
                 yield NEAR_TIES if is_coarse else BIT_WIDTH, steps

@@ -49,7 +49,9 @@ class FileRun:
 RunOn = Callable[[Trial], FileRun]
 
 
-def run_file(session: Runs, schema: Schema, reference: Reference, trial: Trial) -> FileRun:
+def run_file(
+    session: Runs, schema: Schema, reference: Reference, trial: Trial, is_rounded: bool = False
+) -> FileRun:
     """The file starts from the model's state, and from then on runs on its own."""
     model, trial = reference.model, without_omitted(trial, schema)
     done = FileRun(
@@ -66,10 +68,11 @@ def run_file(session: Runs, schema: Schema, reference: Reference, trial: Trial) 
         except FaultError as fault:
             done.failure = fault.finding
             break
+        leaves = call.leaves()
         feeds = {
             port: values[_successor(port)]
             if _successor(port) in values
-            else feed(port, model, call)
+            else feed(port, model, call, leaves)
             for port in schema.inputs
         }
         done.feeds.append({port.name: array for port, array in feeds.items()})
@@ -89,18 +92,18 @@ def run_file(session: Runs, schema: Schema, reference: Reference, trial: Trial) 
                 values[port.key], shapes[port] = result, result.shape
         done.steps.append(values)
         done.shapes.append({p: s for p, s in shapes.items() if p.name not in placeholders})
-    _align_rows(done, reference)
+    _align_rows(done, reference, is_rounded)
     return done
 
 
-def _align_rows(run: FileRun, reference: Reference) -> None:
+def _align_rows(run: FileRun, reference: Reference, is_rounded: bool) -> None:
     steps = [*run.trial.steps]
     for number, actual in enumerate(run.steps[: len(steps)]):
         if any(expected.is_row_set for expected in steps[number].values()):
-            aligned = reference.align(run.trial, number, actual)
+            aligned = reference.align(run.trial, number, actual, is_rounded)
             steps[number], run.steps[number] = aligned.step, aligned.values
             run.trial = replace(run.trial, steps=steps)
-            run.reordered += aligned.reordered
+            run.reordered += [] if is_rounded else aligned.reordered
             run.excused_rows += aligned.excused
 
 
@@ -127,8 +130,8 @@ def _fed_back(done: FileRun, wiring: Wiring, last: Call, planned: Call) -> Call:
     return planned.with_leaves({name: t for name, t in fed.items() if not is_choice(t)})
 
 
-def feed(port: Port, model: Model, call: Call) -> Any:
-    """An array, or a list of them for a sequence."""
+def feed(port: Port, model: Model, call: Call, leaves: dict[str, Any] | None = None) -> Any:
+    """An array, or a list of them for a sequence. `leaves` are the call's, if they are at hand."""
     if port == NOISE_PORT:
         return np.array(call.noise, np.int64)
     if port.is_derived:
@@ -137,7 +140,7 @@ def feed(port: Port, model: Model, call: Call) -> Any:
         return view_as_array(model.weights_by_name[port.source].tensor)
     if port.is_sequence:
         return [view_as_array(tensor) for tensor in call.items_of(port.source).values()]
-    leaf = call.leaves()[port.source]
+    leaf = (leaves or call.leaves())[port.source]
     array = view_as_array(leaf)
     if port.dtype and (isinstance(leaf, int | float) or narrows(array, port)):
         with np.errstate(over="ignore"):

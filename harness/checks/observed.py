@@ -1,6 +1,5 @@
 """What the checks look at. Each piece of work is done once, when a rule first asks for it."""
 
-import hashlib
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -10,118 +9,32 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from harness.artifact.attention import kernels_of
 from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
-from harness.artifact.storage.writing import save_graph
 from harness.artifact.weights.account import WeightMap, map_inputs, map_weights
 from harness.artifact.weights.nearly import Alteration
 from harness.checks.alterations import unexplained
 from harness.checks.differences import Failure, SearchResult, tell_early
 from harness.checks.emulated import Emulated
-from harness.checks.file_runs import FileRun, RunOn, feed, run_file, without_omitted
+from harness.checks.file_runs import FileRun, RunOn, run_file, without_omitted
 from harness.checks.inherited import without_inherited
 from harness.checks.inner_values import InnerValue, hiding_outputs, wrong_inner_values
-from harness.checks.noise.pairing import Pairing, pair
+from harness.checks.noise.pairing import Pairing
 from harness.checks.noise.sampling import Samples, sample
-from harness.checks.prefetch import Prefetch
 from harness.checks.search import search
-from harness.core.arrays import Array
+from harness.checks.setup import Setup
 from harness.core.errors import FaultError, UnsupportedError
-from harness.core.job import MODES, Job
+from harness.core.job import MODES
 from harness.core.progress import step
-from harness.core.providers import CPU, REAL_HALF, Provider
-from harness.core.schema import NOISE_PORT, Schema
-from harness.exporters.producers import Exported, Producer
-from harness.model.behaviour import Behaviour
-from harness.model.loading import Model
-from harness.precision.real_half import exact_counts, to_real_half
-from harness.precision.views import View, Views
-from harness.reference.feedback import Rollout, rollouts
-from harness.reference.randomness import Randomness
+from harness.core.providers import CPU
+from harness.core.schema import Schema
+from harness.exporters.producers import Exported
+from harness.precision.real_half import exact_counts
+from harness.precision.views import View
+from harness.reference.feedback import Rollout
 from harness.reference.trials import Reference, Trial
-from harness.runtime.session import AS_SHIPPED, Backend, Meanwhile, Runtime, Session
-from harness.verdict.tolerance import Tolerances
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What all files of one case share. With `weights=False` there is no `reference`.
-
-    `exports` has the files that are made already, by mode. If it `remembers`, failing inputs are
-    kept for the next run. If it `discounts`, the errors of the export before a pass do not count.
-    """
-
-    job: Job
-    model: Model
-    behaviour: Behaviour
-    reference: Reference | None
-    producer: Producer
-    runtime: Runtime
-    tolerances: Tolerances
-    folder: Path
-    exports: dict[str, Exported] = field(default_factory=dict)
-    remembers: bool = True
-    discounts: bool = False
-    pairings: dict[Path, Pairing] = field(default_factory=dict)
-    views: dict[Path, Views] = field(default_factory=dict)
-    ahead: Prefetch = field(default_factory=Prefetch)
-
-    def work_ahead(self, has_time: Callable[[], bool]) -> None:
-        """The eager runs that any file will need."""
-        if self.reference and has_time() and self.reference.trials and self.searches:
-            self.ahead.prepare(self.reference, self.job, has_time)
-
-    @property
-    def searches(self) -> bool:
-        return "generated" in self.job.checks and self.job.examples != 0
-
-    def exported(self, mode: str) -> Exported:
-        if mode not in self.exports:
-            (folder := self.folder / mode).mkdir()
-            path = folder / "model.onnx"
-            self.exports[mode] = self.producer.produce(self.model, self.behaviour, mode, path)
-        return self.exports[mode]
-
-    def runnable(self, path: Path, provider: Provider) -> Path:
-        """The file itself, or for real half arithmetic the graph that stands for it."""
-        if provider != REAL_HALF:
-            return path
-        stamp = repr((path, path.stat().st_mtime_ns)).encode()
-        rounded = self.folder / hashlib.sha256(stamp).hexdigest()[:16] / "model.onnx"
-        if not rounded.exists():
-            rounded.parent.mkdir(exist_ok=True)
-            to_real_half(graph := load_graph(path))
-            save_graph(graph, rounded)
-        return rounded
-
-    def pairing(self, file: Artifact) -> Pairing:
-        """Its `file` is what to compare with the model: for a random one, a copy."""
-        reference = self.reference
-        if reference is None or NOISE_PORT in file.schema.inputs:
-            return Pairing(file)
-        if not file.schema.has_noise and reference.randomness == Randomness():
-            return Pairing(file)
-        if file.path not in self.pairings:
-            step("pairing the noise")
-            on_cpu = partial(self.runtime.open, provider=CPU, timeout=self.job.timeout)
-            folder = Path(tempfile.mkdtemp(dir=self.folder))
-            self.pairings[file.path] = pair(file, reference, self.tolerances, on_cpu, folder)
-        return self.pairings[file.path]
-
-    def views_of(self, file: Artifact) -> Views:
-        reference, model = self.reference, self.model
-        assert reference is not None
-
-        def feeds(schema: Schema) -> dict[str, Array]:
-            return {port.name: feed(port, model, model.call) for port in schema.inputs}
-
-        made = Views(file, reference, self.job, self.runtime, self.tolerances, self.folder, feeds)
-        return self.views.setdefault(file.path, made)
-
-    @cached_property
-    def rollouts(self) -> list[Rollout]:
-        is_wanted = self.model.case.feedback and "state" in self.job.checks
-        return list(rollouts(self.reference)) if self.reference and is_wanted else []
+from harness.runtime.session import AS_SHIPPED, Backend, Meanwhile, Session
 
 
 @dataclass(frozen=True)
@@ -329,7 +242,12 @@ class Observed:
                 run_on = self._run_on(session)
                 runs = [self._run(run_on, trial) for trial in trials]
                 work = _SessionWork(runs, session.provider_share())
-                work.rollouts.extend(self._run(run_on, trial) for trial in self.setup.rollouts)
+                for start, rollout in zip(runs, self.setup.rollouts, strict=False):
+                    # After a wrong first call, nothing that follows needs explaining.
+                    is_wrong = start.verdict(tolerances).differences
+                    work.rollouts.append(
+                        run_on(rollout) if is_wrong else self._run(run_on, rollout)
+                    )
                 # Where the given inputs prove nothing, even the `outputs` check needs others.
                 is_needed = job.examples != 0 and not self._on_given(runs).nonzero
                 if not (searches or is_needed) or work.share == 0:
@@ -350,11 +268,16 @@ class Observed:
                     variant if self.setup.remembers else None,
                     self.setup.ahead,
                     self.view.is_derived,
-                    [] if self.view.file else exact_counts(self.graph),
+                    self._spans(),
                 )
                 return replace(work, search=searched)
         except FaultError as fault:
             return _SessionWork([FileRun(trial, failure=fault.finding) for trial in trials])
+
+    def _spans(self) -> list[int]:
+        """The lengths at which the file may start to do something else."""
+        graph = self.graph
+        return [*kernels_of(graph).windows, *([] if self.view.file else exact_counts(graph))]
 
     def run_once(self, trial: Trial) -> FileRun:
         with self._open_file(self.compared.path) as session:
@@ -375,7 +298,10 @@ class Observed:
 
     def _run_on(self, session: Session) -> RunOn:
         setup, before = self.setup, self.exported.before
-        run_on: RunOn = partial(run_file, session, self.compared.schema, self.reference)
+        is_rounded = bool(self.tolerances.similar)
+        run_on: RunOn = partial(
+            run_file, session, self.compared.schema, self.reference, is_rounded=is_rounded
+        )
         if self.view.emulation:
             return Emulated(run_on, self.view.emulation, self.reference, self.tolerances)
         if not (setup.discounts and before and before.artifact and self.provider):
@@ -402,7 +328,11 @@ class Observed:
             )
 
         if not trial.is_calibrated and self._needs_noise(run):
-            run = against(reference.calibrated(trial, lambda t: not self._needs_noise(against(t))))
+            own = trial.calibrated if isinstance(trial, Rollout) else None
+            noisy = own or partial(
+                reference.calibrated, trial, lambda t: not self._needs_noise(against(t))
+            )
+            run = against(noisy())
         runner = reference.runner()
         return replace(
             run,

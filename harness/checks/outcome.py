@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from harness.checks.file_runs import FileRun
 from harness.core.findings import Cause, Code, Finding
 from harness.core.schema import Key, Schema
-from harness.core.scores import Similarity
+from harness.core.scores import Detections, Similarity, TextScores
 from harness.precision.views import View
 from harness.reference.trials import Reference, Trial
 from harness.report.coverage import Coverage
@@ -51,6 +51,8 @@ class Outcome:
     excused: int | None = None
     explained_by: set[str] = field(default_factory=set)
     similarity: dict[str, Similarity] = field(default_factory=dict)
+    text_scores: TextScores | None = None
+    detections: tuple[Detections, ...] = ()
     coverage: Coverage | None = None
     is_asked: bool = True
     evidence: dict[Finding, Evidence] = field(default_factory=dict)

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from harness.checks import advice
+from harness.checks.boxes import detections
 from harness.checks.coverage import coverage_of, why_no_evidence
 from harness.checks.file_runs import FileRun
 from harness.checks.generated import errors_of_the_search
 from harness.checks.inner import check_inner
+from harness.checks.language import scores_on_text
 from harness.checks.metric import check_metric
 from harness.checks.noise.rule import check_noise
 from harness.checks.observed import Observed
@@ -15,6 +17,7 @@ from harness.checks.outcome import Evidence, Outcome, on_input, subject_of, titl
 from harness.core.arrays import is_float
 from harness.core.findings import Finding
 from harness.core.schema import UNMATCHED, Key, Port, Schema
+from harness.core.wording import listed
 from harness.model.inputs.axes import Axis
 from harness.reference.trials import Reference
 from harness.verdict.judge import Difference
@@ -58,6 +61,9 @@ def _check_values(seen: Observed, tolerances: Tolerances) -> Outcome:
         outcome.skipped = "the model returns nothing; it only changes state"
     if seen.job.metric and not seen.view.file:
         outcome.join(check_metric(seen))
+    if not seen.view.name:
+        outcome.text_scores = scores_on_text(seen)
+        outcome.detections = tuple(detections(seen)) if seen.model.case.fitting.boxes else ()
     if not outcome.errors and runs[0].steps:
         outcome.join(check_inner(seen))
     if runs[0].steps and "generated" not in seen.job.checks:  # a search that was made for evidence
@@ -120,6 +126,8 @@ def _compare_first_call(
     is_ours: bool,
 ) -> None:
     trial, actuals, verdict = run.trial, run.steps[0], run.verdict(tolerances)
+    in_cache = [d.key for d in verdict.differences if d.call == 1 and _is_cached(d.key, reference)]
+    later_in_cache = [*filter(None, in_cache[1:])]  # each layer's follows from the one before
     for key, expected in trial.steps[0].items():
         if key.role != "user":
             continue
@@ -136,12 +144,14 @@ def _compare_first_call(
         if uses_noise and not trial.is_calibrated:  # a share of less than its real tolerance
             comparison = replace(comparison, margin=0.0)
         outcome.compared(comparison, subject)
-        if comparison.code:
+        if comparison.code and key not in later_in_cache:
             is_stale = any(dropped.role == "state" for dropped in schema.dropped)
             finding = worded(Difference(comparison.code, key, 1, comparison), schema, reference)
             remedy = advice.for_training(reference.behaviour) or advice.STALE_STATE * is_stale
-            outcome.add(on_input(finding, trial).with_rows(next=remedy), Evidence(run, key))
-        elif comparison.weakness:
+            also = listed(k.source for k in later_in_cache) if key in in_cache else None
+            finding = on_input(finding, trial).with_rows(also=also, next=remedy)
+            outcome.add(finding, Evidence(run, key))
+        elif comparison.weakness and not comparison.code:
             text = f"{name} agrees, but that says little: {comparison.weakness}"
             outcome.add(
                 on_input(graded(Finding("value", subject, text, cause="weak-evidence")), trial)
@@ -153,6 +163,12 @@ def _compare_first_call(
         if key.role == "user":
             text = f"the file returns {key.source}, and the model does not"
             outcome.add(on_input(Finding("shape", key.source, text, cause="spare-output"), trial))
+
+
+def _is_cached(key: Key | None, reference: Reference) -> bool:
+    """Whether it lies in a container of outputs that is fed back as a whole."""
+    sources = (s for s in reference.model.case.feedback.values() if isinstance(s, str))
+    return key is not None and any(key.source.startswith(f"{source}.") for source in sources)
 
 
 def _report_rows(outcome: Outcome, reference: Reference, run: FileRun) -> None:
@@ -209,7 +225,8 @@ def _check_order(reference: Reference, schema: Schema) -> Iterator[Finding]:
     in_file = [
         port.source for port in schema.outputs if port.role == "user" and port.source in in_model
     ]
-    if in_file != [source for source in in_model if source in in_file]:
+    is_in_order = in_file == [source for source in in_model if source in in_file]
+    if not (is_in_order or reference.model.case.fitting.goes_by_name):
         text = f"the file returns {', '.join(in_file)}: right by name, but not in the model's order"
         yield graded(Finding("name", "outputs", text, cause="port-name"))
     for port in schema.outputs:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 
-from harness.checks.observed import Observed, Setup
+from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome
 from harness.checks.providers import check_share, compare_with_cpu
 from harness.checks.registry import CHECKS
+from harness.checks.setup import Setup
 from harness.checks.views import joined
 from harness.checks.weights import with_one_lost_name
 from harness.core.errors import UnsupportedError
@@ -156,6 +157,8 @@ class ResultBuilder:
             coverage=outcome.coverage,
             is_asked=outcome.is_asked,
             similarity=tuple(outcome.similarity.values()),
+            text_scores=outcome.text_scores,
+            detections=outcome.detections,
         )
         result = mark_known(result, self.known_faults)
         return result.with_findings(with_one_lost_name(result.findings))

@@ -54,6 +54,8 @@ def joined(outcomes: Mapping[Observed, Outcome], tells: bool) -> Outcome:
         whole.add(finding)
     for _, outcome in others:
         whole.explained_by |= outcome.explained_by
+        whole.text_scores = whole.text_scores or outcome.text_scores
+        whole.detections = whole.detections or outcome.detections
         whole.skipped = None if whole.errors else whole.skipped or outcome.skipped
         if outcome.margin is not None:
             whole.margin = max(whole.margin or 0, outcome.margin)

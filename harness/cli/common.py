@@ -19,14 +19,14 @@ from harness.report.results import Report, lacks_evidence, warning_lines
 
 def add_target(parser: argparse.ArgumentParser, nargs: Any = None) -> None:
     add = parser.add_argument
-    kinds = "module[:name], file.py[:name], model.pt2, model.onnx, hf:ID[:part] or a model's folder"
+    kinds = "module[:name], file.py[:name], a .pt2, .onnx or .pt file, hf:ID[:part], a folder"
     add("target", metavar="TARGET", nargs=nargs, help=kinds)
     add("--task", type=as_word, help="for hf: (default: by the model's architecture)")
     add_trust(parser)
 
 
 def add_trust(parser: argparse.ArgumentParser) -> None:
-    job = "let the code run that came with a model: in its folder, a .pt2 file or its settings"
+    job = "let the code run that came with a model: in its folder, a .pt2 or .pt file, or its settings"
     parser.add_argument("--trust-remote-code", action="store_true", help=job)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.core.errors import UsageError
+from harness.core.wording import name_of
 
 RIGHT, LEFT, UNPADDED = PADDINGS = "right-padding", "left-padding", "no-padding"
 BATCH, SIDES = "batch", "sides"
@@ -33,7 +34,24 @@ class SizeRule:
         return f"{self.axis}{self.sign}{self.number}"
 
 
+@dataclass(frozen=True)
+class Stated:
+    """A function of the inputs, with the words in which a report states it."""
+
+    words: str
+    holds: Callable[[dict[str, Any]], bool]
+
+    def __call__(self, inputs: dict[str, Any]) -> bool:
+        return self.holds(inputs)
+
+
 Rule = str | SizeRule | Callable[[dict[str, Any]], Any]
+
+
+def in_words(rule: Rule) -> str:
+    if isinstance(rule, Stated):
+        return rule.words
+    return f"{name_of(rule)}(inputs)" if callable(rule) else str(rule)
 
 
 def parse_rules(name: str, given: Any) -> tuple[Rule, ...]:

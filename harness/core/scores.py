@@ -47,6 +47,64 @@ class Similarity:
         return describe(self.cosine, self.snr, self.top_k) or "nothing to measure"
 
 
+@dataclass(frozen=True)
+class TextScores:
+    """A language model's file against PyTorch, on the same text.
+
+    Attributes:
+        tokens: How many were predicted.
+        kl_mean, kl_p99, kl_worst: The KL divergence of the file's prediction from PyTorch's, in
+            nats: its mean, its 99th percentile and its greatest value.
+        top_1: The share of positions at which both pick the same token.
+        perplexity_ratio: The file's perplexity over PyTorch's.
+        kl_by_position, positions: The mean KL in equal runs of positions, and how many those are.
+        decoded, parts_at: How many tokens were decoded greedily, and the first that differs.
+    """
+
+    tokens: int
+    kl_mean: float
+    kl_p99: float
+    kl_worst: float
+    top_1: float
+    perplexity_ratio: float
+    kl_by_position: tuple[float, ...]
+    positions: int
+    decoded: int = 0
+    parts_at: int | None = None
+
+    def __str__(self) -> str:
+        greedy = f"parts at token {self.parts_at}" if self.parts_at else "is the same"
+        return (
+            f"on {self.tokens:,} tokens, KL divergence {self.kl_mean:.3g} (99th percentile "
+            f"{self.kl_p99:.3g}, worst {self.kl_worst:.3g}), top-1 agreement {self.top_1:.1%}, "
+            f"perplexity {self.perplexity_ratio:.4f} times PyTorch's"
+        ) + f"; greedy decoding of {self.decoded} tokens {greedy}" * bool(self.decoded)
+
+
+@dataclass(frozen=True)
+class Box:
+    """Its edges are in pixels of the model's input."""
+
+    label: str
+    score: float
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+@dataclass(frozen=True)
+class Detections:
+    """PyTorch's boxes and the file's on one picture. `png` is in base64, and may be smaller than
+    the `size` at which the model saw it, which is its width and its height."""
+
+    caption: str
+    png: str
+    size: tuple[int, ...]
+    expected: tuple[Box, ...]
+    actual: tuple[Box, ...]
+
+
 def worst_first(figures: Iterable[Similarity]) -> list[Similarity]:
     return sorted(figures, key=lambda found: 1 if found.cosine is None else found.cosine)
 

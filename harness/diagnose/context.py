@@ -14,8 +14,8 @@ from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.validity import check_valid
 from harness.checks.file_runs import FileRun, run_file
-from harness.checks.observed import Setup
 from harness.checks.prefetch import Prefetch
+from harness.checks.setup import Setup
 from harness.checks.tasks import outcomes_of
 from harness.core.errors import FaultError
 from harness.core.findings import CheckName, Finding

@@ -20,7 +20,7 @@ from harness.diagnose.spans import first_that_mends, span_before
 from harness.diagnose.stage import Blame
 from harness.diagnose.stepwise import anchors_of, step_through
 from harness.diagnose.symptom import Symptom
-from harness.diagnose.values import Graph, Sketch, Values
+from harness.diagnose.values import Graph, Sketch, Values, ancestors
 from harness.model.onnx_module import OnnxModule
 from harness.runtime.session import AS_SHIPPED, Backend
 from harness.verdict.expected import Expected, with_noise
@@ -213,7 +213,13 @@ class NodeSearch:
             expected = Expected(expected.value.reshape(shape), expected.noise.reshape(shape))
         else:
             expected = None
-        origin, node = first.origin if first else Origin(), self.graph.producer(name)
+        node = self.graph.producer(name)
+        if node.domain == "com.microsoft" and aligned.lost:
+            # A fused kernel hides its steps, and shares its mask with layers that are right.
+            first = entry or aligned.lost[-1]
+            shared = ancestors([self.graph.values[right] for right in aligned.right])
+            span = [one for one in span if one is node or one not in shared]
+        origin = first.origin if first else Origin()
         return Culprit(node, origin, name, expected, aligned.right, aligned.trail(name), span)
 
     def _placed(self, found: Culprit | None) -> Culprit | None:

@@ -12,7 +12,7 @@ from typing import Any
 from harness.artifact.file import Artifact, data_files
 from harness.artifact.storage.reading import load_graph
 from harness.checks.file_runs import feed
-from harness.checks.observed import Setup
+from harness.checks.setup import Setup
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.findings import Finding
 from harness.core.recipe import Recipe, of_kind

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from harness.artifact.file import Artifact
-from harness.checks.observed import Setup
+from harness.checks.setup import Setup
 from harness.core.bisecting import fewest
 from harness.core.progress import step
 from harness.diagnose.context import DiagnosisContext

@@ -7,8 +7,8 @@ from typing import Any
 
 import onnx
 
-from harness.checks.observed import Setup
 from harness.checks.outcome import Evidence
+from harness.checks.setup import Setup
 from harness.checks.tasks import Task
 from harness.core.findings import Finding
 from harness.core.job import Job

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from harness.checks.observed import Setup
+from harness.checks.setup import Setup
 from harness.core.errors import ExportError, UsageError, summarise
 from harness.core.findings import Finding
 from harness.core.progress import step

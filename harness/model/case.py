@@ -12,6 +12,7 @@ import torch
 from harness.core.errors import UsageError
 from harness.core.files import MOST_NESTING, is_too_deep
 from harness.core.rules import parse_rules
+from harness.core.scores import Box
 from harness.core.serving import libraries
 
 GIVEN, MADE_UP = "the given inputs", "the made-up example"
@@ -29,6 +30,11 @@ class Fitting:
         has_weights: False if the model is only a skeleton, for fake mode.
         notes: What the report says of where the model came from.
         forgotten_mode: What was in training mode when a script exported it. The case's is not.
+        scored_from: For a language model, the first of the samples that are a text to score.
+        goes_by_name: True if the file's callers find its outputs by name, in any order.
+        has_ranked_rows: True if the first output has a set of rows for each item of the batch,
+            ranked by a score and filled up with zeros.
+        boxes: From one item of the first output to the boxes that a report draws.
     """
 
     inputs: Mapping[str, Callable[[dict[str, Any]], torch.Tensor]] = field(default_factory=dict)
@@ -37,6 +43,10 @@ class Fitting:
     has_weights: bool = True
     notes: tuple[str, ...] = ()
     forgotten_mode: str | None = None
+    scored_from: int | None = None
+    goes_by_name: bool = False
+    has_ranked_rows: bool = False
+    boxes: Callable[[Any], Sequence[Box]] | None = None
 
 
 class Case:

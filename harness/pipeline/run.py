@@ -11,8 +11,8 @@ from pathlib import Path
 from harness.artifact.noise.sources import has_noise
 from harness.artifact.storage.reading import load_graph
 from harness.checks.attribution import add_own_errors, attributed, blamed, counted_in_full
-from harness.checks.observed import Setup
 from harness.checks.outcome import Outcome
+from harness.checks.setup import Setup
 from harness.checks.tasks import ResultBuilder, Task, note_lost_runs, outcomes_of
 from harness.checks.tolerances import tolerances_for
 from harness.core.errors import UnsupportedError, UsageError, summarise

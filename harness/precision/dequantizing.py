@@ -70,8 +70,11 @@ def _constant(value: ir.Value | None) -> Array | None:
     if value is None or value.const_value is not None:
         return read(value.const_value) if value and value.const_value is not None else None
     node = value.producer()
-    if node and node.op_type in ("Cast", "Identity", "Transpose"):
+    if node and node.op_type in ("Cast", "Identity", "Transpose", "Reshape"):
         array = _constant(node.inputs[0])
+        if array is not None and node.op_type == "Reshape":
+            shape = _constant(node.inputs[1])
+            return array.reshape(shape) if shape is not None and shape.all() else None
         if array is not None and node.op_type == "Transpose":
             return array.transpose(node.attributes.get_ints("perm"))
         return array

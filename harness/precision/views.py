@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import IdentityEliminationPass
 
+from harness.artifact.attention import rotary_tables
 from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
 from harness.artifact.storage.tensors import read, stored_tensors
@@ -169,7 +170,8 @@ class Views:
         elif doubts := {value.name: doubt for value, doubt in doubts_of(restored).items()}:
             emulation = Emulation(cache(lambda: self._shaken(path, doubts)), file.schema, True)
             notes.append(f"tensors that are known only to within their rounding: {len(doubts)}")
-        fates = [one for one in restored.values() if one.values.squeeze().ndim > 1]
+        tables = rotary_tables(graph.model)  # the model computes them, and only where it needs them
+        fates = [r for v, r in restored.items() if r.values.squeeze().ndim > 1 and v not in tables]
         unknown = sum(one.fate == "unknown" for one in fates)
         adjusted = sum(one.fate == "adjusted" for one in fates)
         notes += [

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 
 from harness.core.errors import UsageError, summarise, unknown
-from harness.core.rules import BATCH, PADDINGS, SIDES, SizeRule
-from harness.core.wording import name_of
+from harness.core.rules import BATCH, PADDINGS, SIDES, SizeRule, in_words
 from harness.model.copying import Copier
 from harness.model.inputs.axes import Sizes, sizes_in
 from harness.model.inputs.call import Call
@@ -32,7 +31,7 @@ class Contract:
         self._masks = padding_masks(model.call) if self._sides or self._functions else {}
         if self._sides and not self._masks:
             raise self._refusal(f"{self._sides[0]} needs a mask among the inputs, and none is one.")
-        self.terms = tuple(f"{name_of(r)}(inputs)" if callable(r) else str(r) for r in rules)
+        self.terms = tuple(map(in_words, rules))
 
     def check(self, call: Call, label: str) -> None:
         """For a real input."""
@@ -92,7 +91,7 @@ class Contract:
         for function in self._functions:
             with isolated():
                 if not torch.as_tensor(function(Copier().call(call).arguments)).all():
-                    return f"{name_of(function)}(inputs)"
+                    return in_words(function)
         return None
 
     @cached_property

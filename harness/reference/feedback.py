@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -70,6 +71,7 @@ class Rollout(Trial):
     """`calls` are PyTorch's. The file computes its own with `wiring`."""
 
     wiring: Wiring | None = None
+    calibrated: Callable[[], "Rollout"] | None = None
 
 
 def is_choice(tensor: torch.Tensor) -> bool:
@@ -79,11 +81,15 @@ def is_choice(tensor: torch.Tensor) -> bool:
 
 
 def rollouts(reference: Reference) -> Iterator[Rollout]:
-    """One from the example and one from each sample."""
+    """One from the example and one from each sample. A large model's are `calibrated` only if a
+    file needs it."""
     wiring, runner = Wiring(reference), reference.runner()
     labels = [reference.example_label, *(f"sample {n + 1}" for n in range(len(reference.samples)))]
     for call, label in zip([reference.model.call, *reference.samples], labels, strict=True):
-        yield _calibrated(_roll(reference, runner, wiring, call, label), reference, runner, wiring)
+        trial = _roll(reference, runner, wiring, call, label)
+        calibrated = cache(partial(_calibrated, trial, reference, runner, wiring))
+        is_lazy = reference.behaviour.work.is_large and not reference.is_stateful
+        yield replace(trial, calibrated=calibrated) if is_lazy else calibrated()
 
 
 def _roll(reference: Reference, runner: Runner, wiring: Wiring, start: Call, label: str) -> Rollout:
@@ -100,7 +106,7 @@ def _roll(reference: Reference, runner: Runner, wiring: Wiring, start: Call, lab
                 ) from error
             calls.append(calls[-1].with_leaves(fed))
         needed = calls if reference.is_stateful else calls[-1:]
-        trial = reference.run(needed, runner, label)
+        trial = reference.run(needed, runner, label, is_traced=False)
         if trial is None or len(trial.steps) < len(needed):
             if len(steps) < 2:
                 raise _refusal(case.name, runner, calls[-1])

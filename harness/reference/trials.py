@@ -117,7 +117,10 @@ class Reference:
             case, self.behaviour.outputs, self.model.call, self._given[0].values
         )
         self._runner = self.runner()
-        self._row_sets = self._runner.row_sets()
+        self._batches = {
+            Key("user", n) for n in self.behaviour.outputs[: case.fitting.has_ranked_rows]
+        }
+        self._row_sets = self._batches or self._runner.row_sets()
         self.trace = self._trace_the_example()
         labelled = sample_calls(case, self.model.call, self.model.axes)
         self.samples = [call for _, call in labelled]
@@ -218,10 +221,12 @@ class Reference:
         or the contract does."""
         return self.run(calls, runner, label) if all(map(self.contract.holds, calls)) else None
 
-    def run(self, calls: Sequence[Call], runner: Runner, label: str) -> Trial | None:
+    def run(
+        self, calls: Sequence[Call], runner: Runner, label: str, is_traced: bool = True
+    ) -> Trial | None:
         """Whatever the contract says."""
         try:
-            return self._run(calls, runner, label)
+            return self._run(calls, runner, label, is_traced)
         except Exception:
             return None
 
@@ -249,14 +254,17 @@ class Reference:
         wide = [step.values for step in _nearest_wide_run(trial, runner)]
         return trial.with_noise_from(wide, *nudged)
 
-    def align(self, trial: Trial, number: int, actual: Mapping[Key, Array]) -> rows.Aligned:
-        """The file's results of one call, with each set of rows in PyTorch's order."""
+    def align(
+        self, trial: Trial, number: int, actual: Mapping[Key, Array], is_rounded: bool
+    ) -> rows.Aligned:
+        """The file's results of one call, with each set of rows in PyTorch's order. The near ties
+        of one that `is_rounded` lie far beyond PyTorch's own, so no run looks for those."""
 
         def jittered() -> Iterator[Mapping[Key, Array]]:
             runs = self.runner().run_jittered(trial.calls[: number + 1], self.seed)
             return (run[number].values for run in runs if number < len(run))
 
-        return rows.align(trial.steps[number], actual, jittered)
+        return rows.align(trial.steps[number], actual, list if is_rounded else jittered)
 
     def reconsider(
         self,
@@ -271,8 +279,11 @@ class Reference:
         verdict = judge(trial.steps, actuals, tolerances, left_out=left_out, rerun=rerun)
         return replace(trial, steps=verdict.expected)
 
-    def _run(self, calls: Sequence[Call], runner: Runner, label: str) -> Trial:
-        if not (self._can_reach_more or (self.trace.counted and label.startswith(_RESIZED))):
+    def _run(
+        self, calls: Sequence[Call], runner: Runner, label: str, is_traced: bool = True
+    ) -> Trial:
+        may_tell = self._can_reach_more or (self.trace.counted and label.startswith(_RESIZED))
+        if not (is_traced and may_tell):
             return self._trial(calls, runner.run(calls), label, self.trace)
         steps = runner.run_traced(calls, tracer := Tracer())
         return self._trial(calls, steps, label, tracer.trace)
@@ -305,6 +316,7 @@ class Reference:
                     by_parts=not is_widened(value),
                     is_widened=is_widened(value),
                     is_row_set=key in self._row_sets,
+                    is_batch_of_sets=key in self._batches,
                 )
                 for key, value in step.values.items()
             }
@@ -326,7 +338,9 @@ class Reference:
             ) from error
 
     def _at_second_size(self, symbol: str) -> list[Trial]:
-        for sizes in other_sizes(symbol, self.model.axes, self.model.call):
+        for sizes in filter(
+            self.contract.allows, other_sizes(symbol, self.model.axes, self.model.call)
+        ):
             call = self.contract.met(resize(self.model.call, self.model.axes, sizes, self.seed))
             label = f"{_RESIZED} {', '.join(f'{name}={size}' for name, size in sizes.items())}"
             if trial := self.attempt([call] * self._calls, self._runner, label):

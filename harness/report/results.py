@@ -14,7 +14,7 @@ from harness.core.files import PathLike, as_path, from_json, from_versioned, rea
 from harness.core.findings import CheckName, Finding
 from harness.core.migrations import exporter_in, parts_of
 from harness.core.outputs import REPORT, check_outputs
-from harness.core.scores import Similarity
+from harness.core.scores import Detections, Similarity, TextScores
 from harness.core.staging import staged
 from harness.report.coverage import Coverage
 
@@ -62,6 +62,8 @@ class Result:
         explained_by: The rules beyond the plain tolerance that applied, and the variants it needed.
         coverage: What the inputs reached: on `generated`, or else on `outputs`.
         is_asked: False on a provider that was only tried in case it is there, and is not.
+        text_scores: On `outputs`, a language model's KL divergence and its kin.
+        detections: On `outputs`, a YOLO model's pictures with both sides' boxes.
     """
 
     case: str
@@ -86,6 +88,8 @@ class Result:
     coverage: Coverage | None = None
     is_asked: bool = True
     explained_by: tuple[str, ...] = ()
+    text_scores: TextScores | None = None
+    detections: tuple[Detections, ...] = ()
 
     @property
     def label(self) -> str:
@@ -188,7 +192,8 @@ class Report:
             return f"No check ran: {'; '.join(reasons) or 'none was selected'}"
         counts = Counter(result.status for result in self.results if result.is_asked)
         verdict = ", ".join(f"{count} {status}" for status, count in counts.items())
-        return "\n".join([verdict, *warning_lines(self.results), *coverage_lines(self.results)])
+        parts = warning_lines, score_lines, coverage_lines
+        return "\n".join([verdict, *(line for lines in parts for line in lines(self.results))])
 
     def __repr__(self) -> str:
         return f"<Report: {str(self).splitlines()[0] if self.ok else self}>"
@@ -281,6 +286,10 @@ def warning_lines(results: Iterable[Result]) -> list[str]:
         f.code for r in each_fault_once(results) for f in r.findings if f.severity == "warning"
     )
     return [f"warnings: {', '.join(f'{n} {code}' for code, n in codes.items())}"] * bool(codes)
+
+
+def score_lines(results: Iterable[Result]) -> list[str]:
+    return [f"{result.label}: {result.text_scores}" for result in results if result.text_scores]
 
 
 def coverage_lines(results: Iterable[Result]) -> list[str]:

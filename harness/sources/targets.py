@@ -1,4 +1,4 @@
-"""Finding cases from what a user types: a module, a Python, .pt2 or ONNX file, or a model's id."""
+"""Finding cases from what a user types: a module, a file of code or of a model, or a model's id."""
 
 import copy
 import importlib
@@ -23,6 +23,7 @@ from harness.model.inputs.media import holds_arrays, read_arrays
 from harness.model.isolation import isolated
 from harness.model.parts import Parts, parse_parts
 from harness.sources.hub.cases import hf_case
+from harness.sources.yolo.cases import yolo_case
 
 
 def find_cases(targets: Iterable[str], root: Path, **hub: Any) -> list[Case]:
@@ -44,6 +45,10 @@ def find_subjects(target: str, root: Path, **hub: Any) -> Sequence[Case | Parts]
         return [_from_the_hub(target, root, hub | {"samples": inputs})]
     if hub.get("task"):
         raise UsageError("--task is for an hf: model.")
+    if target.lower().endswith(".pt"):
+        trust = bool(hub.get("trust_remote_code"))
+        path = root / Path(target).expanduser()
+        return [yolo_case(path, onnx=hub.get("onnx"), trust_remote_code=trust, samples=inputs)]
     subjects = list(
         {
             id(subject): subject

@@ -24,6 +24,7 @@ class Expected:
         slack: The usual distance of the rough runs, which excuses such a part and nothing else.
         is_widened: It may be float64 only by a `dtype=` argument, with the digits of float32.
         is_row_set: Its rows were selected and ranked by value, and are matched as a set.
+        is_batch_of_sets: Each item of its first axis is such a set, filled up with rows of zeros.
         noise_from: The variant with the largest part in `noise`.
         explained_by: The other variants that have explained some of a file's difference.
     """
@@ -40,6 +41,7 @@ class Expected:
     slack: Array | None = None
     is_widened: bool = False
     is_row_set: bool = False
+    is_batch_of_sets: bool = False
     noise_from: str = "rounding"
     explained_by: frozenset[str] = frozenset()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
@@ -29,6 +30,8 @@ class Aligned:
 def align(step: Step, values: Values, other_runs: Callable[[], Iterable[Values]]) -> Aligned:
     """A row that one side lacks is excused if PyTorch's `other_runs` lack it, or have it, too."""
     aligned = Aligned(dict(step), dict(values))
+    for key in _batches(step, values):
+        _align_items(aligned, key, cache(lambda: [*other_runs()]))
     for keys in _sets(step, values):
         ours, theirs = {k: step[k].value for k in keys}, {k: values[k] for k in keys}
         places = _pair(ours, theirs, ours)
@@ -51,6 +54,37 @@ def align(step: Step, values: Values, other_runs: Callable[[], Iterable[Values]]
     return aligned
 
 
+def _align_items(aligned: Aligned, key: Key, other_runs: Callable[[], Iterable[Values]]) -> None:
+    """The filling counts as rows as far as either side has any, so both have equally many."""
+    expected, values = aligned.step[key], aligned.values[key].copy()
+    ignored = np.zeros(values.shape, bool)
+    for number, (ours, theirs) in enumerate(zip(expected.value, values, strict=True)):
+        count = max(_filled(ours), _filled(theirs))
+
+        def items(number: int = number, count: int = count) -> Iterator[Values]:
+            found = (run[key][number] for run in other_runs() if key in run)
+            return ({key: rows[: max(_filled(rows), count)]} for rows in found)
+
+        step = {key: Expected(ours[:count], np.zeros(()), is_row_set=True)}
+        item = align(step, {key: theirs[:count]}, items)
+        theirs[:count], ignored[number, :count] = (
+            item.values[key],
+            item.step[key].left_out(ours[:count]),
+        )
+        aligned.excused += item.excused
+        aligned.reordered += item.reordered
+    aligned.values[key], aligned.step[key] = values, _ignoring(expected, ignored[:, :, 0])
+
+
+def _filled(rows: Array) -> int:
+    return int(np.flatnonzero(rows.any(1)).max(initial=-1)) + 1
+
+
+def _batches(step: Step, values: Values) -> list[Key]:
+    alike = (key for key in step if np.shape(values.get(key, 0)) == step[key].value.shape)
+    return [key for key in alike if step[key].is_batch_of_sets and step[key].value.ndim == 3]
+
+
 def _unexcused(
     ours: Values, theirs: Values, lost: Array, spare: Array, runs: Iterable[Values]
 ) -> tuple[Array, Array]:
@@ -69,6 +103,11 @@ def _unexcused(
 def as_noise(step: Step, values: Values) -> Values:
     """Another run of PyTorch. A row that it lacks says nothing of how exact the others are."""
     ordered = dict(values)
+    for key in _batches(step, values):
+        ordered[key] = step[key].value.astype(values[key].dtype)
+        for ours, theirs in zip(ordered[key], values[key], strict=True):
+            own, other = ({key: rows[: _filled(rows)]} for rows in (ours, theirs))
+            own[key][:] = _in_order(own[key], other[key], _pair(own, other, own))
     for keys in _sets(step, values):
         ours = {key: step[key].value for key in keys}
         places = _pair(ours, values, ours)
@@ -80,7 +119,8 @@ def _sets(step: Step, values: Values) -> Iterator[list[Key]]:
     """The outputs of one container that have equally many rows describe the same things."""
     sets: dict[object, list[Key]] = {}
     for key, expected in step.items():
-        if expected.is_row_set and key in values and expected.value.ndim:
+        is_one_set = expected.is_row_set and not expected.is_batch_of_sets
+        if is_one_set and key in values and expected.value.ndim:
             sets.setdefault((key.source.rpartition(".")[0], len(expected.value)), []).append(key)
     return (keys for keys in sets.values() if _is_like({k: step[k].value for k in keys}, values))
 
@@ -101,7 +141,9 @@ def _rows(values: Values, mask: Array) -> Values:
 
 def _columns(value: Array) -> Array:
     flat = value.reshape(len(value), int(np.prod(value.shape[1:])))
-    return np.nan_to_num(flat[:, :: flat.shape[1] // _MOST_COLUMNS + 1].astype(np.float32)).T
+    first, rest = np.split(flat, [_MOST_COLUMNS // 2], 1)  # a box and its score come first
+    some = np.hstack([first, rest[:, :: max(-(-rest.shape[1] // (_MOST_COLUMNS // 2)), 1)]])
+    return np.nan_to_num(some.astype(np.float32)).T
 
 
 def _pair(left: Values, right: Values, usual: Values, within: float = SAME) -> Array:
@@ -122,11 +164,13 @@ def _pair(left: Values, right: Values, usual: Values, within: float = SAME) -> A
 
 
 def _ties(ours: Values, chosen: Array, other: Values) -> Array:
-    """The rows of `other` that have the score of a `chosen` row of ours. Scores fall."""
-    for key in (key for key, value in ours.items() if is_float(value.dtype) and len(value) > 1):
-        for score, theirs in zip(_columns(ours[key]), _columns(other[key]), strict=True):
-            if (np.diff(score) <= 0).all() and score[0] > score[-1]:
-                return np.isclose(theirs[:, None], score[chosen], max(JITTERS), 0).any(axis=1)
+    """The rows of `other` that have the score of a `chosen` row of ours. Scores fall, unless they
+    are all the same, as when a sigmoid saturates."""
+    keys = [key for key, value in ours.items() if is_float(value.dtype) and len(value) > 1]
+    pairs = (pair for k in keys for pair in zip(_columns(ours[k]), _columns(other[k]), strict=True))
+    falling = [(score, theirs) for score, theirs in pairs if (np.diff(score) <= 0).all()]
+    for score, theirs in sorted(falling, key=lambda pair: pair[0][0] == pair[0][-1]):
+        return np.isclose(theirs[:, None], score[chosen], max(JITTERS), 0).any(axis=1)
     return np.zeros(_count(other), bool)
 
 

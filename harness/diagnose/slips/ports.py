@@ -87,6 +87,8 @@ def _activated(
 
 def at_the_inputs(suspect: Suspect) -> Iterator[Slip]:
     ports = [p for p in suspect.file.schema.inputs if p.role == "user" and not p.is_sequence]
+    caches = tuple(f"{name}." for name in suspect.bench.reference.model.case.feedback)
+    ports = [port for port in ports if not port.source.startswith(caches)]  # nobody prepares those
     with suspect.session() as session:
         for slip, change in chain(_swaps(ports), _preparations(suspect, ports)):
             runs = (suspect.run(session, trial, change) for trial in suspect.trials)

@@ -1,7 +1,5 @@
 """How two programs have prepared one raw input otherwise, told from the two tensors."""
 
-import base64
-import io
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -28,6 +26,7 @@ from harness.diagnose.slips.changes import (
     spelt,
 )
 from harness.diagnose.slips.slip import Slip
+from harness.model.inputs.media import as_png
 from harness.verdict.constants import CLEAR, FAR, LITTLE, MANY, SLIGHT
 from harness.verdict.judge import error_ratio
 
@@ -40,7 +39,6 @@ _FILTERS: dict[str, dict[str, Any]] = {
     "bicubic with no antialiasing, as in OpenCV": {"mode": "bicubic"},
     "area": {"mode": "area"},
 }
-_SIDE = 256  # of a picture in a report
 
 
 def is_same_input(expected: Array, actual: Array) -> bool:
@@ -143,16 +141,8 @@ def pictures_of(tensors: dict[str, Array]) -> tuple[Picture, ...]:
         if (planes := _planes(tensor)) is None or min(planes.shape[1:]) < MANY // 2:
             return ()
         with suppress(ImportError):
-            from PIL import Image
-
-            values = np.nan_to_num(planes[:3] if len(planes) > 2 else planes[[0, 0, 0]]).astype(
-                float
-            )
+            values = np.nan_to_num(planes[:3]).astype(float)
             low, high = values.min(), values.max()
-            grey = ((values - low) / (high - low or 1) * 255).astype(np.uint8)
-            image, stream = Image.fromarray(np.moveaxis(grey, 0, -1)), io.BytesIO()
-            image.thumbnail((_SIDE, _SIDE))
-            image.save(stream, "PNG")
             text = f"{caption}: {list(tensor.shape)}, from {low:.3g} to {high:.3g}"
-            pictures.append(Picture(text, base64.b64encode(stream.getvalue()).decode()))
+            pictures.append(Picture(text, as_png((values - low) / (high - low or 1))))
     return tuple(pictures)

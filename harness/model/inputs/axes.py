@@ -42,7 +42,7 @@ class Axis:
         return self.step * symbol + self.offset
 
     def symbol_in(self, call: Call) -> int:
-        return (call.tensors()[self.input].shape[self.index] - self.offset) // self.step
+        return sizes_in([self], call)[self.symbol]
 
 
 def parse_axes(dynamic_shapes: Any, call: Call, parameters: Sequence[str]) -> tuple[Axis, ...]:
@@ -229,7 +229,8 @@ def _check_sizes(axes: Sequence[Axis], call: Call) -> None:
 
 
 def sizes_in(axes: Sequence[Axis], call: Call) -> Sizes:
-    return {axis.symbol: axis.symbol_in(call) for axis in axes}
+    tensors = call.tensors() if axes else {}
+    return {a.symbol: (tensors[a.input].shape[a.index] - a.offset) // a.step for a in axes}
 
 
 def changed_sizes(axes: Sequence[Axis], example: Call, call: Call) -> Sizes:

@@ -7,9 +7,12 @@ from typing import Any
 import torch
 
 from harness.core.arrays import digest
+from harness.core.wording import listed
 from harness.model import tree
 from harness.model.slots import is_dense
 from harness.model.tensors import view_as_array
+
+_MOST_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Call:
         return self.map(lambda name, leaf: leaves.get(name, leaf))
 
     def describe(self) -> str:
-        return ", ".join(f"{name}: {_describe(leaf)}" for name, leaf in self.leaves().items())
+        return listed((f"{name}: {_describe(v)}" for name, v in self.leaves().items()), _MOST_SHOWN)
 
 
 def _describe(leaf: object) -> str:

@@ -1,6 +1,8 @@
 """Pictures, sounds, texts and arrays on disk, as samples."""
 
+import base64
 import importlib
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +23,7 @@ ARRAYS = (".npz", ".npy")
 SOUNDS = (".wav", ".flac", ".ogg", ".mp3")
 _MOST_LINES, _MOST_TEXT_BYTES, _MOST_ARRAY_BYTES = 64, 2**20, 2**31
 _MOST_PIXELS, _MOST_SECONDS = 64 * 10**6, 600
+_SHOWN_SIDE = 320  # of a picture in a report
 
 
 class Sound(NamedTuple):
@@ -110,7 +113,7 @@ def _contents(path: Path) -> list[Any]:
     if not path.is_file():
         raise UsageError(f"Cannot read {path}: no such file.")
     try:
-        return [_picture(path) if suffix in PICTURES else _sound(path)]
+        return [read_picture(path) if suffix in PICTURES else _sound(path)]
     except ImportError as error:
         raise UsageError(f"Reading {path} needs onnx-parity's `media` extra: {error}") from error
     except UsageError:
@@ -119,7 +122,17 @@ def _contents(path: Path) -> list[Any]:
         raise UsageError(f"Cannot read {path}: {summarise(error)}") from error
 
 
-def _picture(path: Path) -> Any:
+def as_png(planes: Array) -> str:
+    """In base64 and small, from planes of levels between 0 and 1."""
+    levels = (np.nan_to_num(planes[:3] if len(planes) > 2 else planes[[0, 0, 0]]) * 255).round()
+    pixels = np.moveaxis(levels.clip(0, 255).astype(np.uint8), 0, -1)
+    picture, stream = importlib.import_module("PIL.Image").fromarray(pixels), io.BytesIO()
+    picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
+    picture.save(stream, "PNG")
+    return base64.b64encode(stream.getvalue()).decode()
+
+
+def read_picture(path: Path) -> Any:
     library = importlib.import_module("PIL.Image")
     with library.open(path) as picture:
         if picture.width * picture.height > _MOST_PIXELS:

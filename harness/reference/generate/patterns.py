@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from harness.core.arrays import Array
-from harness.reference.generate.profile import Profile
+from harness.reference.generate.profile import Profile, as_numbers
 
 GIVEN, LIKE = "as given", "like the example"
 FOR_ROUNDING = {
@@ -97,6 +97,17 @@ class Sampler:
         if not math.isfinite(high - low):
             return self.like()
         return (self.whole if self.profile.kind == "integer" else self.uniform)(low, high)
+
+    def photo(self, contrast: float = 1, grain: float = 0) -> Array:
+        """A part of the example, mirrored and with its colours in another order."""
+        picture = as_numbers(self.profile.example)
+        for axis, size in enumerate(self.shape):
+            have, start = picture.shape[axis], self.rng.uniform(0, 0.3) * (axis > 1)
+            places = np.linspace(start * have, have - 1, size).round().astype(int)
+            places = self.rng.permutation(places) if axis < 2 else places[:: 5 - 2 * axis]
+            picture = picture.take(places, axis)
+        middle = sum(self.profile.bounds) / 2
+        return middle + (picture - middle) * contrast + grain * (self.spread() - middle)
 
     def states(self, is_on: Any) -> Array:
         return np.where(np.broadcast_to(is_on, self.shape), self.profile.on, self.profile.off)
@@ -191,11 +202,24 @@ _MASKS = {
 }
 
 
+# Within a picture's range most other patterns are one and the same noise, at a great cost each.
+_PICTURES = {
+    LIKE: Pattern(0, Sampler.photo),
+    "larger": Pattern(1, lambda s: s.photo(contrast=4)),
+    "across the range": Pattern(1, lambda s: s.photo(contrast=0.5, grain=0.5)),
+    "the darkest": Pattern(2, lambda s: np.full(s.shape, s.profile.bounds[0])),
+    "much smaller": Pattern(2, lambda s: s.photo(contrast=0.05)),
+    "grain": Pattern(3, lambda s: s.photo(grain=0.1)),
+}
+
+
 def patterns_for(profile: Profile) -> dict[str, Pattern]:
     if profile.kind == "mask":
         return _MASKS
     if profile.kind in ("fixed", "drawn"):
         return {}
+    if profile.is_picture:
+        return _PICTURES
     table = _FLOATS if profile.kind == "float" else _INTEGERS
     if last := max(profile.table_rows - 1, 0):
         table = table | {"the whole table": Pattern(0.5, lambda s: s.some(last, s.whole(0, last)))}

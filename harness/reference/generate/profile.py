@@ -22,6 +22,7 @@ Kind = Literal["float", "integer", "mask", "fixed", "drawn"]
 HUGE = "magnitudes far above the example's"
 NOT_FINITE, EMPTY, BLANK = "NaN or infinity", "an empty tensor", "a sequence with no token"
 TINY = "magnitudes far below the example's"
+_LEAST_SIDE = 128  # of a picture that is too costly for every pattern
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,13 @@ class Profile:
     @property
     def magnitude(self) -> float:
         return float(np.abs(self.values).max(initial=0)) or 1.0
+
+    @property
+    def is_picture(self) -> bool:
+        """A batch of large ones, whose range the case gives."""
+        shape, has_range = self.example.shape, math.isfinite(self.bounds[1] - self.bounds[0])
+        is_shaped = len(shape) == 4 and shape[1] in (1, 3) and min(shape[2:]) >= _LEAST_SIDE
+        return is_shaped and has_range and self.example.is_floating_point() and bool(shape[0])
 
     @property
     def reach(self) -> float:

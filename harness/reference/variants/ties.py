@@ -11,6 +11,7 @@ from harness.reference.variants.rounding import random_signs
 from harness.verdict.constants import NOISE_FACTOR
 
 _RANKS, _THRESHOLDS = ("sort", "topk"), ("gt", "ge", "lt", "le")
+_PICKS = "max", "min"
 _MOVES = ("index", "index_select", "gather", "cat", "stack", "clone", "_to_copy", *_RANKS)
 _CUTS = ("slice", "split", "split_with_sizes", "cat", "topk")
 
@@ -72,10 +73,12 @@ class Jitterer(compat.OperatorHook):
             return operator(*map(self._for_suppression, args), **kwargs)
         if is_computed and name in _THRESHOLDS:
             return operator(args[0] + self._step(args[0]), *args[1:], **kwargs)
-        if is_computed and name in _RANKS and args[0].dim():
+        is_a_pick = name in _RANKS or (name in _PICKS and str(operator).endswith(".dim"))
+        if is_computed and is_a_pick and args[0].dim():
             _, places = operator(self._shaken(args[0]), *args[1:], **kwargs)
             axis = compat.named_arguments(operator, args, kwargs)["dim"]
-            result = args[0].gather(axis, places), places
+            kept = places if places.dim() == args[0].dim() else places.unsqueeze(axis)
+            result = args[0].gather(axis, kept).reshape(places.shape), places
         else:
             result = operator(*args, **kwargs)
         if is_computed or not (name in _MOVES or getattr(operator, "is_view", False)):

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from harness.core.findings import Diagnosis, Layer, Picture, Point
+from harness.core.scores import Detections, TextScores
 from harness.report.render.markup import Markup, tag
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 620, 190, 52, 26, 22
 _LOWEST, _HIGHEST = -3, 6  # powers of ten of the tolerance
 _MOST_LAYERS, _ROW, _NAMES, _LETTERS, _QUIET = 16, 18, 270, 44, 80
+_SIDES = {"expected": "PyTorch", "actual": "the file"}
+_LEAST_KL, _DECADES = 1e-16, 4
 _MAP_WIDTH, _MAP_HEIGHT, _LARGEST_CELL = 340, 170, 28
 
 
@@ -47,6 +50,24 @@ def picture(shown: Picture) -> Markup:
     source = f"data:image/png;base64,{shown.png}"
     image = tag("img", src=source, alt=shown.caption, width=_MAP_WIDTH * 3 // 4)
     return tag("figure", tag("figcaption", shown.caption), image)
+
+
+def boxes(shown: Detections) -> Markup:
+    width, height = (*shown.size, 1, 1)[:2]
+    parts = [tag("image", href=f"data:image/png;base64,{shown.png}", width=width, height=height)]
+    for kind, side in (("expected", shown.expected), ("actual", shown.actual)):
+        for box in side:
+            hint = tag("title", f"{_SIDES[kind]}: {box.label} {box.score:.3f}")
+            edges = box.left, box.top, max(box.right - box.left, 0), max(box.bottom - box.top, 0)
+            place = dict(zip(("x", "y", "width", "height"), map(round, edges), strict=True))
+            parts.append(tag("rect", hint, class_=kind, **place))
+    caption = (
+        f"{shown.caption}: {len(shown.expected)} boxes of PyTorch's (green), and "
+        f"{len(shown.actual)} of the file's (dashed)"
+    )
+    size = f"0 0 {width} {height}"
+    picture = tag("svg", parts, class_="boxes", role="img", aria_label=caption, viewBox=size)
+    return tag("figure", tag("figcaption", caption), picture)
 
 
 def trail(points: Sequence[Point], culprit: str | None) -> Markup | None:
@@ -90,15 +111,34 @@ def trail(points: Sequence[Point], culprit: str | None) -> Markup | None:
                 class_="name",
             ),
         ]
-    label = "Error over tolerance, along the graph"
-    picture = tag(
-        "svg",
-        parts,
-        class_="trail",
-        role="img",
-        aria_label=label,
-        viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
-    )
+    return _plot("Error over tolerance, along the graph", parts, _HEIGHT)
+
+
+def divergence(scores: TextScores) -> Markup:
+    """On a scale of powers of ten, which ends at the greatest."""
+    values = [max(value, _LEAST_KL) for value in scores.kl_by_position]
+    top = math.ceil(math.log10(max(values, default=1)))
+
+    def y(value: float) -> float:
+        depth = min(top - math.log10(value), _DECADES) / _DECADES
+        return round(_TOP + depth * (_HEIGHT - _TOP - _BOTTOM), 1)
+
+    parts = []
+    for level in (10.0 ** (top - power) for power in range(_DECADES + 1)):
+        parts.append(tag("line", x1=_LEFT, x2=_WIDTH, y1=y(level), y2=y(level), class_="grid"))
+        parts.append(tag("text", f"{level:g}", x=_LEFT - 6, y=y(level) + 4, text_anchor="end"))
+    axis = f"position, up to {scores.positions:,} →"
+    parts.append(tag("text", axis, x=_WIDTH, y=_HEIGHT - 3, text_anchor="end"))
+    for index, value in enumerate(values):
+        hint = tag("title", f"position {index * scores.positions // len(values) + 1}: {value:g}")
+        x = round(_LEFT + (index + 0.5) / len(values) * (_WIDTH - _LEFT - 8), 1)
+        parts.append(tag("circle", hint, cx=x, cy=y(value), r=2.6, class_="under"))
+    return _plot("KL divergence by position", parts, _HEIGHT)
+
+
+def _plot(label: str, parts: Sequence[Markup], height: int) -> Markup:
+    size = f"0 0 {_WIDTH} {height}"
+    picture = tag("svg", parts, class_="trail", role="img", aria_label=label, viewBox=size)
     return tag("figure", tag("figcaption", label), picture, class_="wide")
 
 
@@ -133,6 +173,4 @@ def layers(found: Sequence[Layer]) -> Markup | None:
         )
         parts.append(tag("g", tag("title", text), bars))
     label = "Noise by layer: at the output (thick, red if broken) and at its own result (thin)"
-    size = f"0 0 {_WIDTH} {height + 18}"
-    picture = tag("svg", parts, class_="trail", role="img", aria_label=label, viewBox=size)
-    return tag("figure", tag("figcaption", label), picture, class_="wide")
+    return _plot(label, parts, height + 18)

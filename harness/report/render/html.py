@@ -63,6 +63,8 @@ def page(reports: Mapping[str, Report]) -> str:
         tag("header", tag("h1", headline), _counts(reports), id="verdict", class_=verdict),
         _grid(arrange(reports), anchors),
         _findings(reports, anchors),
+        _text_scores(reports),
+        _boxes(reports),
         _coverage(reports),
         _skipped(reports),
         tag("h2", "Versions"),
@@ -248,6 +250,23 @@ def _weights(result: Result) -> Markup:
         class_="weights",
         open="" if result.status == "failed" else None,
     )
+
+
+def _text_scores(reports: Mapping[str, Report]) -> Iterator[Markup]:
+    results = (result for report in reports.values() for result in report.results)
+    for number, result in enumerate(result for result in results if result.text_scores):
+        assert result.text_scores is not None
+        yield from [tag("h2", "On the text")] * (not number)
+        yield tag("p", tag("b", result.label), f": {result.text_scores}")
+        yield tag("div", figures.divergence(result.text_scores), class_="figures")
+
+
+def _boxes(reports: Mapping[str, Report]) -> Iterator[Markup]:
+    results = (result for report in reports.values() for result in report.results)
+    for number, result in enumerate(result for result in results if result.detections):
+        yield from [tag("h2", "Boxes")] * (not number)
+        yield tag("p", tag("b", result.label))
+        yield tag("div", map(figures.boxes, result.detections), class_="figures")
 
 
 def _coverage(reports: Mapping[str, Report]) -> Iterator[Markup]:

@@ -7,7 +7,14 @@ from typing import get_args
 from harness.core.findings import CheckName
 from harness.core.wording import listed
 from harness.report.known import KnownFault, misspelt, stale_faults
-from harness.report.results import Result, Status, coverage_lines, each_fault_once, warning_lines
+from harness.report.results import (
+    Result,
+    Status,
+    coverage_lines,
+    each_fault_once,
+    score_lines,
+    warning_lines,
+)
 
 _SHOWN_NAMES = 3
 
@@ -35,6 +42,7 @@ def summary(results: Sequence[Result], faults: Sequence[KnownFault] = ()) -> Ite
     yield from (f"not run on {provider}: {reason}" for provider, reason in absent.items())
     yield from _provider_shares(results)
     yield from _generated(results)
+    yield from score_lines(results)
     yield from coverage_lines(results)
     yield from warning_lines(results)
     yield from misspelt(faults, {result.case for result in results})

@@ -21,7 +21,8 @@ from harness.sources.hub.gaps import check_gaps
 from harness.sources.hub.generation import PAST, causal_case, decoder_case, encoder_case
 from harness.sources.hub.plain import plain_case, skipped_case
 from harness.sources.hub.sentences import pooling_of, with_pooling
-from harness.sources.hub.signatures import Contrastive, adapted_like, with_signature
+from harness.sources.hub.served import is_served, served_case
+from harness.sources.hub.signatures import Causal, Contrastive, adapted_like, with_signature
 from harness.sources.hub.skeletons import with_factory
 from harness.sources.hub.source import HubRepo
 from harness.sources.hub.tasks import Loaded, load_model
@@ -84,6 +85,8 @@ def hf_case(
         cases |= _not_judged(source, parts, given, files)
     takers = [case for case in cases.values() if case.preprocess] or cases.values()
     for case in takers:
+        if samples and case.fitted_to and isinstance(case.model, Causal):
+            case.fitting = replace(case.fitting, scored_from=len(case.samples))
         case.samples += tuple(samples)
     is_single = len(cases) == 1 and (part or is_file or (given is None and parts[0] == "model"))
     return next(iter(cases.values())) if is_single else cases
@@ -167,6 +170,8 @@ def _whole(
             sizes, fixed={k: v for k, v in sizes.fixed.items() if k != ("input_ids", 1)}
         )
     example = example_for(loaded.source, model, loaded.task, sizes)
+    if loaded.task == "text-generation" and ports and is_served(ports):
+        return {"": _finished(served_case(name, model, example, ports), loaded, ports)}
     if loaded.task == "text-generation":
         return {"": _finished(causal_case(name, model, example, ports), loaded, ports)}
     adapt = None

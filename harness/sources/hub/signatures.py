@@ -69,6 +69,48 @@ class Prompted(Causal):
         return super().forward(input_ids, attention_mask, position_ids, [])
 
 
+class Prefixed(Causal):
+    """As GroupQueryAttention serves it: each row's tokens are the first places of its cache.
+
+    transformers adds new ones at the end, so each row is rolled there and back.
+    """
+
+    def forward(  # type: ignore[override]
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor, past_key_values: Past
+    ) -> dict[str, Any]:
+        positions = positions_in(attention_mask, input_ids.shape[1])
+        if len(input_ids) == 1 or not (past_key_values and past_key_values[0]["key"].shape[2]):
+            return super().forward(input_ids, attention_mask, positions, past_key_values)
+        pads = (attention_mask == 0).sum(1, True)
+        past = _rolled(past_key_values, pads)
+        results = super().forward(input_ids, attention_mask.flip(1), positions, past)
+        return results | {"present": _rolled(results["present"], -pads)}
+
+
+class LastPrefixed(Prefixed):
+    """With the logits of the last place alone."""
+
+    def forward(  # type: ignore[override]
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor, past_key_values: Past
+    ) -> dict[str, Any]:
+        results = super().forward(input_ids, attention_mask, past_key_values)
+        return results | {"logits": results["logits"][:, -1:]}
+
+
+def positions_in(mask: torch.Tensor, new: int) -> torch.Tensor:
+    """Of the new tokens, if any pads are on the right."""
+    return (mask.sum(1, True) - new).clamp(min=0) + torch.arange(new, device=mask.device)
+
+
+def _rolled(past: Past, shifts: torch.Tensor) -> Past:
+    length = past[0]["key"].shape[2]
+    places = (torch.arange(length, device=shifts.device) - shifts)[:, None, :, None] % length
+    return [
+        {name: rows.gather(2, places.expand_as(rows)) for name, rows in layer.items()}
+        for layer in past
+    ]
+
+
 class Decoder(_OwnForward):
     """The cache is that of self-attention. Cross-attention reads the encoder's result each time."""
 

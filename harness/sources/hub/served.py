@@ -1,0 +1,165 @@
+"""A language model against a file that is made for serving, within its kernels' contract."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from harness.core.errors import UsageError
+from harness.core.rules import RIGHT, UNPADDED, Rule, SizeRule, Stated
+from harness.core.wording import listed
+from harness.model import tree
+from harness.model.case import Case, Fitting
+from harness.sources.hub.examples import Example, token_range
+from harness.sources.hub.files import Ports
+from harness.sources.hub.generation import PAST, PRESENT, past_after
+from harness.sources.hub.plain import assemble
+from harness.sources.hub.signatures import LastPrefixed, Prefixed, positions_in, with_signature
+
+Inputs = dict[str, Any]
+_IDS, _MASK, _POSITIONS, _TOTAL = (
+    "input_ids",
+    "attention_mask",
+    "position_ids",
+    "total_sequence_length",
+)
+_STEPS, _SECOND_PROMPT = 16, 5
+_PASSAGE = (
+    "The harbour town wakes early. Before the sun is up, the first boats come back with their "
+    "catch, and the buyers walk along the quay with lamps, looking into every crate. By seven the "
+    "market is loud, and by nine it is over. Then the streets belong to the children on their way "
+    "to school and to the old men who sit outside the bakery and argue about the weather. Nobody "
+    "here trusts the forecast on the radio. They look at the colour of the water beyond the "
+    "lighthouse, and at how high the gulls are flying, and they are right more often than not. In "
+    "winter the ferry runs only twice a week, so letters, flour and medicine all arrive together, "
+    "and the whole town comes down to the pier to help unload them."
+)
+
+
+def is_served(ports: Ports) -> bool:
+    has_contract = ports.kernels.counts_tokens or ports.kernels.is_unmasked
+    return bool(ports.genai) or (has_contract and any(name.startswith(PAST) for name in ports))
+
+
+def served_case(name: str, model: Any, example: Example, ports: Ports) -> Case:
+    """The example is a step of decoding, from which one axis leads to a batch, another to a second
+    prompt and a third to a long cache. The samples are such a prompt, a padded batch and a text."""
+    assert example.preprocess is not None
+    if others := [n for n in ports if n not in (_IDS, _MASK, _POSITIONS) and PAST not in n]:
+        raise UsageError(f"{name}: its file takes {listed(others)}. Write a Case for it.")
+    is_pruned = ports.output_shapes.get("logits", ())[1:2] == (1,)
+    model, encode = (
+        with_signature(model, LastPrefixed if is_pruned else Prefixed),
+        example.preprocess,
+    )
+    dtypes = {n: getattr(torch, str(ports[n].dtype)) for n in (_IDS, _MASK) if n in ports}
+    longest = _longest(model, ports)
+
+    def prompt_of(ids: torch.Tensor, mask: torch.Tensor) -> Inputs:
+        most = None if longest is None else max(longest - _STEPS, longest // 2)
+        inputs = {_IDS: ids[:, :most], _MASK: mask[:, :most]}
+        return {
+            n: tensor.to(dtypes.get(n, tensor.dtype), copy=True) for n, tensor in inputs.items()
+        }
+
+    def on_a_cache(ids: torch.Tensor, new: int) -> Inputs:
+        whole = prompt_of(ids, torch.ones_like(ids))
+        past = past_after(name, model, {n: tensor[:, :-new] for n, tensor in whole.items()})
+        return {_IDS: whole[_IDS][:, -new:].clone(), _MASK: whole[_MASK], PAST: past}
+
+    def from_the_start(inputs: Inputs) -> Inputs:
+        rows = len(inputs[_IDS])
+        empty = tree.map_leaves(step[PAST], lambda _, t: t[:, :, :0].repeat(rows, 1, 1, 1))
+        return prompt_of(inputs[_IDS], inputs[_MASK]) | {PAST: empty}
+
+    text = encode(_PASSAGE)
+    step, second = (on_a_cache(text[_IDS][:, : 8 + 2 * n], n) for n in (1, _SECOND_PROMPT))
+    batch = _padded_batch(text[_IDS], is_ragged=ports.kernels.counts_tokens)
+    axes = {_IDS: {0: "batch_size", 1: "sequence_length"}, _MASK: {0: "batch_size", 1: _TOTAL}}
+    for leaf, _ in tree.leaves(step[PAST], PAST):
+        axes[leaf] = {0: "batch_size", 2: "past_sequence_length"}
+    case = assemble(
+        name,
+        model,
+        Example(step, axes, {_IDS: token_range(model), PAST: None}),
+        ports,
+        dynamic_axes=axes,
+        samples=[second, from_the_start(batch), from_the_start(text)],
+        preprocess=lambda content: from_the_start(encode(content)),
+        feedback={_IDS: _next_token, _MASK: _one_more, PAST: PRESENT},
+        steps=_STEPS,
+        ignore=partial(_padding, is_pruned),
+        valid=_contract(ports, longest),
+    )
+    positions = partial(_positions, ports[_POSITIONS].dtype if _POSITIONS in ports else None)
+    case.fitting = Fitting({_POSITIONS: positions}, scored_from=2, goes_by_name=True)
+    return _with_own_names(case, ports)
+
+
+def _longest(model: Any, ports: Ports) -> int | None:
+    """What the folder promises, so that a table which is shorter than that is a fault."""
+    promised = ports.genai and ports.genai.context_length
+    own = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    return promised or ports.kernels.positions or own
+
+
+def _contract(ports: Ports, longest: int | None) -> list[Rule]:
+    rules: list[Rule] = [UNPADDED]
+    if ports.kernels.counts_tokens:
+        rules = [
+            RIGHT,
+            Stated("each row's cache is its first places", _counts_fit),
+            Stated("several new tokens on a cache need batch=1", _is_one_row_or_token),
+        ]
+    return rules + [SizeRule(_TOTAL, "<=", longest or 0)] * bool(longest)
+
+
+def _counts_fit(inputs: Inputs) -> bool:
+    """No row is empty, and the mask is as wide as the longest."""
+    mask = inputs[_MASK]
+    return bool(mask.any(1).all() and mask.any(0).all() and inputs[_IDS].numel())
+
+
+def _is_one_row_or_token(inputs: Inputs) -> bool:
+    return 1 in inputs[_IDS].shape or not inputs[PAST][0]["key"].shape[2]
+
+
+def _padded_batch(ids: torch.Tensor, is_ragged: bool) -> Inputs:
+    rows = ids[0, : min(ids.shape[1] // 2, 12) * 2].reshape(2, -1)
+    mask = torch.ones_like(rows)
+    mask[0, rows.shape[1] // 2 :] = int(not is_ragged)
+    return {_IDS: rows, _MASK: mask}
+
+
+def _next_token(inputs: Inputs, outputs: Inputs) -> torch.Tensor:
+    logits = outputs["logits"]
+    last = (inputs[_MASK].sum(1) - 1).clamp(max=logits.shape[1] - 1)
+    return logits[torch.arange(len(logits)), last].argmax(-1, True)
+
+
+def _one_more(inputs: Inputs, outputs: Inputs) -> torch.Tensor:
+    return torch.nn.functional.pad(inputs[_MASK], (1, 0), value=1)
+
+
+def _positions(dtype: str | None, inputs: Inputs) -> torch.Tensor:
+    positions = positions_in(inputs[_MASK], inputs[_IDS].shape[1])
+    return positions.to(getattr(torch, dtype or "int64"))
+
+
+def _padding(is_pruned: bool, inputs: Inputs) -> dict[str, torch.Tensor]:
+    is_pad = inputs[_MASK] == 0
+    ignored = {name: is_pad[:, None] for name, _ in tree.leaves(inputs[PAST], PRESENT)}
+    is_first_call = is_pad.shape == inputs[_IDS].shape
+    return ignored | ({"logits": is_pad[:, -1:] if is_pruned else is_pad} if is_first_call else {})
+
+
+def _with_own_names(case: Case, ports: Ports) -> Case:
+    own = {usual: name for name, usual in (ports.genai.usual_names if ports.genai else {}).items()}
+    if any(usual != name for usual, name in own.items()):
+        outputs = ["logits", *(name for name, _ in tree.leaves(case.kwargs[PAST], PRESENT))]
+        case.input_names = tuple(own.get(name, name) for name, _ in tree.leaves(case.kwargs))
+        case.output_names = tuple(own.get(name, name) for name in outputs)
+        derived = {own.get(name, name): make for name, make in case.fitting.inputs.items()}
+        case.fitting = replace(case.fitting, inputs=derived)
+    return case

@@ -1,0 +1,1 @@
+"""Ultralytics YOLO checkpoints. The library is the user's to install."""
