@@ -54,7 +54,7 @@ def with_distinct_weights(model: nn.Module, name: str) -> nn.Module:
         for key, parameter in model.named_parameters():
             noise = torch.randn(parameter.shape, generator=generator)
             if parameter.dim() > 1:
-                parameter.copy_(noise / parameter[0].numel() ** 0.5)
+                parameter.copy_(noise / parameter[:1].numel() ** 0.5)
             else:
                 parameter.copy_(noise / 4 + (0 if "bias" in key else 1))
         for key, buffer in model.named_buffers():

@@ -10,6 +10,7 @@ from harness.core.errors import UsageError
 from harness.core.wording import claim
 
 Edge = tuple[str, str]  # the operators of a node, and of one that reads its result
+INNER_SHAPES = "each inner value", "unknown"
 # Types that hold every value of the first, or for the last in each row nearly every.
 WIDER = {
     "bool": ("int32", "float"),
@@ -39,6 +40,21 @@ def keep_apart(model: ir.Model, edge: Edge) -> None:
         same = _before(node, operator, [value], attributes, names)
         same.type, same.shape = value.type, value.shape
         node.replace_input_with(index, same)
+
+
+def declare(model: ir.Model, port: str, shape: str) -> None:
+    """`shape` is as in `[batch; ?; 4]`. Those of inner values are dropped: they may have the same
+    flaw, and onnxruntime infers them anyway."""
+    ports = {*model.graph.inputs, *model.graph.outputs}
+    for value in (v for node in model.graph.all_nodes() for v in node.outputs):
+        value.shape = value.shape if value.is_graph_output() else None
+    sizes = filter(None, shape.strip("[]").split("; "))
+    dims = [
+        int(d) if d.isdecimal() else f"{port}_size{n}" if d == "?" else d
+        for n, d in enumerate(sizes)
+    ]
+    for value in (value for value in ports if value.name == port):
+        value.shape = ir.Shape(dims)
 
 
 def narrow_types(model: ir.Model, node_name: str) -> tuple[str, list[str]]:

@@ -104,7 +104,11 @@ def check_declared_shapes(
                 for dim in port.shape
             )
             text = f'"{port.name}" is declared as [{declared}] but has shape {list(actual)}'
-            yield Finding("shape", port.name, text, cause="declared-shape")
+            kept = zip(port.shape, wanted, actual, strict=False)
+            true = [str(dim) if dim and size == seen else "?" for dim, size, seen in kept]
+            true = true if len(port.shape) == len(actual) else ["?"] * len(actual)
+            finding = Finding("shape", port.name, text, cause="declared-shape")
+            yield finding.with_rows(true=f"[{'; '.join(true)}]")
 
 
 def later_shape_faults(run: FileRun, schema: Schema) -> Iterator[tuple[int, Finding]]:

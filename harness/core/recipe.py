@@ -19,9 +19,15 @@ from harness.core.migrations import exporter_in
 RECIPE_FORMAT = 2
 
 Kind = Literal[
-    "rule", "optimizer", "operator", "apart", "widen", "repair", "lift", "opset", "exporter"
-]
-OF_THE_FILE: tuple[Kind, ...] = ("apart", "widen", "repair")  # the others steer the export
+    "rule", "optimizer", "operator", "apart", "widen", "repair", "lift", "opset", "exporter",
+    "switch", "rewrite", "declare",
+]  # fmt: skip
+OF_THE_FILE: tuple[Kind, ...] = (
+    "apart",
+    "widen",
+    "repair",
+    "declare",
+)  # the others steer the export
 _WORDS: dict[Kind, str] = {
     "rule": "optimize without {target}",
     "optimizer": "export with {target}=False",
@@ -32,6 +38,9 @@ _WORDS: dict[Kind, str] = {
     "lift": 'export with lift="{target}"',
     "opset": "export with opset={target}",
     "exporter": 'export with exporter="{target}"',
+    "switch": 'export with the model\'s {target}="{way}"',
+    "rewrite": "export `{way}` in {target} as control flow of the graph",
+    "declare": "declare the shape of {target} as {way}",
 }
 _MOST_REMEDIES = 1000
 

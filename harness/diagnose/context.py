@@ -121,6 +121,9 @@ class DiagnosisContext:
 
     def unoptimised(self) -> Exported:
         assert self.settings is not None
+        first = self.setup.exports.get("real")
+        if first and first.error and first.findings[0].stage in ("capture", "translate"):
+            return first  # it never got to the optimizer
         return self.export(self.settings.without(self.optimizer))
 
     def settings_of(self, file: Artifact | None) -> Settings | None:

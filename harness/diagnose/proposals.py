@@ -13,10 +13,12 @@ from harness.core.findings import Finding
 from harness.core.recipe import Remedy, of_kind
 from harness.diagnose.context import DiagnosisContext
 from harness.diagnose.symptom import Symptom
+from harness.exporters.control_flow.patching import places_in, remedy_at
 from harness.exporters.exporter import Settings
 from harness.exporters.internals import decomposing
 from harness.exporters.registry import EXPORTERS
 from harness.exporters.remedies import WAYS, functions_for
+from harness.exporters.switches import switches_of
 
 Proposal = tuple[Remedy, ...]
 _FEW_OPERATORS = 8
@@ -39,6 +41,15 @@ def narrow_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
     finding, settings = lead.finding, bench.settings
     if finding.code in ("tie", "name"):
         yield (Remedy("repair", "ties" if finding.code == "tie" else "ties and names"),)
+    yield from (
+        (Remedy("declare", finding.subject, text),) for row, text in finding.rows if row == "true"
+    )
+    if finding.cause == "checker" and "ShapeInferenceError" in finding.headline:
+        yield (Remedy("declare", *rewrites.INNER_SHAPES),)
+    switches = _switches(bench, settings) if settings else []
+    if settings and finding.cause == "exporter-raised":
+        yield from switches
+        yield from ((remedy,) for remedy in _rewrites(bench, settings))
     if settings and bench.setup.behaviour.written and not settings.lift:
         yield (Remedy("lift", "state"),)
     if finding.stage == "capture" and lead.symptom and settings and settings.exporter.decomposes:
@@ -62,6 +73,7 @@ def narrow_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
         yield (Remedy("optimizer", bench.optimizer.switch),)
     if settings and settings.exporter.decomposes:
         yield from ((remedy,) for remedy in _other_ways(bench, settings, lead))
+    yield from switches * (finding.cause != "exporter-raised")
 
 
 def broad_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
@@ -70,9 +82,12 @@ def broad_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
     exporter, asked = settings.exporter, settings.opset
     if bench.optimizer and lead.finding.stage is None:
         yield (Remedy("optimizer", bench.optimizer.switch),)
-    other = EXPORTERS.get(exporter.alternative or "")
-    may_switch = other and other.is_present() and not of_kind(settings.remedies, "exporter")
-    switch = [(Remedy("exporter", other.name),)] if other and may_switch else []
+    others = [
+        e for e in EXPORTERS.values() if e is not exporter and e.is_made_for(bench.setup.model)
+    ]
+    others += filter(None, [EXPORTERS.get(exporter.alternative or "")])
+    may_switch = not of_kind(settings.remedies, "exporter")
+    switch = [(Remedy("exporter", e.name),) for e in others if may_switch and e.is_present()]
     opsets = exporter.remedy_opsets[:1] if exporter.decomposes else ()
     if asked:
         opsets = tuple(sorted(n for n in {*_OPSETS, *exporter.remedy_opsets} if n > asked))
@@ -80,6 +95,21 @@ def broad_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
         opsets = ()
     newer = [(Remedy("opset", str(opset)),) for opset in opsets]
     yield from switch + newer if asked else newer + switch  # an opset that was asked for matters
+
+
+def _switches(bench: DiagnosisContext, settings: Settings) -> list[Proposal]:
+    return [(one,) for one in switches_of(bench.setup.model.module) if one not in settings.remedies]
+
+
+def _rewrites(bench: DiagnosisContext, settings: Settings) -> list[Remedy]:
+    """Of the statement at which the capture stopped, or else of those that froze a size."""
+    if settings.exporter.captures != "program" or not (failed := bench.unoptimised()).error:
+        return []
+    stopped, frozen = (
+        [found for place in places if (found := remedy_at(*place))]
+        for places in (places_in(failed.error), failed.counts)
+    )
+    return [one for one in dict.fromkeys(stopped[:1] or frozen) if one not in settings.remedies]
 
 
 def _other_ways(bench: DiagnosisContext, settings: Settings, lead: Lead) -> Iterator[Remedy]:

@@ -16,14 +16,17 @@ from harness.artifact.storage.writing import save_graph
 from harness.artifact.weights.attach import detach_fakes, own_weights
 from harness.core.errors import ExportError, UnsupportedError, UsageError, summarise
 from harness.core.findings import Finding, Stage
+from harness.core.recipe import of_kind
 from harness.core.wording import listed
 from harness.exporters import garbage
+from harness.exporters.control_flow.patching import rewritten
 from harness.exporters.dimensions import declare_dimensions
 from harness.exporters.exporter import Draft, Exporter, Settings
 from harness.exporters.internals import features
 from harness.exporters.internals.reuse import reused_setup
 from harness.exporters.quiet import quiet
 from harness.exporters.registry import EXPORTERS
+from harness.exporters.switches import set_switches
 from harness.model import compat
 from harness.model.behaviour import Behaviour
 from harness.model.isolation import isolated
@@ -93,7 +96,11 @@ def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Pa
     subject = model.copy()
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         first = Path(scratch, path.name)
-        with exporter_at_work(), _autograd(behaviour, settings):
+        with (
+            _as_the_recipe_says(subject, settings),
+            exporter_at_work(),
+            _autograd(behaviour, settings),
+        ):
             draft = settings.exporter.export(subject, behaviour, settings, first)
             del subject  # a file that is saved again is read from disk
             if draft.graph is None and _needs_saving_again(model, settings, first):
@@ -108,6 +115,11 @@ def export_real(model: Model, behaviour: Behaviour, settings: Settings, path: Pa
                 declare_dimensions(draft.graph, model)
             save(draft, settings, path)
     return replace(draft, graph=None, notes=[*model.notes, *draft.notes])
+
+
+def _as_the_recipe_says(copy: Model, settings: Settings) -> AbstractContextManager[None]:
+    set_switches(copy.module, of_kind(settings.remedies, "switch"))
+    return rewritten(copy.module, of_kind(settings.remedies, "rewrite"))
 
 
 def _needs_saving_again(model: Model, settings: Settings, written: Path) -> bool:
@@ -134,7 +146,7 @@ def export_fake(model: Model, behaviour: Behaviour, settings: Settings, path: Pa
     """The weights are left as pending inputs. No optimizer can fold them, so none runs yet."""
     garbage.note_export()
     settings = settings.without(settings.exporter.optimizer)
-    with exporter_at_work(), _autograd(behaviour, settings):
+    with _as_the_recipe_says(model, settings), exporter_at_work(), _autograd(behaviour, settings):
         draft = settings.exporter.export(model, behaviour, settings, path)
     assert draft.graph is not None
     draft.pending |= detach_fakes(draft.graph, model)

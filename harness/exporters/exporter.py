@@ -47,6 +47,7 @@ class Exporter:
         decomposes: Whether a remedy can have it write an operator out in others.
         recognises: Whether it wrote this graph, among those that torch wrote.
         stand_in, alternative: The exporter to try if this one is absent, and if it is wrong.
+        is_made_for: Whether it is the own exporter of this model's library, and so worth a try.
     """
 
     name: str
@@ -66,6 +67,7 @@ class Exporter:
     recognises: Callable[[ir.Model], bool] = lambda graph: False
     stand_in: str | None = None
     alternative: str | None = None
+    is_made_for: Callable[[Model], bool] = lambda model: False
 
     def __repr__(self) -> str:
         return f"the {self.title or self.name} exporter"

@@ -1,6 +1,7 @@
 """Getting the file under test: whatever goes wrong on the way becomes a finding or a skip."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -22,6 +23,7 @@ from harness.core.findings import Finding
 from harness.core.progress import step
 from harness.core.supervision import DiedError, supervised
 from harness.exporters import dispatch, garbage
+from harness.exporters.control_flow.patching import Place, noting_counts
 from harness.exporters.exporter import Draft, Settings
 from harness.exporters.fake import attach_own_weights, export_without_weights, fake_twin
 from harness.exporters.internals import features
@@ -39,6 +41,7 @@ class Exported:
 
     `before` is the export that went into a graph pass. `program` is what the exporter captured,
     and `error` what it raised; both hold a copy of the weights, so they are kept only on request.
+    So are the `counts`, at which the model took a dynamic size for a number.
     """
 
     artifact: Artifact | None = None
@@ -48,6 +51,7 @@ class Exported:
     before: "Exported | None" = None
     program: Any = None
     error: BaseException | None = None
+    counts: tuple[Place, ...] = ()
 
 
 class Producer(Protocol):
@@ -69,7 +73,12 @@ class Producer(Protocol):
 
 class Export(Producer):
     """The fake export of a real model gets that model's weights. A model that is fake itself has
-    none, so its graph keeps them as inputs, unless `finish` sees to them."""
+    none, so its graph keeps them as inputs, unless `finish` sees to them.
+
+    If it `keeps_errors`, a diagnosis need not repeat a small model's failed export.
+    """
+
+    keeps_errors = False
 
     def __init__(
         self,
@@ -99,10 +108,12 @@ class Export(Producer):
             return Exported(findings=(replace(died.finding, stage=stage),))
 
     def _produce(self, model: Model, behaviour: Behaviour, mode: str, path: Path) -> Exported:
-        settings = self._settings
+        settings, counts = self._settings, list[Place]()
+        keeps_error = self._keeps_details or (self.keeps_errors and not behaviour.work.is_large)
+        noting = noting_counts(counts) if keeps_error else nullcontext()
         try:
             dispatch.check_supported(model, settings, mode)
-            with mended(path, settings, model, behaviour) as first:
+            with noting, mended(path, settings, model, behaviour) as first:
                 if mode == "real":
                     draft = dispatch.export_real(model, behaviour, settings, first)
                 else:
@@ -118,8 +129,10 @@ class Export(Producer):
         except UnsupportedError as reason:
             return Exported(skipped=str(reason))
         except FaultError as fault:
-            error = fault.__cause__ if self._keeps_details else None
-            return Exported(findings=(fault.finding,), error=error)
+            error = fault.__cause__ if keeps_error else None
+            return Exported(
+                findings=(fault.finding,), error=error, counts=(*dict.fromkeys(counts),)
+            )
         program = draft.program if self._keeps_details else None
         draft.graph = draft.program = None
         garbage.collect()

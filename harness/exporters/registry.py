@@ -8,8 +8,11 @@ from harness.exporters.dynamo_export import DYNAMO_EXPORT
 from harness.exporters.exporter import Exporter, Settings
 from harness.exporters.function import ExportFunction, exporter_of
 from harness.exporters.torchscript import TORCHSCRIPT
+from harness.exporters.transformers_onnx import TRANSFORMERS
 
-EXPORTERS = {exporter.name: exporter for exporter in (DYNAMO, TORCHSCRIPT, DYNAMO_EXPORT)}
+EXPORTERS = {
+    exporter.name: exporter for exporter in (DYNAMO, TORCHSCRIPT, DYNAMO_EXPORT, TRANSFORMERS)
+}
 
 
 def exporter_for(given: str | ExportFunction) -> Exporter:

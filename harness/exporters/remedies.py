@@ -89,6 +89,8 @@ def rewrite_file(
         except FaultError:
             schema = Schema((), ())
         repair_graph(graph, schema, model, behaviour, with_names=remedy.target != "ties")
+    for remedy in of_kind(remedies, "declare"):
+        rewrites.declare(graph, remedy.target, remedy.way)
     for remedy in of_kind(remedies, "widen"):
         wide, _, narrow = remedy.way.partition(" in place of ")
         rewrites.widen(graph, [remedy.target], narrow, wide)

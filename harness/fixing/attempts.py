@@ -19,6 +19,7 @@ from harness.core.recipe import Recipe, of_kind
 from harness.diagnose.context import DiagnosisContext, OutOfTimeError
 from harness.diagnose.diagnosis import first_lead
 from harness.diagnose.proposals import Proposal, broad_proposals, narrow_proposals
+from harness.exporters.producers import Export
 from harness.exporters.remedies import rewrite_file
 from harness.model.case import Case
 from harness.pipeline import run as pipeline
@@ -130,7 +131,7 @@ class Attempts:
                 self._keep(attempt, file, setup)
             return results
 
-        overrides = Overrides(self.reference, conclude=conclude)
+        overrides = Overrides(self.reference, _keeping_errors, conclude)
         attempt.report = pipeline.run(self.case, job_for(options), overrides)
         errors = (f for f in attempt.report.findings if f.severity == "error" and not f.known)
         attempt.fault = attempt.fault or next(errors, None) or _frozen_by_us(attempt)
@@ -147,6 +148,11 @@ class Attempts:
         attempt.file = file
         if attempt.fault is None and file.path.is_relative_to(setup.folder):
             attempt.file = replace(file, path=_moved(files, self.new_folder()))
+
+
+def _keeping_errors(export: Export) -> Export:
+    export.keeps_errors = True
+    return export
 
 
 def _moved(files: Sequence[Path], folder: Path) -> Path:

@@ -135,6 +135,11 @@ def forget_earlier_exports() -> None:
         getattr(operator, "_dispatch_cache", {}).clear()
 
 
+def scan(step: Any, first: list[torch.Tensor], indices: torch.Tensor) -> Any:
+    """The loop that the dynamo exporter writes as a Scan."""
+    return importlib.import_module("torch._higher_order_ops.scan").scan(step, first, indices)
+
+
 def failed_stage(error: BaseException) -> Any:
     """The stage that the dynamo exporter's own exception type names."""
     return {"TorchExportError": "capture", "ConversionError": "translate"}.get(type(error).__name__)
