@@ -26,7 +26,7 @@ def add_target(parser: argparse.ArgumentParser, nargs: Any = None) -> None:
 
 
 def add_trust(parser: argparse.ArgumentParser) -> None:
-    job = "let the code run that came with a model: in its folder, a .pt2 or .pt file, or its settings"
+    job = "let the code run that came with a model: in its folder, a .pt2 or .pt file or settings"
     parser.add_argument("--trust-remote-code", action="store_true", help=job)
 
 

@@ -47,9 +47,13 @@ def narrow_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
     if finding.cause == "checker" and "ShapeInferenceError" in finding.headline:
         yield (Remedy("declare", *rewrites.INNER_SHAPES),)
     switches = _switches(bench, settings) if settings else []
-    if settings and finding.cause == "exporter-raised":
-        yield from switches
-        yield from ((remedy,) for remedy in _rewrites(bench, settings))
+    # An operator that ONNX lacks has remedies of its own, unless the library has made it up.
+    is_the_librarys = finding.cause == "exporter-raised" and not decomposing.operators_in(
+        finding.headline
+    )
+    yield from switches * is_the_librarys
+    if settings and (finding.stage == "capture" or finding.code == "run-error"):
+        yield from _rewrites(bench, settings)
     if settings and bench.setup.behaviour.written and not settings.lift:
         yield (Remedy("lift", "state"),)
     if finding.stage == "capture" and lead.symptom and settings and settings.exporter.decomposes:
@@ -73,7 +77,7 @@ def narrow_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
         yield (Remedy("optimizer", bench.optimizer.switch),)
     if settings and settings.exporter.decomposes:
         yield from ((remedy,) for remedy in _other_ways(bench, settings, lead))
-    yield from switches * (finding.cause != "exporter-raised")
+    yield from switches * (not is_the_librarys)
 
 
 def broad_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
@@ -101,15 +105,17 @@ def _switches(bench: DiagnosisContext, settings: Settings) -> list[Proposal]:
     return [(one,) for one in switches_of(bench.setup.model.module) if one not in settings.remedies]
 
 
-def _rewrites(bench: DiagnosisContext, settings: Settings) -> list[Remedy]:
-    """Of the statement at which the capture stopped, or else of those that froze a size."""
-    if settings.exporter.captures != "program" or not (failed := bench.unoptimised()).error:
-        return []
-    stopped, frozen = (
-        [found for place in places if (found := remedy_at(*place))]
-        for places in (places_in(failed.error), failed.counts)
-    )
-    return [one for one in dict.fromkeys(stopped[:1] or frozen) if one not in settings.remedies]
+def _rewrites(bench: DiagnosisContext, settings: Settings) -> Iterator[Proposal]:
+    """Of the statement at which the capture stopped, or else of all that froze a size."""
+    if settings.exporter.captures == "program":
+        first = bench.setup.exports.get("real")
+        exported = first if first and first.counts else bench.unoptimised()
+        stopped, frozen = (
+            [found for place in places if (found := remedy_at(*place))]
+            for places in (places_in(exported.error), exported.counts)
+        )
+        found = dict.fromkeys(stopped[:1] or frozen)
+        yield from filter(None, [tuple(one for one in found if one not in settings.remedies)])
 
 
 def _other_ways(bench: DiagnosisContext, settings: Settings, lead: Lead) -> Iterator[Remedy]:

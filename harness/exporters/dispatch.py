@@ -166,6 +166,7 @@ def save(draft: Draft, settings: Settings, path: Path) -> None:
 
 
 def _autograd(behaviour: Behaviour, settings: Settings) -> AbstractContextManager[Any]:
-    """Gradients stay on, as in a plain script, unless they would flow into the model's state."""
-    is_off = behaviour.written and not behaviour.takes_gradients
+    """Gradients stay on, as in a plain script, unless they would flow into state or a loop."""
+    has_loops = of_kind(settings.remedies, "rewrite")
+    is_off = (behaviour.written or has_loops) and not behaviour.takes_gradients
     return settings.exporter.without_gradients() if is_off else nullcontext()

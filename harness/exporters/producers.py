@@ -138,7 +138,8 @@ class Export(Producer):
         garbage.collect()
         ports = Record(draft.inputs, draft.outputs) if settings.exporter.is_configurable else None
         exported = adopt(model, behaviour, path, ports, None, settings.opset, self._validates)
-        return replace(exported, notes=tuple(dict.fromkeys(draft.notes)), program=program)
+        notes = tuple(dict.fromkeys(draft.notes))
+        return replace(exported, notes=notes, program=program, counts=(*dict.fromkeys(counts),))
 
 
 def adopt(

@@ -85,7 +85,9 @@ def test_a_python_statement_becomes_control_flow_of_the_graph(kind, tmp_path):
 
 def test_the_text_of_a_recipe_is_never_run(tmp_path):
     mark = tmp_path / "ran"
-    Recipe((Remedy("rewrite", "forward", f"if open({str(mark)!r}, 'w')"),)).save(tmp_path / "r.json")
+    Recipe((Remedy("rewrite", "forward", f"if open({str(mark)!r}, 'w')"),)).save(
+        tmp_path / "r.json"
+    )
     case = Case(Branch().eval(), (torch.randn(2, 5, 4),))
     assert not verify(case, recipe=tmp_path / "r.json", providers=["cpu"], diagnose=False).ok
     assert not mark.exists()
@@ -94,7 +96,9 @@ def test_the_text_of_a_recipe_is_never_run(tmp_path):
 def test_a_wrong_declaration_is_mended_in_place(tmp_path):
     from harness import export
 
-    case = Case(nn.Linear(4, 4).eval(), (torch.randn(2, 5, 4),), input_names=["x"], dynamic_axes=AXES)
+    case = Case(
+        nn.Linear(4, 4).eval(), (torch.randn(2, 5, 4),), input_names=["x"], dynamic_axes=AXES
+    )
     model = onnx.load(export(case, tmp_path / "given.onnx").path)
     model.graph.output[0].type.tensor_type.shape.dim[1].dim_param = "batch"
     onnx.save(model, tmp_path / "given.onnx")

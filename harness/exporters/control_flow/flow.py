@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from harness.exporters.internals import features
+from harness.model import compat
 
 Block = Callable[..., tuple[Any, ...]]
 UNSET = "a variable that has no value yet"
@@ -20,7 +21,7 @@ def values(variables: dict[str, Any], names: Iterable[str]) -> list[Any]:
 
 def is_open(*numbers: Any) -> bool:
     """Whether only the inputs of the graph can tell."""
-    return any(isinstance(n, Tensor | torch.SymInt | torch.SymBool) for n in numbers)
+    return any(isinstance(n, Tensor) or compat.has_symbols(n) for n in numbers)
 
 
 def both(*tests: Callable[[], Any]) -> Any:

@@ -2,11 +2,13 @@
 
 import ast
 import inspect
+import os
 import sys
 import textwrap
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 from unittest import mock
@@ -14,6 +16,7 @@ from unittest import mock
 import torch
 
 from harness.core.recipe import Remedy
+from harness.core.stacks import OUR_FOLDER
 from harness.exporters.control_flow import flow
 from harness.exporters.control_flow.statements import FLOW, header, rewrite
 
@@ -26,7 +29,8 @@ def noting_counts(places: list[Place]) -> Iterator[None]:
     as_index = torch.SymInt.__index__
 
     def noted(size: Any) -> Any:
-        places.append(((frame := sys._getframe(1)).f_code, frame.f_lineno))
+        if flow.is_open(size):
+            places.append(((frame := sys._getframe(1)).f_code, frame.f_lineno))
         return as_index(size)
 
     with mock.patch.object(torch.SymInt, "__index__", noted):
@@ -43,8 +47,11 @@ def places_in(error: BaseException | None) -> Iterator[Place]:
 
 def remedy_at(code: CodeType, line: int) -> Remedy | None:
     """None unless that line is the head of a statement that can be rewritten."""
+    is_the_models = not code.co_filename.startswith(
+        (OUR_FOLDER, str(Path(torch.__file__).parent) + os.sep)
+    )
     with suppress(OSError, SyntaxError, TypeError):
-        for node in ast.walk(_parsed(code)):
+        for node in ast.walk(_parsed(code)) if is_the_models else ():
             head: Any = getattr(node, "test", None) or getattr(node, "iter", None)
             if (text := header(node)) and head.lineno <= line <= head.end_lineno:
                 return Remedy("rewrite", code.co_name, text)
@@ -77,10 +84,12 @@ def _functions_of(model: torch.nn.Module) -> set[FunctionType]:
     ]
     for value in waiting:
         value = value.__func__ if isinstance(value, staticmethod | classmethod) else value
+        value = type(value).forward if isinstance(value, torch.nn.Module) else value
         if isinstance(value, FunctionType) and value not in found:
             found.add(value)
-            with suppress(ValueError):  # a cell that is still empty
-                waiting += [cell.cell_contents for cell in value.__closure__ or ()]
+            for cell in value.__closure__ or ():
+                with suppress(ValueError):  # it is still empty
+                    waiting.append(cell.cell_contents)
     return found
 
 

@@ -32,6 +32,7 @@ from harness.model.compat.programs import (
     capture_flat,
     dim_called,
     dim_hint,
+    has_symbols,
     is_dim,
     map_program_tensors,
     program_input_sizes,

@@ -66,6 +66,12 @@ def is_dim(value: object) -> bool:
     return kind.__module__.startswith("torch.export") and "Dim" in kind.__name__
 
 
+def has_symbols(number: object) -> bool:
+    """A symbolic number may have come down to a constant."""
+    is_symbolic = isinstance(number, torch.SymInt | torch.SymBool)
+    return is_symbolic and bool(number.node.expr.free_symbols)  # type: ignore[attr-defined]
+
+
 @functools.cache  # one name must give one object
 def dim_called(name: str) -> Any:
     """What `torch.export` takes for an axis that the user gave only a name."""

@@ -1,0 +1,251 @@
+"""What `fix` makes of a tiny model of each transformers type, and whether a fault is then caught.
+
+usage: python benchmarks/architectures.py DIR [TYPE ...] [--jobs N] [--seconds N] [--page FILE]
+
+Each result is a file in DIR, so a run goes on where it stopped. The types come in a seeded order.
+"""
+
+import argparse
+import faulthandler
+import json
+import logging
+import os
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+OPTIONS = {"providers": ["cpu"], "examples": 24}
+SEARCH_SECONDS, MOST_SECONDS, MOST_TRIES = 45, 120, 40
+RIGHT, FIXED, WRONG, UNEXPORTABLE, UNFINISHED, UNBUILT = OUTCOMES = (
+    "right as exported",
+    "right after `fix`",
+    "wrong",
+    "unexportable",
+    "no verdict",
+    "no tiny model",
+)
+
+
+def outputs_of(model, feeds):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return session.run(None, {port.name: feeds[port.name].numpy() for port in session.get_inputs()})
+
+
+def differ(ours, theirs):
+    import numpy as np
+
+    def is_close(a, b):
+        scale = np.abs(np.nan_to_num(a.astype(float), posinf=0, neginf=0)).max(initial=0)
+        return a.shape == b.shape and np.allclose(a, b, 0, 1e-3 * scale, equal_nan=True)
+
+    return len(ours) != len(theirs) or not all(map(is_close, ours, theirs))
+
+
+def unpadded(inputs):
+    return {
+        name: tensor.clamp(min=1) if "mask" in name else tensor for name, tensor in inputs.items()
+    }
+
+
+def planted(case, path):
+    """Whether a change to one node is caught, which shows on an input that `verify` lacks."""
+    import onnx
+    from mutants import mutants_of
+
+    from harness import verify
+
+    model, feeds = onnx.load(path), unpadded({n: t.flip(-1) for n, t in case.kwargs.items()})
+    mutants = [one for one in mutants_of(model) if one.kind not in ("weight", "float16")]
+    right = outputs_of(str(path), feeds)
+    for mutant in random.Random(case.name).sample(mutants, min(len(mutants), MOST_TRIES)):
+        wrong = mutant.applied_to(model)
+        try:
+            changed = outputs_of(wrong.SerializeToString(), feeds)
+        except Exception:
+            continue
+        if [a.shape for a in changed] == [a.shape for a in right] and differ(right, changed):
+            onnx.save(wrong, path)
+            options = OPTIONS | {"onnx": path, "diagnose": False}
+            quick = verify(case, **options | {"examples": 0, "checks": ["outputs"]})
+            is_seen = any(finding.severity == "error" for finding in quick.findings)
+            return is_seen or not verify(case, **options).ok
+    return None
+
+
+def without_the_harness(case, path):
+    """What a plain export shows: an error, or other results on the example or on a longer one."""
+    import torch
+    from torch.utils._pytree import tree_leaves
+
+    model, shapes = case.model(), dict(case.dynamic_axes)
+    try:
+        torch.onnx.export(
+            model,
+            (),
+            path,
+            kwargs=case.kwargs,
+            dynamic_shapes=shapes,
+            input_names=[*shapes],
+            verbose=False,
+        )
+    except Exception as error:
+        return f"the export raises {type(error).__name__}"
+    for batch, length in ((1, 1), (2, 1), (1, 7)):
+        inputs = {
+            name: tensor.repeat(
+                [(batch, length)[n] if n in shapes[name] else 1 for n in range(tensor.dim())]
+            )
+            for name, tensor in unpadded(case.kwargs).items()
+        }
+        try:
+            with torch.no_grad():
+                ours = [t.numpy() for t in tree_leaves(model(**inputs)) if torch.is_tensor(t)]
+        except Exception:
+            continue
+        try:
+            if differ(ours, outputs_of(str(path), inputs)):
+                return "the results differ"
+        except Exception:
+            return "onnxruntime refuses it"
+    return None
+
+
+def judged(kind, folder):
+    from harness import UsageError, fix
+    from models_zoo.architectures import case_of
+
+    try:
+        case = case_of(kind)
+    except Exception as error:
+        return {"outcome": UNBUILT, "why": f"{type(error).__name__}: {error}"}
+    row, path = {"model": case.model.__doc__}, folder / "model.onnx"
+    try:
+        result = fix(case, path, search_seconds=SEARCH_SECONDS, **OPTIONS)
+    except UsageError as error:
+        return row | {"outcome": UNFINISHED, "why": str(error)}
+    row["text"] = str(result)
+    if result.ok:
+        remedies = "; ".join(step.remedy for step in result.steps)
+        outcome = FIXED if remedies else RIGHT
+        return row | {"outcome": outcome, "why": remedies, "caught": planted(case, path)}
+    error = next((f for f in result.report.findings if f.severity == "error"), None)
+    if error is None or error.cause == "harness-error":
+        return row | {"outcome": UNFINISHED, "why": str(result.report)}
+    outcome = UNEXPORTABLE if error.code == "export-error" else WRONG
+    return row | {
+        "outcome": outcome,
+        "why": error.headline,
+        "plain": without_the_harness(case, path),
+    }
+
+
+def work(options):
+    from models_zoo.architectures import TYPES
+
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    for kind in options.types or TYPES:
+        if time.time() > options.worker:
+            return
+        try:
+            with (file := options.folder / f"{kind}.json").open("x") as claimed:
+                why = f"it crashed, or took over {MOST_SECONDS} s"
+                json.dump({"outcome": UNFINISHED, "why": why}, claimed)
+        except FileExistsError:
+            continue
+        faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["HYPOTHESIS_STORAGE_DIRECTORY"], start = folder, time.monotonic()
+            row = judged(kind, Path(folder))
+        file.write_text(json.dumps(row | {"seconds": round(time.monotonic() - start)}))
+
+
+def cell(text):
+    text = re.sub(r"\S*/(\S+)", r"\1", " ".join(str(text).split())).removeprefix(
+        "the export failed: "
+    )
+    return (text[:150] + "…" * (len(text) > 150)).replace("|", "\\|").replace("<", "&lt;")
+
+
+def totals(rows):
+    counts = Counter(row["outcome"] for row in rows.values())
+    built = len(rows) - counts[UNBUILT]
+    caught = [row["caught"] for row in rows.values() if row.get("caught") is not None]
+    plain = [bool(row["plain"]) for row in rows.values() if "plain" in row]
+    yield from ("| Outcome | Types | Share of those built |", "|---|--:|--:|")
+    for outcome in OUTCOMES:
+        share = f"{counts[outcome] / max(built, 1):.1%}" * (outcome != UNBUILT)
+        yield f"| {outcome} | {counts[outcome]} | {share} |"
+    yield f"\nA planted fault is caught in {sum(caught)} of {len(caught)} verified files."
+    yield f"Of the {len(plain)} types that stay wrong or unexportable,"
+    yield f"a plain export with no harness shows the trouble in {sum(plain)}."
+
+
+def page(rows):
+    from harness.report.results import environment, installed_version
+    from models_zoo.architectures import TYPES
+
+    versions = environment(0, {}) | {"transformers": installed_version("transformers")}
+    shown = (f"{name} {versions[name]}" for name in ("transformers", "torch", "onnxruntime"))
+    yield (
+        "# Architectures\n\n`benchmarks/architectures.py` writes this page, here with "
+        + ", ".join(shown)
+        + "."
+    )
+    yield "[The guide](guides/hub.md#every-architecture) says how the models are made and judged."
+    yield f"It has {len(rows)} of the {len(TYPES)} model types, taken in a seeded order.\n"
+    yield from totals(rows)
+    yield "\n| Type | Model | Outcome | Remedy or cause | Without the harness |"
+    yield "|---|---|---|---|---|"
+    for kind, row in sorted(rows.items()):
+        plain = (row["plain"] or "not shown") if "plain" in row else ""
+        cells = kind, row.get("model", ""), row["outcome"], cell(row["why"]), plain
+        yield f"| {' | '.join(cells)} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("types", nargs="*")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=10**6, help="start no type after that")
+    parser.add_argument("--page", type=Path)
+    parser.add_argument("--worker", type=float, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.worker:
+        return work(options)
+    options.folder.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, *sys.argv, "--worker", str(time.time() + options.seconds)]
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+
+    def keep_working(_):
+        """A worker that a model has killed is followed by another."""
+        done = None
+        while done != (done := len([*options.folder.iterdir()])):
+            if not subprocess.call(command, env=environment):
+                return
+
+    with ThreadPoolExecutor(options.jobs) as pool:
+        list(pool.map(keep_working, range(options.jobs)))
+    rows = {file.stem: json.loads(file.read_text()) for file in options.folder.glob("*.json")}
+    print("\n".join(totals(rows)))
+    if options.page:
+        options.page.write_text("\n".join(page(rows)) + "\n", "utf-8")
+    return None
+
+
+if __name__ == "__main__":
+    main()
