@@ -27,7 +27,11 @@ def check_feedback(
         return Outcome(skipped="the file is already wrong on the first call")
     if len(compared) < len(runs):
         outcome.notes.append("left out: the starts on which the first call is already wrong")
-    if (calls := min(len(r.trial.steps) for r in compared)) <= reference.model.case.steps:
+    cut = [
+        len(r.trial.steps) for r in compared if len(r.trial.steps) < getattr(r.trial, "planned", 0)
+    ]
+    calls = min(cut, default=max(len(r.trial.steps) for r in compared))
+    if cut:
         outcome.notes.append(f"the eager model refuses call {calls + 1}")
     if not outcome.findings:
         outcome.notes.append(f"{calls} calls, each side on its own outputs{_choices(compared)}")

@@ -22,7 +22,7 @@ def scores_on_text(seen: Observed) -> TextScores | None:
         for run in seen.rollouts[texts]
     ]
     partings = (same.index(False) + 1 for same in picks if False in same)
-    decoded = min(map(len, picks), default=0)
+    decoded = max(map(len, picks), default=0)
     return scores and replace(scores, decoded=decoded, parts_at=min(partings, default=None))
 
 

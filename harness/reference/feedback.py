@@ -22,6 +22,8 @@ from harness.reference.trials import Reference, Trial
 from harness.verdict.expected import Expected
 
 Tensors = dict[str, torch.Tensor]
+# A language model decodes in full from so many texts, and a few steps from each other start.
+_LONG_TEXTS, _FEW_STEPS = 2, 2
 
 
 class Wiring:
@@ -68,9 +70,11 @@ class Wiring:
 
 @dataclass(frozen=True)
 class Rollout(Trial):
-    """`calls` are PyTorch's. The file computes its own with `wiring`."""
+    """`calls` are PyTorch's. The file computes its own with `wiring`. They are fewer than
+    `planned` if the model refused one."""
 
     wiring: Wiring | None = None
+    planned: int = 0
     calibrated: Callable[[], "Rollout"] | None = None
 
 
@@ -85,18 +89,25 @@ def rollouts(reference: Reference) -> Iterator[Rollout]:
     file needs it."""
     wiring, runner = Wiring(reference), reference.runner()
     labels = [reference.example_label, *(f"sample {n + 1}" for n in range(len(reference.samples)))]
-    for call, label in zip([reference.model.call, *reference.samples], labels, strict=True):
-        trial = _roll(reference, runner, wiring, call, label)
+    case, starts = reference.model.case, [reference.model.call, *reference.samples]
+    for number, (call, label) in enumerate(zip(starts, labels, strict=True)):
+        first = case.fitting.scored_from
+        is_brief = first is not None and not first < number <= first + _LONG_TEXTS
+        calls = 1 + (min(case.steps, _FEW_STEPS) if is_brief else case.steps)
+        trial = _roll(reference, runner, wiring, call, label, calls)
+        trial = trial if first is None else reference.at_usual_scale(trial)
         calibrated = cache(partial(_calibrated, trial, reference, runner, wiring))
         is_lazy = reference.behaviour.work.is_large and not reference.is_stateful
         yield replace(trial, calibrated=calibrated) if is_lazy else calibrated()
 
 
-def _roll(reference: Reference, runner: Runner, wiring: Wiring, start: Call, label: str) -> Rollout:
+def _roll(
+    reference: Reference, runner: Runner, wiring: Wiring, start: Call, label: str, planned: int
+) -> Rollout:
     case, calls = reference.model.case, [start]
     steps: list[dict[Key, Expected]] = []
     sizes: dict[str, int] = {}
-    while len(steps) <= case.steps:
+    while len(steps) < planned:
         if steps:
             try:
                 fed = wiring.advance(calls[-1], {key: e.value for key, e in steps[-1].items()})
@@ -113,7 +124,9 @@ def _roll(reference: Reference, runner: Runner, wiring: Wiring, start: Call, lab
             break  # a cache that is full, say: the earlier calls stand
         sizes = sizes if steps else trial.sizes
         steps.append(trial.steps[-1])
-    return Rollout(tuple(calls[: len(steps)]), steps, f"fed back from {label}", sizes, wiring)
+    return Rollout(
+        tuple(calls[: len(steps)]), steps, f"fed back from {label}", sizes, wiring, planned
+    )
 
 
 def _refusal(name: str, runner: Runner, call: Call) -> UsageError:

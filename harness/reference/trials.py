@@ -133,6 +133,8 @@ class Reference:
             ),
             *(self._run_sample(call, label) for label, call in labelled),
         ]
+        if (first := case.fitting.scored_from) is not None:  # a few tokens alone are no real input
+            self._real[: 1 + first] = map(self.at_usual_scale, self._real[: 1 + first])
         self._set_limits()
         self._runner.release()
 
@@ -230,7 +232,7 @@ class Reference:
         except Exception:
             return None
 
-    def at_usual_scale(self, trial: Trial) -> Trial:
+    def at_usual_scale(self, trial: T) -> T:
         """For an input that is made up, whose results may happen to be near zero."""
         scales = self.usual_scales
         steps = [
