@@ -123,7 +123,7 @@ def without_the_harness(case, path):
     return None
 
 
-def judged(kind, folder):
+def judged(kind, folder, keep):
     from harness import UsageError, fix
     from models_zoo.architectures import case_of
 
@@ -140,16 +140,14 @@ def judged(kind, folder):
     if result.ok:
         remedies = "; ".join(step.remedy for step in result.steps)
         outcome = FIXED if remedies else RIGHT
-        return row | {"outcome": outcome, "why": remedies, "caught": planted(case, path)}
+        keep(row := row | {"outcome": outcome, "why": remedies})  # a planted fault may never end
+        return row | {"caught": planted(case, path)}
     error = next((f for f in result.report.findings if f.severity == "error"), None)
     if error is None or error.cause == "harness-error":
         return row | {"outcome": UNFINISHED, "why": str(result.report)}
     outcome = UNEXPORTABLE if error.code == "export-error" else WRONG
-    return row | {
-        "outcome": outcome,
-        "why": error.headline,
-        "plain": without_the_harness(case, path),
-    }
+    keep(row := row | {"outcome": outcome, "why": error.headline, "plain": None})
+    return row | {"plain": without_the_harness(case, path)}
 
 
 def work(options):
@@ -169,7 +167,9 @@ def work(options):
         faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
         with tempfile.TemporaryDirectory() as folder:
             os.environ["HYPOTHESIS_STORAGE_DIRECTORY"], start = folder, time.monotonic()
-            row = judged(kind, Path(folder))
+            row = judged(
+                kind, Path(folder), lambda so_far, f=file: f.write_text(json.dumps(so_far))
+            )
         file.write_text(json.dumps(row | {"seconds": round(time.monotonic() - start)}))
 
 

@@ -40,9 +40,7 @@ def usual_count(reference: Reference, space: Space) -> int:
     """Of planned inputs. Up to `_ENOUGH` get a larger budget, since fewer leave out patterns."""
     if reference.behaviour.work.elements_written > _HUGE:
         return _FEWEST_IF_HUGE
-    if reference.behaviour.work.is_large and {p.is_picture for p in space.profiles.values()} == {
-        True
-    }:
+    if reference.behaviour.work.is_large and space.has_pictures:
         return min(len(space.sweep), _FEWEST)
     cost = _cost(reference)
     least = _ENOUGH if _ENOUGH * cost <= _BUDGET_FOR_ENOUGH else _FEWEST

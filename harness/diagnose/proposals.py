@@ -1,5 +1,6 @@
 """What `fix` may try for a diagnosed finding, the narrowest first. None of it is verified yet."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -18,7 +19,7 @@ from harness.exporters.exporter import Settings
 from harness.exporters.internals import decomposing
 from harness.exporters.registry import EXPORTERS
 from harness.exporters.remedies import WAYS, functions_for
-from harness.exporters.switches import switches_of
+from harness.exporters.switches import avoids, switches_of
 
 Proposal = tuple[Remedy, ...]
 _FEW_OPERATORS = 8
@@ -44,14 +45,13 @@ def narrow_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
     yield from (
         (Remedy("declare", finding.subject, text),) for row, text in finding.rows if row == "true"
     )
-    if finding.cause == "checker" and "ShapeInferenceError" in finding.headline:
+    if finding.cause == "checker" and "existing shape differ" in finding.headline:
         yield (Remedy("declare", *rewrites.INNER_SHAPES),)
-    switches = _switches(bench, settings) if settings else []
-    # An operator that ONNX lacks has remedies of its own, unless the library has made it up.
-    is_the_librarys = finding.cause == "exporter-raised" and not decomposing.operators_in(
-        finding.headline
-    )
-    yield from switches * is_the_librarys
+    switches = [*switches_of(bench.setup.model.module)] if settings else []
+    switches = [one for one in switches if settings and one not in settings.remedies]
+    if settings and finding.cause == "exporter-raised":
+        yield from filter(None, [_for_untranslated(bench, switches)])
+        yield from ((one,) for one in switches if finding.stage == "capture")
     if settings and (finding.stage == "capture" or finding.code == "run-error"):
         yield from _rewrites(bench, settings)
     if settings and bench.setup.behaviour.written and not settings.lift:
@@ -67,7 +67,10 @@ def narrow_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
         yield tuple(Remedy("apart", *edge) for edge in edges)
     if bench.optimizer and bench.optimizer.run and lead.culprits:
         yield tuple(Remedy("rule", culprit) for culprit in lead.culprits)
-    if finding.code in _NO_KERNEL and finding.node and lead.file:
+    is_about_shapes = finding.cause == "checker" and re.search(
+        "imension|shape differ", finding.headline
+    )
+    if finding.code in _NO_KERNEL and finding.node and lead.file and not is_about_shapes:
         operator, types = rewrites.narrow_types(load_graph(lead.file.path), finding.node)
         ways = (
             f"{wide} in place of {narrow}" for narrow in types for wide in rewrites.WIDER[narrow]
@@ -77,7 +80,7 @@ def narrow_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
         yield (Remedy("optimizer", bench.optimizer.switch),)
     if settings and settings.exporter.decomposes:
         yield from ((remedy,) for remedy in _other_ways(bench, settings, lead))
-    yield from switches * (not is_the_librarys)
+    yield from ((one,) for one in switches)
 
 
 def broad_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
@@ -101,8 +104,16 @@ def broad_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
     yield from switch + newer if asked else newer + switch  # an opset that was asked for matters
 
 
-def _switches(bench: DiagnosisContext, settings: Settings) -> list[Proposal]:
-    return [(one,) for one in switches_of(bench.setup.model.module) if one not in settings.remedies]
+def _for_untranslated(bench: DiagnosisContext, switches: list[Remedy]) -> Proposal:
+    """One remedy for each operator that ONNX lacks, since each try is a whole export."""
+    if not (bench.settings and bench.settings.exporter.decomposes):
+        return ()
+    found = []
+    for operator in decomposing.untranslated(bench.unoptimised().error):
+        own = (Remedy("operator", operator, way) for way in WAYS if functions_for(operator, way))
+        avoiding = [one for one in switches if avoids(one, operator)]
+        found += avoiding or [*own][:1]
+    return tuple(one for one in dict.fromkeys(found) if one not in bench.settings.remedies)
 
 
 def _rewrites(bench: DiagnosisContext, settings: Settings) -> Iterator[Proposal]:
@@ -114,8 +125,8 @@ def _rewrites(bench: DiagnosisContext, settings: Settings) -> Iterator[Proposal]
             [found for place in places if (found := remedy_at(*place))]
             for places in (places_in(exported.error), exported.counts)
         )
-        found = dict.fromkeys(stopped[:1] or frozen)
-        yield from filter(None, [tuple(one for one in found if one not in settings.remedies)])
+        wanted = dict.fromkeys(stopped[:1] or frozen)
+        yield from filter(None, [tuple(one for one in wanted if one not in settings.remedies)])
 
 
 def _other_ways(bench: DiagnosisContext, settings: Settings, lead: Lead) -> Iterator[Remedy]:

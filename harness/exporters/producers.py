@@ -138,8 +138,8 @@ class Export(Producer):
         garbage.collect()
         ports = Record(draft.inputs, draft.outputs) if settings.exporter.is_configurable else None
         exported = adopt(model, behaviour, path, ports, None, settings.opset, self._validates)
-        notes = tuple(dict.fromkeys(draft.notes))
-        return replace(exported, notes=notes, program=program, counts=(*dict.fromkeys(counts),))
+        told = tuple(dict.fromkeys(draft.notes))
+        return replace(exported, notes=told, program=program, counts=(*dict.fromkeys(counts),))
 
 
 def adopt(

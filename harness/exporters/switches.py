@@ -23,6 +23,10 @@ def switches_of(model: nn.Module) -> Iterator[Remedy]:
             yield Remedy("switch", name, way)
 
 
+def avoids(switch: Remedy, operator: str) -> bool:
+    return switch.target == "experts_implementation" and "grouped_mm" in operator
+
+
 def set_switches(copy: nn.Module, remedies: Sequence[Remedy]) -> None:
     for remedy in remedies:
         if _SWITCHES.get(remedy.target, "?")[0] != remedy.way:  # another may name code to download

@@ -86,9 +86,7 @@ def _like_the_file(attempts: Attempts, first: Attempt) -> Recipe | None:
 
 def _steps(search: Search, found: Attempt, replaced: Attempt | None) -> tuple[FixStep, ...]:
     recipe = found.recipe
-    steps = [
-        step_between(search.attempt(recipe.without(r)), found, r.fault, r) for r in recipe.steps
-    ]
+    steps = [step_between(search.without(recipe, r), found, r.fault, r) for r in recipe.steps]
     if replaced and replaced.fault:
         remedy = "export anew" + ", with the steps below, whose costs this includes" * bool(steps)
         steps.insert(0, step_between(replaced, found, describe(replaced.fault), remedy))

@@ -7,12 +7,13 @@ from textwrap import shorten
 
 from harness.core.findings import Finding
 from harness.core.progress import LOG
-from harness.core.recipe import Recipe
+from harness.core.recipe import Recipe, Remedy, of_kind
 from harness.core.wording import short_path
 from harness.diagnose.proposals import Proposal
 from harness.fixing.attempts import Attempt, Attempts
 
 _MOST_DEAD_ENDS = 40
+_UNTRANSLATED = "No ONNX function found"  # the exporter's words
 
 
 class Search:
@@ -36,11 +37,21 @@ class Search:
         found = self._from(self.attempt(recipe), (), may_be_broad=True)
         for remedy in found.recipe.steps if found else ():  # a later one may have covered it
             assert found is not None
-            found = plain if (plain := self.attempt(found.recipe.without(remedy))).ok else found
+            found = plain if (plain := self.without(found.recipe, remedy)).ok else found
         return found
 
     def attempt(self, recipe: Recipe) -> Attempt:
         return self._attempts.of(recipe, self._seed, self._given)
+
+    def without(self, recipe: Recipe, remedy: Remedy) -> Attempt:
+        """Where the exporter lacks an operator, no try is needed to know that there is no file."""
+        is_needed = _UNTRANSLATED in remedy.fault and all(
+            _UNTRANSLATED in r.fault for r in recipe.steps
+        )
+        is_needed &= not of_kind(recipe.steps, "exporter", "opset")
+        return (
+            Attempt(recipe.without(remedy)) if is_needed else self.attempt(recipe.without(remedy))
+        )
 
     def _from(self, at: Attempt, earlier: tuple[object, ...], may_be_broad: bool) -> Attempt | None:
         if at.ok:

@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.core.arrays import Array, is_float
 from harness.core.schema import Key
-from harness.verdict.constants import JITTERS, SAME
+from harness.verdict.constants import COARSE, JITTERS, SAME
 from harness.verdict.expected import Expected
 
 Values = Mapping[Key, Array]
@@ -107,7 +107,10 @@ def as_noise(step: Step, values: Values) -> Values:
         ordered[key] = step[key].value.astype(values[key].dtype)
         for ours, theirs in zip(ordered[key], values[key], strict=True):
             own, other = ({key: rows[: _filled(rows)]} for rows in (ours, theirs))
-            own[key][:] = _in_order(own[key], other[key], _pair(own, other, own))
+            # Where scores saturate, another run has other rows. Those that both have stand for all.
+            places, mine = _pair(own, other, own, COARSE), own[key]
+            paired = _in_order(mine, other[key], places)
+            mine[:] = paired + np.abs(paired - mine).max(0, initial=0) * (places < 0)[:, None]
     for keys in _sets(step, values):
         ours = {key: step[key].value for key in keys}
         places = _pair(ours, values, ours)

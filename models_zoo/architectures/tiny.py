@@ -15,7 +15,7 @@ _MOST: Rules = {
     r"first_k_dense_replace|num_dense_layers|kv_shared_layers": 0,
     r"layers|n_layer|(^|_)depth": 1,
     r"vocab_size(_per_layer_input)?": VOCABULARY,
-    r"experts_per_tok(en)?|moe_k|moe_topk|top_k_experts": 2,
+    r"experts_per_tok(en)?|moe_k|moe_topk|top_k_experts|zero_expert_num|sinkhorn_iters": 2,
     r"(num|routed|local)_experts": 4,
     r"n_group|topk_group|n_groups": 1,
     r"intermediate_size(_mlp)?|ffn_dim|d_ff|mlp_dim|ffn_hidden_size|feedforward(_dim)?": 96,
@@ -89,6 +89,7 @@ def _for_fewer_layers(own: dict[str, Any], changes: dict[str, Any]) -> dict[str,
         name: value
         for name, value in own.items()
         if isinstance(value, list | tuple)
+        and not name.endswith(("_idxs", "_indexes"))
         and len(value) == count
         and "num_hidden_layers" in changes
     }

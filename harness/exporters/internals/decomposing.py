@@ -139,3 +139,20 @@ def operators_at_fault(error: BaseException | None) -> tuple[list[str], set[str]
     own = [*(name for node in last for name in lineage(node)), *operators_in(text)[:1]]
     viewed = (name for node in last for name in lineage(_viewed(node)))
     return list(dict.fromkeys([*viewed, *own])), set(own[:1])
+
+
+def untranslated(error: BaseException | None) -> list[str]:
+    """Each operator of a failed export that has no translation. Its error names only the first."""
+    while error is not None:
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            node, registry = (frame.f_locals.get(name) for name in ("node", "registry"))
+            if isinstance(node, torch.fx.Node) and hasattr(registry, "is_registered"):
+                targets = (n.target for n in node.graph.nodes if n.op == "call_function")
+                lacking = (t for t in targets if not registry.is_registered(t))  # type: ignore[union-attr]
+                return [
+                    *dict.fromkeys(
+                        str(t.overloadpacket) for t in lacking if hasattr(t, "overloadpacket")
+                    )
+                ]
+        error = error.__cause__
+    return []

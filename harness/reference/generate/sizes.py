@@ -27,13 +27,18 @@ class SizeChoices:
     `spans` are lengths to go past if the model counts positions, besides its own."""
 
     def __init__(
-        self, reference: Reference, pinned: Collection[str], spans: Collection[int]
+        self,
+        reference: Reference,
+        pinned: Collection[str],
+        spans: Collection[int],
+        has_pictures: bool,
     ) -> None:
         self._reference, self._axes = reference, reference.model.axes
         self.usual = sizes_in(self._axes, reference.model.call)
         work = reference.behaviour.work
         elements = reference.model.call.numel()
-        self._growth = max(2.5, math.sqrt(_AFFORDABLE / max(work.elements_written, elements, 1)))
+        least = 1.25 if has_pictures else 2.5  # each of a picture's axes costs as much again
+        self._growth = max(least, math.sqrt(_AFFORDABLE / max(work.elements_written, elements, 1)))
         # The second sizes show which axes the model ties together, and in what steps they move.
         self._groups = {name: t.sizes for t in reference.resized[::-1] for name in t.sizes}
         self._pinned = pinned

@@ -50,7 +50,8 @@ class Space:
     ) -> None:
         self.model, self._seed, self._calls = reference.model, reference.seed, calls
         self.profiles, self._contract = profiles_of(reference), reference.contract
-        self.sizes = SizeChoices(reference, pinned, spans)
+        self.has_pictures = {found.is_picture for found in self.profiles.values()} == {True}
+        self.sizes = SizeChoices(reference, pinned, spans, self.has_pictures)
         self._patterns = {name: patterns_for(found) for name, found in self.profiles.items()}
         self._refused: set[tuple[str, str]] = set()
         self._pools: dict[str, list[Any]] = {}
