@@ -1,6 +1,6 @@
 """What `fix` makes of a tiny model of each transformers type, and whether a fault is then caught.
 
-usage: python benchmarks/architectures.py DIR [TYPE ...] [--jobs N] [--seconds N] [--page FILE]
+usage: python benchmarks/architectures.py DIR [TYPE ...] [--jobs N] [--search N] [--page FILE]
 
 Each result is a file in DIR, so a run goes on where it stopped. The types come in a seeded order.
 """
@@ -24,12 +24,13 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 OPTIONS = {"providers": ["cpu"], "examples": 24}
-SEARCH_SECONDS, MOST_SECONDS, MOST_TRIES = 45, 120, 40
-RIGHT, FIXED, WRONG, UNEXPORTABLE, UNFINISHED, UNBUILT = OUTCOMES = (
+MOST_TRIES, OVERTIME = 40, 60  # seconds after the search, for its last try
+RIGHT, FIXED, WRONG, UNEXPORTABLE, CUT_SHORT, UNFINISHED, UNBUILT = OUTCOMES = (
     "right as exported",
     "right after `fix`",
     "wrong",
     "unexportable",
+    "fails, and `fix` ran out of time",
     "no verdict",
     "no tiny model",
 )
@@ -123,7 +124,7 @@ def without_the_harness(case, path):
     return None
 
 
-def judged(kind, folder, keep):
+def judged(kind, folder, seconds, keep):
     from harness import UsageError, fix
     from models_zoo.architectures import case_of
 
@@ -133,7 +134,7 @@ def judged(kind, folder, keep):
         return {"outcome": UNBUILT, "why": f"{type(error).__name__}: {error}"}
     row, path = {"model": case.model.__doc__}, folder / "model.onnx"
     try:
-        result = fix(case, path, search_seconds=SEARCH_SECONDS, **OPTIONS)
+        result = fix(case, path, search_seconds=seconds, **OPTIONS)
     except UsageError as error:
         return row | {"outcome": UNFINISHED, "why": str(error)}
     row["text"] = str(result)
@@ -146,6 +147,7 @@ def judged(kind, folder, keep):
     if error is None or error.cause == "harness-error":
         return row | {"outcome": UNFINISHED, "why": str(result.report)}
     outcome = UNEXPORTABLE if error.code == "export-error" else WRONG
+    outcome = CUT_SHORT if "search_seconds were up" in row["text"] else outcome
     keep(row := row | {"outcome": outcome, "why": error.headline, "plain": None})
     return row | {"plain": without_the_harness(case, path)}
 
@@ -160,11 +162,11 @@ def work(options):
             return
         try:
             with (file := options.folder / f"{kind}.json").open("x") as claimed:
-                why = f"it crashed, or took over {MOST_SECONDS} s"
+                why = f"it crashed, or took over {options.search + OVERTIME:g} s"
                 json.dump({"outcome": UNFINISHED, "why": why}, claimed)
         except FileExistsError:
             continue
-        faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
+        faulthandler.dump_traceback_later(options.search + OVERTIME, exit=True)
         with tempfile.TemporaryDirectory() as folder:
             os.environ["HYPOTHESIS_STORAGE_DIRECTORY"], start = folder, time.monotonic()
             row = judged(
@@ -190,7 +192,7 @@ def totals(rows):
         share = f"{counts[outcome] / max(built, 1):.1%}" * (outcome != UNBUILT)
         yield f"| {outcome} | {counts[outcome]} | {share} |"
     yield f"\nA planted fault is caught in {sum(caught)} of {len(caught)} verified files."
-    yield f"Of the {len(plain)} types that stay wrong or unexportable,"
+    yield f"Of the {len(plain)} types that stay without a verified file and have a verdict,"
     yield f"a plain export with no harness shows the trouble in {sum(plain)}."
 
 
@@ -222,6 +224,7 @@ def main():
     parser.add_argument("types", nargs="*")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=10**6, help="start no type after that")
+    parser.add_argument("--search", type=float, default=300, help="seconds that `fix` gets")
     parser.add_argument("--page", type=Path)
     parser.add_argument("--worker", type=float, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -26,6 +26,7 @@ def test_the_public_names_are_pinned():
         "record",
         "repair",
         "verify",
+        "yolo_case",
     ]
     assert all(getattr(harness, name).__name__ == name for name in harness.__all__)
 

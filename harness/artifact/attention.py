@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 # The input that holds the table of cosines, which has a row for each position.
 _TABLES = {"GroupQueryAttention": 7, "RotaryEmbedding": 2}
+_PAST = 3  # input of GroupQueryAttention
 _MASK, _BIAS = 4, 5  # inputs of MultiHeadAttention
 
 
@@ -13,23 +14,27 @@ _MASK, _BIAS = 4, 5  # inputs of MultiHeadAttention
 class Kernels:
     """One that `counts_tokens` gets the sum of each row's mask, and takes the first places of the
     cache to be those tokens. One that `is_unmasked` cannot tell where a pad lies. `positions` is
-    the length of the rotary table, and `windows` are the sliding ones."""
+    the length of the rotary table, and `windows` are the sliding ones. `rooms` has, by its
+    name, each cache of keys that holds only a window, with that window."""
 
     counts_tokens: bool
     is_unmasked: bool
     positions: int | None
     windows: frozenset[int]
+    rooms: dict[str, int]
 
 
 def kernels_of(model: ir.Model) -> Kernels:
     nodes = [node for node in model.graph.all_nodes() if node.domain == "com.microsoft"]
     rows = [table.shape[0] for table in rotary_tables(model) if table.shape]
-    windows = (node.attributes.get_int("local_window_size", 0) for node in nodes)
+    windows = {node: node.attributes.get_int("local_window_size", 0) for node in nodes}
+    evicting = (node for node in nodes if node.attributes.get_int("sliding_window_cache", 0))
     return Kernels(
         any(node.op_type == "GroupQueryAttention" for node in nodes),
         any(node.op_type == "MultiHeadAttention" and _is_unmasked(node) for node in nodes),
         max((count for count in rows if isinstance(count, int)), default=None),
-        frozenset(window for window in windows if window > 0),
+        frozenset(window for window in windows.values() if window > 0),
+        {str(keys.name): windows[node] for node in evicting if (keys := _input(node, _PAST))},
     )
 
 

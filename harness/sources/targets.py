@@ -141,6 +141,8 @@ def _find(target: str, root: Path, is_trusted: bool) -> Sequence[Case | Parts]:
             f"Hugging Face, write hf:{place}."
         )
     module = _import(place, root)
+    if name and name not in vars(module) and isinstance(made := getattr(module, name, None), Case):
+        return [made]  # on request, so the others need not be
     cases = _cases_in(module)
     if not name:
         if not cases:

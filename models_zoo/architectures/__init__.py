@@ -15,7 +15,7 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from harness import Case
+from harness import Case, UsageError
 from models_zoo.architectures.examples import example_for
 from models_zoo.architectures.tiny import VOCABULARY, tiny_config
 from models_zoo.shelf import with_distinct_weights
@@ -89,7 +89,10 @@ def _padding(outputs: list[str], inputs: dict[str, Any]) -> dict[str, torch.Tens
 
 def __getattr__(name: str) -> Any:
     if name in TYPES:
-        return case_of(name)
+        try:
+            return case_of(name)
+        except Exception as error:
+            raise UsageError(f"The rules build no tiny {name}: {error!r}") from error
     if name != "CASES":
         raise AttributeError(name)
     cases = []

@@ -24,6 +24,7 @@ class Ports(dict[str, Port]):
         )
         super().__init__(inputs)
         self.outputs, self.kernels = [*outputs], kernels_of(graph)
+        self.rooms = {names.get(name, name): room for name, room in self.kernels.rooms.items()}
         self.output_shapes = {name: port.shape or () for name, port in outputs.items()}
 
     def outputs_under(self, container: str) -> list[str]:

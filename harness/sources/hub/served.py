@@ -53,6 +53,8 @@ def served_case(name: str, model: Any, example: Example, ports: Ports) -> Case:
         with_signature(model, LastPrefixed if is_pruned else Prefixed),
         example.preprocess,
     )
+    numbers = {f"{PAST}.{number}.key": number for number in range(len(ports))}
+    model.rooms = rooms = {numbers[n]: room for n, room in ports.rooms.items() if n in numbers}
     dtypes = {n: getattr(torch, str(ports[n].dtype)) for n in (_IDS, _MASK) if n in ports}
     longest = _longest(model, ports)
 
@@ -69,16 +71,22 @@ def served_case(name: str, model: Any, example: Example, ports: Ports) -> Case:
         return {_IDS: whole[_IDS][:, -new:].clone(), _MASK: whole[_MASK], PAST: past}
 
     def from_the_start(inputs: Inputs) -> Inputs:
-        rows = len(inputs[_IDS])
-        empty = tree.map_leaves(step[PAST], lambda _, t: t[:, :, :0].repeat(rows, 1, 1, 1))
+        empty = [
+            {
+                side: t.new_zeros(len(inputs[_IDS]), t.shape[1], rooms.get(number, 0), t.shape[3])
+                for side, t in layer.items()
+            }
+            for number, layer in enumerate(step[PAST])
+        ]
         return prompt_of(inputs[_IDS], inputs[_MASK]) | {PAST: empty}
 
     text = encode(_PASSAGE)
     step, second = (on_a_cache(text[_IDS][:, : 8 + 2 * n], n) for n in (1, _SECOND_PROMPT))
-    batch = _padded_batch(text[_IDS], is_ragged=ports.kernels.counts_tokens)
+    batch = _padded_batch(text[_IDS], is_ragged=ports.kernels.counts_tokens and not rooms)
     axes = {_IDS: {0: "batch_size", 1: "sequence_length"}, _MASK: {0: "batch_size", 1: _TOTAL}}
-    for leaf, _ in tree.leaves(step[PAST], PAST):
-        axes[leaf] = {0: "batch_size", 2: "past_sequence_length"}
+    for number, layer in enumerate(step[PAST]):
+        length = {} if number in rooms else {2: "past_sequence_length"}
+        axes |= {f"{PAST}.{number}.{side}": {0: "batch_size"} | length for side in layer}
     case = assemble(
         name,
         model,
@@ -89,7 +97,7 @@ def served_case(name: str, model: Any, example: Example, ports: Ports) -> Case:
         preprocess=lambda content: from_the_start(encode(content)),
         feedback={_IDS: _next_token, _MASK: _one_more, PAST: PRESENT},
         steps=_STEPS,
-        ignore=partial(_padding, is_pruned),
+        ignore=partial(_padding, is_pruned, rooms),
         valid=_contract(ports, longest),
     )
     positions = partial(_positions, ports[_POSITIONS].dtype if _POSITIONS in ports else None)
@@ -112,6 +120,8 @@ def _contract(ports: Ports, longest: int | None) -> list[Rule]:
             Stated("each row's cache is its first places", _counts_fit),
             Stated("several new tokens on a cache need batch=1", _is_one_row_or_token),
         ]
+    if ports.rooms:
+        rules.append(Stated("a windowed cache takes no padded prompt", _has_no_padded_prompt))
     return rules + [SizeRule(_TOTAL, "<=", longest or 0)] * bool(longest)
 
 
@@ -122,7 +132,11 @@ def _counts_fit(inputs: Inputs) -> bool:
 
 
 def _is_one_row_or_token(inputs: Inputs) -> bool:
-    return 1 in inputs[_IDS].shape or not inputs[PAST][0]["key"].shape[2]
+    return 1 in inputs[_IDS].shape or inputs[_IDS].shape == inputs[_MASK].shape
+
+
+def _has_no_padded_prompt(inputs: Inputs) -> bool:
+    return inputs[_IDS].shape[1] == 1 or bool(inputs[_MASK].all())
 
 
 def _padded_batch(ids: torch.Tensor, is_ragged: bool) -> Inputs:
@@ -147,9 +161,12 @@ def _positions(dtype: str | None, inputs: Inputs) -> torch.Tensor:
     return positions.to(getattr(torch, dtype or "int64"))
 
 
-def _padding(is_pruned: bool, inputs: Inputs) -> dict[str, torch.Tensor]:
-    is_pad = inputs[_MASK] == 0
-    ignored = {name: is_pad[:, None] for name, _ in tree.leaves(inputs[PAST], PRESENT)}
+def _padding(is_pruned: bool, rooms: dict[int, int], inputs: Inputs) -> dict[str, torch.Tensor]:
+    is_pad, ignored = inputs[_MASK] == 0, {}
+    for number, layer in enumerate(inputs[PAST]):
+        places = torch.arange(rooms.get(number, is_pad.shape[1]))
+        is_empty = (places >= inputs[_MASK].sum(1, True))[:, None]
+        ignored |= {f"{PRESENT}.{number}.{side}": is_empty for side in layer}
     is_first_call = is_pad.shape == inputs[_IDS].shape
     return ignored | ({"logits": is_pad[:, -1:] if is_pruned else is_pad} if is_first_call else {})
 

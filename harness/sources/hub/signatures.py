@@ -5,7 +5,7 @@ Each is mixed into the model's own class. A wrapper would put a prefix on every 
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -70,21 +70,34 @@ class Prompted(Causal):
 
 
 class Prefixed(Causal):
-    """As GroupQueryAttention serves it: each row's tokens are the first places of its cache.
+    """As GroupQueryAttention serves it: each row's tokens are the first places of its cache. The
+    cache of a layer in `rooms` has that many places, for the latest tokens.
 
-    transformers adds new ones at the end, so each row is rolled there and back.
+    transformers adds new tokens at the end of a whole cache, so each row is moved there and back.
     """
+
+    rooms: Mapping[int, int]
 
     def forward(  # type: ignore[override]
         self, input_ids: torch.Tensor, attention_mask: torch.Tensor, past_key_values: Past
     ) -> dict[str, Any]:
-        positions = positions_in(attention_mask, input_ids.shape[1])
-        if len(input_ids) == 1 or not (past_key_values and past_key_values[0]["key"].shape[2]):
+        (batch, new), total = input_ids.shape, attention_mask.shape[1]
+        positions, counts = positions_in(attention_mask, new), attention_mask.sum(1, True)
+        if not self.rooms and (batch == 1 or total == new):
             return super().forward(input_ids, attention_mask, positions, past_key_values)
-        pads = (attention_mask == 0).sum(1, True)
-        past = _rolled(past_key_values, pads)
-        results = super().forward(input_ids, attention_mask.flip(1), positions, past)
-        return results | {"present": _rolled(results["present"], -pads)}
+        pads, past = (total - counts) * (total > new), []
+        for number, layer in enumerate(past_key_values):
+            torch._check(layer["key"].shape[2] == self.rooms.get(number, total - new))
+            evicted = (counts - new - self.rooms.get(number, total)).clamp(min=0)
+            past.append(_moved(layer, total - new, -pads - evicted))
+        mask = attention_mask.flip(1) if total > new else attention_mask
+        results = super().forward(input_ids, mask, positions, past)
+        rooms = (self.rooms.get(number, total) for number in range(len(results["present"])))
+        present = [
+            _moved(layer, room, pads + (counts - room).clamp(min=0))
+            for layer, room in zip(results["present"], rooms, strict=True)
+        ]
+        return results | {"present": present}
 
 
 class LastPrefixed(Prefixed):
@@ -102,13 +115,14 @@ def positions_in(mask: torch.Tensor, new: int) -> torch.Tensor:
     return (mask.sum(1, True) - new).clamp(min=0) + torch.arange(new, device=mask.device)
 
 
-def _rolled(past: Past, shifts: torch.Tensor) -> Past:
-    length = past[0]["key"].shape[2]
-    places = (torch.arange(length, device=shifts.device) - shifts)[:, None, :, None] % length
-    return [
-        {name: rows.gather(2, places.expand_as(rows)) for name, rows in layer.items()}
-        for layer in past
-    ]
+def _moved(layer: dict[str, Any], length: int, starts: torch.Tensor) -> dict[str, Any]:
+    """So many places from each row's start. Those outside the cache are never read."""
+    places = (torch.arange(length, device=starts.device) + starts)[:, None, :, None]
+    places = places.clamp(0, layer["key"].shape[2] - 1)
+    return {
+        name: rows.gather(2, places.expand(-1, rows.shape[1], -1, rows.shape[3]))
+        for name, rows in layer.items()
+    }
 
 
 class Decoder(_OwnForward):
