@@ -170,7 +170,10 @@ def work(options):
         with tempfile.TemporaryDirectory() as folder:
             os.environ["HYPOTHESIS_STORAGE_DIRECTORY"], start = folder, time.monotonic()
             row = judged(
-                kind, Path(folder), lambda so_far, f=file: f.write_text(json.dumps(so_far))
+                kind,
+                Path(folder),
+                options.search,
+                lambda so_far, f=file: f.write_text(json.dumps(so_far)),
             )
         file.write_text(json.dumps(row | {"seconds": round(time.monotonic() - start)}))
 

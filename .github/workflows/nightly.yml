@@ -52,8 +52,25 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - run: pip install -e '.[dev,timm,sentence-transformers,peft,diffusers]'
+      - run: pip install -e '.[dev,timm,sentence-transformers,peft,diffusers]' onnxruntime-genai ultralytics onnxslim
       - run: pytest tests/ -n auto -q -m nightly
+
+  architectures:
+    runs-on: ubuntu-latest
+    timeout-minutes: 300
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: pip install -e '.[timm]'
+      - run: python benchmarks/architectures.py results --jobs 4 --seconds 16000 --page architectures.md
+      - name: Show what changed, which fails no run
+        run: diff docs/architectures.md architectures.md >> "$GITHUB_STEP_SUMMARY" || [ $? = 1 ]
+      - uses: actions/upload-artifact@v6
+        with:
+          name: architectures
+          path: architectures.md
 
   hunt:
     runs-on: ubuntu-latest

@@ -58,7 +58,8 @@ def verify(
 
     Args:
         case: A Case, or a dict of them by name: one model in parts.
-        exporter: "dynamo", "torchscript", "dynamo_export", or `f(model, args, kwargs, path)`.
+        exporter: "dynamo", "torchscript", "dynamo_export", "transformers", or a function
+            `f(model, args, kwargs, path)`.
         modes: "real", "fake" or both: the tensors to export from.
         providers: Names or (name, options), which must work. By default "cpu", and any "cuda".
         opset: By default, the exporter's.

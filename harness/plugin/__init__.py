@@ -36,7 +36,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--parity-exporter",
         metavar="NAME",
-        help="dynamo, torchscript, dynamo_export or MODULE:FUNCTION",
+        help="dynamo, torchscript, dynamo_export, transformers or MODULE:FUNCTION",
     )
     add("--parity-pass", metavar="MODULE:FUNCTION", help="judge each export after this graph pass")
     add("--parity-hub", action="store_true", help="add the cases of parity_hub_cases (downloads)")
