@@ -31,7 +31,10 @@ def beyond_the_prediction(expected: Expected, actual: Array, counts: Array) -> t
         least = relative_tolerance(np.dtype(np.float32), calibrated=False) ** 2
         usual, ratio, words = _mean(noise + least * signal, counts, None), 0.0, ""
         for axes in (None, *(axes for axes, count in partitions(value.shape) if count >= MANY)):
-            squares = _mean(error, counts, axes) / np.maximum(_mean(noise, counts, axes), usual)
+            predicted = _mean(noise, counts, axes)
+            if expected.usual_scale:  # made up: where a near tie flips in one slice, it may in any
+                predicted = predicted.max()
+            squares = _mean(error, counts, axes) / np.maximum(predicted, usual)
             times = np.nan_to_num(np.sqrt(squares), posinf=np.inf)
             # Among many slices, one is unlucky.
             if ratio <= 1 and (own := times.max() / PREDICTED / (SLIGHT if axes else 1)) > ratio:
