@@ -85,9 +85,11 @@ def frozen_branches(seen: Observed) -> Iterator[Finding]:
 def why_no_evidence(seen: Observed) -> str | None:
     """Beside an output that is always empty or NaN, one that is always zero proves nothing."""
     explored, empty = seen.explored, _without_content(seen)
+    first = seen.runs[0].trial.steps[0]
+    if any(first[key].is_batch_of_sets for key in empty):  # whatever else it returns
+        return "nothing was detected on any input, so no box was compared"
     if not empty or explored.nonzero:
         return None
-    first = seen.runs[0].trial.steps[0]
     reasons = (
         f"{subject_of(key, seen.reference)}: "
         + (

@@ -271,8 +271,7 @@ def _note_outputs(behaviour: Behaviour, result: Any, model: Model) -> None:
         elif leaf is not None and not isinstance(leaf, str):
             raise UsageError(
                 f"{model.case.name}: the model returns a {type(leaf).__name__} as {name}, which a "
-                "graph cannot. Return tensors, or containers or dataclasses of them. For a "
-                "transformers cache, pass use_cache=False."
+                "graph cannot. Return tensors, or containers or dataclasses of them."
             )
     behaviour.has_native_outputs = tree.is_known_to_torch(result)
 

@@ -10,10 +10,13 @@ import torch
 from harness.model import compat
 
 Branch = tuple[dict[str, Any], compat.Rebuild]
+_CACHES = "transformers.cache_utils"
 
 
 def branch(value: Any) -> Branch | None:
     """The named children of a container and a way to rebuild it, or None for a leaf."""
+    if any(kind.__module__ == _CACHES for kind in type(value).__mro__):
+        return _cache_branch(value)
     registered = compat.pytree_children(value)
     if registered is not None:
         children, rebuild = registered
@@ -28,6 +31,16 @@ def branch(value: Any) -> Branch | None:
     if _is_dataclass(value):
         return attribute_branch(value, [field.name for field in dataclasses.fields(value)])
     return None
+
+
+def _cache_branch(value: Any) -> Branch:
+    """A cache of transformers is its layers, and a layer is the tensors that it holds."""
+    if isinstance(layers := vars(value).get("layers"), list):
+        _, rebuild = attribute_branch(value, ["layers"])
+        return {str(n): layer for n, layer in enumerate(layers)}, lambda items: rebuild([items])
+    public = ((name, item) for name, item in vars(value).items() if not name.startswith("_"))
+    held = [name for name, item in public if any(torch.is_tensor(v) for _, v in leaves(item))]
+    return attribute_branch(value, held)
 
 
 def attribute_branch(value: Any, names: list[str]) -> Branch:

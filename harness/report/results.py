@@ -289,7 +289,11 @@ def warning_lines(results: Iterable[Result]) -> list[str]:
 
 
 def score_lines(results: Iterable[Result]) -> list[str]:
-    return [f"{result.label}: {result.text_scores}" for result in results if result.text_scores]
+    return [
+        f"figures of {result.label}, which decide no verdict: {result.text_scores}"
+        for result in results
+        if result.text_scores
+    ]
 
 
 def coverage_lines(results: Iterable[Result]) -> list[str]:

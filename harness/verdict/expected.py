@@ -155,8 +155,8 @@ def _percentile(values: Array) -> float:
 
 
 def has_content(expected: Expected, but_zeros: bool = False) -> bool:
-    """Whether any element that is compared is a finite number."""
+    """Whether any element that is compared is a finite number, and no filling."""
     value = expected.value
     counts = np.isfinite(value) if is_float(value.dtype) else np.ones(value.shape, bool)
-    counts = counts & (value != 0) if but_zeros else counts
+    counts = counts & (value != 0) if but_zeros or expected.is_batch_of_sets else counts
     return bool((counts if expected.ignored is None else counts & ~expected.ignored).any())

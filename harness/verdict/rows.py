@@ -55,25 +55,28 @@ def align(step: Step, values: Values, other_runs: Callable[[], Iterable[Values]]
 
 
 def _align_items(aligned: Aligned, key: Key, other_runs: Callable[[], Iterable[Values]]) -> None:
-    """The filling counts as rows as far as either side has any, so both have equally many."""
+    """Rows that stay unequal in number are paired with the filling, which may be a rounded file's
+    near ties."""
     expected, values = aligned.step[key], aligned.values[key].copy()
-    ignored = np.zeros(values.shape, bool)
+    ignored = np.zeros(values.shape[:2], bool)
     for number, (ours, theirs) in enumerate(zip(expected.value, values, strict=True)):
-        count = max(_filled(ours), _filled(theirs))
 
-        def items(number: int = number, count: int = count) -> Iterator[Values]:
+        def items(number: int = number) -> Iterator[Values]:
             found = (run[key][number] for run in other_runs() if key in run)
-            return ({key: rows[: max(_filled(rows), count)]} for rows in found)
+            return ({key: rows[: _filled(rows)]} for rows in found)
 
-        step = {key: Expected(ours[:count], np.zeros(()), is_row_set=True)}
-        item = align(step, {key: theirs[:count]}, items)
-        theirs[:count], ignored[number, :count] = (
-            item.values[key],
-            item.step[key].left_out(ours[:count]),
-        )
+        counts = _filled(ours), _filled(theirs)
+        for (mine, other), runs in ((counts, items), ([max(counts)] * 2, list)):
+            step = {key: Expected(ours[:mine], np.zeros(()), is_row_set=True)}
+            item = align(step, {key: theirs[:other]}, runs)
+            if len(item.values[key]) == mine:
+                break
+        theirs[:mine], theirs[mine:] = item.values[key].copy(), 0
+        if (left_out := item.step[key].ignored) is not None:
+            ignored[number, :mine] = left_out[:, 0]
         aligned.excused += item.excused
         aligned.reordered += item.reordered
-    aligned.values[key], aligned.step[key] = values, _ignoring(expected, ignored[:, :, 0])
+    aligned.values[key], aligned.step[key] = values, _ignoring(expected, ignored)
 
 
 def _filled(rows: Array) -> int:

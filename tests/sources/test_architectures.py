@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import onnx
 import pytest
+import torch
 
-from harness import UsageError, export, fix, verify
+from harness import Case, UsageError, export, fix, verify
 from harness.core.recipe import Recipe, Remedy
 from harness.sources.targets import find_cases
 from tests.small_models import scale_a_weight
@@ -55,3 +57,16 @@ def test_a_recipe_cannot_name_a_kernel_to_download(tmp_path):
     Recipe((Remedy("switch", "attn_implementation", "someone/kernel"),)).save(tmp_path / "r.json")
     with pytest.raises(UsageError, match="switch in the recipe"):
         export(case_of("llama"), tmp_path / "m.onnx", recipe=tmp_path / "r.json")
+
+
+@pytest.mark.parametrize("has_a_past", [False, True])
+def test_a_cache_object_is_its_tensors(has_a_past, tmp_path):
+    tiny = case_of("llama")
+    model, inputs = tiny.model(), {"input_ids": tiny.kwargs["input_ids"], "use_cache": True}
+    if has_a_past:
+        with torch.no_grad():
+            inputs["past_key_values"] = model(**inputs).past_key_values
+    result = fix(Case(model, kwargs=inputs), tmp_path / "m.onnx", **OPTIONS)
+    assert result.ok, result
+    assert any(port.name.endswith("_0_keys") for port in onnx.load(result.path).graph.output)
+    assert not has_a_past or inputs["past_key_values"].get_seq_length() == 11

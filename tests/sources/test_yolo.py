@@ -97,3 +97,11 @@ def test_an_export_passes_with_no_code_and_fails_when_spoiled(name, options, tmp
     for fault in FAULTS:
         case = yolo_case(path, onnx=spoiled(file, fault, "wrong.onnx"), trust_remote_code=True)
         assert errors(check(case, checks=["outputs"], diagnose=False))
+
+
+def test_filling_alone_is_no_evidence(tmp_path):
+    blind = module(lambda self, x: (x.mean((2, 3))[..., None].expand(-1, -1, 6) * 0, x + 1))
+    case = changed(Case(blind, (torch.rand(1, 3, 8, 8),)), fitting=Fitting(has_ranked_rows=True))
+    report = check(case, onnx=impostor(case, blind, tmp_path))
+    assert not report.ok
+    assert "nothing was detected" in str(report)

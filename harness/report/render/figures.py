@@ -62,8 +62,8 @@ def boxes(shown: Detections) -> Markup:
             place = dict(zip(("x", "y", "width", "height"), map(round, edges), strict=True))
             parts.append(tag("rect", hint, class_=kind, **place))
     caption = (
-        f"{shown.caption}: {len(shown.expected)} boxes of PyTorch's (green), and "
-        f"{len(shown.actual)} of the file's (dashed)"
+        f"{shown.caption}: PyTorch's best {len(shown.expected)} boxes (green), and "
+        f"the file's best {len(shown.actual)} (dashed)"
     )
     size = f"0 0 {width} {height}"
     picture = tag("svg", parts, class_="boxes", role="img", aria_label=caption, viewBox=size)
