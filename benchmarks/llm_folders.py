@@ -41,9 +41,7 @@ def main():
                 case = hf_case(options.model, onnx=folder)["model"]
                 report = verify(case, providers=["cpu"])
             errors = [finding for finding in report.findings if finding.severity == "error"]
-            named = errors and (
-                errors[0].node or (errors[0].diagnosis and errors[0].diagnosis.span)
-            )
+            named = errors and dict(errors[0].rows).get("node")
             verdict = "passes" if report.ok else f"fails at {named}: {errors[0].headline}"
             print(f"{precision}, {fault}: {verdict} ({time.monotonic() - start:.0f} s)", flush=True)
             for result in (r for r in report.results if r.text_scores and is_right):

@@ -25,9 +25,26 @@ def first_that_mends(
 ) -> tuple[EagerValue, str] | None:
     """The first lost value that makes the output or a later lost value right, and its place.
     The output alone would not do, since the same fault may come again in each layer."""
+    places = {entry: names for entry in aligned.lost if (names := aligned.places_for(entry))}
+    # The many steps that a fused attention hides would use up the tries before its result.
+    if name := aligned.first_attention():
+        shape = aligned.sketches[name].shape
+        alike = [entry for entry in aligned.lost if entry.sketch.shape == shape][: 2 * _FIRST]
+        from_there = {entry: [*dict.fromkeys([name, *places.get(entry, ())])] for entry in alike}
+        if found := _first_among(from_there, symptom, aligned, feeds, in_full):
+            return found
+    return _first_among(places, symptom, aligned, feeds, in_full)
+
+
+def _first_among(
+    places: Mapping[EagerValue, Sequence[str]],
+    symptom: Symptom,
+    aligned: Alignment,
+    feeds: Mapping[str, Array],
+    in_full: Callable[[Sequence[EagerValue]], Sequence[Array]],
+) -> tuple[EagerValue, str] | None:
     key, graph = symptom.evidence.key, Graph(symptom.bench, symptom.file.path)
     assert key is not None
-    places = {entry: names for entry in aligned.lost if (names := aligned.places_for(entry))}
     entries = [*places]
     # A fault shows soon, unless a skip connection carries it past.
     entries[_FIRST:] = entries[_FIRST :: len(entries) // _FIRST + 1]

@@ -145,6 +145,12 @@ class Alignment:
         first = [name for name in names if self.sketches[name].shape == entry.sketch.shape]
         return [*dict.fromkeys([*nearest[:2], *first[:2]])]
 
+    def first_attention(self) -> str | None:
+        """The result of the first fused one that is not right."""
+        nodes = (self.graph.producer(name) for name in self._open)
+        results = (str(n.outputs[0].name) for n in nodes if n.op_type.endswith("Attention"))
+        return next((name for name in results if name in self._open), None)
+
     def last_copy_of(self, name: str) -> str:
         copies = (
             n.outputs[0].name

@@ -18,8 +18,8 @@ from tests.sources.llm_folders import FAULTS, plain_figures, spoiled  # noqa: E4
 QUICK = {"checks": ["outputs"], "diagnose": False}
 
 
-def built(home, kind="Llama", precision="fp32", extra=(), **settings):
-    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
+def built(home, kind="Llama", precision="fp32", extra=(), layers=2, **settings):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": layers}
     sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.1}
     tokens = {"vocab_size": len(WORDS), "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 1}
     config = getattr(transformers, f"{kind}Config")(**sizes, **tokens, **settings)
@@ -78,6 +78,14 @@ def test_a_spoiled_layer_is_named(llama, fault, tmp_path):
     ]
     assert 0 < len(errors) <= 3
     assert "/layers.1/attn/GroupQueryAttention" in errors[0].message
+
+
+def test_the_first_of_several_wrong_layers_is_named(tmp_path):
+    model, folder = built(tmp_path, layers=8)
+    for layer in (1, 5):
+        folder = spoiled(folder, tmp_path / str(layer), "window", layer)
+    first = check(case_of(model, folder), checks=["outputs"]).findings[0]
+    assert first.node == "/model/layers.1/attn/GroupQueryAttention"
 
 
 def test_a_window_beyond_all_samples_is_reached(llama, tmp_path):
