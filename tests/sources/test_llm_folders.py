@@ -100,6 +100,7 @@ def test_a_window_beyond_all_samples_is_reached(llama, tmp_path):
     ("kind", "settings"),
     [
         ("Gemma2", {"sliding_window": 9, "head_dim": 32}),
+        ("Llama", {"precision": "fp16", "max_position_embeddings": 256}),
         ("Llama", {"extra": ["prune_lm_head=true"]}),
         (
             "Phi3",
@@ -115,7 +116,7 @@ def test_a_window_beyond_all_samples_is_reached(llama, tmp_path):
             },
         ),
     ],
-    ids=["window", "last-logits", "rope-switch"],
+    ids=["window", "multi-head", "last-logits", "rope-switch"],
 )
 def test_other_builds_pass(kind, settings, tmp_path):
     report = check(case_of(*built(tmp_path, kind, **settings)), examples=4, diagnose=False)

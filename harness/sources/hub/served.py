@@ -93,7 +93,11 @@ def served_case(name: str, model: Any, example: Example, ports: Ports) -> Case:
         Example(step, axes, {_IDS: token_range(model), PAST: None}),
         ports,
         dynamic_axes=axes,
-        samples=[second, from_the_start(batch), from_the_start(text)],
+        samples=[
+            *[second] * ports.kernels.counts_tokens,
+            from_the_start(batch),
+            from_the_start(text),
+        ],
         preprocess=lambda content: from_the_start(encode(content)),
         feedback={_IDS: _next_token, _MASK: _one_more, PAST: PRESENT},
         steps=_STEPS,
@@ -101,7 +105,9 @@ def served_case(name: str, model: Any, example: Example, ports: Ports) -> Case:
         valid=_contract(ports, longest),
     )
     positions = partial(_positions, ports[_POSITIONS].dtype if _POSITIONS in ports else None)
-    case.fitting = Fitting({_POSITIONS: positions}, scored_from=2, goes_by_name=True)
+    case.fitting = Fitting(
+        {_POSITIONS: positions}, scored_from=len(case.samples) - 1, goes_by_name=True
+    )
     return _with_own_names(case, ports)
 
 
@@ -113,7 +119,11 @@ def _longest(model: Any, ports: Ports) -> int | None:
 
 
 def _contract(ports: Ports, longest: int | None) -> list[Rule]:
-    rules: list[Rule] = [UNPADDED]
+    # Without GroupQueryAttention, the builder's causal mask is square or a single row.
+    rules: list[Rule] = [
+        UNPADDED,
+        Stated("one new token at a time on a cache", _is_first_or_single),
+    ]
     if ports.kernels.counts_tokens:
         rules = [
             RIGHT,
@@ -132,7 +142,11 @@ def _counts_fit(inputs: Inputs) -> bool:
 
 
 def _is_one_row_or_token(inputs: Inputs) -> bool:
-    return 1 in inputs[_IDS].shape or inputs[_IDS].shape == inputs[_MASK].shape
+    return len(inputs[_IDS]) == 1 or _is_first_or_single(inputs)
+
+
+def _is_first_or_single(inputs: Inputs) -> bool:
+    return inputs[_IDS].shape[1] in (1, inputs[_MASK].shape[1])
 
 
 def _has_no_padded_prompt(inputs: Inputs) -> bool:
