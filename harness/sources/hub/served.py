@@ -176,7 +176,7 @@ def _positions(dtype: str | None, inputs: Inputs) -> torch.Tensor:
 
 
 def _padding(is_pruned: bool, rooms: dict[int, int], inputs: Inputs) -> dict[str, torch.Tensor]:
-    is_pad, ignored = inputs[_MASK] == 0, {}
+    is_pad, ignored = inputs[_MASK] == 0, dict[str, torch.Tensor]()
     for number, layer in enumerate(inputs[PAST]):
         places = torch.arange(rooms.get(number, is_pad.shape[1]))
         is_empty = (places >= inputs[_MASK].sum(1, True))[:, None]
