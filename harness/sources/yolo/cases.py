@@ -25,7 +25,7 @@ from harness.model.inputs.media import read_picture
 from harness.model.isolation import isolated
 from harness.sources.hub.signatures import with_signature
 from harness.sources.yolo.pictures import letterboxed, ranked_boxes, raw_boxes
-from harness.sources.yolo.settings import Exported, exported_as
+from harness.sources.yolo.settings import YoloExport, exported_as
 
 _TASKS = "detect", "segment", "pose", "obb", "classify"
 _AXES = {0: BATCH, 2: "height", 3: "width"}
@@ -72,7 +72,7 @@ def yolo_case(
         raise UsageError(f"samples must be a list of files, not {type(samples).__name__}.")
     _check(path, trust_remote_code is True)
     file = None if onnx is None else as_path(onnx, "onnx")
-    exported = exported_as(file) if file else Exported()
+    exported = exported_as(file) if file else YoloExport()
     step(f"loading {path}")
     network, photo = _load(path)
     model = _as_exported(network, exported)
@@ -136,7 +136,7 @@ def _load(path: Path) -> tuple[Any, Path]:
     return network.float().eval(), utils.ASSETS / "bus.jpg"
 
 
-def _as_exported(network: Any, exported: Exported) -> Any:
+def _as_exported(network: Any, exported: YoloExport) -> Any:
     head = network.model[-1]
     head.shape = None
     if getattr(head, "one2one_cv2", None) is not None:
@@ -156,7 +156,7 @@ def _as_exported(network: Any, exported: Exported) -> Any:
     return importlib.import_module("ultralytics.engine.exporter").NMSModel(model, arguments).eval()
 
 
-def _contract(network: Any, exported: Exported) -> list[Rule]:
+def _contract(network: Any, exported: YoloExport) -> list[Rule]:
     strides = [int(stride) for stride in network.stride]
 
     def has_enough_anchors(inputs: dict[str, Any]) -> bool:
@@ -171,7 +171,7 @@ def _contract(network: Any, exported: Exported) -> list[Rule]:
     return rules
 
 
-def _fitting(network: Any, exported: Exported) -> Fitting:
+def _fitting(network: Any, exported: YoloExport) -> Fitting:
     is_ranked = bool(exported.suppression or exported.end_to_end)
     has_boxes = network.task in _TASKS[:3]
     decode = partial(ranked_boxes if is_ranked else raw_boxes, dict(network.names))

@@ -23,7 +23,7 @@ class Suppression:
 
 
 @dataclass(frozen=True)
-class Exported:
+class YoloExport:
     """`shape` is that of the picture that it was traced on, and `free` are its dynamic axes. A file
     with `suppression`, or that is `end_to_end`, returns `rows` ranked boxes for each picture."""
 
@@ -35,7 +35,7 @@ class Exported:
     opset: int | None = None
 
 
-def exported_as(file: Path) -> Exported:
+def exported_as(file: Path) -> YoloExport:
     model = load_graph(file)
     pictures, notes = [*model.graph.inputs[:1]], model.metadata_props
     if not (pictures and model.graph.outputs and len(declared := pictures[0].shape or ()) == 4):
@@ -48,7 +48,7 @@ def exported_as(file: Path) -> Exported:
         raise UsageError(f"{file}: its metadata has no usable imgsz or batch: {error}") from None
     rows = [*(model.graph.outputs[0].shape or ())][1:2]
     suppression = _suppression(model)
-    return Exported(
+    return YoloExport(
         tuple(shape),
         tuple(axis for axis, size in enumerate(declared) if not isinstance(size, int)),
         next((count for count in rows if isinstance(count, int)), _USUAL_ROWS),
