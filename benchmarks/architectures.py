@@ -211,7 +211,10 @@ def page(rows):
         + "."
     )
     yield "[The guide](guides/hub.md#every-architecture) says how the models are made and judged."
-    yield f"It has {len(rows)} of the {len(TYPES)} model types, taken in a seeded order.\n"
+    yield f"It has {len(rows)} of the {len(TYPES)} model types.\n"
+    if len(rows) < len(TYPES):
+        yield "The run is not whole. Slow types are the likeliest to be missing, so the shares"
+        yield "of verified files may be too high.\n"
     yield from totals(rows)
     yield "\n| Type | Model | Outcome | Remedy or cause | Without the harness |"
     yield "|---|---|---|---|---|"
