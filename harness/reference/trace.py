@@ -41,7 +41,7 @@ _CASTS = {"to", "double", "type", "as_tensor", "tensor"}
 _SIZE_READERS = {"get", "size", "len", "numel"}  # `get` is any property, such as `shape`
 _MOST_CHOICES = 256
 _MOST_CONSTANTS = 8
-_NOT_THE_MODELS = tuple(
+NOT_THE_MODELS = tuple(
     f"{p}{os.sep}" for p in (Path(torch.__file__).parent, Path(__file__).parents[1])
 )
 
@@ -179,7 +179,7 @@ class Tracer(TorchFunctionMode):
             if not args[0].is_floating_point():
                 self._test(args[0], args[1], 1, result if name == "eq" else ~result)
         elif name in _TO_PYTHON and isinstance(result, bool):
-            if not sys._getframe(2).f_code.co_filename.startswith(_NOT_THE_MODELS):
+            if not sys._getframe(2).f_code.co_filename.startswith(NOT_THE_MODELS):
                 self.trace.sides.add((self._site("branch"), int(result)))
         elif name in _TO_PYTHON and isinstance(result, int | float):
             for constant in _constants(sys._getframe(2)):
@@ -222,7 +222,7 @@ class Tracer(TorchFunctionMode):
 
     def _site(self, kind: Kind, constant: float | None = None) -> Site:
         frame = sys._getframe(1)
-        while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_MODELS):
+        while frame.f_back and frame.f_code.co_filename.startswith(NOT_THE_MODELS):
             frame = frame.f_back
         place = frame.f_code.co_filename, frame.f_lineno
         if kind in ("branch", "number"):
@@ -264,7 +264,7 @@ def _tensors(values: Iterable[Any]) -> list[Tensor]:
 def _constants(frame: FrameType) -> list[float]:
     """The numbers that a function's code spells out, or reads from its module or its globals."""
     code, owner = frame.f_code, frame.f_locals.get("self")
-    if code.co_filename.startswith(_NOT_THE_MODELS):
+    if code.co_filename.startswith(NOT_THE_MODELS):
         return []
     own = getattr(owner, "__dict__", {})
     homes = own, getattr(own.get("config"), "__dict__", {}), vars(type(owner)), frame.f_globals

@@ -2,13 +2,11 @@
 
 import ast
 import inspect
-import os
 import sys
 import textwrap
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 from unittest import mock
@@ -16,9 +14,9 @@ from unittest import mock
 import torch
 
 from harness.core.recipe import Remedy
-from harness.core.stacks import OUR_FOLDER
 from harness.exporters.control_flow import flow
 from harness.exporters.control_flow.statements import FLOW, header, rewrite
+from harness.reference.trace import NOT_THE_MODELS
 
 Place = tuple[CodeType, int]
 
@@ -47,11 +45,10 @@ def places_in(error: BaseException | None) -> Iterator[Place]:
 
 def remedy_at(code: CodeType, line: int) -> Remedy | None:
     """None unless that line is the head of a statement that can be rewritten."""
-    is_the_models = not code.co_filename.startswith(
-        (OUR_FOLDER, str(Path(torch.__file__).parent) + os.sep)
-    )
+    if code.co_filename.startswith(NOT_THE_MODELS):
+        return None
     with suppress(OSError, SyntaxError, TypeError):
-        for node in ast.walk(_parsed(code)) if is_the_models else ():
+        for node in ast.walk(_parsed(code)):
             head: Any = getattr(node, "test", None) or getattr(node, "iter", None)
             if (text := header(node)) and head.lineno <= line <= head.end_lineno:
                 return Remedy("rewrite", code.co_name, text)
