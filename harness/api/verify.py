@@ -53,6 +53,8 @@ def verify(
     session_options: Mapping[str, Any] | None = None,
     approximate: bool = False,
     valid: Any = None,
+    runtime: str | Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
+    latency: bool = False,
 ) -> Report:
     """Export `case`, or take the file `onnx`, and compare it with the eager model.
 
@@ -62,6 +64,8 @@ def verify(
             `f(model, args, kwargs, path)`.
         modes: "real", "fake" or both: the tensors to export from.
         providers: Names or (name, options), which must work. By default "cpu", and any "cuda".
+        runtime: "openvino", "opencv" or "web", or several, in place of "onnxruntime" or beside it.
+        latency: Time eager PyTorch, and each file where it passes.
         opset: By default, the exporter's.
         lift: "state" makes changed buffers inputs and outputs, and "all" the weights inputs too.
         export_options: More arguments for the exporter, such as `{"optimize": False}`.

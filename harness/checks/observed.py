@@ -27,7 +27,7 @@ from harness.checks.setup import Setup
 from harness.core.errors import FaultError, UnsupportedError
 from harness.core.job import MODES
 from harness.core.progress import step
-from harness.core.providers import CPU
+from harness.core.providers import CPU, Provider
 from harness.core.schema import Schema
 from harness.exporters.producers import Exported
 from harness.precision.real_half import exact_counts
@@ -43,6 +43,7 @@ class _SessionWork:
 
     runs: list[FileRun]
     share: float | None = None
+    precision: str | None = None
     rollouts: list[FileRun] = field(default_factory=list)
     search: SearchResult | None = None
 
@@ -73,11 +74,10 @@ class Observed:
         """For a check that runs no file."""
         return self.views[0] if self.tolerances.similar else self
 
-    @property
-    def on_cpu(self) -> "Observed":
+    def on(self, provider: Provider) -> "Observed":
         if not self.view.is_derived or self.view.name:
-            return self._at(self.mode, CPU)
-        return next(seen for seen in self._at(self.mode, CPU).views if not seen.view.name)
+            return self._at(self.mode, provider)
+        return next(seen for seen in self._at(self.mode, provider).views if not seen.view.name)
 
     @property
     def other_mode(self) -> "Observed":
@@ -144,6 +144,12 @@ class Observed:
         return self.samples.share if self.pairing.sources else self._work.share
 
     @property
+    def lower_precision(self) -> str | None:
+        """In which the runtime has chosen to compute float32."""
+        chosen = None if self.pairing.fault else self._work.precision
+        return None if chosen == "float32" else chosen
+
+    @property
     def runs(self) -> list[FileRun]:
         """On the given inputs, the samples and the second sizes."""
         return self._work.runs
@@ -204,7 +210,7 @@ class Observed:
 
     @cached_property
     def loads(self) -> bool:
-        with suppress(FaultError), self.on_cpu._open_file(self.file.path):
+        with suppress(FaultError), self.on(CPU)._open_file(self.file.path):
             return True
         return False
 
@@ -212,8 +218,8 @@ class Observed:
     def search_on_cpu(self) -> SearchResult:
         """The inputs that gave errors here, on the CPU provider."""
         result = SearchResult()
-        with suppress(FaultError), self.on_cpu._open_file(self.compared.path) as session:
-            run_on = self.on_cpu._run_on(session)
+        with suppress(FaultError), self.on(CPU)._open_file(self.compared.path) as session:
+            run_on = self.on(CPU)._run_on(session)
             for failure in (f for f in self.search.failures if not f.doubt):
                 run = self._run(run_on, failure.run.trial)
                 found = run.verdict(self.tolerances).differences
@@ -241,7 +247,7 @@ class Observed:
             with self._open_file(path, meanwhile) as session:
                 run_on = self._run_on(session)
                 runs = [self._run(run_on, trial) for trial in trials]
-                work = _SessionWork(runs, session.provider_share())
+                work = _SessionWork(runs, session.provider_share(), session.precision)
                 for start, rollout in zip(runs, self.setup.rollouts, strict=False):
                     # After a wrong first call, nothing that follows needs explaining.
                     is_wrong = start.verdict(tolerances).differences

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome
-from harness.checks.providers import check_share, compare_with_cpu
+from harness.checks.providers import check_share, compare_with_cpu, explain_precision
 from harness.checks.registry import CHECKS
 from harness.checks.setup import Setup
 from harness.checks.views import joined
@@ -100,8 +100,12 @@ class _Applier:
             if unused := check_share(task.provider, shipped.share):
                 return unused
             if check.asks_the_cpu and task.provider.name != CPU.name:
-                on_cpu = check.rule(shipped.on_cpu, shipped.tolerances)
+                on_cpu = check.rule(shipped.on(CPU), shipped.tolerances)
                 outcomes[shipped] = compare_with_cpu(outcomes[shipped], on_cpu)
+            if (other := task.provider.other) and (chosen := shipped.lower_precision):
+                exact = shipped.on(task.provider.with_options(**other.exact))
+                again = partial(check.rule, exact, shipped.tolerances)
+                explain_precision(outcomes[shipped], other, chosen, again)
             outcome = joined(outcomes, check.name == "outputs")
         except UnsupportedError as reason:
             return Outcome(skipped=str(reason))
@@ -139,6 +143,7 @@ class ResultBuilder:
             exporter=self.producer,
             mode=task.mode,
             provider=task.provider.name if task.provider else None,
+            runtime=task.provider.runtime if task.provider else None,
             check=task.check,
             status="skipped" if outcome.skipped else "passed",
             reason=outcome.skipped or "; ".join(dict.fromkeys(outcome.notes)) or None,

@@ -26,6 +26,7 @@ examples:
   onnx-parity hunt --source operators --only 'linalg.*'
   onnx-parity hunt --pass tool.py:fuse                    the faults that your pass adds
   onnx-parity hunt --provider webgpu                      those that the CPU does not have
+  onnx-parity hunt --runtime opencv                       likewise, on another runtime
 
 exit codes: 0 the hunt ran, whatever it found; 1 no case could be judged; 2 misuse
 """
@@ -42,9 +43,10 @@ examples:
 
 With --python or --fix it runs the entries' scripts, so take only hunts that you trust.
 """
-_SUBJECT = "opset", "graph_pass", "providers", "seed", "examples", "timeout"
+_SUBJECT = "opset", "graph_pass", "providers", "runtime", "seed", "examples", "timeout"
 _HELPS = {
     "providers": "the one provider under test (default: cpu)",
+    "runtime": "or the one runtime: openvino, opencv, web or web-webgpu",
     "examples": "generated inputs for each program (default: 16)",
     "timeout": "seconds for one step (default: 20)",
 }

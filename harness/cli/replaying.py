@@ -10,7 +10,7 @@ from harness.cli.common import add_command, add_trust
 from harness.cli.flags import add_options
 from harness.cli.settings import runtime_python
 from harness.cli.terminal import say, say_aside
-from harness.core.providers import LIBRARY
+from harness.core.providers import LIBRARY, parse_provider
 from harness.runtime.process import shared_worker
 
 _EXAMPLES = """\
@@ -38,6 +38,7 @@ def add_commands(commands: Any) -> None:
 
 def _replay(arguments: argparse.Namespace) -> int:
     from harness.report.bundle import folder as bundle
+    from harness.runtime.registry import runtime_for
 
     about, python = bundle.read(arguments.folder), shared_worker(runtime_python(arguments)).python
     if arguments.case:
@@ -57,6 +58,8 @@ def _replay(arguments: argparse.Namespace) -> int:
             from harness.pipeline.replay import in_real_half
 
             file = in_real_half(file, Path(folder))
+        provider = parse_provider(about["job"]["providers"][0])
+        python = runtime_for(runtime_python(arguments)).python_for(provider)
         done = bundle.run_script(arguments.folder, python, file, arguments.library)
     for text, show in ((done.stdout, say), (done.stderr, say_aside)):
         if text:

@@ -14,7 +14,7 @@ from harness.core.wording import listed
 # These can load code or write files. The others are numbers, words, or files that are only read.
 _POWERFUL = (
     *("graph_pass", "metric", "export_options", "providers", "runtime_python", "custom_ops"),
-    *("session_options", "bundles"),
+    *("session_options", "bundles", "runtime"),
 )
 
 

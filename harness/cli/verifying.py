@@ -18,10 +18,12 @@ from harness.cli.flags import add_options
 from harness.cli.settings import project_for
 from harness.cli.terminal import READER_HAS_LEFT, early_error, working_on
 from harness.core.errors import UsageError
+from harness.core.job import providers_in
 from harness.core.progress import step
 from harness.report.known import load_known_faults
 from harness.report.results import Report, Result, did_not_run, environment
 from harness.runtime.builds import has_another_build
+from harness.runtime.cuda_home import is_installed
 
 _EXAMPLES = """\
 examples:
@@ -32,6 +34,7 @@ examples:
   onnx-parity verify hf:google-t5/t5-small           a Hugging Face model, with its KV cache
   onnx-parity verify hf:./saved --onnx int8.onnx     a local folder, against a quantized file
   onnx-parity verify old.onnx --onnx new.onnx        one file against another
+  onnx-parity verify cases.py --runtime openvino     where it will be served
   onnx-parity verify models_zoo --pass tool.py:fuse  the whole zoo through your graph pass
   onnx-parity verify                                 the cases of [tool.onnx-parity]
 
@@ -56,7 +59,7 @@ def _verify(arguments: argparse.Namespace) -> int:
     project, given = project_for(arguments), checking_options(arguments)
     shared = project.options_for(None, given)
     files = [arguments.known_faults] if arguments.known_faults else [*project.known_faults]
-    versions = _versions(shared.get("runtime_python"))
+    versions = _versions(shared)
     faults = [fault for file in files for fault in load_known_faults(file, versions)]
     if not (arguments.target or project.cases):
         raise UsageError("Name a TARGET, or list cases under [tool.onnx-parity] in pyproject.toml.")
@@ -97,9 +100,11 @@ def _verify(arguments: argparse.Namespace) -> int:
     return exit_code
 
 
-def _versions(python: object) -> dict[str, str]:
-    if python is None and not has_another_build():
+def _versions(options: dict[str, Any]) -> dict[str, str]:
+    python, providers = options.get("runtime_python"), providers_in(options)
+    is_usual = not (has_another_build() or is_installed() or any(p.other for p in providers))
+    if python is None and is_usual:
         return {}
     from harness.runtime.registry import runtime_for
 
-    return runtime_for(python).versions()
+    return runtime_for(python, providers).versions()

@@ -35,7 +35,7 @@ Cause = Literal[
     "exporter-raised", "pass-raised", "unreadable", "not-written", "runtime-died", "not-answered",
     "saturated-sums", "training-mode", "stale-weights", "swapped-inputs", "swapped-outputs",
     "channel-order", "input-scale", "input-normalisation", "layout", "output-activation",
-    "export-only-code", "resize-filter", "preprocessing", "postprocessing",
+    "export-only-code", "resize-filter", "preprocessing", "postprocessing", "lower-precision",
 ]  # fmt: skip
 CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
 

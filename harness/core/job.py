@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 from harness.core import serving, values
 from harness.core.errors import UsageError
 from harness.core.findings import CheckName
-from harness.core.providers import DEFAULT_PROVIDERS, Provider
+from harness.core.providers import DEFAULT_PROVIDERS, Provider, places
 from harness.core.recipe import Recipe, parse_recipe
 from harness.core.rules import Rule, parse_rules
 from harness.core.scores import THRESHOLDS
@@ -124,6 +124,10 @@ class Job:
     providers: tuple[Provider, ...] = option(
         None, "runtime", "texts", "NAME[:key=value,...], which must then work",
         values.providers, "--provider", unset=DEFAULT_PROVIDERS)
+    runtime: tuple[Provider, ...] | None = option(
+        None, "runtime", "texts", "onnxruntime (default), openvino, opencv, web or web-webgpu",
+        values.runtimes, metavar="NAME")
+    latency: bool = option(False, "runtime", "switch", "time PyTorch, and each file that passes")
     runtime_python: Path | None = option(
         None, "runtime", "path", "run onnxruntime with this Python", values.path, metavar="PATH")
     custom_ops: tuple[str, ...] = option(
@@ -152,6 +156,11 @@ class Job:
     # fmt: on
 
     def __post_init__(self) -> None:
+        if self.runtime is not None:  # from here on, each is one of the providers
+            named = () if self.providers is None else values.providers("providers", self.providers)
+            chosen = places(named, values.runtimes("runtime", self.runtime))
+            object.__setattr__(self, "providers", chosen)
+            object.__setattr__(self, "runtime", None)
         for name, declared in OPTIONS.items():
             is_unset = (value := getattr(self, name)) is None and getattr(Job, name) is None
             plain = declared.unset if is_unset else declared.validate(name, value)
@@ -168,3 +177,8 @@ class Job:
 
 
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Job)}
+
+
+def providers_in(options: Mapping[str, Any]) -> tuple[Provider, ...]:
+    named: dict[str, Any] = {name: options.get(name) for name in ("providers", "runtime")}
+    return Job(**named).providers

@@ -32,6 +32,7 @@ _OF_THE_PROJECT: _Keys = {
     "case": ("pairs", (dict,)),
 }
 _KINDS = {str: "text", list: "a list", dict: "a table", bool: "true or false", int: "a number"}
+_PLACES = ("providers", "runtime")
 _OF_EXPORTERS = ("opset", "lift", "export_options", "recipe")
 
 
@@ -56,6 +57,7 @@ class Project:
                 spare = ("onnx", "bind", "modes", *_OF_EXPORTERS)
             elif "exporter" in layer or "onnx" in layer:
                 spare = ("onnx", "bind")
+            spare += _PLACES if any(layer.get(key) is not None for key in _PLACES) else ()
             options = {k: v for k, v in options.items() if k not in spare} | dict(layer)
         return options
 

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harness.core.errors import UsageError
+from harness.core.errors import UsageError, unknown
+from harness.core.runtimes import ONNXRUNTIME, OTHER_RUNTIMES, OtherRuntime
 from harness.core.serving import SWITCH
 from harness.core.wording import short_name
 
@@ -26,6 +27,20 @@ class Provider:
     name: str
     options: tuple[tuple[str, str], ...] = ()
     required: bool = field(default=True, compare=False)
+
+    @property
+    def other(self) -> OtherRuntime | None:
+        """Its runtime, if that is not onnxruntime."""
+        runtime, _, device = self.name.partition("-")
+        return OTHER_RUNTIMES.get(runtime) if device else None
+
+    @property
+    def runtime(self) -> str:
+        return self.other.name if self.other else ONNXRUNTIME
+
+    @property
+    def device(self) -> str:
+        return self.name.partition("-")[2]
 
     @property
     def options_text(self) -> str | None:
@@ -83,6 +98,29 @@ def parse_provider(given: object) -> Provider:
     raise UsageError(
         f"A provider is a name, 'name:key=value,key=value' or (name, options); got {given!r}."
     )
+
+
+def parse_runtime(given: object) -> tuple[Provider, ...]:
+    """`"opencv"`, `"web-webgpu"`, `"openvino:precision=f32"` or `(name, options)`."""
+    if not isinstance(given, str | tuple | list | Provider):
+        raise UsageError(f"A runtime is a name, such as 'openvino'; got {given!r}.")
+    typed = parse_provider(given)
+    if typed.name == ONNXRUNTIME:
+        if typed.options:
+            raise UsageError("onnxruntime takes its options by provider, or as session options.")
+        return DEFAULT_PROVIDERS
+    names = {other.package: f"{name}-{other.devices[0]}" for name, other in OTHER_RUNTIMES.items()}
+    for name, other in OTHER_RUNTIMES.items():
+        names[name] = names[other.package]
+        names |= {f"{name}-{device}": f"{name}-{device}" for device in other.devices}
+    if (name := re.sub(r"[_ ]", "-", typed.name)) not in names:
+        raise unknown("runtime", typed.name, [ONNXRUNTIME, *names])
+    return (replace(typed, name=names[name]),)
+
+
+def places(named: Sequence[Provider], runtimes: Sequence[Provider]) -> tuple[Provider, ...]:
+    """Where a file is to run. Providers that are `named` stand for onnxruntime's usual ones."""
+    return tuple(dict.fromkeys([*named, *(p for p in runtimes if p.other or not named)]))
 
 
 def _as_option(item: tuple[str, object]) -> tuple[str, str]:

@@ -125,3 +125,26 @@ def decibels(signal: float, noise: float) -> float:
         return EXACT
     ratio = signal / noise
     return max(min(10 * math.log10(ratio), EXACT), -EXACT) if ratio > 0 else -EXACT
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Seconds for one run on the example, of the file and of eager PyTorch. `error` is the root
+    mean square of the file's error there, over that of the outputs."""
+
+    median: float
+    p95: float
+    eager_median: float
+    eager_p95: float
+    runs: int
+    threads: int
+    bytes: int
+    error: float
+
+    def __str__(self) -> str:
+        own, eager = (
+            f"{median * 1e3:.3g} ms (95th percentile {p95 * 1e3:.3g})"
+            for median, p95 in ((self.median, self.p95), (self.eager_median, self.eager_p95))
+        )
+        how = f"{self.runs} runs, {self.threads} thread{'s' * (self.threads > 1)}"
+        return f"{own}, and PyTorch {eager}; {how}, {self.bytes / 1e6:.3g} MB"

@@ -1,13 +1,14 @@
 """Checking one option's value. Each check returns its one plain form, or raises UsageError."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from harness.core.errors import UsageError, unknown
 from harness.core.files import as_path
-from harness.core.providers import Provider, parse_provider
+from harness.core.providers import Provider, parse_provider, parse_runtime
 
 Validate = Callable[[str, Any], Any]  # from the option's name and its value
 
@@ -58,6 +59,21 @@ def some_of(choices: tuple[str, ...]) -> Validate:
 def providers(name: str, value: Any) -> tuple[Provider, ...]:
     given = _several(name, value.items() if isinstance(value, Mapping) else value)
     return tuple(dict.fromkeys(map(parse_provider, given)))
+
+
+def runtimes(name: str, value: Any) -> tuple[Provider, ...]:
+    is_pair = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], Mapping)
+    given = _several(
+        name, value.items() if isinstance(value, Mapping) else [value] if is_pair else value
+    )
+    typed = [part for item in given for part in _apart(item)]
+    return tuple(provider for item in typed for provider in parse_runtime(item))
+
+
+def _apart(item: object) -> list[object]:
+    """`a,b` is two names, where no options make the comma theirs."""
+    names = re.findall(r"[^\s,;]+", item) if isinstance(item, str) and ":" not in item else []
+    return [*names] or [item]
 
 
 def path(name: str, value: Any) -> Path:

@@ -114,6 +114,7 @@ def _fill(folder: Path, home: Path, bench: DiagnosisContext, material: Material)
         "timeout": min(timeout * (len(trial.calls) + 1), _LONGEST),
         "calls": len(trial.calls),
     }
+    about |= {"runtime": provider.runtime} if provider.other else {}
     # Only their names: a bundle from someone else must not make the script load a library.
     about |= {"plugin": Path(provider.library).name} if provider.library else {}
     about |= {"custom_ops": [Path(name).name for name in job.custom_ops]} if job.custom_ops else {}

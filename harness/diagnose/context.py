@@ -26,7 +26,7 @@ from harness.exporters.producers import Export, Exported
 from harness.exporters.registry import EXPORTERS
 from harness.precision.views import View
 from harness.reference.trials import Reference, Trial
-from harness.runtime.registry import runtime_for
+from harness.runtime.registry import specification
 from harness.runtime.session import AS_SHIPPED, Backend, Session, Tuning
 
 _OVERTIME = 10  # seconds
@@ -46,7 +46,7 @@ class DiagnosisContext:
         self.optimizer = self.settings.optimizer if self.settings else None
         self.captures = self.settings.exporter.captures if self.settings else None
         self.cpu = Backend(setup.runtime, CPU)
-        self.specification = Backend(runtime_for(name="onnx.reference"), CPU)
+        self.specification = Backend(specification(), CPU)
         self._deadline = time.monotonic() + (seconds or setup.job.diagnose)
         self._validity: dict[Path, bool] = {}
         self._errors: dict[object, list[Finding]] = {}

@@ -60,7 +60,7 @@ def cut_out(
         onnx.save(_tiny_model(graph.model, nodes, result, {n: arrays[n] for n in edge}), path)
         bundle.write(folder, contents, {"model.onnx": path}, home)
         libraries = [*bench.job.custom_ops, *filter(None, [symptom.backend.provider.library])]
-        done = bundle.run_script(folder, bench.setup.runtime.python, libraries=libraries)
+        done = bundle.run_script(folder, symptom.backend.python, libraries=libraries)
         if done.returncode == THERE:
             return True
         if not inner:

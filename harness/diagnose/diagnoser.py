@@ -219,7 +219,7 @@ class Diagnoser:
             self._details = replace(self._details, bundle=str(folder.absolute()))
             if (
                 self._symptom
-                and run_script(folder, self._bench.setup.runtime.python).returncode == GONE
+                and run_script(folder, self._symptom.backend.python).returncode == GONE
             ):
                 why = "a new session does not show the fault, so it needs earlier runs or luck"
                 self._troubles[why] = ["how to repeat it"]

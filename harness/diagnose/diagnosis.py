@@ -25,7 +25,7 @@ _OF_SLIPS = (
 )
 _EXPLAINED = (
     *("too-new", "inner-value", "altered-weight", "broken-layer", "died", "out-of-memory"),
-    *("frozen-noise", "added-noise", "noise-distribution", "training-mode"),
+    *("frozen-noise", "added-noise", "noise-distribution", "training-mode", "lower-precision"),
 )
 
 

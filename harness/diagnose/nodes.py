@@ -1,11 +1,14 @@
 """The first wrong node, by the most exact method that this file allows."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
+
+import onnx_ir as ir
 
 from harness.artifact.file import Artifact
 from harness.checks.file_runs import FileRun, feed
@@ -62,6 +65,8 @@ class NodeSearch:
         failure = self._symptom.seen.failure
         if self._symptom.evidence.key is None:
             node = named_in(failure.headline if failure else "", self.graph.nodes)
+            if failure and failure.code != "timeout" and self._symptom.backend.provider.other:
+                node = self._first_refused() or node  # its message may name any, or none
             return self._placed(Culprit(node, value=node.outputs[0].name)) if node else None
         if self._output not in self.graph.values:
             return None
@@ -75,6 +80,28 @@ class NodeSearch:
         elif blame.stage != "capture" and not self._symptom.evidence.view:
             found = self._by_a_new_export()
         return self._placed(found or self._by_tape())
+
+    def _first_refused(self) -> ir.Node | None:
+        """The node with which the start of the graph no longer loads or runs."""
+        nodes, symptom = self.graph.nodes, self._symptom
+
+        def is_refused(last: int) -> bool:
+            start = {*nodes[: last + 1]}
+            ends = [
+                str(value.name)
+                for node in nodes[: last + 1]
+                for value in node.outputs
+                if value.name and not isinstance(value.type, ir.SequenceType)
+                if value.is_graph_output() or not start.issuperset(value.consumers())
+            ]
+            try:
+                self.graph.evaluate(ends, feeds_of(symptom), symptom.backend) if ends else None
+            except FaultError:
+                return True
+            return False
+
+        first = bisect_left(range(len(nodes)), True, key=is_refused)
+        return nodes[first] if first < len(nodes) else None
 
     def by_program(self, program: Any, schema: Schema) -> Culprit | None:
         """`schema` is that of the graph which was made from the program."""

@@ -55,6 +55,8 @@ def stage_of(symptom: Symptom) -> Blame:
         return Blame("runtime-opt", why, (file, symptom.backend))
     if is_valid and symptom.finding.cause == "no-kernel":
         return Blame("runtime", "the file is valid, and the provider has no kernel for it")
+    if is_valid and _ignores_the_declared_type(symptom):
+        return Blame("runtime", "the file is valid, and declares PyTorch's dtype")
     is_open = is_valid and _is_left_open(symptom)
     is_file_wrong = _by_the_specification(symptom, file) if is_valid and not is_open else True
     if is_file_wrong is False and (unshrunk := symptom.evidence.unshrunk):
@@ -113,6 +115,8 @@ def stage_of_flaw(
     bench: DiagnosisContext, finding: Finding, check: CheckName, provider: Provider | None
 ) -> Blame:
     """For a finding that needs no input: an invalid file, a duplicated tie, a declared shape."""
+    if finding.stage == "runtime":
+        return Blame("runtime", "the CPU provider is right")
     if bench.captures is None:
         return Blame(None, "the file itself is wrong, but its export cannot be replayed")
     plain = bench.unoptimised()
@@ -161,6 +165,14 @@ def _is_as_traced(symptom: Symptom) -> bool:
             return bool(done.failure and symptom.seen.failure)
         return bool(symptom.is_in(done)) and error_ratio(done.steps[-1][key], actual) <= CLEAR
     return False
+
+
+def _ignores_the_declared_type(symptom: Symptom) -> bool:
+    key, ports = symptom.evidence.key, symptom.file.schema.outputs
+    if symptom.finding.code != "dtype" or key is None:
+        return False
+    wanted = symptom.trial.steps[-1][key].value.dtype.name
+    return any(port.key == key and port.dtype == wanted for port in ports)
 
 
 def _is_left_open(symptom: Symptom) -> bool:

@@ -89,9 +89,17 @@ def cause_of(fault: Fault) -> Cause:
     node = next((node.op_type for node in nodes if node.name == finding.node), None)
     if job.graph_pass:
         return Cause(name_of(job.graph_pass), "optimize", symptom, node or _operator(fault))
+    if other := job.providers[0].other:  # whose faults count only where onnxruntime is right
+        provider = job.providers[0]
+        subject = other.package + f" {provider.device}" * (provider.device != other.devices[0])
+        if symptom == "wrong-dtype" and fault.wrong:  # it has one for all operators
+            node = f"a result of {fault.wrong.expected.value.dtype}"
+        elif shared := _shared_by_a_runtime(fault):
+            node = shared
+        return Cause(subject, "runtime", symptom, node or _operator(fault))
     if finding.stage in ("runtime", "runtime-opt"):
-        provider = job.providers[0].name
-        subject = RUNTIME if provider == "cpu" else f"{RUNTIME} {provider}"
+        provider = job.providers[0]
+        subject = RUNTIME if provider.name == "cpu" else f"{RUNTIME} {provider.name}"
         return Cause(subject, finding.stage, symptom, culprit or node or _operator(fault))
     if finding.stage == "optimize" and culprit and culprit.startswith(RULE):
         return Cause(_exporter(fault), "optimize", symptom, culprit.rpartition(" ")[2])
@@ -109,11 +117,9 @@ def _shared_flaw(fault: Fault) -> str | None:
     program, headline = fault.program, fault.finding.headline
     if fault.job.exporter == "torchscript" and len(program.steps) > 1 and Cutter(program).writes:
         return "a write in place"
-    if (wrong := fault.wrong) and fault.finding.code == "value" and wrong.actual.dtype == "float64":
-        scale = np.abs(np.nan_to_num(wrong.expected.value, posinf=0, neginf=0)).max()
-        if wrong.is_within(_FLOAT32 * scale):
-            return "float64 with the digits of float32"
-    if wrong and _truncates_a_size(program, wrong):
+    if shared := _with_float32s_digits(fault):
+        return shared
+    if fault.wrong and _truncates_a_size(program, fault.wrong):
         return "floor_divide"
     if refused := _NO_SUCH_TYPE.search(headline):
         return "an operator that takes no " + re.sub(r"u?int\d+", "integer", refused[1])
@@ -124,6 +130,23 @@ def _shared_flaw(fault: Fault) -> str | None:
     return (
         "an axis of a 0-d tensor" if is_scalar and is_refused and _AXIS.search(headline) else None
     )
+
+
+def _shared_by_a_runtime(fault: Fault) -> str | None:
+    wrong, given = fault.wrong, fault.program.trigger.values()
+    if not all(tensor.numel() for tensor in given):
+        return "an empty tensor"
+    if wrong and wrong.actual.shape != wrong.expected.value.shape and not wrong.expected.value.ndim:
+        return "a 0-d result"
+    return _with_float32s_digits(fault)
+
+
+def _with_float32s_digits(fault: Fault) -> str | None:
+    if (wrong := fault.wrong) and fault.finding.code == "value" and wrong.actual.dtype == "float64":
+        scale = np.abs(np.nan_to_num(wrong.expected.value, posinf=0, neginf=0)).max()
+        if wrong.is_within(_FLOAT32 * scale):
+            return "float64 with the digits of float32"
+    return None
 
 
 def _truncates_a_size(program: Program, wrong: Wrong) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import safetensors.torch
 
 from harness.core.errors import UsageError, one_line, summarise
-from harness.core.job import Job
+from harness.core.job import Job, providers_in
 from harness.core.wording import without_folders
 from harness.exporters.dispatch import check_present
 from harness.exporters.registry import exporter_for
@@ -21,7 +21,6 @@ from harness.hunting.scripts import graph_script, pytorch_script
 from harness.hunting.shrinking import shrink
 from harness.hunting.store.entry import (
     FROM_PYTORCH,
-    RUNTIME,
     SCRIPT,
     TENSORS,
     CatalogueEntry,
@@ -55,7 +54,13 @@ def survey(
 
 
 def options_for(typed: Mapping[str, Any]) -> dict[str, Any]:
-    return with_functions({**_USUAL, **typed}, Path.cwd())
+    options = {**_USUAL, **typed}
+    if options.pop("runtime", None):
+        # Lower precision would be found in every program, and hide all else.
+        named = [p for p in providers_in(typed) if p.required]
+        exact = ((p.other.exact if p.other else {}) | p.own_options for p in named)
+        options["providers"] = [p.with_options(**next(exact)) for p in named]
+    return with_functions(options, Path.cwd())
 
 
 def check_script_can(job: Job) -> None:
@@ -113,8 +118,10 @@ def draft_of(fault: Fault, typed: Mapping[str, Any], origin: str) -> NewEntry:
     script, stored = pytorch_script(fault, typed)
     tensors = {key: tensor.contiguous() for key, tensor in stored.items()}
     beside = {TENSORS: safetensors.torch.save(tensors)} if stored else {}
+    other = fault.job.providers[0].other
+    beside |= {file.name: file.read_bytes() for file in (other.files if other else ())}
     choices = [{SCRIPT: script.encode(), **beside}]
-    if cause.subject.startswith(RUNTIME) and (graph := graph_script(fault)):
+    if cause.stage.startswith("runtime") and (graph := graph_script(fault)):
         choices.insert(0, {SCRIPT: graph.encode(), FROM_PYTORCH: script.encode(), **beside})
     rows = dict(finding.rows)
     if fault.job.graph_pass:

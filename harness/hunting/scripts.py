@@ -26,6 +26,7 @@ _INSTALLED = (
     *("numpy as np", "onnx", "onnx_ir", "onnxruntime", "safetensors.torch", "torch"),
     "torch.nn.functional as F",
 )
+_NEW_PATH = 'path = os.path.join(tempfile.mkdtemp(), "model.onnx")'
 _SCRIPT_DOC = '"""Fails in its last line while the fault is there."""\n'
 
 
@@ -54,9 +55,11 @@ def graph_script(fault: Fault) -> str | None:
     lines += [f"    {name!r}: {_as_literal(array)}," for name, array in feeds.items()]
     lines += ["}", "model = onnx.parser.parse_model(text)"]
     lines += ["onnx.checker.check_model(model, full_check=True)"]
-    lines += _session(fault, "model.SerializeToString()")
+    if is_other := fault.job.providers[0].other is not None:
+        lines += [_NEW_PATH, "onnx.save(model, path)"]
+    lines += _session(fault, "path" if is_other else "model.SerializeToString()")
     if symptom_of(fault) != "invalid-file":
-        lines.append("actual = session.run(None, feeds)")
+        lines.append(f"actual = session.run({'None, ' * (not is_other)}feeds)")
     if wrong := fault.wrong:
         at, tolerance = _tolerance(wrong)
         pair = f"actual[{wrong.position}]{at}, expected{at}"
@@ -74,7 +77,7 @@ def graph_script(fault: Fault) -> str | None:
 def _run_from_pytorch(fault: Fault, typed: Mapping[str, Any]) -> Iterator[str]:
     finding, wrong, program = fault.finding, fault.wrong, fault.program
     yield "expected = Model()(*copy.deepcopy(inputs))"
-    yield 'path = os.path.join(tempfile.mkdtemp(), "model.onnx")'
+    yield _NEW_PATH
     yield from _export(fault, typed)
     if fault.job.graph_pass and (fault.schema or finding.subject == "pass"):
         yield from _apply_pass(fault, typed["graph_pass"])
@@ -95,7 +98,8 @@ def _run_from_pytorch(fault: Fault, typed: Mapping[str, Any]) -> Iterator[str]:
         code = f"onnxruntime.OrtValue.from_dlpack({code})" if lacks_numpy else f"{code}.numpy()"
         feeds.append(f"{port.name!r}: {code}")
     run = "run_with_ort_values" if lacks_numpy else "run"
-    yield f"actual = session.{run}(None, {{{', '.join(feeds)}}})"
+    names = "" if fault.job.providers[0].other else "None, "
+    yield f"actual = session.{run}({names}{{{', '.join(feeds)}}})"
     if wrong:
         if len(program.outputs) > 1:
             yield f"expected = expected[{wrong.number}]"
@@ -149,6 +153,12 @@ def _imported(target: str) -> str:
 def _session(fault: Fault, model: str) -> Iterator[str]:
     provider, runtime = fault.job.providers[0], runtime_of(fault.job)
     name, options = runtime.name_of(provider), provider.all_options
+    if provider.other and fault.schema:
+        adapter = f'os.path.join(os.path.dirname(__file__), "{provider.other.adapter.name}")'
+        outputs = [port.name for port in fault.schema.outputs]
+        yield f'load = runpy.run_path({adapter})["load"]'
+        yield f"session = load({model}, {outputs!r}, {provider.device!r}, {options!r}, 0)"
+        return
     if not (library := runtime.library_of(provider)):
         providers = [name if provider == CPU else (name, options)]
         yield f"session = onnxruntime.InferenceSession({model}, providers={providers!r})"

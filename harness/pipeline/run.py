@@ -39,7 +39,7 @@ from harness.reference.generate.profile import profiles_of
 from harness.reference.trials import Reference
 from harness.report.known import load_known_faults, mark_known, misspelt
 from harness.report.results import Report, Result, environment
-from harness.runtime.registry import runtime_for, runtime_of
+from harness.runtime.registry import runtime_of
 from harness.sources.onnx_files.wrapping import against_itself, wrapped
 from harness.verdict.tolerance import Tolerances
 
@@ -96,7 +96,7 @@ def run(case: Case, job: Job, overrides: Overrides = _AFRESH) -> Report:
             raise
         results = builder.cut_short(unforeseen(error))
     announce(misspelt(builder.known_faults, {r.case for r in results if r.status == "failed"}))
-    return Report(tuple(results), environment(job.seed, runtime_for(job.runtime_python).versions()))
+    return Report(tuple(results), environment(job.seed, runtime_of(job).versions()))
 
 
 def unforeseen(error: BaseException) -> Finding:
@@ -167,7 +167,7 @@ def prepare(case: Case, producer: Producer, mode: str) -> tuple[Model, Behaviour
 
 
 def builder_for(name: str, job: Job) -> ResultBuilder:
-    versions = runtime_for(job.runtime_python).versions()
+    versions = runtime_of(job).versions()
     faults = [fault for file in job.known_faults for fault in load_known_faults(file, versions)]
     return ResultBuilder(name, _producer(job).name, job, faults)
 

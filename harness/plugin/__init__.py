@@ -47,6 +47,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="NAME[:key=value,...], which must then work; repeatable "
         "(default: cpu, and cuda if it works)",
     )
+    add(
+        "--parity-runtime",
+        action="append",
+        metavar="NAME",
+        help="openvino, opencv or web; repeatable",
+    )
     add("--parity-runtime-python", metavar="PATH", help="run onnxruntime with this Python")
     add("--parity-seed", type=int, metavar="N", help="the default seed of `parity`")
     add(

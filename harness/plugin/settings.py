@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from harness.core.errors import UsageError
+from harness.core.job import providers_in
 from harness.core.outputs import PAGE, REPORT, check_outputs
 from harness.core.project import as_word, find_project
 from harness.core.providers import Provider, parse_provider
@@ -41,6 +42,7 @@ class RunSettings:
             "exporter": option.parity_exporter and as_word(option.parity_exporter),
             "graph_pass": option.parity_pass,
             "providers": option.parity_provider,
+            "runtime": option.parity_runtime,
             "seed": option.parity_seed,
             "runtime_python": option.parity_runtime_python,
             "bundles": bundles,
@@ -52,7 +54,7 @@ class RunSettings:
         self.providers: list[Provider] = []
         self.versions: dict[str, str] = {}
         self.case_modules: list[str] = []
-        if self._shared.keys() & {"providers", "runtime_python"} or has_another_build():
+        if self._shared.keys() & {"providers", "runtime", "runtime_python"} or has_another_build():
             self._start_runtime()
         self._fault_files = [*self._project.known_faults]
         if name := config.getini("parity_known_faults"):
@@ -67,9 +69,9 @@ class RunSettings:
         with importing_libraries():
             from harness.runtime.registry import runtime_for
 
-        runtime = runtime_for(self._shared.get("runtime_python"))
+        self.providers = [*providers_in(self._shared)]
+        runtime = runtime_for(self._shared.get("runtime_python"), self.providers)
         self.versions = runtime.versions()
-        self.providers = [*map(parse_provider, self._shared.get("providers", ()))]
         for provider in self._flags.get("providers", ()):
             runtime.name_of(parse_provider(provider))  # refuses a misspelt name
 
@@ -109,6 +111,8 @@ class RunSettings:
             "bundles": self._config.rootpath / "parity-out",
         }
         flags = {k: v for k, v in self._flags.items() if k != "exporter" or not given.get("onnx")}
+        if given.keys() & {"providers", "runtime"}:
+            flags = {k: v for k, v in flags.items() if k not in ("providers", "runtime")}
         options = self._project.options_for(getattr(case, "name", None), flags | given)
         return as_shipped(with_functions(defaults | options, self._project.root), flags | given)
 

@@ -22,7 +22,7 @@ from harness.core.findings import Finding
 from harness.core.job import Job
 from harness.precision import converter
 from harness.precision.real_half import skip_round_trips
-from harness.runtime.registry import runtime_for
+from harness.runtime.process import shared_worker
 
 _MOST_BYTES = 1536 * 2**20  # the converters hold the whole file in one message
 _WITH_WEIGHTS = ["MatMul", "Gemm", "Gather", "Conv", "LSTM"]
@@ -72,7 +72,7 @@ class Converter:
             "operators": _WITH_WEIGHTS,
             "calibration": self._calibration,
         }
-        command = [runtime_for(job.runtime_python).python, converter.__file__]
+        command = [shared_worker(job.runtime_python).python, converter.__file__]
         try:
             subprocess.run(
                 command,

@@ -11,19 +11,27 @@ from harness.core.files import read_toml
 from harness.core.findings import Cause, CheckName, Code, Finding
 from harness.core.migrations import OLD_NAME, RENAMED, exporter_in
 from harness.core.project import PYPROJECT, table_of, with_plain_keys
+from harness.core.runtimes import ONNXRUNTIME, OTHER_RUNTIMES
 from harness.core.wording import short_name
 from harness.report.results import Result, installed_version
 
 KNOWN_FORMAT = 2
 
 _NEARLY = 0.75
-_PACKAGES = ("torch", "onnx", "onnxscript", "onnxruntime")
+_PACKAGES = (
+    "torch",
+    "onnx",
+    "onnxscript",
+    ONNXRUNTIME,
+    *(r.package for r in OTHER_RUNTIMES.values()),
+)
 _REQUIRED = ("case", "code", "reason")
 # Result fields that an entry can narrow, with their values where the set is closed.
 _SCOPES: dict[str, tuple[str, ...] | None] = {
     "exporter": None,
     "mode": ("real", "fake"),
     "provider": None,
+    "runtime": (ONNXRUNTIME, *OTHER_RUNTIMES),
     "lift": ("none", "state", "all"),
     "check": get_args(CheckName),
 }

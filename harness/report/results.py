@@ -14,7 +14,7 @@ from harness.core.files import PathLike, as_path, from_json, from_versioned, rea
 from harness.core.findings import CheckName, Finding
 from harness.core.migrations import exporter_in, parts_of
 from harness.core.outputs import REPORT, check_outputs
-from harness.core.scores import Detections, Similarity, TextScores
+from harness.core.scores import Detections, Latency, Similarity, TextScores
 from harness.core.staging import staged
 from harness.report.coverage import Coverage
 
@@ -64,6 +64,8 @@ class Result:
         is_asked: False on a provider that was only tried in case it is there, and is not.
         text_scores: On `outputs`, a language model's KL divergence and its kin.
         detections: On `outputs`, a YOLO model's pictures with both sides' boxes.
+        runtime: That of the provider. None for a check that runs no file, and in older reports.
+        latency: On `outputs`, if it was asked for and the file passed there.
     """
 
     case: str
@@ -90,6 +92,8 @@ class Result:
     explained_by: tuple[str, ...] = ()
     text_scores: TextScores | None = None
     detections: tuple[Detections, ...] = ()
+    runtime: str | None = None
+    latency: Latency | None = None
 
     @property
     def label(self) -> str:

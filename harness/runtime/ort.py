@@ -1,8 +1,8 @@
 """onnxruntime, on the provider that was asked for and no other."""
 
 import functools
+import sys
 import tempfile
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,13 +10,13 @@ from typing import Any, ClassVar
 import numpy as np
 import onnx
 
-from harness.core.errors import FaultError, UsageError, unknown
+from harness.core.errors import UsageError, unknown
 from harness.core.providers import CPU, REAL_HALF, WIDE_SUMS, Provider
-from harness.core.threads import thread_budget
 from harness.core.wording import short_name
+from harness.runtime.builds import has_another_build
 from harness.runtime.plugins import devices_of, installed_plugins, packages, plugin_for
 from harness.runtime.process import Worker, shared_worker
-from harness.runtime.remote import InWorker
+from harness.runtime.remote import PROBE_SECONDS, InWorker
 from harness.runtime.session import Abilities, Tuning
 
 _CPU_OPTIONS = (
@@ -28,11 +28,6 @@ _CPU_OPTIONS = (
     "level=extended",
 )
 _KNOWN_PLUGINS = {"cuda": "CUDAExecutionProvider", "webgpu": "WebGpuExecutionProvider"}
-_PROBE_SECONDS = 120
-_PROBE_GRAPH = """
-<ir_version: 8, opset_import: ["" : 17]>
-probe (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }
-"""
 _SUM_GRAPH = """
 <ir_version: 8, opset_import: ["" : 17]>
 sum (uint8[1, 2] x) => (int32[1, 1] y) <int8[2, 1] w = {127, 127}> { y = MatMulInteger(x, w) }
@@ -41,6 +36,12 @@ sum (uint8[1, 2] x) => (int32[1, 1] y) <int8[2, 1] w = {127, 127}> { y = MatMulI
 
 class OnnxRuntime(InWorker):
     abilities: ClassVar = Abilities(("ORT_ENABLE_EXTENDED", "ORT_ENABLE_BASIC", "ORT_DISABLE_ALL"))
+
+    def versions(self) -> dict[str, str]:
+        if self.python == sys.executable and not has_another_build():
+            return {}
+        greeting = self.worker.greeting
+        return {"onnxruntime": greeting["onnxruntime"], "runtime-numpy": greeting["numpy"]}
 
     def name_of(self, provider: Provider) -> str:
         names = {short_name(name): name for name in self._home.greeting["all_providers"]}
@@ -72,20 +73,17 @@ class OnnxRuntime(InWorker):
     def saturates(self) -> bool:
         return _saturates(self._home)
 
-    def survey(self) -> Iterator[tuple[Provider, list[str]]]:
-        """The providers that are built in, installed or usual, each with its devices."""
+    def survey(self) -> list[Provider]:
+        """The providers that are built in, installed or usual."""
         built_in = map(short_name, self._home.greeting["providers"])
-        for name in dict.fromkeys(
-            ["cpu", *built_in, *installed_plugins(self._home), *_KNOWN_PLUGINS]
-        ):
-            yield (provider := Provider(name)), self.devices(provider)
+        names = "cpu", *built_in, *installed_plugins(self._home), *_KNOWN_PLUGINS
+        return [*map(Provider, dict.fromkeys(names))]
 
     def devices(self, provider: Provider) -> list[str]:
         found = devices_of(self._home, plugin_for(self._home, provider)).found
         return [device for name, device in found if name == self.name_of(provider)]
 
     def request_for(self, provider: Provider, tuning: Tuning) -> dict[str, Any]:
-        threads = thread_budget() or 0  # 0 leaves the choice to onnxruntime
         place = {"provider": self.name_of(provider), "options": provider.all_options}
         served: dict[str, Any] = {
             "plugin": plugin_for(self._home, provider),
@@ -97,7 +95,7 @@ class OnnxRuntime(InWorker):
         level = "basic" if provider == REAL_HALF else dict(provider.options).get("level")
         if provider.name == CPU.name and level and not tuning.level:
             tuning = replace(tuning, level=f"ORT_ENABLE_{level.upper()}")
-        return {"do": "open", "threads": threads, **place, **served, **asdict(tuning)}
+        return {"do": "open", "threads": tuning.threads, **place, **served, **asdict(tuning)}
 
 
 @functools.cache
@@ -109,24 +107,14 @@ def _probe(worker: Worker, provider: Provider) -> str | None:
             return f"{name} does not work here: {devices.why_none}"
     elif name not in worker.greeting["providers"]:
         return f"this build of onnxruntime has no {name}{_how_to_get(worker, provider)}"
-    if provider.name == CPU.name:
-        return None
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "probe.onnx")
-        onnx.save(onnx.parser.parse_model(_PROBE_GRAPH), path)
-        try:
-            with runtime.open(path, provider, _PROBE_SECONDS) as session:
-                session.run({"x": np.eye(2, dtype=np.float32)})
-        except FaultError as fault:
-            return f"{name} does not work here: {fault}"
-    return None
+    return None if provider.name == CPU.name else runtime.why_it_runs_nothing(provider)
 
 
 @functools.cache
 def _saturates(worker: Worker) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(onnx.parser.parse_model(_SUM_GRAPH), path := Path(folder, "sum.onnx"))
-        with OnnxRuntime(worker).open(path, CPU, _PROBE_SECONDS) as session:
+        with OnnxRuntime(worker).open(path, CPU, PROBE_SECONDS) as session:
             (total,) = session.run({"x": np.full((1, 2), 255, np.uint8)})
     return int(np.sum(total)) != 2 * 255 * 127
 
@@ -138,4 +126,5 @@ def _how_to_get(worker: Worker, provider: Provider) -> str:
             "both, and install onnxruntime-gpu again"
         )
     is_plugin = provider.name in _KNOWN_PLUGINS
-    return f", and no onnxruntime-ep-{provider.name} package is installed" if is_plugin else ""
+    way = f", and no onnxruntime-ep-{provider.name} package is installed" * is_plugin
+    return way + "; `onnx-parity install cuda` gets it" * (provider.name == "cuda")

@@ -16,6 +16,7 @@ from typing import IO, Any
 from harness.core.errors import FaultError, UsageError, one_line
 from harness.core.files import as_path
 from harness.core.findings import Finding
+from harness.core.runtimes import ONNXRUNTIME, OtherRuntime
 from harness.core.supervision import how_it_ended
 from harness.core.threads import HUGE_PAGES
 from harness.core.watchdog import Watchdog
@@ -31,8 +32,9 @@ _IMPORT_PATHS = ("PYTHONPATH", "PYTHONHOME")
 class Worker:
     """Hold `lock` for as long as a session is open: the worker has one at a time."""
 
-    def __init__(self, python: str) -> None:
-        self.python = python
+    def __init__(self, python: str, other: OtherRuntime | None = None) -> None:
+        self.python, self.other = python, other
+        self.title = other.title if other else ONNXRUNTIME
         self.lock = threading.RLock()
         self._greeting: dict[str, Any] = {}
         self._process: subprocess.Popen[bytes] | None = None
@@ -71,7 +73,7 @@ class Worker:
         try:
             # A fresh interpreter: a fork would hang on the threads that torch has started.
             self._process = subprocess.Popen(
-                [self.python, worker.__file__],
+                [self.python, worker.__file__, *([self.other.adapter] if self.other else [])],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
@@ -83,8 +85,8 @@ class Worker:
             self.stop()
             self._log.close()
             raise UsageError(
-                f"Cannot run onnxruntime with {self.python}, which must be a Python that has "
-                f"numpy and onnxruntime: {error}"
+                f"Cannot run {self.title} with {self.python}, which must be a Python that has "
+                f"numpy and {self.title}: {error}"
             ) from None
 
     def stop(self) -> None:
@@ -123,13 +125,13 @@ class Worker:
             return worker.receive(process.stdout)
         except (EOFError, OSError):
             if watchdog.has_barked:
-                message = f"onnxruntime was stopped after {timeout:g} s of {doing}"
+                message = f"{self.title} was stopped after {timeout:g} s of {doing}"
                 finding = Finding("timeout", "model", message, cause="runtime-died")
             else:
                 finding = Finding(
                     "crash",
                     "model",
-                    f"onnxruntime {self._last_words(process, doing)}",
+                    f"{self.title} {self._last_words(process, doing)}",
                     cause="runtime-died",
                 )
             self.stop()
@@ -168,6 +170,10 @@ def shared_worker(python: object = None) -> Worker:
     """One for each interpreter, and process: a forked child must not use its parent's pipes."""
     executable = sys.executable if python is None else find_python(python, "The runtime's Python")
     return _workers.setdefault((os.getpid(), executable), Worker(executable))
+
+
+def worker_of(other: OtherRuntime) -> Worker:
+    return _workers.setdefault((os.getpid(), other.name), Worker(sys.executable, other))
 
 
 def find_python(given: object, role: str) -> str:

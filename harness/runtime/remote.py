@@ -1,6 +1,6 @@
 """A file that is loaded in a worker, and what all runtimes that use one share."""
 
-import sys
+import tempfile
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import onnx
 
 from harness.core.arrays import Array, numpy_dtype
 from harness.core.errors import FaultError, UnsupportedError, UsageError, one_line
@@ -18,16 +19,20 @@ from harness.core.providers import Provider
 from harness.core.room import ROOM
 from harness.core.serving import PLAIN, SessionConfig
 from harness.core.wording import short_name
-from harness.runtime.builds import has_another_build
 from harness.runtime.devices import Device, device_of
 from harness.runtime.process import Worker
 from harness.runtime.refusals import refusal
-from harness.runtime.session import AS_SHIPPED, Meanwhile, Outputs, Runs, Runtime, Session, Tuning
+from harness.runtime.session import AS_SHIPPED, Meanwhile, Outputs, Runtime, Session, Tuning
 from harness.runtime.worker import REFERENCE, Message, RawTensor, flatten, to_raw, unflatten
 
 T = TypeVar("T")
 
+PROBE_SECONDS = 120
 _ON_THE_CPU = "CPUExecutionProvider"
+_PROBE_GRAPH = """
+<ir_version: 8, opset_import: ["" : 17]>
+probe (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }
+"""
 
 
 class InWorker(Runtime):
@@ -41,25 +46,33 @@ class InWorker(Runtime):
     def request_for(self, provider: Provider, tuning: Tuning) -> dict[str, Any]:
         """Tells the worker how to load a file. Its `provider` must then be in use."""
 
-    def versions(self) -> dict[str, str]:
-        if self.python == sys.executable and not has_another_build():
-            return {}
-        greeting = self.worker.greeting
-        return {"onnxruntime": greeting["onnxruntime"], "runtime-numpy": greeting["numpy"]}
+    def python_for(self, provider: Provider) -> str:
+        return self.python
+
+    def why_it_runs_nothing(self, provider: Provider) -> str | None:
+        """None if it really runs a graph. Being installed proves nothing."""
+        with tempfile.TemporaryDirectory() as folder:
+            onnx.save(onnx.parser.parse_model(_PROBE_GRAPH), path := Path(folder, "probe.onnx"))
+            try:
+                with self.open(path, provider, PROBE_SECONDS) as session:
+                    session.run({"x": np.eye(2, dtype=np.float32)})
+            except FaultError as fault:
+                return f"{self.name_of(provider)} does not work here: {fault}"
+        return None
 
     def log(self) -> str:
         return self.worker.log() if self.worker.pid else ""
 
     @contextmanager
     def apart(self) -> Iterator[Runtime]:
-        worker = Worker(self.python)
+        worker = Worker(self.python, self.worker.other)
         try:
             yield type(self)(worker, self.serving, is_apart=True)
         finally:
             worker.stop()
 
-    def kept_open(self, path: Path, provider: Provider, timeout: float, tuning: Tuning) -> Runs:
-        worker, request = Worker(self.python), self.request_for(provider, tuning)
+    def kept_open(self, path: Path, provider: Provider, timeout: float, tuning: Tuning) -> Session:
+        worker, request = Worker(self.python, self.worker.other), self.request_for(provider, tuning)
         try:
             session = RemoteSession(worker, path, request, timeout, None, device_of(provider))
         except BaseException:
@@ -109,11 +122,17 @@ class RemoteSession:
         device: Device | None,
     ) -> None:
         self._worker, self._path, self._request, self._timeout = worker, path, request, timeout
+        self.precision: str | None = None
+        self.threads: int | None = None
         self._provider, self._device = request["provider"], device
         self._with_room(lambda: self._load(meanwhile))
 
     def run(self, feeds: Mapping[str, Array]) -> Outputs:
-        return self._with_room(lambda: self._run(feeds))
+        reply, raws = self._with_room(lambda: self._send(feeds, {}))
+        return unflatten(reply["lengths"], [*map(_from_raw, raws)])
+
+    def seconds(self, feeds: Mapping[str, Array], count: int) -> list[float]:
+        return list(self._with_room(lambda: self._send(feeds, {"timed": count}))[0]["seconds"])
 
     def _with_room(self, work: Callable[[], T]) -> T:
         """That others have filled the device is no fault of this file, so it gets it alone."""
@@ -129,20 +148,19 @@ class RemoteSession:
                     raise
             return work()
 
-    def _run(self, feeds: Mapping[str, Array]) -> Outputs:
-        if self._worker.pid is None or self._worker.is_spent:  # by the previous input
+    def _send(self, feeds: Mapping[str, Array], how: dict[str, Any]) -> Message:
+        if self._worker.pid is None or self._worker.is_spent or self._has_failed:
             self._load()
         lengths, arrays = flatten([*feeds.values()])
-        request: dict[str, Any] = {"do": "run", "names": list(feeds), "lengths": lengths}
+        request = {"do": "run", "names": list(feeds), "lengths": lengths, **how}
         # A device's driver maps far more than it uses.
         request |= {"room": ROOM.get()} if self._provider == _ON_THE_CPU else {}
-        reply, raws = self._ask(request, [*map(to_raw, arrays)], "run-error", "running")
-        return unflatten(reply["lengths"], [*map(_from_raw, raws)])
+        return self._ask(request, [*map(to_raw, arrays)], "run-error", "running")
 
     def provider_share(self) -> float | None:
         if self._provider == _ON_THE_CPU:
             return 1.0
-        if self._worker.pid is None:
+        if self._worker.pid is None or self._worker.other:
             return None
         total = sum((nodes := self.nodes_by_provider()).values())
         return nodes.get(self._provider, 0) / total if total else None
@@ -153,8 +171,11 @@ class RemoteSession:
     def _load(self, meanwhile: Meanwhile = None) -> None:
         self._worker.start(self._request.get("options", {}).get("use_tf32") == "1")
         self._worker.clear_log()
+        self._has_failed = False
         request = self._request | {"path": str(self._path.absolute())}
-        given = self._ask(request, [], "load-error", "loading", meanwhile)[0]["providers"]
+        reply = self._ask(request, [], "load-error", "loading", meanwhile)[0]
+        given, self.precision = reply["providers"], reply.get("precision")
+        self.threads = reply.get("threads") or self._request.get("threads")
         if self._provider not in given:
             text = f"onnxruntime could not start {self._provider}, and offered {', '.join(given)}"
             raise FaultError(
@@ -183,8 +204,11 @@ class RemoteSession:
             raise UnsupportedError(reply["unsupported"])
         if "error" in reply:
             # After an error of a device, such as CUDA's, only a new process can use it again.
-            self._worker.is_spent |= self._provider not in (_ON_THE_CPU, REFERENCE)
-            raise FaultError(refusal(code, doing, reply["error"], self._path))
+            other = self._worker.other
+            # OpenVINO, for one, answers later inputs with that error again, or with stale values.
+            self._has_failed = other is not None
+            self._worker.is_spent |= not other and self._provider not in (_ON_THE_CPU, REFERENCE)
+            raise FaultError(refusal(code, doing, reply["error"], self._path, other))
         return reply, results
 
 

@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple, Protocol
 
 from harness.core.arrays import Array
 from harness.core.providers import Provider
+from harness.core.threads import thread_budget, usable_cores
 
 Meanwhile = Callable[[], object] | None
 Outputs = list[Array | list[Array]]
@@ -21,6 +22,12 @@ class Tuning:
     level: str | None = None
     disabled: tuple[str, ...] = ()
     verbose: bool = False
+    is_timed: bool = False  # its threads then spin between operators, as they do when it is served
+
+    @property
+    def threads(self) -> int:
+        """0 leaves the choice to the runtime."""
+        return usable_cores() if self.is_timed else thread_budget() or 0
 
 
 AS_SHIPPED, UNOPTIMISED = Tuning(), Tuning("ORT_DISABLE_ALL")
@@ -41,6 +48,12 @@ class Runs(Protocol):
 
 
 class Session(Runs, Protocol):
+    precision: str | None  # in which it computes float32, if it says
+    threads: int | None
+
+    def seconds(self, feeds: Mapping[str, Array], count: int) -> list[float]:
+        """Of so many runs in a row, as its own process measures them."""
+
     def provider_share(self) -> float | None:
         """The share of the nodes that the provider took, or None if that cannot be known."""
 
@@ -48,16 +61,21 @@ class Session(Runs, Protocol):
 class Runtime(Protocol):
     abilities: ClassVar[Abilities]
 
-    python: str
+    def python_for(self, provider: Provider) -> str: ...
 
     def versions(self) -> dict[str, str]:
-        """What a report must say in place of this process's own versions."""
+        """What a report must say in place of this process's own versions, and beside them."""
+        return {}
 
     def name_of(self, provider: Provider) -> str:
         """Its own name for the provider. Raises UsageError if it knows none."""
 
     def library_of(self, provider: Provider) -> str | None:
         """The package or path of a provider that is a plugin."""
+        return None
+
+    def devices(self, provider: Provider) -> list[str]:
+        return []
 
     def why_unavailable(self, provider: Provider) -> str | None: ...
 
@@ -75,7 +93,7 @@ class Runtime(Protocol):
     ) -> AbstractContextManager[Session]:
         """On that provider and no other. `while_loading` is work to do here meanwhile."""
 
-    def kept_open(self, path: Path, provider: Provider, timeout: float, tuning: Tuning) -> Runs:
+    def kept_open(self, path: Path, provider: Provider, timeout: float, tuning: Tuning) -> Session:
         """In a process of its own, which ends once the result is no longer used."""
 
     def log(self) -> str:
@@ -90,3 +108,7 @@ class Backend(NamedTuple):
 
     runtime: Runtime
     provider: Provider
+
+    @property
+    def python(self) -> str:
+        return self.runtime.python_for(self.provider)

@@ -1,8 +1,8 @@
-"""The program that runs onnxruntime, and the wire format that talks to it.
+"""The program that runs a runtime, and the wire format that talks to it.
 
 It is started as a script, perhaps by another Python (3.9 or later), and needs only numpy and
-onnxruntime. A message is one line of JSON and then the raw bytes of its tensors, so nothing
-depends on pickle or on numpy's version.
+onnxruntime; or it is given the adapter of another runtime. A message is one line of JSON and then
+the raw bytes of its tensors, so nothing depends on pickle or on numpy's version.
 """
 
 import ctypes
@@ -11,14 +11,16 @@ import json
 import os
 import pkgutil
 import resource
+import runpy
 import signal
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -87,6 +89,15 @@ def unflatten(lengths: list[Any], tensors: list[Any]) -> list[Any]:
     """An optional value that is absent has no tensors, like an empty sequence."""
     rest = iter(tensors)
     return [next(rest) if n is None else [next(rest) for _ in range(n)] for n in lengths]
+
+
+def timed(work: Callable[[], object], count: int) -> list[float]:
+    seconds = []
+    for _ in range(count):
+        began = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - began)
+    return seconds
 
 
 class _Reference:
@@ -214,7 +225,7 @@ class Server:
         settings = {
             "enable_cpu_mem_arena": request["options"].get("use_arena") != "0",
             "intra_op_num_threads": request["threads"],
-            "session.intra_op.allow_spinning": "0",
+            **({} if request["is_timed"] else {"session.intra_op.allow_spinning": "0"}),
             **request["session_options"],
             **({"graph_optimization_level": request["level"]} if request["level"] else {}),
             **({"log_severity_level": 1} if request["verbose"] else {}),
@@ -277,12 +288,14 @@ class Server:
         feeds = dict(zip(request["names"], unflatten(request["lengths"], tensors)))  # noqa: B905
         ports = (*self.session.get_inputs(), *self.session.get_outputs())
         if not any("bfloat16" in port.type or "float8" in port.type for port in ports):
-            results = self.session.run(None, {name: self._fed(v) for name, v in feeds.items()})
+            work = partial(self.session.run, None, {n: self._fed(v) for n, v in feeds.items()})
         elif hasattr(self.ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
-            results = self._run_carrying(feeds)
+            work = partial(self._run_carrying, feeds)
         else:
             return {"unsupported": "this onnxruntime's Python API has no bfloat16 or float8"}, []
-        lengths, arrays = flatten(results)
+        if count := request.get("timed"):
+            return {"seconds": timed(work, count)}, []
+        lengths, arrays = flatten(work())
         return {"lengths": lengths}, [a if isinstance(a, RawTensor) else to_raw(a) for a in arrays]
 
     def _fed(self, value: Any) -> Any:
@@ -320,6 +333,52 @@ class Server:
         return self.np.frombuffer(raw.data, dtype).reshape(raw.shape).copy()
 
 
+class AdapterServer:
+    """For a module of `adapters`. It runs in the harness's own Python, which has onnx."""
+
+    def __init__(self, adapter: str) -> None:
+        self.adapter = runpy.run_path(adapter)
+        self.session: Any = None
+
+    def hello(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
+        try:
+            return {"version": self.adapter["version"]()}, []
+        except LookupError as error:
+            return {"absent": str(error)}, []
+
+    def open(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
+        import onnx
+
+        graph, self.session = onnx.load(request["path"], load_external_data=False).graph, None
+        how = (request[key] for key in ("device", "options", "threads"))
+        try:
+            self.session = self.adapter["load"](
+                request["path"], [v.name for v in graph.output], *how
+            )
+        except LookupError as error:
+            raise MisuseError(error) from None
+        facts = {name: getattr(self.session, name, None) for name in ("precision", "threads")}
+        return {"providers": [request["provider"]], **facts}, []
+
+    def run(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
+        import numpy
+
+        if any(length is not None for length in request["lengths"]):
+            return {"error": "unsupported data type: an input is a sequence"}, []
+        arrays = (numpy.frombuffer(t.data, t.dtype).reshape(t.shape).copy() for t in tensors)
+        feeds = dict(zip(request["names"], arrays))  # noqa: B905
+        if count := request.get("timed"):
+            own = getattr(self.session, "timed", None)
+            work = partial(self.session.run, feeds)
+            return {"seconds": own(feeds, count) if own else timed(work, count)}, []
+        results = self.session.run(feeds)
+        return {"lengths": [None] * len(results)}, [*map(to_raw, results)]
+
+    def close(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
+        self.session = None
+        return {}, []
+
+
 @contextmanager
 def _memory_at_most(room: Any) -> Iterator[None]:
     """More than `room` further bytes are refused when they are asked for, before they are used."""
@@ -348,7 +407,7 @@ def main() -> None:
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever onnxruntime prints must not end up in a reply
-    server = Server()
+    server = AdapterServer(sys.argv[1]) if sys.argv[1:] else Server()
     while True:
         try:
             request, tensors = receive(sys.stdin.buffer)

@@ -90,8 +90,8 @@ def test_a_device_that_others_have_filled_is_no_finding(device, tmp_path, monkey
             raise FaultError(Finding("run-error", "model", "full", cause="out-of-memory"))
         return plain_run(session, feeds)
 
-    plain_run = remote.RemoteSession._run
-    monkeypatch.setattr(remote.RemoteSession, "_run", run)
+    plain_run = remote.RemoteSession._send
+    monkeypatch.setattr(remote.RemoteSession, "_send", run)
     with runtime_for().open(written(tmp_path, RIGHT), CPU, 60) as session:
         assert session.run(ONES)[0].tolist() == [2, 2, 2]
 

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from harness.core.files import from_versioned, read_json
 from harness.core.findings import Stage
+from harness.core.runtimes import OTHER_RUNTIMES
 from harness.core.staging import staged
 from harness.core.wording import plain_name
 from harness.report.render.markdown import block, span
@@ -29,7 +30,7 @@ Sight = Literal["shows", "gone", "unknown"]
 _EXPECTED = {
     "wrong-result": "The file gives what eager PyTorch gives.",
     "wrong-dtype": "The file gives the dtype that eager PyTorch gives.",
-    "invalid-file": "The file is valid, and onnxruntime loads it.",
+    "invalid-file": "The file is valid, and the runtime loads it.",
     "export-error": "The export works, or says what it does not support.",
     "run-error": "The file runs on an input that eager PyTorch takes.",
     "crash": "A result or an error message, with the process still alive.",
@@ -90,6 +91,9 @@ class CatalogueEntry:
     @property
     def project(self) -> str:
         subject = self.cause.subject
+        for other in OTHER_RUNTIMES.values():
+            if subject.partition(" ")[0] == other.package:
+                return other.project
         if subject.startswith(RUNTIME):
             return "microsoft/onnxruntime"
         if subject == "dynamo" and self.cause.stage != "capture" and not self.in_decomposition:
@@ -158,7 +162,8 @@ def read_versioned(kind: type, path: Path) -> Any:
 
 def _report(entry: CatalogueEntry, files: Mapping[str, bytes]) -> str:
     cause, beside = entry.cause, f" It needs `{TENSORS}` beside it." * (TENSORS in files)
-    versions = (f"{name} {entry.environment.get(name)}" for name in _VERSIONS)
+    names = *_VERSIONS, *entry.environment.keys() & {r.package for r in OTHER_RUNTIMES.values()}
+    versions = (f"{name} {entry.environment.get(name)}" for name in names)
     # The script's own words, where it has them, so that no error or limit is stated twice.
     came = "" if cause.symptom in ("crash", "hang") else entry.came
     what = next((o for o in entry.operators if of_any_rank(o) == cause.operator), cause.operator)

@@ -20,6 +20,7 @@ from harness.core.files import check_format, read_text
 from harness.core.migrations import exporter_in
 from harness.core.progress import LOG
 from harness.core.providers import REAL_HALF
+from harness.core.runtimes import ADAPTERS, OTHER_RUNTIMES
 from harness.core.wording import listed
 from harness.report.bundle import script
 
@@ -70,6 +71,9 @@ def write(folder: Path, contents: Contents, files: Mapping[str, Path], home: Pat
     (folder / "bundle.json").write_text(json.dumps(about, indent=1) + "\n", "utf-8")
     if about["onnx"]:
         shutil.copyfile(script.__file__, folder / "repro.py")
+        other = OTHER_RUNTIMES.get(about.get("runtime", ""))
+        for file in other.files if other else ():
+            shutil.copyfile(file, folder / file.name)
     if contents.data:
         np.savez_compressed(folder / "data.npz", **contents.data)  # type: ignore[arg-type]
     if contents.weights:
@@ -158,7 +162,7 @@ def run_script(
     folder: Path, python: str, onnx: Path | None = None, libraries: Iterable[str] = ()
 ) -> "subprocess.CompletedProcess[str]":
     """Our own copy of the script: a bundle from someone else is data, not code to run."""
-    command = [python, script.__file__, str(folder.absolute())]
+    command = [python, script.__file__, str(folder.absolute()), f"--adapters={ADAPTERS}"]
     command += ["--onnx", str(onnx.absolute())] if onnx else []
     command += [f"--library={library}" for library in libraries]
     return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)

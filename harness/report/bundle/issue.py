@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from harness.core.findings import Finding
+from harness.core.runtimes import OTHER_RUNTIMES
 from harness.report.render.markdown import block, span
 from harness.report.results import Result
 
@@ -32,9 +33,12 @@ def issue_text(
 ) -> str:
     operator = finding.diagnosis and finding.diagnosis.operator
     where = f" in {span(operator)}" if operator else ""
+    other = OTHER_RUNTIMES.get(result.runtime or "")
+    owners = _OWNERS | ({"runtime": other.project} if other else {})
+    needs = f"onnx and {other.title}" if other else "numpy and onnxruntime"
     parts = [
         f"# ONNX export: {finding.code} fault{where}, stage {finding.stage or 'undecided'}",
-        f"For: {_OWNERS.get(finding.stage or '', 'undecided; see the stage below')}.",
+        f"For: {owners.get(finding.stage or '', 'undecided; see the stage below')}.",
         "## What happens",
         block(f"{result.label}: {finding.message}"),
     ]
@@ -45,7 +49,7 @@ def issue_text(
         parts += [
             "## To reproduce",
             "The attached folder has the ONNX file, its inputs and the results of eager PyTorch. "
-            "With numpy and onnxruntime installed, this exits 1 while the fault is there:",
+            f"With {needs} installed, this exits 1 while the fault is there:",
             block(steps, "sh"),
         ]
     parts += ["## Before you post this", f"The folder {what_it_holds(has_file)}."]

@@ -1,4 +1,4 @@
-"""Shows the fault that bundle.json describes. It needs only numpy and onnxruntime.
+"""Shows the fault that bundle.json describes. It needs only numpy and the runtime.
 
 usage: python repro.py [FOLDER] [--onnx FILE] [--library PATH ...]
 
@@ -13,10 +13,12 @@ import importlib
 import json
 import pkgutil
 import re
+import runpy
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 FORMAT = 2
@@ -176,8 +178,48 @@ def open_session(about: dict[str, Any], path: Path, libraries: list[str]) -> Any
     return session
 
 
+class AdaptedSession:
+    """Another runtime, in the shape of onnxruntime's session."""
+
+    def __init__(self, about: dict[str, Any], path: Path, adapters: Path) -> None:
+        import onnx
+
+        if not re.fullmatch(r"[a-z0-9]+", about["runtime"]):
+            raise LookupError("it names no runtime")
+        graph = onnx.load(path, load_external_data=False).graph
+        stored = {tensor.name for tensor in graph.initializer}
+        self.inputs = [
+            SimpleNamespace(name=v.name, type="") for v in graph.input if v.name not in stored
+        ]
+        self.outputs = [SimpleNamespace(name=v.name, type="") for v in graph.output]
+        load = runpy.run_path(str(adapters / f"on_{about['runtime']}.py"))["load"]
+        device, options = about["provider"].partition("-")[2], harmless(about["provider_options"])
+        try:
+            self.loaded = load(str(path), [port.name for port in self.outputs], device, options, 0)
+        except LookupError:
+            raise
+        except Exception as error:
+            raise ShownError(f"{about['runtime']} cannot load the file: {error}") from None
+
+    def get_inputs(self) -> list[Any]:
+        return self.inputs
+
+    def get_outputs(self) -> list[Any]:
+        return self.outputs
+
+    def get_overridable_initializers(self) -> list[Any]:
+        return []
+
+    def call(self, feeds: dict[str, Any], dtypes: dict[str, str]) -> dict[str, Any]:
+        results = self.loaded.run({n: a.view(dtypes.get(n, a.dtype)) for n, a in feeds.items()})
+        bits = (a.view(f"u{a.itemsize}") if a.dtype.name in ONNX_TYPES else a for a in results)
+        return dict(zip((port.name for port in self.outputs), bits))  # noqa: B905
+
+
 def call_once(session: Any, feeds: dict[str, Any], dtypes: dict[str, str]) -> dict[str, Any]:
     """`dtypes` has the real dtype of each feed that is bits. Such results are bits too."""
+    if isinstance(session, AdaptedSession):
+        return session.call(feeds, dtypes)
     import numpy as np
     from onnxruntime import OrtValue
 
@@ -198,7 +240,9 @@ def call_once(session: Any, feeds: dict[str, Any], dtypes: dict[str, str]) -> di
     return results
 
 
-def run(about: dict[str, Any], folder: Path, path: Path, libraries: list[str]) -> None:
+def run(
+    about: dict[str, Any], folder: Path, path: Path, libraries: list[str], adapters: Path
+) -> None:
     import numpy as np
 
     arrays: dict[str, Any] = {}
@@ -209,7 +253,10 @@ def run(about: dict[str, Any], folder: Path, path: Path, libraries: list[str]) -
     for port in about["inputs"]:
         if port["id"] not in arrays and f"call1_{port['id']}" not in arrays:
             raise LookupError(f"{'data' if port['role'] == 'user' else 'weights'}.npz is missing")
-    session = open_session(about, path, libraries)
+    runtime = about.get("runtime")
+    session = (
+        AdaptedSession(about, path, adapters) if runtime else open_session(about, path, libraries)
+    )
     needed = [port.name for port in session.get_inputs() if not port.type.startswith("optional")]
     own = {name for port in about["inputs"] for name in port["names"]}
     spare = (*session.get_inputs(), *session.get_overridable_initializers())
@@ -234,7 +281,7 @@ def run(about: dict[str, Any], folder: Path, path: Path, libraries: list[str]) -
                 raise LookupError(
                     f"the file takes other inputs. Is it the same model? {error}"
                 ) from None
-            raise ShownError(f"on call {call}, onnxruntime fails: {error}") from None
+            raise ShownError(f"on call {call}, {runtime or 'onnxruntime'} fails: {error}") from None
         values = {port["id"]: results[name] for name, port in outputs.items()}
     for port in about["outputs"]:
         if f"expected_{port['id']}" in arrays:
@@ -275,10 +322,14 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument(
         "--library", action="append", default=[], help="a provider, or custom operators"
     )
+    parser.add_argument(
+        "--adapters", type=Path, default=Path(__file__).parent, help=argparse.SUPPRESS
+    )
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args(argv)
     try:
         about = json.loads((given.folder / "bundle.json").read_text("utf-8-sig"))
+        runtime = about.get("runtime", "onnxruntime")
         if about["format"] > FORMAT:
             raise LookupError(f"it has format {about['format']}, and this script reads {FORMAT}")
         if not (given.onnx or about["onnx"]):
@@ -289,17 +340,18 @@ def main(argv: list[str] | None = None) -> int:
         if about.get("is_pinned") and path != given.folder / about["onnx"]:
             raise LookupError("another file of a random model would draw other noise; use verify")
         if given.child:
-            run(about, given.folder, path, given.library)
+            run(about, given.folder, path, given.library, given.adapters)
             return GONE
         # In a process of its own, so that a crash or a hang is a result too.
         command = [sys.executable, __file__, str(given.folder), "--onnx", str(path), "--child"]
         command += [f"--library={library}" for library in given.library]
+        command += [f"--adapters={given.adapters}"]
         code = subprocess.run(command, timeout=about["timeout"], check=False).returncode
     except ShownError as fault:
         print(f"The fault is there: {fault}")
         return _CHILD_SAW_IT
     except subprocess.TimeoutExpired as error:
-        print(f"The fault is there: onnxruntime took more than {error.timeout:g} s")
+        print(f"The fault is there: {runtime} took more than {error.timeout:g} s")
         return THERE
     except Exception as error:
         reason = error if type(error) is LookupError else repr(error)
@@ -308,7 +360,7 @@ def main(argv: list[str] | None = None) -> int:
     if code == GONE:
         print("The fault is gone.")
     elif code not in (_CHILD_SAW_IT, CANNOT_TELL):
-        print(f"The fault is there: onnxruntime crashed (exit status {code})")
+        print(f"The fault is there: {runtime} crashed (exit status {code})")
     return code if code in (GONE, CANNOT_TELL) else THERE
 
 

@@ -107,6 +107,9 @@ def _unwrapped(source: HubRepo, adapted: Any) -> Any:
 
 
 def _task(source: HubRepo) -> str:
+    steps = source.settings("modules.json") if source.file("modules.json") else []
+    if any("Pooling" in str(step) for step in steps):
+        return "feature-extraction"  # its configuration may still name the head of its pretraining
     config = source.load("AutoConfig", "configuration")
     tables = importlib.import_module("transformers.models.auto.modeling_auto")
     architecture = (config.architectures or ["no architecture"])[0]
