@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from harness.api.attach import attach_weights
     from harness.api.export import export
     from harness.api.fix import fix
+    from harness.api.kit import kit
     from harness.api.pipelines import compare_pipelines
     from harness.api.repair import repair
     from harness.api.strategy import input_strategy
@@ -35,6 +36,7 @@ __all__ = [
     "fix",
     "hf_case",
     "input_strategy",
+    "kit",
     "record",
     "repair",
     "verify",
@@ -57,6 +59,7 @@ _HOMES = {
     "fix": "api.fix",
     "hf_case": "sources.hub.cases",
     "input_strategy": "api.strategy",
+    "kit": "api.kit",
     "record": "api.watching",
     "repair": "api.repair",
     "verify": "api.verify",

@@ -49,8 +49,13 @@ const verbs = {
 
 for (let reply = [{}]; ; ) {
   const [header, ...tensors] = reply;
-  const body = new Blob([JSON.stringify(header), "\n", ...tensors]);
-  const message = await bytesOf(`${home}work`, { method: "POST", body });
+  let body = new Blob([JSON.stringify(header), "\n", ...tensors]);
+  let message = [];
+  // An empty answer keeps an idle request from timing out. With none, the other half has ended.
+  for (; message?.length === 0; body = "") {
+    message = await bytesOf(`${home}work`, { method: "POST", body }).catch(() => undefined);
+  }
+  if (!message) break;
   const end = message.indexOf(10);
   const request = JSON.parse(new TextDecoder().decode(message.subarray(0, end)));
   try {

@@ -66,8 +66,11 @@ class _WebRequest(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         if self._name() != "work":
             return self._reply(None)
-        self.server.results.put(body)
-        return self._reply(self.server.work.get())
+        if body:
+            self.server.results.put(body)
+        with suppress(queue.Empty):
+            return self._reply(self.server.work.get(timeout=60))
+        return self._reply(b"")
 
     def _name(self) -> str:
         _, key, name = (*self.path.split("/", 2), "")[:3]

@@ -1,8 +1,8 @@
 """What the checks look at. Each piece of work is done once, when a rule first asks for it."""
 
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -34,7 +34,7 @@ from harness.precision.real_half import exact_counts
 from harness.precision.views import View
 from harness.reference.feedback import Rollout
 from harness.reference.trials import Reference, Trial
-from harness.runtime.session import AS_SHIPPED, Backend, Meanwhile, Session
+from harness.runtime.session import AS_SHIPPED, Backend, Meanwhile, Outputs, Runs, Session
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,14 @@ class _SessionWork:
     precision: str | None = None
     rollouts: list[FileRun] = field(default_factory=list)
     search: SearchResult | None = None
+
+
+@dataclass(frozen=True)
+class _Refusing:
+    fault: FaultError
+
+    def run(self, feeds: object) -> Outputs:
+        raise self.fault
 
 
 class Observed:
@@ -274,13 +282,13 @@ class Observed:
                     variant if self.setup.remembers else None,
                     self.setup.ahead,
                     self.view.is_derived,
-                    self._spans(),
+                    self.spans(),
                 )
                 return replace(work, search=searched)
         except FaultError as fault:
             return _SessionWork([FileRun(trial, failure=fault.finding) for trial in trials])
 
-    def _spans(self) -> list[int]:
+    def spans(self) -> list[int]:
         """The lengths at which the file may start to do something else."""
         graph = self.graph
         return [*kernels_of(graph).windows, *([] if self.view.file else exact_counts(graph))]
@@ -288,6 +296,23 @@ class Observed:
     def run_once(self, trial: Trial) -> FileRun:
         with self._open_file(self.compared.path) as session:
             return run_file(session, self.compared.schema, self.reference, trial)
+
+    @contextmanager
+    def judging(self) -> Iterator[RunOn]:
+        """Each run has its noise measured in full, as another runtime may need it."""
+        reference, runner = self.reference, self.reference.runner()
+        with ExitStack() as stack:
+            try:
+                run_on = self._run_on(stack.enter_context(self._open_file(self.compared.path)))
+            except FaultError as fault:  # it may load elsewhere
+                run_on = self._run_on(_Refusing(fault))
+            is_measured = self.tolerances.is_elementwise
+            yield lambda trial: self._run(
+                run_on,
+                reference.calibrate(trial, runner)
+                if is_measured and not trial.is_calibrated
+                else trial,
+            )
 
     def _on_given(self, runs: Sequence[FileRun]) -> SearchResult:
         result = SearchResult()
@@ -302,7 +327,7 @@ class Observed:
         path, timeout = self.setup.runnable(path, self.provider), self.job.timeout
         return self.setup.runtime.open(path, self.provider, timeout, while_loading=meanwhile)
 
-    def _run_on(self, session: Session) -> RunOn:
+    def _run_on(self, session: Runs) -> RunOn:
         setup, before = self.setup, self.exported.before
         is_rounded = bool(self.tolerances.similar)
         run_on: RunOn = partial(

@@ -64,6 +64,11 @@ def outcomes_of(setup: Setup) -> dict[Task, Outcome]:
     return outcomes
 
 
+def as_shipped_on_the_cpu(setup: Setup, mode: str) -> Observed:
+    views = _Applier(setup).at(mode, CPU).views
+    return next(seen for seen in views if not seen.view.name)
+
+
 def note_lost_runs(outcomes: Mapping[Task, Outcome], deaths: Sequence[Finding]) -> None:
     """To die of an input that was made up is PyTorch's way of refusing it."""
     if deaths:
@@ -85,7 +90,7 @@ class _Applier:
 
     def outcome(self, task: Task) -> Outcome:
         check, tolerances = CHECKS[task.check], self._setup.tolerances
-        seen = self._at(task.mode, task.provider)
+        seen = self.at(task.mode, task.provider)
         try:
             if task.provider is None:
                 if check.per_provider and seen.file:
@@ -111,10 +116,10 @@ class _Applier:
             return Outcome(skipped=str(reason))
         return replace(outcome, provider_share=shipped.share)
 
-    def _at(self, mode: str, where: Provider | View | None) -> Observed:
+    def at(self, mode: str, where: Provider | View | None) -> Observed:
         plain = partial(View, "", tolerances=self._setup.tolerances, is_derived=False)
         view = where if isinstance(where, View) else plain(where)
-        return self.views.setdefault((mode, where), Observed(self._setup, mode, view, self._at))
+        return self.views.setdefault((mode, where), Observed(self._setup, mode, view, self.at))
 
     def _unavailable(self, mode: str, provider: Provider) -> Outcome | None:
         """For a provider that was asked for: one error, on the first check that needs it."""

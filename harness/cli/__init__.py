@@ -8,7 +8,17 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
-from harness.cli import fixing, hunting, making, providers, replaying, reports, running, verifying
+from harness.cli import (
+    fixing,
+    hunting,
+    kits,
+    making,
+    providers,
+    replaying,
+    reports,
+    running,
+    verifying,
+)
 from harness.cli.codes import ERRORS_FOUND, INTERRUPTED, MISUSE, READER_LEFT, TERMINATED
 from harness.cli.terminal import READER_HAS_LEFT, say_aside, showing_progress
 from harness.core.errors import ExportError, UsageError, unknown
@@ -73,6 +83,6 @@ def _parser() -> tuple[argparse.ArgumentParser, Any]:
         "--version", action="version", version=str(installed_version("onnx-parity"))
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for group in (running, verifying, fixing, making, replaying, hunting, reports, providers):
+    for group in (running, verifying, fixing, making, kits, replaying, hunting, reports, providers):
         group.add_commands(commands)
     return parser, commands

@@ -78,7 +78,7 @@ def _run(
     name, subject = _subjects(lookup, is_in_child)[number]
     given, project = with_functions(lookup.given, Path.cwd()), lookup.project
     options = {**defaults, **with_functions(project.options_for(name, given), project.root)}
-    options = as_shipped(options, given) if function == "verify" else options
+    options = as_shipped(options, given) if function in ("verify", "kit") else options
     if is_in_child:
         options = {k: v for k, v in options.items() if k not in ("isolate", "memory")}
     return _call(function, subject, *args, **options)

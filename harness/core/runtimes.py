@@ -21,6 +21,7 @@ class OtherRuntime:
     lacks: str
     exact: dict[str, str] = field(default_factory=dict)
     exact_as: str = ""
+    logs_why: bool = False  # it refuses a file, and not in the error
 
     @property
     def adapter(self) -> Path:
@@ -52,6 +53,7 @@ OTHER_RUNTIMES = {
             "opencv/opencv",
             ("cpu",),
             r"(?i:not implemented|not supported|unsupported|can't create layer)",
+            logs_why=True,
         ),
         OtherRuntime(
             "web",

@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
-from harness.core.arrays import Array, is_float
+from harness.core.arrays import Array
 from harness.core.errors import FaultError
 from harness.diagnose.culprit import Culprit
 from harness.diagnose.nodes import NodeSearch, feeds_of
@@ -17,16 +16,13 @@ from harness.report.bundle import folder as bundle
 from harness.report.bundle.folder import BundlePort, Contents
 from harness.report.bundle.script import THERE
 from harness.verdict.expected import Expected
-from harness.verdict.tolerance import Tolerance, allowed_error
+from harness.verdict.tolerance import Tolerance, allowed_with_ignored
 
 _WIDEST_CUT = 3  # steps back from the node
 
 
 def expectation(name: str, expected: Expected, tolerance: Tolerance) -> dict[str, Array]:
-    allowed = allowed_error(expected, tolerance)
-    if expected.ignored is not None:
-        is_finite = is_float(expected.value.dtype) and np.isfinite(expected.value)
-        allowed = np.where(expected.ignored, np.where(is_finite, 1e300, np.inf), allowed)
+    allowed = allowed_with_ignored(expected, tolerance)
     return {f"expected_{name}": expected.value, f"allowed_{name}": allowed}
 
 

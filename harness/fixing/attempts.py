@@ -1,7 +1,6 @@
 """One try of a recipe: the pipeline, with its file kept and its first error diagnosed."""
 
 import statistics
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -163,14 +162,11 @@ def _moved(files: Sequence[Path], folder: Path) -> Path:
 
 
 def _run_time(file: Artifact, setup: Setup) -> float:
-    model, times = setup.model, list[float]()
+    model, job = setup.model, setup.job
     feeds = {port.name: feed(port, model, model.call) for port in file.schema.inputs}
-    with setup.runtime.open(file.path, setup.job.providers[0], setup.job.timeout) as session:
-        while len(times) < _TIMED_RUNS and sum(times[1:]) < _TIMED_SECONDS:
-            start = time.perf_counter()
-            session.run(feeds)
-            times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+    with setup.runtime.open(file.path, job.providers[0], job.timeout) as session:
+        count = round(_TIMED_SECONDS / max(session.seconds(feeds, 2)[-1], 1e-9))
+        return statistics.median(session.seconds(feeds, min(max(count, 1), _TIMED_RUNS)))
 
 
 def _frozen_by_us(attempt: Attempt) -> Finding | None:

@@ -7,6 +7,8 @@ from harness.core.scores import worst_first
 from harness.core.wording import listed
 from harness.report.results import Report
 
+_SLOWER = 1.1  # less may be the machine
+
 
 def recipe_of(file: Path) -> Path:
     return file.parent / f"{file.stem}.recipe.json"
@@ -71,6 +73,10 @@ class FixResult:
             steps.append(
                 f"  size    {self.size:.1%} of the float32 file" + ", so no gain" * (self.size >= 1)
             )
+            if (time := self.steps[-1].time if self.steps else None) and time > _SLOWER:
+                steps.append(
+                    f"  speed   slower here than the float32 file: {time:.2f} times its time"
+                )
             steps.append(f"  figures {listed((f'{s.output} has {s}' for s in worst), 2)}")
         recipe = f", and its recipe {self.recipe}" if self.recipe else ""
         seed = self.report.environment["seed"]

@@ -4,7 +4,7 @@ import os
 import random
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -68,13 +68,16 @@ def seed_torch(seed: int) -> None:
         torch.cuda.manual_seed_all(seed)
 
 
+def threads_at_most(most: int | None) -> AbstractContextManager[None]:
+    return (
+        nullcontext() if most is None or torch.get_num_threads() <= most else threads_exactly(most)
+    )
+
+
 @contextmanager
-def threads_at_most(most: int | None) -> Iterator[None]:
+def threads_exactly(count: int) -> Iterator[None]:
     threads = torch.get_num_threads()
-    if most is None or threads <= most:
-        yield
-        return
-    torch.set_num_threads(most)
+    torch.set_num_threads(count)
     try:
         yield
     finally:

@@ -11,6 +11,7 @@ from pathlib import Path
 from harness.artifact.noise.sources import has_noise
 from harness.artifact.storage.reading import load_graph
 from harness.checks.attribution import add_own_errors, attributed, blamed, counted_in_full
+from harness.checks.latency import with_latency
 from harness.checks.outcome import Outcome
 from harness.checks.setup import Setup
 from harness.checks.tasks import ResultBuilder, Task, note_lost_runs, outcomes_of
@@ -195,6 +196,7 @@ def _results(
     results = overrides.conclude(setup, outcomes, results)
     if builder.known_faults:  # a diagnosis may have given a finding another cause
         results = {task: mark_known(r, builder.known_faults) for task, r in results.items()}
+    results = with_latency(setup, results) if setup.job.latency else results
     done = [blamed(result) if before else result for result in results.values()]
     return [*map(counted_in_full, done)] if isinstance(setup.job.graph_pass, Shipped) else done
 

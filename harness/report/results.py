@@ -196,7 +196,7 @@ class Report:
             return f"No check ran: {'; '.join(reasons) or 'none was selected'}"
         counts = Counter(result.status for result in self.results if result.is_asked)
         verdict = ", ".join(f"{count} {status}" for status, count in counts.items())
-        parts = warning_lines, score_lines, coverage_lines
+        parts = warning_lines, score_lines, latency_lines, coverage_lines
         return "\n".join([verdict, *(line for lines in parts for line in lines(self.results))])
 
     def __repr__(self) -> str:
@@ -298,6 +298,10 @@ def score_lines(results: Iterable[Result]) -> list[str]:
         for result in results
         if result.text_scores
     ]
+
+
+def latency_lines(results: Iterable[Result]) -> list[str]:
+    return [f"latency of {result.label}: {result.latency}" for result in results if result.latency]
 
 
 def coverage_lines(results: Iterable[Result]) -> list[str]:

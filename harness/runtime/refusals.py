@@ -12,7 +12,10 @@ from harness.core.runtimes import OtherRuntime
 _UNKNOWN_OPERATOR = re.compile(r"([\w.]+:\w+)\(-?\d+\) is not a registered function/op")
 # A plugin that declines a node which the CPU lacks too leaves it with no provider at all.
 _NO_KERNEL = re.compile(r"NOT_IMPLEMENTED|Provider type for .* is not set|requires f16")
-_THEIR_SOURCE = re.compile(r"Exception from \S+:\d+: |OpenCV\([\w.-]+\) \S+:\d+: error: ")
+_THEIR_SOURCE = re.compile(
+    r"Exception from \S+:\d+: |OpenCV\([\w.-]+\) \S+:\d+: error: "
+    r"|\[ ?[A-Z]+:\d+@[\d.]+\] global \S+ "
+)
 _OUT_OF_MEMORY = re.compile(
     "out of memory|Failed to allocate|ALLOC_FAILED|Available memory|bad_alloc|MemoryError"
 )

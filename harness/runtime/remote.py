@@ -208,7 +208,9 @@ class RemoteSession:
             # OpenVINO, for one, answers later inputs with that error again, or with stale values.
             self._has_failed = other is not None
             self._worker.is_spent |= not other and self._provider not in (_ON_THE_CPU, REFERENCE)
-            raise FaultError(refusal(code, doing, reply["error"], self._path, other))
+            is_logged = other and other.logs_why and code == "load-error"
+            text = reply["error"] + (self._worker.log_tail() if is_logged else "")
+            raise FaultError(refusal(code, doing, text, self._path, other))
         return reply, results
 
 

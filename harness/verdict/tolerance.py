@@ -120,6 +120,15 @@ def allowed_error(expected: Expected, tolerance: Tolerance = None) -> Array:
     return allowed_errors(expected, tolerance)[1]
 
 
+def allowed_with_ignored(expected: Expected, tolerance: Tolerance) -> Array:
+    """For a script that knows nothing else. An ignored position must only stay finite."""
+    allowed = allowed_error(expected, tolerance)
+    if expected.ignored is None:
+        return allowed
+    is_finite = is_float(expected.value.dtype) and np.isfinite(expected.value)
+    return np.where(expected.ignored, np.where(is_finite, 1e300, np.inf), allowed)
+
+
 def is_plainly_right(expected: Expected, actual: Array) -> bool:
     """A quick test, stricter than the measured tolerance at each element. False decides nothing."""
     value = expected.value

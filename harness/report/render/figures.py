@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from harness.core.findings import Diagnosis, Layer, Picture, Point
-from harness.core.scores import Detections, TextScores
+from harness.core.scores import Detections, Latency, TextScores
 from harness.report.render.markup import Markup, tag
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 620, 190, 52, 26, 22
 _LOWEST, _HIGHEST = -3, 6  # powers of ten of the tolerance
 _MOST_LAYERS, _ROW, _NAMES, _LETTERS, _QUIET = 16, 18, 270, 44, 80
 _SIDES = {"expected": "PyTorch", "actual": "the file"}
-_LEAST_KL, _DECADES = 1e-16, 4
+_LEAST_KL, _DECADES, _ERROR_DECADES = 1e-16, 4, 8
 _MAP_WIDTH, _MAP_HEIGHT, _LARGEST_CELL = 340, 170, 28
 
 
@@ -134,6 +134,33 @@ def divergence(scores: TextScores) -> Markup:
         x = round(_LEFT + (index + 0.5) / len(values) * (_WIDTH - _LEFT - 8), 1)
         parts.append(tag("circle", hint, cx=x, cy=y(value), r=2.6, class_="under"))
     return _plot("KL divergence by position", parts, _HEIGHT)
+
+
+def error_against_time(timed: Sequence[tuple[str, Latency]]) -> Markup:
+    """Both on scales of powers of ten. Time is a share of PyTorch's, so cases can share a plot."""
+    shares = [math.log10(one.median / one.eager_median) for _, one in timed]
+    low, high = math.floor(min(-0.5, *shares)), math.ceil(max(0.5, *shares))
+
+    def x(power: float) -> float:
+        return round(_LEFT + 16 + (power - low) / (high - low) * (_WIDTH - _LEFT - 48), 1)
+
+    def y(error: float) -> float:
+        depth = -math.log10(min(max(error, 10.0**-_ERROR_DECADES), 1)) / _ERROR_DECADES
+        return round(_TOP + depth * (_HEIGHT - _TOP - _BOTTOM), 1)
+
+    parts = []
+    for level in (10.0**-power for power in range(0, _ERROR_DECADES + 1, 2)):
+        parts.append(tag("line", x1=_LEFT, x2=_WIDTH, y1=y(level), y2=y(level), class_="grid"))
+        parts.append(tag("text", f"{level:g}", x=_LEFT - 6, y=y(level) + 4, text_anchor="end"))
+    for power in range(low, high + 1):
+        kind, label = ("grid", f"{10.0**power:g} times") if power else ("allowed", "PyTorch")
+        parts.append(tag("line", x1=x(power), x2=x(power), y1=y(1), y2=y(0), class_=kind))
+        parts.append(tag("text", label, x=x(power), y=_HEIGHT - 3, text_anchor="middle"))
+    for number, ((label, one), share) in enumerate(zip(timed, shares, strict=True), 1):
+        hint = tag("title", f"{label}: {one}")
+        parts.append(tag("circle", hint, cx=x(share), cy=y(one.error), r=4, class_="under"))
+        parts.append(tag("text", number, x=x(share) + 6, y=y(one.error) - 4))
+    return _plot("Relative error against median time; lower left is better", parts, _HEIGHT)
 
 
 def _plot(label: str, parts: Sequence[Markup], height: int) -> Markup:

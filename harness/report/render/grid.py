@@ -9,6 +9,13 @@ from typing import NamedTuple
 
 from harness.report.results import Report, Result, lacks_evidence
 
+_IN_WORDS = {
+    **dict.fromkeys(("run-error", "crash", "timeout"), "cannot run"),
+    "load-error": "cannot load",
+    "export-error": "no file",
+    "provider": "not there",
+}
+
 
 class Column(NamedTuple):
     version: str
@@ -32,6 +39,17 @@ class Cell:
         has_run &= not any(map(lacks_evidence, runs))
         gravest = (status for status in ("failed", "known") if status in statuses)
         return next(gravest, "passed" if has_run else "skipped")
+
+    @property
+    def verdict(self) -> str:
+        """In a word or two, with the operator to blame."""
+        errors = (f for r in self.results for f in r.findings if f.severity == "error")
+        if (first := min(errors, key=lambda f: bool(f.known), default=None)) is None:
+            return "right" if self.status == "passed" else "not run"
+        operator = dict(first.rows).get("node", "").partition(" ")[0] if first.node else None
+        blamed = "its precision" if first.cause == "lower-precision" else operator
+        words = _IN_WORDS.get(first.code, "wrong") + f": {blamed}" * bool(blamed)
+        return words + " (known)" * bool(first.known)
 
     @property
     def margin(self) -> float | None:

@@ -10,6 +10,7 @@ from itertools import groupby
 from pathlib import Path
 
 from harness.core.findings import Finding
+from harness.core.runtimes import ONNXRUNTIME
 from harness.core.staging import staged
 from harness.report.render import figures
 from harness.report.render.grid import (
@@ -63,6 +64,7 @@ def page(reports: Mapping[str, Report]) -> str:
         tag("header", tag("h1", headline), _counts(reports), id="verdict", class_=verdict),
         _grid(arrange(reports), anchors),
         _findings(reports, anchors),
+        _latency(reports),
         _text_scores(reports),
         _boxes(reports),
         _coverage(reports),
@@ -161,7 +163,9 @@ def _cell(cell: Cell | None, version: str, anchors: _Anchors, marks: dict[str, o
         return tag("td", **marks)
     results = sorted(cell.results, key=lambda result: _GRAVITY[result.status])
     errors = [f for r in results for f in r.findings if f.severity == "error"]
-    codes = dict.fromkeys(f.code for f in errors if cell.status == "known" or not f.known)
+    codes = dict.fromkeys(str(f.code) for f in errors if cell.status == "known" or not f.known)
+    is_elsewhere = any(result.runtime not in (None, ONNXRUNTIME) for result in results)
+    codes = {cell.verdict: None} if codes and is_elsewhere else codes
     detail = ", ".join(codes) or ("" if cell.margin is None else f"{cell.margin:.1%}")
     text = [cell.status, tag("small", detail) if cell.status != "skipped" else None]
     anchor = next((anchors[version, r] for r in results if (version, r) in anchors), None)
@@ -250,6 +254,15 @@ def _weights(result: Result) -> Markup:
         class_="weights",
         open="" if result.status == "failed" else None,
     )
+
+
+def _latency(reports: Mapping[str, Report]) -> Iterator[Markup]:
+    results = (result for report in reports.values() for result in report.results)
+    if timed := [(result.label, result.latency) for result in results if result.latency]:
+        yield tag("h2", "Latency")
+        yield tag("div", figures.error_against_time(timed), class_="figures")
+        rows = ((n, label, str(latency)) for n, (label, latency) in enumerate(timed, 1))
+        yield tag("div", table(("", "file", "one run on the example"), rows), class_="scroll")
 
 
 def _text_scores(reports: Mapping[str, Report]) -> Iterator[Markup]:

@@ -7,11 +7,14 @@ from typing import get_args
 from harness.core.findings import CheckName
 from harness.core.wording import listed
 from harness.report.known import KnownFault, misspelt, stale_faults
+from harness.report.render.grid import Column, arrange, columns_of
 from harness.report.results import (
+    Report,
     Result,
     Status,
     coverage_lines,
     each_fault_once,
+    latency_lines,
     score_lines,
     warning_lines,
 )
@@ -40,9 +43,11 @@ def summary(results: Sequence[Result], faults: Sequence[KnownFault] = ()) -> Ite
         "notes", ((r.reason, r) for r in results if r.status == "passed" and r.reason)
     )
     yield from (f"not run on {provider}: {reason}" for provider, reason in absent.items())
+    yield from _by_runtime(results)
     yield from _provider_shares(results)
     yield from _generated(results)
     yield from score_lines(results)
+    yield from latency_lines(results)
     yield from coverage_lines(results)
     yield from warning_lines(results)
     yield from misspelt(faults, {result.case for result in results})
@@ -74,6 +79,25 @@ def _generated(results: Sequence[Result]) -> Iterator[str]:
         yield f"generated inputs: {compared:,} compared, {discarded:,} discarded"
     if excused:
         yield f"elements excused, since PyTorch disagrees with itself there: {excused:,}"
+
+
+def _by_runtime(results: Sequence[Result]) -> Iterator[str]:
+    """Of many cases, only those that are not right everywhere."""
+    if len({result.runtime for result in results} - {None}) < 2:
+        return
+    rows = arrange({"": Report(tuple(results))})
+    files = {(name, *column[1:3]): row for name, row in rows.items() for column in row}
+    places = [*dict.fromkeys(column.provider for column in columns_of(rows))]
+    lines = []
+    for (name, *how), row in files.items():
+        cells = [row.get(Column("", how[0], how[1], place)) for place in places]
+        label = name + f" [{', '.join(how)}]" * (len(files) > len(rows))
+        lines.append([label, *(cell.verdict if cell else "" for cell in cells)])
+    shown = [line for line in lines if len(lines) <= _SHOWN_NAMES or {*line[1:]} != {"right"}]
+    widths = [max(map(len, column)) for column in zip(["", *places], *shown, strict=True)]
+    for line in (["", *places], *shown):
+        yield "  ".join(map(str.ljust, line, widths)).rstrip()
+    yield from [f"right on all: {len(lines) - len(shown)} more"] * (len(shown) < len(lines))
 
 
 def _provider_shares(results: Sequence[Result]) -> Iterator[str]:
