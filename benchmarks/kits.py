@@ -2,11 +2,10 @@
 
 usage: python benchmarks/kits.py PYTHON [NAME ...]
 
-PYTHON has only numpy, onnx and onnxruntime. A fault counts only if a data set shows it: the errors
-that a kit carries from the machine where it was made are taken out.
+PYTHON has only numpy, onnx and onnxruntime. A kit also carries the errors that no output shows, so
+those that it fails by its data sets alone are counted apart.
 """
 
-import json
 import logging
 import os
 import subprocess
@@ -24,18 +23,20 @@ from hidden import small
 from harness import UsageError, kit
 from models_zoo import faults
 
+VERDICTS = "Fails by a data set", "Fails by a carried error", "Passes", "Cannot tell", "No kit"
+
 
 def verdict(python, folder, case, **options):
-    """The exit code of its script, or None if there is no kit."""
     try:
-        report = kit(case, folder, providers=["cpu"], diagnose=False, **options)
+        kit(case, folder, providers=["cpu"], diagnose=False, **options)
     except UsageError:
-        return None, False
-    if not (about := folder / "kit.json").exists():
-        return None, report.ok
-    about.write_text(json.dumps(json.loads(about.read_text()) | {"errors": []}))
+        return "No kit"
+    if not folder.exists():
+        return "No kit"
     command = [python, "-I", folder / "check.py"]
-    return subprocess.run(command, capture_output=True, check=False).returncode, report.ok
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    is_carried = "when the kit was made" in done.stdout
+    return {0: "Passes", 1: VERDICTS[is_carried]}.get(done.returncode, "Cannot tell")
 
 
 def of_a_hidden_one(file, python, folder):
@@ -61,16 +62,13 @@ def main():
     for group, name, run in work:
         if any(part in name for part in names or [""]):
             with tempfile.TemporaryDirectory() as folder:
-                code, is_ok = run(python, Path(folder, "kit"))
-            counts[group][code] += 1
-            if code != (group != "right files"):
-                here = "passes" if is_ok else "fails"
-                print(f"{group}: {name}: exit {code}; verify {here} it", flush=True)
-    print(
-        "\n| Files | Count | The kit fails | Passes | Cannot tell | No kit |\n|---|--:|--:|--:|--:|--:|"
-    )
+                found = run(python, Path(folder, "kit"))
+            counts[group][found] += 1
+            if found != ("Passes" if group == "right files" else VERDICTS[0]):
+                print(f"{group}: {name}: {found}", flush=True)
+    print(f"\n| Files | Count | {' | '.join(VERDICTS)} |\n|---|{'--:|' * 6}")
     for group, seen in counts.items():
-        print(f"| {group} | {seen.total()} | {seen[1]} | {seen[0]} | {seen[2]} | {seen[None]} |")
+        print(f"| {group} | {seen.total()} | {' | '.join(str(seen[one]) for one in VERDICTS)} |")
 
 
 if __name__ == "__main__":

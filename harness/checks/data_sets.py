@@ -12,16 +12,16 @@ from harness.checks.input_classes import class_of, class_of_size
 from harness.checks.observed import Observed
 from harness.core.arrays import Array, is_float, numpy_dtype
 from harness.core.providers import REAL_HALF
-from harness.core.schema import Port
+from harness.core.schema import Key, Port
 from harness.model.behaviour import CALLS
 from harness.reference.generate.space import Space
 from harness.reference.generate.steering import Steering
 from harness.reference.trace import Side, Trace
 from harness.reference.trials import Trial
-from harness.report.kit.check import compare, error_rms
+from harness.report.kit.check import compare
 from harness.report.kit.folder import DataSet
-from harness.verdict.constants import LITTLE, PREDICTED
-from harness.verdict.expected import Expected, magnitude, mask_values
+from harness.verdict.constants import LITTLE, MANY, PREDICTED
+from harness.verdict.expected import Expected, distance_between, magnitude, mask_values
 from harness.verdict.severity import ERROR_FROM
 from harness.verdict.tolerance import Similar, allowed_with_ignored
 
@@ -41,7 +41,7 @@ class _Input(NamedTuple):
 def data_sets(seen: Observed, failing: Sequence[Trial]) -> Iterator[DataSet]:
     """Those on which the file is wrong here come first, and then the given ones. `seen` is the file
     as shipped, on the CPU."""
-    noise, room = _rounding_of(seen) if seen.tolerances.similar else {}, _MOST_BYTES
+    rounding, room = _Rounding(seen) if seen.tolerances.similar else None, _MOST_BYTES
     runs_here = bool(seen.runs[0].steps)
     with seen.judging() as run_on:
         for trial, factor, is_needed, is_judged in _inputs(seen, failing):
@@ -51,12 +51,14 @@ def data_sets(seen: Observed, failing: Sequence[Trial]) -> Iterator[DataSet]:
             room -= size
             run = run_on(trial)
             wrong = [d.call for d in run.verdict(seen.tolerances).differences]
+            noise = rounding.of(run) if rounding else [{} for _ in run.feeds]
             for number in range(min([len(run.feeds), *wrong])):
-                if (one := _data_set(seen, run, number, noise, factor)) is None:
+                if (one := _data_set(seen, run, number, noise[number], factor)) is None:
                     continue
                 if number + 1 in wrong:
                     yield from [one] * (is_judged or not runs_here)
-                elif _passes(one, run, number, seen):  # the script has fewer rules than the judge
+                # The script has fewer rules than the judge, and must not fail what that passes.
+                elif (is_judged and failing and rounding) or _passes(one, run, number, seen):
                     yield one
 
 
@@ -90,20 +92,49 @@ def _inputs(seen: Observed, failing: Sequence[Trial]) -> Iterator[_Input]:
             space.note_refusal(candidate.plan)
 
 
-def _rounding_of(seen: Observed) -> dict[str, float]:
-    """For each output of a half or quantized file, its largest relative error on the given inputs.
-    The verdict has shown that to be rounding, and in real half arithmetic it is what a GPU has."""
-    shares: dict[str, float] = {}
-    for view in (view for view in seen.views if view is seen or view.provider == REAL_HALF):
-        for run in (run for run in view.runs if run.steps):
-            for port in seen.schema.outputs:
-                known, actual = run.trial.steps[0].get(port.key), run.steps[0].get(port.key)
-                if known and actual is not None and actual.shape == known.value.shape:
-                    share = error_rms(known.value, actual, _counts(known)) / (_size(known) or 1)
-                    shares[port.name] = max(
-                        shares.get(port.name, 0), np.nan_to_num(share, posinf=0)
-                    )
-    return shares
+class _Rounding:
+    """What rounding does to a half or quantized file's results: how far they are from its own
+    graph's without it, on the CPU and in real half arithmetic. A fault of the graph is in both."""
+
+    def __init__(self, seen: Observed) -> None:
+        exact = next((view for view in seen.views if view.view.file), None)
+        half = next((view for view in seen.views if view.provider == REAL_HALF), None)
+        self._exact, self._half = (view and view.kept_open() for view in (exact, half))
+        self._usual: dict[Key, float] = {}
+
+    def of(self, run: FileRun) -> list[dict[Key, Array]]:
+        exact = self._exact(run.trial).steps if self._exact else []
+        half = self._half(run.trial).steps if self._half else []
+        noise: list[dict[Key, Array]] = [{} for _ in run.trial.steps]
+        for number, step in enumerate(run.trial.steps):
+            for key, known in step.items():
+                own = exact[number].get(key) if number < len(exact) else known.value
+                rounded = (
+                    steps[number].get(key) for steps in (run.steps, half) if number < len(steps)
+                )
+                noise[number][key] = self._spread(key, known, own, [*rounded])
+        return noise
+
+    def _spread(self, key: Key, known: Expected, own: Any, rounded: list[Any]) -> Array:
+        value = known.value
+        if not is_float(value.dtype):
+            return np.full(value.shape, LITTLE**0.5 / PREDICTED)  # as a share of the elements
+        spread = np.zeros(value.shape)
+        for other in rounded:
+            if np.shape(other) == np.shape(own) == value.shape:
+                apart = distance_between(own, other)
+                spread = np.maximum(spread, np.where(np.isfinite(apart) & _counts(known), apart, 0))
+        size, mean = (
+            np.nan_to_num(magnitude(value)),
+            np.sqrt(np.mean(spread**2)) if value.size else 0,
+        )
+        # A few elements, or a plain input, may round well by luck here and not on another device.
+        self._usual[key] = usual = max(self._usual.get(key, 0), mean)
+        least = usual if value.size < MANY else 0
+        share = (
+            mean / (np.sqrt(np.mean(size[_counts(known)] ** 2)) or 1) if _counts(known).any() else 0
+        )
+        return np.maximum(np.maximum(spread, least), size * max(share, np.finfo(np.float16).eps))
 
 
 def _counts(known: Expected) -> Array:
@@ -115,15 +146,8 @@ def _counts(known: Expected) -> Array:
     )
 
 
-def _size(known: Expected) -> float:
-    if not is_float(known.value.dtype):
-        return 1
-    size = error_rms(known.value, np.zeros_like(known.value), _counts(known))
-    return max(size, known.usual_scale)
-
-
 def _data_set(
-    seen: Observed, run: FileRun, number: int, noise: dict[str, float], factor: float
+    seen: Observed, run: FileRun, number: int, noise: dict[Key, Array], factor: float
 ) -> DataSet | None:
     expected, allowed, rules = {}, {}, {}
     for port in seen.schema.outputs:
@@ -134,8 +158,7 @@ def _data_set(
             value = run.steps[number][port.key]
             bound = np.full(value.shape, np.inf)
         elif isinstance(tolerance := seen.tolerances.of(port.key), Similar):
-            least = 0 if is_float(known.value.dtype) else LITTLE**0.5
-            most = max(PREDICTED * noise.get(port.name, 0) * _size(known), least)
+            most = PREDICTED * noise[port.key]
             value, bound = _as_the_port(known, port), np.where(_counts(known), most, np.inf)
             rule["as_a_whole"] = True
         else:

@@ -297,6 +297,19 @@ class Observed:
         with self._open_file(self.compared.path) as session:
             return run_file(session, self.compared.schema, self.reference, trial)
 
+    def kept_open(self) -> RunOn:
+        """For runs beside another View's, which are only read and not judged."""
+        assert self.provider is not None
+        file, path = self.compared, self.setup.runnable(self.compared.path, self.provider)
+        session: Runs
+        try:
+            session = self.setup.runtime.kept_open(
+                path, self.provider, self.job.timeout, AS_SHIPPED
+            )
+        except FaultError as fault:
+            session = _Refusing(fault)
+        return partial(run_file, session, file.schema, self.reference, is_rounded=True)
+
     @contextmanager
     def judging(self) -> Iterator[RunOn]:
         """Each run has its noise measured in full, as another runtime may need it."""

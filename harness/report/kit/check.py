@@ -28,16 +28,8 @@ import onnx
 from onnx.numpy_helper import to_array
 
 FORMAT, REPORT_FORMAT = 1, 2
+LARGE_SLICE, SLICE_FACTOR = 8, 3  # elements; the worst of many slices is above the mean
 HERE = Path(__file__).absolute().parent
-
-
-def error_rms(expected: Any, actual: Any, counts: Any) -> float:
-    """Whole numbers are either right or off by 1."""
-    with np.errstate(all="ignore"):
-        is_same = (actual == expected) | ((actual != actual) & (expected != expected))
-        errors = actual.astype(float) - expected.astype(float) if _is_float(expected) else 1.0
-        squares = np.where(is_same | ~counts, 0, errors) ** 2
-        return float(np.sqrt(squares.sum() / max(np.sum(counts), 1)))
 
 
 def _is_float(array: Any) -> bool:
@@ -57,12 +49,10 @@ def compare(
     if (axis := rule.get("rows")) is not None and expected.size:  # which come in any order
         expected, actual = np.sort(expected, axis), np.sort(actual, axis)
         allowed = np.broadcast_to(allowed.max(axis, keepdims=True), expected.shape)
+    is_same = (actual == expected) | ((actual != actual) & (expected != expected))
     if rule.get("as_a_whole"):
-        counts = np.isfinite(allowed)
-        error, most = error_rms(expected, actual, counts), allowed[counts].max(initial=0)
-        text = f"is off by {error:.3g} (root mean square), and may be by {most:.3g}"
-        return "value" * (not error <= most), text, float(error / most) if most else 0
-    right = (actual == expected) | ((actual != actual) & (expected != expected)) | np.isinf(allowed)
+        return _as_a_whole(expected, allowed, actual, is_same)
+    right = is_same | np.isinf(allowed)
     with np.errstate(all="ignore"):
         shares = np.abs(actual.astype(float) - expected.astype(float)) / allowed
     shares = np.where(right, 0, np.where(_is_float(expected) & (shares == shares), shares, np.inf))
@@ -71,6 +61,30 @@ def compare(
     at = np.unravel_index(shares.argmax(), shares.shape)
     worst = f"at {[*map(int, at)]} it is {actual[at]}, and PyTorch gives {expected[at]}"
     return "value", f"differs in {wrong} of {shares.size} elements; {worst}", float(shares.max())
+
+
+def _as_a_whole(expected: Any, allowed: Any, actual: Any, is_same: Any) -> tuple[str, str, float]:
+    """For a half or quantized file: by the root mean square of all, and of each large slice."""
+    with np.errstate(all="ignore"):
+        errors = actual.astype(float) - expected.astype(float) if _is_float(expected) else 1.0
+        counts = np.isfinite(allowed)
+        found, most = np.where(is_same | ~counts, 0, errors) ** 2, np.where(counts, allowed, 0) ** 2
+        parts = [("", found.sum(keepdims=True), most.sum(keepdims=True))]
+        for axis, length in enumerate(expected.shape):
+            if length > 1 and expected.size >= LARGE_SLICE * length:
+                others = tuple(other for other in range(expected.ndim) if other != axis)
+                limit = most.sum(others) * SLICE_FACTOR**2
+                parts.append((f" at index {{}} of axis {axis}", found.sum(others), limit))
+        worst, where = 0.0, ""
+        for place, squares, limit in parts:
+            shares = np.nan_to_num(np.where(squares == 0, 0, np.sqrt(squares / limit)), nan=np.inf)
+            if shares.max() > worst:
+                worst, where = float(shares.max()), place.format(shares.argmax())
+    return (
+        "value" * (worst > 1),
+        f"is off{where} by {worst:.3g} times what its rounding allows",
+        worst,
+    )
 
 
 def _split(typed: str) -> tuple[str, dict[str, str]]:
@@ -245,7 +259,9 @@ def check(given: argparse.Namespace) -> bool:
             sep="\n",
         )
     count = len(about["data_sets"])
-    verdict = f"wrong on {wrong} of {count} data sets" if wrong else "wrong when the kit was made"
+    verdict = (
+        f"wrong on {wrong} of {count} data sets" if wrong else "not passed when the kit was made"
+    )
     verdict = "cannot load" if found and found[0]["code"] == "load-error" else verdict
     print(
         f"{about['file']['case']} on {place}:",

@@ -51,7 +51,7 @@ def finish(folder: Path, about: Mapping[str, Any], report: Report) -> None:
     first, runtimes = report.results[0], OTHER_RUNTIMES.values()
     names = {r.name: f"{r.name}-{r.devices[0]}" for r in runtimes}
     names |= {name: name for r in runtimes for name in (f"{r.name}-{d}" for d in r.devices)}
-    errors = (f for f in report.findings if f.severity == "error" and not f.known)
+    errors = (f for f in report.findings if f.severity == "error" or f.cause == "no-evidence")
     whole = {
         "format": check.FORMAT,
         "onnx": MODEL,
@@ -61,7 +61,7 @@ def finish(folder: Path, about: Mapping[str, Any], report: Report) -> None:
         "errors": [
             {"code": f.code, "subject": f.subject, "headline": f.headline, "rows": []}
             for f in errors
-            if f.stage not in ("runtime", "runtime-opt")
+            if not f.known and f.stage not in ("runtime", "runtime-opt")
         ],
         "runtimes": names,
         "packages": {runtime.name: runtime.package for runtime in runtimes},
