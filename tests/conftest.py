@@ -5,6 +5,10 @@ from unittest import mock
 import pytest
 import torch
 
+os.environ["ONNX_PARITY_CACHE_GIB"] = (
+    "0"  # no test sees another's export, or fills the user's cache
+)
+
 
 @pytest.fixture(autouse=True)
 def seeded():

@@ -16,7 +16,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        env: [torch2.2, torch2.6, torch2.9, torch2.11, torch2.13, torch2.16, openvino, webgpu, verdicts, latest, nightly]
+        env: [torch2.2, torch2.6, torch2.9, torch2.11, torch2.13, torch2.16, openvino, webgpu, runtimes, verdicts, latest, nightly]
         exclude:
           - env: ${{ vars.TORCH_NIGHTLY_INDEX == '' && 'nightly' || 'none' }}
     env:

@@ -17,6 +17,8 @@ from harness.supervisor.calls import in_the_child, noted
 from harness.supervisor.parent import wants_a_child
 
 _REFUSED = {
+    "budget": "it writes only what is verified in full; search_seconds limits its search",
+    "latency": "verify times the file that it writes",
     "checks": "every check must pass",
     "weights": "it runs the file",
     "recipe": "it finds its own",
@@ -31,8 +33,8 @@ def fix(case: Case, output: PathLike, *, search_seconds: float = 1800, **options
         case: The model.
         output: The file to write. Its recipe goes beside it, as `NAME.recipe.json`.
         search_seconds: No further remedy is tried after this long.
-        options: Those of `verify`, but for `checks`, `weights` and `recipe`. With
-            `onnx`, that file is rewritten if that is enough, and else exported anew. With
+        options: Those of `verify`, but for `checks`, `weights`, `recipe`, `budget` and `latency`.
+            With `onnx`, that file is rewritten if that is enough, and else exported anew. With
             `precision`, it is converted, and as few nodes as will do stay in float32. With
             `graph_pass`, the mended file goes through that, and `precision` only judges the result.
 

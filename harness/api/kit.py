@@ -20,7 +20,7 @@ def kit(case: Case, folder: PathLike, **options: Any) -> Report:
     Args:
         case: The model.
         folder: A new or an empty one. Copy it to the target, and run its `check.py` there.
-        options: Those of `verify`, such as `onnx` for a file that you have.
+        options: Those of `verify`, such as `onnx` for a file that you have; but no `budget`.
 
     Returns:
         The report of the file on this machine. A file that fails gets a kit too.

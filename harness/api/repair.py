@@ -32,7 +32,7 @@ def repair(
         output: The file to write. It may be `onnx` itself.
         names: False re-ties the weights and leaves the others alone, which suits a quantizer.
         external_data, size_threshold: As for `export`. By default, as `onnx` keeps its weights.
-        options: Those of `verify`, but for `checks` and `weights`.
+        options: Those of `verify`, but for `checks`, `weights` and `budget`.
 
     Returns:
         The report of the new file. If that file differs from the model on the example inputs, or
@@ -44,7 +44,7 @@ def repair(
     check_case(case)
     source, target = path_of(onnx), as_path(output, "output")
     storage = parse_storage(external_data, size_threshold)
-    for name in options.keys() & {"checks", "weights"}:
+    for name in options.keys() & {"checks", "weights", "budget"}:
         raise UsageError(
             f"repair runs every check before it replaces a file, so it takes no {name}."
         )

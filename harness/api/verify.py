@@ -55,6 +55,8 @@ def verify(
     valid: Any = None,
     runtime: str | Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
     latency: bool = False,
+    cache: bool = True,
+    budget: float | None = None,
 ) -> Report:
     """Export `case`, or take the file `onnx`, and compare it with the eager model.
 
@@ -66,6 +68,8 @@ def verify(
         providers: Names or (name, options), which must work. By default "cpu", and any "cuda".
         runtime: "openvino", "opencv" or "web", or several, in place of "onnxruntime" or beside it.
         latency: Time eager PyTorch, and each file where it passes.
+        cache: False exports anew, even if nothing has changed since an earlier export.
+        budget: Seconds for the whole call, diagnosis included. What they leave out is skipped.
         opset: By default, the exporter's.
         lift: "state" makes changed buffers inputs and outputs, and "all" the weights inputs too.
         export_options: More arguments for the exporter, such as `{"optimize": False}`.

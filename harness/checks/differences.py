@@ -57,6 +57,8 @@ class SearchResult:
     out_of_reach: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     skipped: str | None = None
+    is_cut_short: bool = False  # by the budget
+    is_undecided: bool = False  # on an input that had shown a difference
 
     def note_response(self, example: Trial, trial: Trial) -> None:
         """For a plausible input."""

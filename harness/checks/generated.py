@@ -1,12 +1,14 @@
 """The `generated` check: the file also agrees on inputs that the example does not show."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from harness.checks.coverage import coverage_of, frozen_branches
 from harness.checks.differences import Failure, SearchResult
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome, subject_of, worded
 from harness.checks.providers import compare_with_cpu
+from harness.core.budget import SPENT, OutOfBudget
 from harness.core.findings import Finding
 from harness.core.providers import CPU
 from harness.core.schema import Schema
@@ -30,7 +32,10 @@ def check_generated(seen: Observed, tolerances: Tolerances) -> Outcome:
         outcome.findings += frozen_branches(seen)
     is_elsewhere = seen.provider is not None and seen.provider.name != CPU.name
     if is_elsewhere and not all(failure.doubt for failure in searched.failures):
-        return compare_with_cpu(outcome, _outcome(seen.reference, seen.schema, seen.search_on_cpu))
+        with suppress(OutOfBudget):
+            return compare_with_cpu(
+                outcome, _outcome(seen.reference, seen.schema, seen.search_on_cpu)
+            )
     return outcome
 
 
@@ -62,6 +67,14 @@ def _outcome(reference: Reference, schema: Schema, searched: SearchResult) -> Ou
                 next=_ADVICE
             )
         )
+    if searched.is_cut_short:
+        told = f"{SPENT} after {searched.compared} generated inputs"
+        outcome.skipped = None if has_error else told
+        outcome.notes.append(told)
+    if searched.is_undecided and not has_error:
+        text = f"{SPENT} before a difference on a generated input could be judged"
+        outcome.add(graded(Finding("value", "inputs", text, cause="no-evidence")))
+        outcome.skipped = text
     outcome.notes += searched.notes
     return outcome
 

@@ -1,5 +1,6 @@
 """The search for an input on which a file and its model differ."""
 
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from harness.checks.input_classes import (
     is_past_a_span,
 )
 from harness.checks.prefetch import Prefetch
+from harness.core.budget import OutOfBudget, budget_left
 from harness.core.job import Job
 from harness.core.progress import step
 from harness.core.room import within
@@ -37,6 +39,7 @@ from harness.verdict.tolerance import Tolerances
 
 _SHRINK_TRIES, _WARNING_TRIES = 80, 10
 _SHRUNK_ELEMENTS = 5 * 10**7  # in all the tries together
+_SHARES = {True: 0.8, False: 0.3}  # of the budget that is left, by whether no other search follows
 _SIZES, _VALUES = "sizes", "values"
 
 
@@ -139,6 +142,7 @@ class _Search:
         self._tolerances, self._left_out, self._space = tolerances, left_out, space
         self._runner = reference.runner()
         self._result = SearchResult()
+        self._is_in_doubt = False  # the input under way has shown a difference
         self._last_calibrated: Trial | None = None
         self._failures: dict[tuple[object, ...], Failure] = {}
         self._affordable = affordable(reference)
@@ -150,31 +154,15 @@ class _Search:
     def run(self, job: Job, variant: str | None, ahead: Prefetch, is_derived: bool) -> SearchResult:
         self._is_derived = is_derived
         searched, memory = self._result, FailingInputs(self._space, variant)
-        for entry in memory.entries():
-            verdict = self._confirm(entry.calls, entry.label)
-            if verdict is None or not verdict.found or verdict.doubt:
-                memory.forget(entry.path)
-            for difference in verdict.found if verdict and not verdict.doubt else ():
-                assert verdict is not None
-                failure = Failure(verdict.run, difference, None)
-                self._failures.setdefault((difference.code, difference.key, entry.cause), failure)
-
-        steering = Steering(
-            self._reference, self._space, self._plausibly_reached, steering_runs(self._reference)
+        runs = steering_runs(self._reference)
+        steering = Steering(self._reference, self._space, self._plausibly_reached, runs)
+        is_the_only = (
+            not is_derived and len(job.modes) * sum(p.required for p in job.providers) == 1
         )
-        is_sharp = self._tolerances.is_elementwise
-        for candidate in candidates(self._reference, self._space, steering, job, is_sharp):
-            why = self._space.why_extreme(candidate.calls) if is_derived else None
-            if why and not (is_sharp and (candidate.sides or why not in (HUGE, TINY))):
-                continue
-            self._steered_to = {*candidate.sides}
-            if self._reference.behaviour.work.is_large:
-                step(f"trying generated input {searched.compared + searched.discarded + 1}")
-            self._try(candidate, memory, ahead)
-            if any(failure.difference.code == "timeout" for failure in self._failures.values()):
-                searched.notes.append("the search ended at the timeout")
-                break
-
+        try:
+            self._explore(job, memory, steering, ahead, budget_left() * _SHARES[is_the_only])
+        except OutOfBudget:
+            searched.is_cut_short, searched.is_undecided = True, self._is_in_doubt
         errors = {identity[:2] for identity, f in self._failures.items() if not f.doubt}
         searched.failures = [
             failure
@@ -185,6 +173,36 @@ class _Search:
         if far := searched.out_of_reach:
             searched.notes.append(f"the model acts otherwise at {listed(far)}, too large to try")
         return searched
+
+    def _explore(
+        self, job: Job, memory: FailingInputs, steering: Steering, ahead: Prefetch, seconds: float
+    ) -> None:
+        """No new input is begun after `seconds`."""
+        searched, is_derived, end = self._result, self._is_derived, time.monotonic() + seconds
+        for entry in memory.entries():
+            verdict = self._confirm(entry.calls, entry.label)
+            if verdict is None or not verdict.found or verdict.doubt:
+                memory.forget(entry.path)
+            for difference in verdict.found if verdict and not verdict.doubt else ():
+                assert verdict is not None
+                failure = Failure(verdict.run, difference, None)
+                self._failures.setdefault((difference.code, difference.key, entry.cause), failure)
+
+        is_sharp, self._is_in_doubt = self._tolerances.is_elementwise, False
+        for candidate in candidates(self._reference, self._space, steering, job, is_sharp):
+            if time.monotonic() > end:
+                raise OutOfBudget
+            why = self._space.why_extreme(candidate.calls) if is_derived else None
+            if why and not (is_sharp and (candidate.sides or why not in (HUGE, TINY))):
+                continue
+            self._steered_to = {*candidate.sides}
+            if self._reference.behaviour.work.is_large:
+                step(f"trying generated input {searched.compared + searched.discarded + 1}")
+            self._try(candidate, memory, ahead)
+            self._is_in_doubt = False
+            if any(failure.difference.code == "timeout" for failure in self._failures.values()):
+                searched.notes.append("the search ended at the timeout")
+                break
 
     def _try(self, candidate: Candidate, memory: FailingInputs, ahead: Prefetch) -> None:
         calls, searched = candidate.calls, self._result
@@ -203,6 +221,8 @@ class _Search:
         if self._news(verdict):
             verdict = (confirmed := self._confirm(calls)) or verdict
             for identity, difference in self._news(verdict).items() if confirmed else ():
+                # In case the budget ends while it shrinks.
+                self._failures[identity] = Failure(verdict.run, difference, verdict.doubt)
                 failure = self._failures[identity] = self._shrunk(verdict, difference)
                 if not failure.doubt:
                     trial = failure.run.trial
@@ -243,6 +263,10 @@ class _Search:
             is_clear = found and found.ratio >= min(difference.ratio, CLEAR)
             return found if is_clear else None
 
+        def is_smaller(some: Calls) -> bool:
+            return time.monotonic() < end and bool(same(self._judge(some)))
+
+        end = time.monotonic() + budget_left() * _SHARES[False]
         tries = min(
             _WARNING_TRIES if verdict.doubt else _SHRINK_TRIES,
             self._affordable // (4 if verdict.doubt else 1),
@@ -250,10 +274,12 @@ class _Search:
         )
         if is_past_a_span(verdict.run.trial, self._space):
             tries = 0  # each would take as long as the longest run of all
+        if verdict.doubt and self._reference.behaviour.work.is_large:
+            tries = 0  # a run that passes must not wait for a warning's smallest input
         if difference.code in ("crash", "timeout"):
             tries = 0 if verdict.doubt or difference.code == "timeout" else _WARNING_TRIES
         calls = verdict.run.trial.calls[: difference.call]
-        smaller = shrink(calls, self._space, lambda some: bool(same(self._judge(some))), tries)[1:]
+        smaller = shrink(calls, self._space, is_smaller, tries)[1:]
         label = f"generated, shrunk, seed {self._reference.seed}"
         # The quick verdict that guides the shrinking can slide into mere rounding.
         for candidate in smaller[:-4:-1]:
@@ -287,6 +313,7 @@ class _Search:
         if done.failure and done.failure.cause == "out-of-memory":
             extreme = extreme or NO_ROOM
         verdict = self._verdict(done, done.trial, extreme)
+        self._is_in_doubt |= bool(verdict.found and not verdict.doubt)
         if self._tolerances.is_elementwise and any(difference.key for difference in verdict.found):
             verdict = self._verdict(done, self._with_noise(done), extreme)
         return verdict

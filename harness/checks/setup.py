@@ -14,6 +14,7 @@ from harness.checks.file_runs import feed
 from harness.checks.noise.pairing import Pairing, pair
 from harness.checks.prefetch import Prefetch
 from harness.core.arrays import Array
+from harness.core.budget import check_budget
 from harness.core.job import Job
 from harness.core.progress import step
 from harness.core.providers import CPU, REAL_HALF, Provider
@@ -64,6 +65,7 @@ class Setup:
 
     def exported(self, mode: str) -> Exported:
         if mode not in self.exports:
+            check_budget()
             (folder := self.folder / mode).mkdir()
             path = folder / "model.onnx"
             self.exports[mode] = self.producer.produce(self.model, self.behaviour, mode, path)

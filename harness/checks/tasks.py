@@ -13,6 +13,7 @@ from harness.checks.registry import CHECKS
 from harness.checks.setup import Setup
 from harness.checks.views import joined
 from harness.checks.weights import with_one_lost_name
+from harness.core.budget import SPENT, OutOfBudget
 from harness.core.errors import UnsupportedError
 from harness.core.findings import CheckName, Finding
 from harness.core.job import Job
@@ -90,7 +91,7 @@ class _Applier:
 
     def outcome(self, task: Task) -> Outcome:
         check, tolerances = CHECKS[task.check], self._setup.tolerances
-        seen = self.at(task.mode, task.provider)
+        seen, outcomes = self.at(task.mode, task.provider), dict[Observed, Outcome]()
         try:
             if task.provider is None:
                 if check.per_provider and seen.file:
@@ -101,7 +102,8 @@ class _Applier:
             self.applied.append(task)
             views = seen.views if check.per_mode else [seen]
             shipped = next(view for view in views if not view.view.name)
-            outcomes = {view: check.rule(view, view.tolerances) for view in views}
+            for view in views:
+                outcomes[view] = check.rule(view, view.tolerances)
             if unused := check_share(task.provider, shipped.share):
                 return unused
             if check.asks_the_cpu and task.provider.name != CPU.name:
@@ -114,6 +116,8 @@ class _Applier:
             outcome = joined(outcomes, check.name == "outputs")
         except UnsupportedError as reason:
             return Outcome(skipped=str(reason))
+        except OutOfBudget:
+            return next((o for o in outcomes.values() if o.errors), Outcome(skipped=SPENT))
         return replace(outcome, provider_share=shipped.share)
 
     def at(self, mode: str, where: Provider | View | None) -> Observed:

@@ -1,7 +1,7 @@
 """The flags and the output that several commands share."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,15 @@ from harness.cli.codes import ERRORS_FOUND, PASSED
 from harness.cli.flags import options_in
 from harness.cli.terminal import say
 from harness.core.errors import UsageError
+from harness.core.job import providers_in
 from harness.core.outputs import PAGE, REPORT, Kind, check_outputs
-from harness.core.project import as_word
-from harness.report.known import KnownFault
+from harness.core.project import Project, as_word
+from harness.report.known import KnownFault, load_known_faults
 from harness.report.render.html import save_html
 from harness.report.render.text import summary, tally, warnings_of
 from harness.report.results import Report, lacks_evidence, warning_lines
+from harness.runtime.builds import has_another_build
+from harness.runtime.cuda_home import is_installed
 
 
 def add_target(parser: argparse.ArgumentParser, nargs: Any = None) -> None:
@@ -61,6 +64,19 @@ def checking_options(arguments: argparse.Namespace, *outputs: tuple[Path, Kind])
     if (bundles := given.get("bundles")) and bundles.is_file():
         raise UsageError(f"--bundles takes a folder, and {bundles} is a file.")
     return given
+
+
+def known_faults_for(
+    arguments: argparse.Namespace, project: Project, options: Mapping[str, Any]
+) -> tuple[list[Path], list[KnownFault], dict[str, str]]:
+    """Their files, their entries, and the versions of the runtimes, by which those were chosen."""
+    files = [arguments.known_faults] if arguments.known_faults else [*project.known_faults]
+    python, providers, versions = options.get("runtime_python"), providers_in(options), {}
+    if python or has_another_build() or is_installed() or any(p.other for p in providers):
+        from harness.runtime.registry import runtime_for
+
+        versions = runtime_for(python, providers).versions()
+    return files, [fault for file in files for fault in load_known_faults(file, versions)], versions
 
 
 def hub_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -25,7 +25,7 @@ examples:
 
 exit codes: 0 a verified file was written, 1 nothing was written, 2 misuse
 """
-_NOT_FOR_FIX = "checks", "weights", "recipe", "bundles"
+_NOT_FOR_FIX = "checks", "weights", "recipe", "bundles", "budget", "latency"
 # These settings say how a finished file is judged, and as options they ask fix for something else.
 _ONLY_AS_FLAGS = "onnx", "bind", "precision", "modes", "diagnose"
 

@@ -9,6 +9,7 @@ from harness.cli import common
 from harness.cli.flags import add_options
 from harness.cli.settings import project_for
 from harness.cli.terminal import say, working_on
+from harness.core.job import OPTIONS
 from harness.core.progress import step
 
 _EXAMPLES = """\
@@ -18,6 +19,7 @@ examples:
 
 exit codes: 0 the file passes here, 1 it does not, 2 misuse
 """
+_TAKES = [name for name in OPTIONS if name not in ("budget", "weights")]
 
 
 def add_commands(commands: Any) -> None:
@@ -26,14 +28,14 @@ def add_commands(commands: Any) -> None:
     common.add_target(kit)
     kit.add_argument("output", metavar="DIR", type=Path, help="a new or an empty folder")
     common.add_inputs(kit)
-    add_options(kit)
+    add_options(kit, *_TAKES)
     common.add_report_flags(kit)
 
 
 def _kit(arguments: argparse.Namespace) -> int:
     from harness.cli.lookup import Lookup
 
-    project, given = project_for(arguments), common.checking_options(arguments)
+    project, given = project_for(arguments, _TAKES), common.checking_options(arguments)
     given = {"known_faults": project.known_faults} | given
     step("starting")
     lookup = Lookup(arguments.target, project, given, common.hub_options(arguments), "kit")

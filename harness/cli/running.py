@@ -14,6 +14,7 @@ from harness.cli.common import (
     add_report_flags,
     checking_options,
     conclude,
+    known_faults_for,
     print_verdict,
 )
 from harness.cli.flags import add_options
@@ -24,7 +25,6 @@ from harness.core.job import OPTIONS
 from harness.core.outputs import check_writable
 from harness.core.stacks import is_plumbing
 from harness.core.staging import staged
-from harness.report.known import load_known_faults
 from harness.report.results import Report, Result, did_not_run, environment
 
 _EXAMPLES = """\
@@ -58,9 +58,8 @@ def _run(arguments: argparse.Namespace) -> int:
     from harness.sources.watching.scripts import Script, ScriptError, written_by
 
     project, given = project_for(arguments, _TAKES), checking_options(arguments)
-    files = [arguments.known_faults] if arguments.known_faults else [*project.known_faults]
-    faults = [fault for file in files for fault in load_known_faults(file)]
-    given["known_faults"] = files
+    shared = project.options_for(None, given)
+    given["known_faults"], faults, versions = known_faults_for(arguments, project, shared)
     seed = options_for(None, project, given).get("seed", 0)  # a bad option stops it here
     _check_saving(arguments.save_case)
     script = Script(arguments.target, arguments.script_arguments, arguments.is_module)
@@ -80,7 +79,7 @@ def _run(arguments: argparse.Namespace) -> int:
             print_verdict(file.name, report)
     if arguments.save_case:
         _save(arguments)
-    return conclude(Report(tuple(results), environment(seed, {})), arguments, faults)
+    return conclude(Report(tuple(results), environment(seed, versions)), arguments, faults)
 
 
 def _passed_on(error: BaseException | None) -> int:

@@ -1,6 +1,8 @@
 """`onnx-parity verify`."""
 
 import argparse
+import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +14,16 @@ from harness.cli.common import (
     checking_options,
     conclude,
     hub_options,
+    known_faults_for,
     print_verdict,
 )
 from harness.cli.flags import add_options
 from harness.cli.settings import project_for
 from harness.cli.terminal import READER_HAS_LEFT, early_error, working_on
 from harness.core.errors import UsageError
-from harness.core.job import providers_in
+from harness.core.job import Job
 from harness.core.progress import step
-from harness.report.known import load_known_faults
 from harness.report.results import Report, Result, did_not_run, environment
-from harness.runtime.builds import has_another_build
-from harness.runtime.cuda_home import is_installed
 
 _EXAMPLES = """\
 examples:
@@ -41,6 +41,7 @@ examples:
 exit codes: 0 passed, 1 errors found or nothing could be checked, 2 misuse
 """
 
+_AN_INSTANT = 1e-6
 _INTERRUPTED = "the run was interrupted"
 
 
@@ -56,16 +57,14 @@ def add_commands(commands: Any) -> None:
 def _verify(arguments: argparse.Namespace) -> int:
     from harness.cli.lookup import Lookup
 
-    project, given = project_for(arguments), checking_options(arguments)
+    began, project, given = time.monotonic(), project_for(arguments), checking_options(arguments)
     shared = project.options_for(None, given)
-    files = [arguments.known_faults] if arguments.known_faults else [*project.known_faults]
-    versions = _versions(shared)
-    faults = [fault for file in files for fault in load_known_faults(file, versions)]
+    given["known_faults"], faults, versions = known_faults_for(arguments, project, shared)
     if not (arguments.target or project.cases):
         raise UsageError("Name a TARGET, or list cases under [tool.onnx-parity] in pyproject.toml.")
 
+    budget = Job(budget=shared.get("budget")).budget
     step("starting")
-    given["known_faults"] = files
     needed_by = "--onnx" if arguments.onnx else None
     lookup = Lookup(arguments.target, project, given, hub_options(arguments), needed_by)
     names = lookup.names()
@@ -78,6 +77,9 @@ def _verify(arguments: argparse.Namespace) -> int:
             results.append(did_not_run(name, _INTERRUPTED))
             continue
         working_on(f"[{number + 1}/{len(names)}] {name}" if len(names) > 1 else name)
+        if budget:  # it is for all cases, and each leaves what it does not need to the rest
+            share = (began + budget - time.monotonic()) / (len(names) - number)
+            lookup = replace(lookup, given=given | {"budget": max(share, _AN_INSTANT)})
         try:
             report = lookup.run(number, name, "verify", bundles=Path("parity-out"))
         except KeyboardInterrupt as interrupt:
@@ -98,13 +100,3 @@ def _verify(arguments: argparse.Namespace) -> int:
     if stop is not None:
         raise stop
     return exit_code
-
-
-def _versions(options: dict[str, Any]) -> dict[str, str]:
-    python, providers = options.get("runtime_python"), providers_in(options)
-    is_usual = not (has_another_build() or is_installed() or any(p.other for p in providers))
-    if python is None and is_usual:
-        return {}
-    from harness.runtime.registry import runtime_for
-
-    return runtime_for(python, providers).versions()

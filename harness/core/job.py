@@ -73,6 +73,9 @@ class Job:
     weights: bool = option(
         True, "export", "switch", "check a fake export without any weights",
         flag="--no-weights", toml=())
+    cache: bool = option(
+        True, "export", "switch", "export anew, even if nothing has changed", values.switch,
+        flag="--no-cache")
 
     onnx: Path | None = option(
         None, "a finished file", "path", "judge this file instead of exporting",
@@ -116,6 +119,9 @@ class Job:
         None, "verdict", "number", "how far the metric may fall", values.allowance)
     max_rise: float | None = option(
         None, "verdict", "number", "how far it may rise, if lower is better", values.allowance)
+    budget: float | None = option(
+        None, "verdict", "number", "seconds for the whole run; what they leave out is skipped",
+        values.number(lambda n: 0 < n < math.inf, "a finite, positive number"), metavar="SECONDS")
     strict: bool = option(False, "verdict", "switch", "warnings count as errors")
     known_faults: tuple[Path, ...] = option(
         None, "verdict", "path", "a TOML file of faults that do not fail",
@@ -127,7 +133,8 @@ class Job:
     runtime: tuple[Provider, ...] | None = option(
         None, "runtime", "texts", "onnxruntime (default), openvino, opencv, web or web-webgpu",
         values.runtimes, metavar="NAME")
-    latency: bool = option(False, "runtime", "switch", "time PyTorch, and each file that passes")
+    latency: bool = option(
+        False, "runtime", "switch", "time PyTorch, and each file that passes", values.switch)
     runtime_python: Path | None = option(
         None, "runtime", "path", "run onnxruntime with this Python", values.path, metavar="PATH")
     custom_ops: tuple[str, ...] = option(
@@ -142,7 +149,7 @@ class Job:
 
     isolate: bool | None = option(
         None, "isolation", "switch", "run PyTorch in a supervised child (default: on)",
-        values.such_that(lambda value: isinstance(value, bool), "True or False"))
+        values.switch)
     memory: float | None = option(
         None, "isolation", "number", "the most that a case may use (default: nearly all)",
         values.number(lambda n: n > 0, "a positive number of GiB"), metavar="GIB")

@@ -126,3 +126,6 @@ def _several(name: str, given: Any) -> list[Any]:
     if not (items := list(given) if is_many else [given]):
         raise UsageError(f"{name} is empty, so nothing would be checked.")
     return items
+
+
+switch = such_that(lambda value: isinstance(value, bool), "True or False")

@@ -17,6 +17,7 @@ from harness.checks.file_runs import FileRun, run_file
 from harness.checks.prefetch import Prefetch
 from harness.checks.setup import Setup
 from harness.checks.tasks import outcomes_of
+from harness.core.budget import OutOfBudget, budget_left
 from harness.core.errors import FaultError
 from harness.core.findings import CheckName, Finding
 from harness.core.providers import CPU, Provider
@@ -47,7 +48,7 @@ class DiagnosisContext:
         self.captures = self.settings.exporter.captures if self.settings else None
         self.cpu = Backend(setup.runtime, CPU)
         self.specification = Backend(specification(), CPU)
-        self._deadline = time.monotonic() + (seconds or setup.job.diagnose)
+        self._deadline = time.monotonic() + min(seconds or setup.job.diagnose, budget_left())
         self._validity: dict[Path, bool] = {}
         self._errors: dict[object, list[Finding]] = {}
         self._attempts: list[tuple[Settings, Exported]] = []
@@ -106,7 +107,11 @@ class DiagnosisContext:
         for known, exported in self._attempts:
             if known == settings:
                 return exported
-        self.seconds_left()
+        if (
+            self.seconds_left() < max((e.seconds for e in self.setup.exports.values()), default=0)
+            and self.job.budget
+        ):
+            raise OutOfBudget  # an export cannot be stopped on its way
         producer = Export(settings, keeps_details=True)
         exported = producer.produce(self.setup.model, self.setup.behaviour, "real", self.new_path())
         # A program holds a copy of the weights, so only the first is kept.

@@ -8,6 +8,7 @@ from harness.artifact.file import Artifact
 from harness.artifact.storage.reading import load_graph
 from harness.checks import advice
 from harness.checks.outcome import Evidence
+from harness.core.budget import SPENT, OutOfBudget, budget_left, check_budget
 from harness.core.errors import summarise
 from harness.core.findings import Code, Diagnosis, Finding, Point
 from harness.core.providers import Provider
@@ -99,10 +100,12 @@ class Diagnoser:
         result, finding = self._problem.result, self._problem.finding
         key = result.label, result.check, finding.identity, what
         try:
+            check_budget()
             with self._bench.supervised(key, is_timed):
                 step()
-        except OutOfTimeError:
+        except (OutOfTimeError, OutOfBudget) as stop:
             limit = f"its {self._bench.job.diagnose:g} s were up; set diagnose= to more"
+            limit = SPENT if isinstance(stop, OutOfBudget) or budget_left() <= 0 else limit
             self._troubles.setdefault(limit, []).append(what)
         except Exception as error:
             self._troubles.setdefault(summarise(error)[:200], []).append(what)

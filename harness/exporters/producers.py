@@ -1,5 +1,6 @@
 """Getting the file under test: whatever goes wrong on the way becomes a finding or a skip."""
 
+import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ from harness.core.findings import Finding
 from harness.core.progress import step
 from harness.core.supervision import DiedError, supervised
 from harness.exporters import dispatch, garbage
+from harness.exporters.cache import export_or_reuse
 from harness.exporters.control_flow.patching import Place, noting_counts
 from harness.exporters.exporter import Draft, Settings
 from harness.exporters.fake import attach_own_weights, export_without_weights, fake_twin
@@ -52,6 +54,7 @@ class Exported:
     program: Any = None
     error: BaseException | None = None
     counts: tuple[Place, ...] = ()
+    seconds: float = 0
 
 
 class Producer(Protocol):
@@ -86,10 +89,11 @@ class Export(Producer):
         finish: Finish | None = None,
         validates: bool = True,
         keeps_details: bool = False,
+        reuses: bool = False,
     ) -> None:
         self.name, self.settings, self.given = settings.exporter.name, settings, None
         self._settings, self._finish = settings, finish
-        self._validates, self._keeps_details = validates, keeps_details
+        self._validates, self._keeps_details, self._reuses = validates, keeps_details, reuses
         self.can_fork = settings.exporter.is_configurable and not (finish or keeps_details)
 
     def fit(self, case: Case) -> Case:
@@ -102,7 +106,8 @@ class Export(Producer):
             with supervised(
                 "the exporter", None, (self._settings.key, mode), model.describe_example
             ):
-                return self._produce(model, behaviour, mode, path)
+                began, exported = time.monotonic(), self._produce(model, behaviour, mode, path)
+                return replace(exported, seconds=time.monotonic() - began)
         except DiedError as died:
             stage = features.stage_under_way(died.death.stack)
             return Exported(findings=(replace(died.finding, stage=stage),))
@@ -115,7 +120,8 @@ class Export(Producer):
             dispatch.check_supported(model, settings, mode)
             with noting, mended(path, settings, model, behaviour) as first:
                 if mode == "real":
-                    draft = dispatch.export_real(model, behaviour, settings, first)
+                    export = export_or_reuse if self._reuses else dispatch.export_real
+                    draft = export(model, behaviour, settings, first)
                 else:
                     fake, notes = (model, []) if model.is_fake else fake_twin(model)
                     draft = export_without_weights(fake, behaviour, settings, first)

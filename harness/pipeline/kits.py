@@ -26,6 +26,8 @@ def kit_here(folder: Path, case: Case, options: dict[str, Any]) -> Report:
     job = job_for(options, case.fitted_to)
     if len(job.modes) > 1 or not job.weights:
         raise UsageError("A kit has one file, with its weights, so give one mode.")
+    if job.budget:
+        raise UsageError("kit takes no budget. examples sets how many inputs it gets.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} exists. Give a new or an empty folder.")
     check_writable(folder / MODEL)

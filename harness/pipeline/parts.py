@@ -7,6 +7,7 @@ from harness.checks.decoding import check_decoding
 from harness.checks.outcome import Outcome
 from harness.checks.parts import Identities, check_repeats, identities
 from harness.checks.tasks import Task
+from harness.core.budget import SPENT, OutOfBudget, budget_left, within_budget
 from harness.core.errors import UsageError
 from harness.core.job import Job
 from harness.core.progress import step
@@ -39,11 +40,14 @@ def verify_here(case: Case | Parts, options: dict[str, Any]) -> Report:
         name: job_for(options | {"onnx": file}, parts[name].fitted_to)
         for name, file in files_of(parts, options.get("onnx")).items()
     }
-    reports = [pipeline.run(part, jobs[name]) for name, part in parts.items()]
-    results = [result for report in reports for result in report.results]
-    job = jobs[next(iter(parts))]
-    if len(parts) > 1 or not job.onnx:
-        results += [*_across_parts(parts, results, job), *_chained(parts, jobs, results)]
+    job, reports = jobs[next(iter(parts))], list[Report]()
+    with within_budget(job.budget):
+        for name, part in parts.items():
+            with within_budget(budget_left() / (len(parts) - len(reports))):
+                reports.append(pipeline.run(part, jobs[name]))
+        results = [result for report in reports for result in report.results]
+        if len(parts) > 1 or not job.onnx:
+            results += [*_across_parts(parts, results, job), *_chained(parts, jobs, results)]
     return Report(tuple(results), reports[0].environment)
 
 
@@ -77,6 +81,11 @@ def _chained(parts: Parts, jobs: Mapping[str, Job], results: Sequence[Result]) -
         n: c for n, c in fitted.items() if not any(r.precision for r in results if r.case == n)
     }
     step("decoding through all parts")
-    for provider in (p for p in job.providers if runtime.why_unavailable(p) is None):
-        for decoding in chain.decodings(exact, runtime, provider, job.timeout):
-            yield builder.result(Task("real", provider, "state"), check_decoding(decoding, job))
+    for provider in job.providers:
+        task = Task("real", provider, "state")
+        try:
+            if runtime.why_unavailable(provider) is None:
+                for decoding in chain.decodings(exact, runtime, provider, job.timeout):
+                    yield builder.result(task, check_decoding(decoding, job))
+        except OutOfBudget:
+            yield builder.result(task, Outcome(skipped=SPENT))

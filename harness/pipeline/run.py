@@ -3,7 +3,7 @@
 import tempfile
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from harness.checks.outcome import Outcome
 from harness.checks.setup import Setup
 from harness.checks.tasks import ResultBuilder, Task, note_lost_runs, outcomes_of
 from harness.checks.tolerances import tolerances_for
+from harness.core.budget import SPENT, OutOfBudget, check_budget, within_budget
 from harness.core.errors import UnsupportedError, UsageError, summarise
 from harness.core.findings import Finding
 from harness.core.job import Job
@@ -75,6 +76,7 @@ def run(case: Case, job: Job, overrides: Overrides = _AFRESH) -> Report:
     builder = builder_for(case.name, job)
     try:
         with (
+            within_budget(job.budget),
             whole_case(case.name, job.timeout) as lost_runs,
             tempfile.TemporaryDirectory(prefix="onnx-parity-") as folder,
             threads_at_most(thread_budget()),
@@ -88,6 +90,8 @@ def run(case: Case, job: Job, overrides: Overrides = _AFRESH) -> Report:
                 results = _results(setup, builder, lost_runs, overrides)
     except UnsupportedError as reason:
         results = builder.skipped(str(reason))
+    except OutOfBudget:
+        results = builder.skipped(SPENT)
     except DiedError as died:
         results = builder.cut_short(died.finding)
     except UsageError:
@@ -116,6 +120,7 @@ def set_up(
     background: BackgroundExport | None = None,
 ) -> Setup:
     """All that comes before an export. Raises UnsupportedError with the reason for a skip."""
+    check_budget()
     step("running the model")
     if case.custom_ops:
         job = replace(job, custom_ops=(*case.custom_ops, *job.custom_ops))
@@ -175,7 +180,7 @@ def builder_for(name: str, job: Job) -> ResultBuilder:
 
 def _producer(job: Job, overrides: Overrides = _AFRESH) -> Producer:
     given = job.onnx and Given(job.onnx, job.bind, job.weights)
-    first = given or overrides.producer(Export(settings_of(job)))
+    first = given or overrides.producer(Export(settings_of(job), reuses=job.cache))
     return AfterPass(first, job.graph_pass) if job.graph_pass else first
 
 
@@ -196,7 +201,8 @@ def _results(
     results = overrides.conclude(setup, outcomes, results)
     if builder.known_faults:  # a diagnosis may have given a finding another cause
         results = {task: mark_known(r, builder.known_faults) for task, r in results.items()}
-    results = with_latency(setup, results) if setup.job.latency else results
+    with suppress(OutOfBudget):
+        results = with_latency(setup, results) if setup.job.latency else results
     done = [blamed(result) if before else result for result in results.values()]
     return [*map(counted_in_full, done)] if isinstance(setup.job.graph_pass, Shipped) else done
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -64,6 +65,10 @@ class WorkLimit(compat.OperatorHook):
             return int(args[0].sum()) > self._most
         if math.prod(map(_most_factor, leaves)) <= self._most:
             return False
+        if torch.Tag.pointwise in getattr(operator, "tags", ()):  # far quicker than its meta kernel
+            shapes = (reversed(v.shape) for v in leaves if torch.is_tensor(v) and not v.is_nested)
+            axes = zip_longest(*shapes, fillvalue=1)
+            return math.prod(max(sizes) * all(sizes) for sizes in axes) > self._most
         key = operator, *((v.shape, v.dtype) if torch.is_tensor(v) else repr(v) for v in leaves)
         if key not in _sizes:
             if len(_sizes) > _MOST_REMEMBERED:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from harness.core.arrays import Array
+from harness.core.budget import check_budget
 from harness.core.room import within
 from harness.core.schema import Key
 from harness.core.supervision import eager_run
@@ -215,6 +216,7 @@ class Runner:
             torch.set_num_threads(1)  # a fork has lost the threads of the pool
             self._play_here(calls, hook, seed, **how)
 
+        check_budget()
         with eager_run(key, describe, rehearse):
             return self._play_here(calls, hook, seed, **how)
 

@@ -7,13 +7,14 @@ import sys
 from pathlib import Path
 
 from harness.core.errors import UsageError
+from harness.core.home import home
 
 BUILD = "onnxruntime-gpu[cuda,cudnn]"
 _WHOLE = "installed"
 
 
 def cuda_home() -> Path:
-    return Path(os.environ.get("ONNX_PARITY_HOME") or Path.home() / ".onnx-parity", "cuda")
+    return home() / "cuda"
 
 
 def is_installed() -> bool:
@@ -22,16 +23,16 @@ def is_installed() -> bool:
 
 def install(requirement: str = BUILD) -> Path:
     """One that is there already stays until the new one is whole."""
-    home, draft = cuda_home(), cuda_home().with_name(f"cuda-{os.getpid()}")
+    folder, draft = cuda_home(), cuda_home().with_name(f"cuda-{os.getpid()}")
     python = draft / "bin" / "python"
     try:
         subprocess.run([sys.executable, "-I", "-m", "venv", draft], check=True)
         subprocess.run([python, "-I", "-m", "pip", "install", "--", requirement], check=True)
         (draft / _WHOLE).write_text(requirement)
-        shutil.rmtree(home, ignore_errors=True)
-        draft.rename(home)
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
     except (subprocess.CalledProcessError, OSError) as error:
-        raise UsageError(f"Cannot install {requirement} in {home}: {error}") from None
+        raise UsageError(f"Cannot install {requirement} in {folder}: {error}") from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    return home
+    return folder

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 
 from harness.core.arrays import Array, numpy_dtype
+from harness.core.budget import OutOfBudget, budget_left, check_budget
 from harness.core.errors import FaultError, UnsupportedError, UsageError, one_line
 from harness.core.findings import Code, Finding
 from harness.core.providers import Provider
@@ -28,6 +29,7 @@ from harness.runtime.worker import REFERENCE, Message, RawTensor, flatten, to_ra
 T = TypeVar("T")
 
 PROBE_SECONDS = 120
+_GRACE = 1  # seconds beyond the budget, for a run that is under way
 _ON_THE_CPU = "CPUExecutionProvider"
 _PROBE_GRAPH = """
 <ir_version: 8, opset_import: ["" : 17]>
@@ -124,6 +126,7 @@ class RemoteSession:
         self._worker, self._path, self._request, self._timeout = worker, path, request, timeout
         self.precision: str | None = None
         self.threads: int | None = None
+        self._is_unfit = False  # for another input, until it is loaded again
         self._provider, self._device = request["provider"], device
         self._with_room(lambda: self._load(meanwhile))
 
@@ -149,12 +152,14 @@ class RemoteSession:
             return work()
 
     def _send(self, feeds: Mapping[str, Array], how: dict[str, Any]) -> Message:
-        if self._worker.pid is None or self._worker.is_spent or self._has_failed:
+        if self._worker.pid is None or self._worker.is_spent or self._is_unfit:
             self._load()
         lengths, arrays = flatten([*feeds.values()])
         request = {"do": "run", "names": list(feeds), "lengths": lengths, **how}
         # A device's driver maps far more than it uses.
         request |= {"room": ROOM.get()} if self._provider == _ON_THE_CPU else {}
+        # After an error or an empty tensor, OpenVINO gives the next input stale values.
+        self._is_unfit = bool(self._worker.other) and not all(array.size for array in arrays)
         return self._ask(request, [*map(to_raw, arrays)], "run-error", "running")
 
     def provider_share(self) -> float | None:
@@ -171,7 +176,7 @@ class RemoteSession:
     def _load(self, meanwhile: Meanwhile = None) -> None:
         self._worker.start(self._request.get("options", {}).get("use_tf32") == "1")
         self._worker.clear_log()
-        self._has_failed = False
+        self._is_unfit = False
         request = self._request | {"path": str(self._path.absolute())}
         reply = self._ask(request, [], "load-error", "loading", meanwhile)[0]
         given, self.precision = reply["providers"], reply.get("precision")
@@ -195,9 +200,16 @@ class RemoteSession:
         doing: str,
         meanwhile: Meanwhile = None,
     ) -> Message:
-        reply, results = self._worker.request(
-            request, tensors, self._timeout, f"{doing} the file", meanwhile
-        )
+        check_budget()
+        timeout = min(self._timeout, budget_left() + _GRACE)
+        try:
+            reply, results = self._worker.request(
+                request, tensors, timeout, f"{doing} the file", meanwhile
+            )
+        except FaultError as fault:
+            if fault.finding.code == "timeout" and timeout < self._timeout:
+                raise OutOfBudget from None
+            raise
         if "misuse" in reply:
             raise UsageError(one_line(reply["misuse"]))
         if "unsupported" in reply:
@@ -205,8 +217,7 @@ class RemoteSession:
         if "error" in reply:
             # After an error of a device, such as CUDA's, only a new process can use it again.
             other = self._worker.other
-            # OpenVINO, for one, answers later inputs with that error again, or with stale values.
-            self._has_failed = other is not None
+            self._is_unfit = other is not None
             self._worker.is_spent |= not other and self._provider not in (_ON_THE_CPU, REFERENCE)
             is_logged = other and other.logs_why and code == "load-error"
             text = reply["error"] + (self._worker.log_tail() if is_logged else "")

@@ -81,14 +81,14 @@ def test_an_idle_worker_keeps_its_context_while_there_is_room(device, tmp_path, 
     with runtime_for().apart() as runtime:
         with runtime.open(written(tmp_path, RIGHT), CPU, 60):
             pass
-        assert (runtime.worker.pid is not None) == keeps_it
+        assert (runtime.of(CPU).worker.pid is not None) == keeps_it
 
 
 def test_a_device_that_others_have_filled_is_no_finding(device, tmp_path, monkeypatch):
-    def run(session, feeds):
+    def run(session, *request):
         if others_may(device, "LOCK_SH"):
             raise FaultError(Finding("run-error", "model", "full", cause="out-of-memory"))
-        return plain_run(session, feeds)
+        return plain_run(session, *request)
 
     plain_run = remote.RemoteSession._send
     monkeypatch.setattr(remote.RemoteSession, "_send", run)

@@ -147,6 +147,14 @@ def slogdet(a: Tensor) -> Any:
     return sign, diagonal.abs().log().sum(-1), factors, pivots
 
 
+@replaces("linalg_det")
+@_unrolled
+def det(a: Tensor) -> Any:
+    factors, pivots, _ = lu_factor(a)
+    swaps = (pivots != places(pivots, -1) + 1).long().sum(-1)
+    return _diagonal(factors).prod(-1) * (1 - swaps % 2 * 2)
+
+
 @replaces("linalg_solve_triangular")
 @_unrolled
 def solve_triangular(
