@@ -8,15 +8,17 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from timing import ROOT, in_a_process, ours, run_chosen, small_case, timed
+from timing import ROOT, in_a_process, ours, peak_of, run_chosen, small_case, timed
 
 _ROUNDS = 3
-_RELEASED = "b9a7a2b"
+_RELEASED = "ed4c67d"
 _LLAMA_1B = {
     "hidden_size": 2048,
     "intermediate_size": 5632,
@@ -33,6 +35,12 @@ x, shapes = torch.randn(2, 8), ({0: "batch"},)
 _AS_A_CASE = """
 from harness import Case
 case = Case(model, (x,), dynamic_shapes=shapes)
+"""
+_LARGE_SCRIPT = """
+import torch, transformers
+model = transformers.AutoModel.from_pretrained("intfloat/e5-small-v2").eval()
+ids, shapes = torch.randint(999, 9999, (2, 16)), ({0: "batch", 1: "length"},)
+torch.onnx.export(model, (ids,), "script1.onnx", dynamic_shapes=shapes)
 """
 _BY_HAND = """
 import onnxruntime
@@ -127,41 +135,142 @@ def small():
         )
 
 
-def _pretrained(name, way):
+def _pretrained(name, way, home=None):
+    """With a `home` of its own, the run is a first one."""
+    from harness import hf_case
     from models_zoo.hub import CASES
 
-    case, reports = next(case for case in CASES if case.name == name), []
-    case.model = case.model()
-    way(small_case(1))
-    seconds = timed(lambda: reports.append(way(case)))
+    with tempfile.TemporaryDirectory() as own:
+        os.environ["ONNX_PARITY_HOME"] = home or own
+        case, reports = next((c for c in CASES if c.name == name), None) or hf_case(name), []
+        case.model = case.model if hasattr(case.model, "forward") else case.model()
+        way(small_case(1))
+        seconds = timed(lambda: reports.append(way(case)))
     return seconds, sum(r.examples or 0 for report in reports if report for r in report.results)
 
 
-def pretrained():
+def pretrained(names=("minilm", "distilgpt2", "resnet50")):
     """Medians, over warm processes that take turns."""
-    for name in ("minilm", "distilgpt2", "resnet50"):
+    for name in names:
         run = partial(in_a_process, _pretrained, name)
-        low, high = run(baseline)[1], run(ours)[1]
-        runs = [run(way, watched=False)[0] for way in (baseline, ours) * _ROUNDS]
-        by_hand, verify = (median(seconds for seconds, _ in runs[i::2]) for i in (0, 1))
+        with tempfile.TemporaryDirectory() as home:
+            low, ((_, inputs), high) = run(baseline)[1], run(ours, home)
+            ways = (baseline,), (ours,), (ours, home)
+            runs = [run(*way, watched=False)[0][0] for way in ways * _ROUNDS]
+        by_hand, first, second = (median(runs[i::3]) for i in range(3))
         print(f"{name}: the baseline takes {by_hand:.1f} s and {low.with_files:,.0f} MiB")
-        print(f"  verify: time x {verify / by_hand:.2f}, with {runs[1][1]} generated inputs")
-        print(f"  memory x {high.with_files / low.with_files:.2f}", end="")
-        print(f", or x {high.own / low.own:.2f} without mapped files")
+        print(f"  first run x {first / by_hand:.2f}, second x {second / by_hand:.2f}", end="")
+        print(f", with {inputs} generated inputs; memory x {high.with_files / low.with_files:.2f}")
+
+
+def unseen():
+    """Two models that nothing was tuned on."""
+    pretrained(["dslim/bert-base-NER", "sentence-transformers/all-MiniLM-L12-v2"])
+
+
+@contextmanager
+def _the_release():
+    with tempfile.TemporaryDirectory() as old:
+        source = subprocess.check_output(["git", "archive", _RELEASED], cwd=ROOT)
+        subprocess.run(["tar", "x"], input=source, cwd=old, check=True)
+        yield Path(old)
+
+
+def _then_and_now(what, run):
+    with _the_release() as old, tempfile.TemporaryDirectory() as empty:
+        environment = os.environ | {"ONNX_PARITY_HOME": empty}
+        then, now = (run(home, environment | {"PYTHONPATH": str(home)}) for home in (old, ROOT))
+    print(f"{what}: {now:.0f} s against {then:.0f} s, {then / now:.2f} times faster")
 
 
 def released():
     """The command, against that of the last release."""
-    from transformers import AutoModel
+    from huggingface_hub import snapshot_download
 
-    with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as folder:
-        source = subprocess.check_output(["git", "archive", _RELEASED, "harness"], cwd=ROOT)
-        subprocess.run(["tar", "x"], input=source, cwd=old, check=True)
-        for name in ("openai/whisper-tiny", "HuggingFaceTB/SmolLM2-135M-Instruct"):
-            AutoModel.from_pretrained(name)  # so that no download is timed
-            run = partial(_python, "-m", "harness.cli", "verify", f"hf:{name}", cwd=folder)
-            then, now = (run(env=os.environ | {"PYTHONPATH": str(home)}) for home in (old, ROOT))
-            print(f"{name}: {now:.0f} s against {then:.0f} s, {then / now:.2f} times faster")
+    names = "openai/whisper-tiny", "HuggingFaceTB/SmolLM2-135M-Instruct", "facebook/detr-resnet-50"
+    for name in names:
+        snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+        command = "-m", "harness.cli", "verify", f"hf:{name}"
+        with tempfile.TemporaryDirectory() as cwd:
+            _then_and_now(name, lambda _, env, c=command, cwd=cwd: _python(*c, cwd=cwd, env=env))
+
+
+def suite():
+    command = "-m", "pytest", "suites/", "-n", "auto"
+    _then_and_now("the main job", lambda home, env: _python(*command, cwd=home, env=env))
+
+
+def inputs():
+    import torch
+
+    from harness import Case
+
+    class Joined(torch.nn.Linear):
+        def forward(self, xs):
+            return super().forward(torch.cat(xs, 1))
+
+    def seconds(count):
+        given, shapes = [torch.randn(2, 4) for _ in range(count)], [{0: "batch"}] * count
+        return timed(partial(ours, Case(Joined(4 * count, 3), (given,), dynamic_shapes=(shapes,))))
+
+    _, few, many = map(seconds, (5, 5, 50))
+    print(f"50 inputs take {many / few:.1f} times as long as 5")
+
+
+def budget():
+    for name in (
+        "openai/whisper-tiny",
+        "google/vit-base-patch16-224",
+        "facebook/wav2vec2-base-960h",
+    ):
+        with tempfile.TemporaryDirectory() as cwd:
+            command = "-m", "harness.cli", "verify", f"hf:{name}", "--budget", "30", "--no-cache"
+            print(f"{name}, with --budget 30: {_python(*command, cwd=cwd):.1f} s")
+
+
+def commands():
+    """Each in a new process, with no export to reuse. The functions do the same work."""
+    script = _MODEL + "torch.onnx.export(model, (x,), 'script.onnx', dynamic_shapes=shapes)"
+    test = "def test_it(parity, parity_case): parity(parity_case)"
+    print("| Command | Small model | e5-small-v2 |\n|---|--:|--:|")
+    with tempfile.TemporaryDirectory() as cwd:
+        for name, text in (
+            ("case.py", _MODEL + _AS_A_CASE),
+            ("script.py", script),
+            ("test_it.py", test),
+        ):
+            Path(cwd, name).write_text(text)
+        Path(cwd, "script1.py").write_text(_LARGE_SCRIPT)
+        rows = {
+            "export": "harness.cli export {target} {n}.onnx",
+            "verify": "harness.cli verify {target}",
+            "verify --onnx": "harness.cli verify {target} --onnx {n}.onnx",
+            "repair": "harness.cli repair {target} {n}.onnx repaired{n}.onnx",
+            "fix": "harness.cli fix {target} fixed{n}.onnx",
+            "kit": "harness.cli kit {target} kit{n} --onnx {n}.onnx",
+            "run": "harness.cli run {script}",
+            "pytest": "pytest -p harness.plugin test_it.py --parity-cases={target}",
+        }
+        for name, line in rows.items():
+            ways = ("case.py", "script.py"), ("hf:intfloat/e5-small-v2", "script1.py")
+            lines = (line.format(target=t, script=s, n=n) for n, (t, s) in enumerate(ways))
+            print(f"| `{name}` | {' | '.join(_cost_of(one, cwd) for one in lines)} |", flush=True)
+
+
+def _cost_of(line, cwd):
+    def is_done(seconds):
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(seconds * 5)
+        return process.returncode is not None
+
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    began, environment = time.perf_counter(), os.environ | {"ONNX_PARITY_CACHE_GIB": "0"}
+    process = subprocess.Popen(
+        [sys.executable, "-m", *line.split()], cwd=cwd, env=environment, **quiet
+    )
+    peak = peak_of(process.pid, is_done)
+    cost = f"{time.perf_counter() - began:.1f} s, {peak.with_files:,.0f} MiB"
+    return cost + " (failed)" * bool(process.returncode)
 
 
 def _save_llama(folder):
@@ -192,4 +301,6 @@ def billion():
 
 
 if __name__ == "__main__":
-    run_chosen(__doc__, cold, small, pretrained, released, billion)
+    run_chosen(
+        __doc__, cold, small, pretrained, unseen, inputs, budget, commands, suite, released, billion
+    )

@@ -1,11 +1,12 @@
 import pytest
 
+from harness.exporters.registry import EXPORTERS
+
 VARIANTS = [
-    ("dynamo", "real"),
-    ("dynamo", "fake"),
-    ("torchscript", "real"),
-    ("dynamo_export", "real"),
-    ("dynamo_export", "fake"),
+    (name, mode)
+    for name in ("dynamo", "torchscript", "dynamo_export")
+    for mode in EXPORTERS[name].modes
+    if EXPORTERS[name].is_present()
 ]
 
 
@@ -18,3 +19,5 @@ def variant(exporter, mode):
 def pytest_generate_tests(metafunc):
     if "variant" in metafunc.fixturenames:
         metafunc.parametrize(("exporter", "mode"), VARIANTS)
+    elif "fake_exporter" in metafunc.fixturenames:
+        metafunc.parametrize("fake_exporter", [name for name, mode in VARIANTS if mode == "fake"])

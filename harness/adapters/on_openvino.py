@@ -54,8 +54,12 @@ class OpenVinoModel:
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         openvino = _openvino()
-        for index, (names, kind) in enumerate(self._inputs):  # it drops those that nothing reads
-            array = next(feeds[name] for name in feeds if name in names)
+        for index, (names, kind) in enumerate(self._inputs):
+            # It drops an input that nothing reads, and renames one that is also an output.
+            own = [name for name in feeds if name in names]
+            if not own and len(feeds) != len(self._inputs):
+                raise RuntimeError(f"it has lost the name of its input {index}")
+            array = feeds[own[0] if own else [*feeds][index]]
             if kind == openvino.Type.bf16:
                 tensor = openvino.Tensor(array.view(np.float16), array.shape, kind)
             else:

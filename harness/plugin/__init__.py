@@ -112,6 +112,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Iterator[None]:
         providers = [
             pytest.param(p, id=p.name, marks=[pytest.mark.cuda] if p.name == "cuda" else [])
             for p in settings.providers or DEFAULT_PROVIDERS
+            if p not in settings.absent
         ]
         metafunc.parametrize("parity_provider", providers)
 

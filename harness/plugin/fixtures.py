@@ -11,7 +11,7 @@ import pytest
 
 import harness
 from harness.core.errors import FaultError, UnsupportedError, UsageError
-from harness.core.providers import Provider
+from harness.core.providers import CPU, Provider
 from harness.plugin.cases import CASE_WORK
 from harness.plugin.results import RECORDED
 from harness.plugin.settings import SETTINGS, RunSettings, importing_libraries
@@ -30,6 +30,9 @@ def parity(request: pytest.FixtureRequest) -> Callable[..., Report]:
 
     def check(case: Case, **options: Any) -> Report:
         __tracebackhide__ = True
+        named = options.get("providers")
+        if isinstance(named, list | tuple) and any(provider is CPU for provider in named):
+            options["providers"] = [*named, *settings.absent]  # so that the report still names them
         try:
             with _without_torchs_trace():
                 chosen = settings.options_for(case, options)

@@ -16,8 +16,9 @@ from harness.core.errors import UsageError
 from harness.core.job import providers_in
 from harness.core.outputs import PAGE, REPORT, check_outputs
 from harness.core.project import as_word, find_project
-from harness.core.providers import Provider, parse_provider
-from harness.runtime.builds import has_another_build
+from harness.core.providers import DEFAULT_PROVIDERS, Provider, parse_provider
+from harness.runtime.builds import has_another_build, may_have_cuda
+from harness.runtime.cuda_home import is_installed
 
 if TYPE_CHECKING:
     from harness import Case
@@ -54,7 +55,11 @@ class RunSettings:
         self.providers: list[Provider] = []
         self.versions: dict[str, str] = {}
         self.case_modules: list[str] = []
-        if self._shared.keys() & {"providers", "runtime", "runtime_python"} or has_another_build():
+        if (
+            self._shared.keys() & {"providers", "runtime", "runtime_python"}
+            or has_another_build()
+            or is_installed()
+        ):
             self._start_runtime()
         self._fault_files = [*self._project.known_faults]
         if name := config.getini("parity_known_faults"):
@@ -74,6 +79,16 @@ class RunSettings:
         self.versions = runtime.versions()
         for provider in self._flags.get("providers", ()):
             runtime.name_of(parse_provider(provider))  # refuses a misspelt name
+
+    @cached_property
+    def absent(self) -> list[Provider]:
+        """The usual providers that get no tests of their own, since each would be a skip."""
+        option = self._config.option
+        is_wanted = (
+            "cuda" in f"{option.markexpr} {option.keyword}" or "runtime_python" in self._shared
+        )
+        is_absent = not (is_wanted or may_have_cuda())
+        return [p for p in self.providers or DEFAULT_PROVIDERS if is_absent and not p.required]
 
     @cached_property
     def cases(self) -> list[Case]:

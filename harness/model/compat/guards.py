@@ -37,9 +37,24 @@ def record_guards(
         for index, size in enumerate(fakes[name].shape):
             if isinstance(size, torch.SymInt):
                 places[size.node.expr] = name, index
-    with suppress(Exception), _plainest_kernels():
+    with suppress(Exception), _plainest_kernels(), _WholeSequences():
         run(mode, fakes)
     return list(dict.fromkeys(guard.expr for guard in environment.guards)), places
+
+
+class _WholeSequences(torch.overrides.TorchFunctionMode):
+    """On symbolic sizes a recurrent layer is unrolled, which takes minutes for a long sequence."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        is_recurrent = function in (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+        if not (is_recurrent and len(args) == 9 and isinstance(args[3], bool)):  # not packed
+            return function(*args, **kwargs or {})
+        given, states, is_bidirectional = args[0], args[1], args[7]
+        states = states if function is torch.lstm else (states,)
+        width = states[0].shape[-1] * (1 + is_bidirectional)
+        return given.new_empty((*given.shape[:-1], width)), *(state.clone() for state in states)
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from harness.reference.trials import Reference
 
 T = TypeVar("T")
 
+_ALONE, _GROUPS = 8, 3  # inputs that are varied one at a time, and groups of each kind beyond them
 _BATCH = 64
 _LONG_SEQUENCE = 4  # times the usual number of calls, so that a ring buffer wraps around
 
@@ -143,8 +144,15 @@ class Space:
                 ranked.append((rank + index / 4, self.sizes.moved(name, size) or usual, {}))
         for size in (1, 2, 3) if len(self.sizes.ranked) > 1 else ():
             ranked.append((size + 1, self._affordable(dict.fromkeys(self.sizes.ranked, size)), {}))
+        groups: dict[object, list[str]] = {}
         for index, (name, table) in enumerate(tables.items()):
-            ranked += [(p.rank + index / 4, usual, {name: key}) for key, p in table.items()]
+            # Or the work would grow with the square of their number.
+            groups.setdefault(name if index < _ALONE else (*table, index % _GROUPS), []).append(
+                name
+            )
+        for index, names in enumerate(groups.values()):
+            patterns_of = tables[names[0]].items()
+            ranked += [(p.rank + index / 4, usual, dict.fromkeys(names, k)) for k, p in patterns_of]
         if len(tables) > 1:
             every = {key: p.rank for table in tables.values() for key, p in table.items()}
             for key, rank in every.items():
