@@ -64,7 +64,8 @@ def test_the_source_points_at_pages_that_exist():
 @pytest.mark.parametrize(("command", "parser"), _parser()[1].choices.items())
 def test_each_flag_of_each_command_is_described(command, parser):
     flags = {flag for action in parser._actions for flag in action.option_strings if flag[1] == "-"}
-    described = set(re.findall(r"(?<=[` ])--[a-z-]+", section(command)))
+    text = section(command) + section("verify") * ("the flags of [verify]" in section(command))
+    described = set(re.findall(r"(?<=[` ])--[a-z-]+", text))
     assert flags - described <= {"--help", "--traceback"}  # the top of the page has those
 
 
@@ -74,7 +75,7 @@ def test_each_flag_of_the_plugin_is_described():
 
 
 def test_the_table_of_options_is_that_of_a_job():
-    text = (ROOT / "docs/reference/options.md").read_text()
+    text = section("Options")
     rows = re.findall(r"^\| `(\w+)` \| (\S+) \| (\S+) \| `(.+?)` \|", text, re.MULTILINE)
     assert {name: tuple(rest) for name, *rest in rows} == {
         name: (

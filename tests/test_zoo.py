@@ -23,6 +23,7 @@ def test_the_public_names_are_pinned():
         "fix",
         "hf_case",
         "input_strategy",
+        "kit",
         "record",
         "repair",
         "verify",

@@ -18,7 +18,7 @@ from harness.reference.generate.space import Space
 from harness.reference.generate.steering import Steering
 from harness.reference.trace import Side, Trace
 from harness.reference.trials import Trial
-from harness.report.kit.check import compare
+from harness.report.kit.check import fault_in
 from harness.report.kit.folder import DataSet
 from harness.verdict.constants import LITTLE, MANY, PREDICTED
 from harness.verdict.expected import Expected, distance_between, magnitude, mask_values
@@ -182,7 +182,7 @@ def _as_the_port(known: Expected, port: Port) -> Array:
 
 def _passes(one: DataSet, run: FileRun, number: int, seen: Observed) -> bool:
     return not any(
-        compare(
+        fault_in(
             one.expected[p.name], one.allowed[p.name], run.steps[number][p.key], one.rules[p.name]
         )[0]
         for p in seen.schema.outputs

@@ -25,6 +25,7 @@ from harness.checks.noise.sampling import Samples, sample
 from harness.checks.search import search
 from harness.checks.setup import Setup
 from harness.core.errors import FaultError, UnsupportedError
+from harness.core.findings import ONE_MODE
 from harness.core.job import MODES
 from harness.core.progress import step
 from harness.core.providers import CPU, Provider
@@ -90,7 +91,7 @@ class Observed:
     @property
     def other_mode(self) -> "Observed":
         if self.job.modes != MODES:
-            raise UnsupportedError("comparing the modes needs both real and fake")
+            raise UnsupportedError(ONE_MODE)
         return self._at(next(mode for mode in MODES if mode != self.mode), self.provider)
 
     @property

@@ -9,7 +9,7 @@ from harness.checks.observed import Observed
 from harness.checks.outcome import Evidence, Outcome, on_input, title, worded
 from harness.checks.outputs import later_shape_faults
 from harness.core.errors import UnsupportedError
-from harness.core.findings import Finding
+from harness.core.findings import NO_STATE, Finding
 from harness.core.schema import Key, Schema
 from harness.core.wording import listed
 from harness.model.behaviour import CALLS
@@ -22,7 +22,7 @@ from harness.verdict.tolerance import Tolerances
 def check_state(seen: Observed, tolerances: Tolerances) -> Outcome:
     reference, has_feedback = seen.reference, bool(seen.setup.rollouts)
     if not (reference.is_stateful or has_feedback):
-        raise UnsupportedError("the model changes no state and no input")
+        raise UnsupportedError(NO_STATE)
     outcome = Outcome()
     if reference.is_stateful:
         outcome = _check_calls(reference, seen.schema, seen.runs, tolerances)

@@ -92,7 +92,7 @@ def print_verdict(name: str, report: Report) -> None:
     if report.ok:
         say(f"{name}: ok ({tally(report.results)})")
     elif any(result.status != "skipped" or lacks_evidence(result) for result in report.results):
-        say(str(report), f"{name}: not passed ({tally(report.results)})")
+        say(f"{name}: not passed ({tally(report.results)})", str(report))
     else:
         say(f"{name}: {report}")
 
@@ -110,7 +110,7 @@ def conclude(
     report: Report, arguments: argparse.Namespace, faults: Sequence[KnownFault] = ()
 ) -> int:
     save_reports(report, arguments)
-    say("", *summary(report.results, faults))
+    say("", *summary(report.results, faults, is_brief=True))
     if not arguments.warnings and warning_lines(report.results):
         say("--warnings prints each warning")
     return PASSED if report.ok else ERRORS_FOUND

@@ -43,6 +43,10 @@ Severity = Literal["error", "warning"]
 Stage = Literal["eager", "export", "capture", "translate", "optimize", "runtime-opt", "runtime"]
 Rows = tuple[tuple[str, str], ...]
 
+NO_STATE, ONE_MODE = DOES_NOT_APPLY = (  # the reasons for a skip that leave no gap
+    "the model changes no state and no input",
+    "comparing the modes needs both real and fake",
+)
 NEXT_LINE = "\n" + " " * 10
 
 

@@ -1,4 +1,4 @@
-"""The fixtures. docs/guides/pytest.md describes them."""
+"""The fixtures. docs/guides/ci.md describes them."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from harness.core.errors import UsageError, unknown
 from harness.core.files import read_toml
 from harness.core.findings import Cause, CheckName, Code, Finding
 from harness.core.migrations import OLD_NAME, RENAMED, exporter_in
-from harness.core.project import PYPROJECT, table_of, with_plain_keys
+from harness.core.project import PYPROJECT, as_key, table_of, with_plain_keys
 from harness.core.runtimes import ONNXRUNTIME, OTHER_RUNTIMES
 from harness.core.wording import short_name
 from harness.report.results import Result, installed_version
@@ -35,7 +35,7 @@ _SCOPES: dict[str, tuple[str, ...] | None] = {
     "lift": ("none", "state", "all"),
     "check": get_args(CheckName),
 }
-_KEYS = (*_REQUIRED, *_SCOPES, "subject", "cause", "message", *_PACKAGES)
+_KEYS = (*_REQUIRED, *_SCOPES, "subject", "cause", "message", *map(as_key, _PACKAGES))
 
 # The check that must have run before an entry with this code can be called stale.
 _FOUND_BY = {
@@ -212,16 +212,16 @@ def _scope(given: object, key: str, version: int) -> tuple[str, ...]:
 
 
 def _in_range(entry: dict[str, Any], package: str, in_use: Mapping[str, str]) -> bool:
-    if package not in entry:
+    if (given := entry.get(as_key(package))) is None:
         return True
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
     from packaging.version import Version
 
     try:
-        versions = SpecifierSet(_text(entry[package], package))
+        versions = SpecifierSet(_text(given, package))
     except InvalidSpecifier:
         raise UsageError(
-            f"{package} = {entry[package]!r} is not a version range such as '>=2.6,<2.14'."
+            f"{package} = {given!r} is not a version range such as '>=2.6,<2.14'."
         ) from None
     installed = in_use.get(package) or installed_version(package)
     # A nightly or a local build counts as the release that it leads to.

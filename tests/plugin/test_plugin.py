@@ -127,9 +127,8 @@ def test_a_known_fault_is_an_expected_failure(project):
     outcome = run(project, "-k", "total and state and cpu", "--parity-fail-stale")
     outcome.assert_outcomes(xfailed=1)
     assert outcome.ret == 0
-    assert [(r["status"], r["reason"]) for r in stored(project)["results"]] == [
-        ("known", "It is dropped.")
-    ]
+    asked = [r for r in stored(project)["results"] if r["is_asked"]]
+    assert [(r["status"], r["reason"]) for r in asked] == [("known", "It is dropped.")]
 
 
 @pytest.mark.nightly

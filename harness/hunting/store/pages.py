@@ -29,7 +29,7 @@ def tally(entries: Sequence[CatalogueEntry]) -> str:
     symptoms = Counter(entry.cause.symptom for entry in entries)
     several = sum(len(entry.operators) > 1 for entry in entries)
     return (
-        f"Confirmed causes: {len(entries)}. Wrong values or shapes: {symptoms['wrong-result']}. "
+        f"Reproduced causes: {len(entries)}. Wrong values or shapes: {symptoms['wrong-result']}. "
         f"A wrong dtype: {symptoms['wrong-dtype']}. With several operators: {several}."
     )
 

@@ -36,7 +36,7 @@ def _is_float(array: Any) -> bool:
     return "float" in array.dtype.name
 
 
-def compare(
+def fault_in(
     expected: Any, allowed: Any, actual: Any, rule: dict[str, Any]
 ) -> tuple[str, str, float]:
     """The kind of fault or "", its words, and the largest share of its tolerance that was used."""
@@ -185,7 +185,7 @@ def judge(
         if len(actual) != len(names):
             raise LookupError(f"the file has {len(actual)} outputs, and the kit {len(names)}")
         for k, name in enumerate(names):
-            code, text, share = compare(expected[k], allowed[k], actual[k], data_set["rules"][k])
+            code, text, share = fault_in(expected[k], allowed[k], actual[k], data_set["rules"][k])
             if not (code or outputs) and actual[k].dtype != expected[k].dtype:
                 code, text = "dtype", f"is {actual[k].dtype}, and PyTorch gives {expected[k].dtype}"
             findings += [_finding(code, name, f"{name} {text}", label)] * bool(code)

@@ -19,7 +19,7 @@ ABOUT, SCRIPT, MODEL = "kit.json", "check.py", "model.onnx"
 
 @dataclass(frozen=True)
 class DataSet:
-    """One call. The last three are by output, and `rules` are those of `check.compare`."""
+    """One call. The last three are by output, and `rules` are those of `check.fault_in`."""
 
     label: str
     feeds: Mapping[str, Array]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
-from harness.core.findings import CheckName
+from harness.core.findings import DOES_NOT_APPLY, CheckName
 from harness.core.wording import listed
 from harness.report.known import KnownFault, misspelt, stale_faults
 from harness.report.render.grid import Column, arrange, columns_of
@@ -22,23 +22,22 @@ from harness.report.results import (
 _SHOWN_NAMES = 3
 
 
-def summary(results: Sequence[Result], faults: Sequence[KnownFault] = ()) -> Iterator[str]:
-    """Counts by check, then what failed, what is known and what was skipped, and why."""
+def summary(
+    results: Sequence[Result], faults: Sequence[KnownFault] = (), is_brief: bool = False
+) -> Iterator[str]:
+    """Counts by check, then what failed, what is known and what was skipped, and why. If it
+    `is_brief`, one case gets no counts, since its verdict has just been printed."""
     absent = {result.provider: result.reason for result in results if not result.is_asked}
     results = [result for result in results if result.is_asked]
-    counts = Counter((result.check, result.status) for result in results)
-    statuses = get_args(Status)
-    yield _row("check", statuses)
-    for check in get_args(CheckName):
-        if any(counts[check, status] for status in statuses):
-            yield _row(check, [counts[check, status] for status in statuses])
-    yield _row("total", [sum(r.status == status for r in results) for status in statuses])
-
-    yield from _section("failed", ((_first_error(r), r) for r in results if r.status == "failed"))
+    is_brief = is_brief and len({result.case for result in results}) == 1
+    if not is_brief:
+        yield from _counts(results)
+        failed = ((_first_error(r), r) for r in results if r.status == "failed")
+        yield from _section("failed", failed)
     yield from _section("known", ((str(r.reason), r) for r in results if r.status == "known"))
-    yield from _section(
-        "skipped", ((str(r.reason), r) for r in results if r.status == "skipped"), False
-    )
+    skipped = ((str(r.reason), r) for r in results if r.status == "skipped")
+    told = (row for row in skipped if not (is_brief and row[0] in DOES_NOT_APPLY))
+    yield from _section("skipped", told, False)
     yield from _section(
         "notes", ((r.reason, r) for r in results if r.status == "passed" and r.reason)
     )
@@ -53,6 +52,16 @@ def summary(results: Sequence[Result], faults: Sequence[KnownFault] = ()) -> Ite
     yield from misspelt(faults, {result.case for result in results})
     for fault in stale_faults(faults, results):
         yield f"stale known fault: {fault.origin} ({fault.case}, {fault.code}) no longer fires"
+
+
+def _counts(results: Sequence[Result]) -> Iterator[str]:
+    counts = Counter((result.check, result.status) for result in results)
+    statuses = get_args(Status)
+    yield _row("check", statuses)
+    for check in get_args(CheckName):
+        if any(counts[check, status] for status in statuses):
+            yield _row(check, [counts[check, status] for status in statuses])
+    yield _row("total", [sum(r.status == status for r in results) for status in statuses])
 
 
 def tally(results: Sequence[Result]) -> str:
