@@ -45,7 +45,8 @@ class OpenVinoModel:
             model = core.compile_model(path, device, settings)
         except RuntimeError as error:
             if any(name in str(error) for name in settings):
-                raise LookupError(f"OpenVINO refuses an option: {error}") from None
+                why = str(error).strip().splitlines()[-1]
+                raise LookupError(f"OpenVINO refuses an option: {why}") from None
             raise
         chosen = model.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         self.precision = _PRECISIONS.get(chosen, "float32")

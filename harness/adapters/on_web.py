@@ -28,6 +28,10 @@ _QUIET = (
     *("--disable-component-update", "--disable-quic", "--no-proxy-server"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
+_OPTIONS = {
+    "graphOptimizationLevel": ("disabled", "basic", "extended", "all"),
+    "executionMode": ("sequential", "parallel"),
+}
 _PAGE = b'<script type="module" src="on_web.mjs"></script>'
 _TYPES = {".mjs": "text/javascript", ".wasm": "application/wasm", "": "text/html"}
 # However this process ends, its pipe closes, which ends the program and removes its folder.
@@ -148,6 +152,15 @@ class _WebHost(ThreadingHTTPServer):
 _hosts: dict[str, _WebHost] = {}
 
 
+def _option(typed: tuple[str, str]) -> tuple[str, str]:
+    """It would ignore one that it does not know."""
+    for name, values in _OPTIONS.items():
+        if typed[0].lower() == name.lower() and typed[1].lower() in values:
+            return name, typed[1].lower()
+    known = " and ".join(f"{name}={'|'.join(values)}" for name, values in _OPTIONS.items())
+    raise LookupError(f"onnxruntime-web takes {known}; got {'='.join(typed)}")
+
+
 class WebSession:
     threads = 1
 
@@ -156,6 +169,7 @@ class WebSession:
     ) -> None:
         import onnx
 
+        options = dict(map(_option, options.items()))
         if (host := _hosts.get(device)) is None or host.process.poll() is not None:
             host = _hosts[device] = _WebHost(device)
         stored = onnx.external_data_helper._get_all_tensors(

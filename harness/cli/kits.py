@@ -48,6 +48,8 @@ def _kit(arguments: argparse.Namespace) -> int:
         say(
             f"wrote {folder}, with {count} data sets. It holds the model's weights and your inputs."
         )
+        if not report.ok:
+            say("The file does not pass here, and the kit holds the inputs that show why.")
         say(f"On the target: python {shlex.quote(str(folder / 'check.py'))} --help")
     else:
         say("no kit was written, since there is no file to test")

@@ -9,6 +9,7 @@ from typing import Any
 from harness.core.errors import UsageError, unknown
 from harness.core.files import as_path
 from harness.core.providers import Provider, parse_provider, parse_runtime
+from harness.core.runtimes import ONNXRUNTIME, OTHER_RUNTIMES
 
 Validate = Callable[[str, Any], Any]  # from the option's name and its value
 
@@ -71,9 +72,12 @@ def runtimes(name: str, value: Any) -> tuple[Provider, ...]:
 
 
 def _apart(item: object) -> list[object]:
-    """`a,b` is two names, where no options make the comma theirs."""
-    names = re.findall(r"[^\s,;]+", item) if isinstance(item, str) and ":" not in item else []
-    return [*names] or [item]
+    """A comma may also part the options of one, so after those a runtime's name must follow it."""
+    if not isinstance(item, str):
+        return [item]
+    names = "|".join([ONNXRUNTIME, *OTHER_RUNTIMES])
+    between = rf"[,;]\s*(?=(?:{names})[\w-]*\s*(?:[:,;]|$))" if ":" in item else r"[\s,;]+"
+    return [*filter(None, re.split(between, item, flags=re.IGNORECASE))] or [item]
 
 
 def path(name: str, value: Any) -> Path:

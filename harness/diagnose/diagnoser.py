@@ -45,7 +45,7 @@ from harness.runtime.session import UNOPTIMISED, Backend
 
 _FIX = "run `onnx-parity fix`, which has a remedy to try"
 _OR_FIX = "or run `onnx-parity fix`, which looks for the narrowest remedy and verifies it"
-_CONVERT = "`onnx-parity fix --precision {}` converts anew, and keeps in float32 what needs it"
+_CONVERT = "`onnx-parity fix --precision {} TARGET OUTPUT` keeps in float32 what needs it"
 _REWRITE_BRANCH = "no file can follow a Python branch: write it with torch.where or torch.cond"
 _REWRITE_VALUE = (
     "the export froze something of the example: keep it a tensor, with x.size(0) for len(x) and "

@@ -40,6 +40,8 @@ class Lead:
 def narrow_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
     """They keep the exporter, the opset and, but for lifted state, the ports."""
     finding, settings = lead.finding, bench.settings
+    if finding.cause == "lower-precision":  # which no file can change
+        return
     if finding.code in ("tie", "name"):
         yield (Remedy("repair", "ties" if finding.code == "tie" else "ties and names"),)
     yield from (
@@ -84,7 +86,7 @@ def narrow_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
 
 
 def broad_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
-    if (settings := bench.settings) is None:
+    if (settings := bench.settings) is None or lead.finding.cause == "lower-precision":
         return
     exporter, asked = settings.exporter, settings.opset
     if bench.optimizer and lead.finding.stage is None:

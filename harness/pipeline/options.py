@@ -74,6 +74,8 @@ def job_for(options: Mapping[str, Any], fitted_to: Path | None = None) -> Job:
     runtime = runtime_for(job.runtime_python)
     for provider in job.providers if job.providers != DEFAULT_PROVIDERS else ():
         runtime.name_of(provider)  # refuses a misspelt one
+        if provider.other and provider.options:
+            runtime.why_unavailable(provider)  # and this a misspelt option
         if provider.other and (job.custom_ops or job.session_options):
             raise UsageError(f"custom_ops and session_options do not reach {provider.other.title}.")
     return job if job.weights else replace(job, modes=("fake",))

@@ -38,7 +38,12 @@ class Adapted(InWorker):
 
 @functools.cache
 def _why_unavailable(worker: Worker, provider: Provider) -> str | None:
+    """Raises UsageError for an option that it does not take."""
+    if provider.options and (reason := _why_unavailable(worker, Provider(provider.name))):
+        return reason
     try:
         return worker.greeting.get("absent") or Adapted(worker).why_it_runs_nothing(provider)
-    except UsageError as error:  # a device or an option that it lacks
-        return str(error)
+    except UsageError as error:
+        if provider.options:
+            raise
+        return str(error)  # it lacks the device

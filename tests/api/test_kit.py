@@ -116,6 +116,13 @@ def test_a_rounded_file_is_held_to_its_rounding(precision, tmp_path):
     assert run(tmp_path / "kit", "--onnx", file)[0] == 1
 
 
+def test_a_file_of_another_precision_is_not_held_to_this_ones_tolerance(right, tmp_path):
+    half = converted(export(MLP, tmp_path / "m.onnx", "torchscript").path, "half")
+    code, said = run(right, "--onnx", half)
+    assert code == 2
+    assert "another precision" in said
+
+
 def test_no_folder_is_written_over_and_a_refusal_leaves_nothing(tmp_path):
     (mine := tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(UsageError, match="new or an empty"):

@@ -44,6 +44,10 @@ def runtime(request):
     [
         ({"runtime": " OpenVINO "}, ["openvino-cpu"]),
         ({"runtime": "opencv, Web;web_webgpu"}, ["opencv-cpu", "web-wasm", "web-webgpu"]),
+        (
+            {"runtime": "web,openvino:a=1,b=x,y, OpenCV"},
+            ["web-wasm", "openvino-cpu:a=1,b=x,y", "opencv-cpu"],
+        ),
         ({"runtime": ["onnxruntime", "onnxruntime-web"]}, ["cpu", "cuda", "web-wasm"]),
         ({"runtime": ("openvino-gpu", {"precision": "f32"})}, ["openvino-gpu:precision=f32"]),
         ({"runtime": "openvino", "providers": ["openvino"]}, ["openvino", "openvino-cpu"]),
@@ -140,10 +144,10 @@ assert os.environ["OPENVINO_TELEMETRY_OPTOUT"] == "1" and not seen, seen
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-def test_a_misspelt_option_is_no_pass():
-    report = verify(DOUBLE, runtime=f"{needed('openvino')}:precison=f32", examples=0)
-    assert [f.cause for f in report.findings] == ["unavailable"]
-    assert "PRECISON" in report.findings[0].message
+@pytest.mark.parametrize("name", ["openvino", "opencv", "web"])
+def test_a_misspelt_option_is_refused(name):
+    with pytest.raises(UsageError, match=r"(?i)precison"):
+        verify(DOUBLE, runtime=f"{needed(name)}:precison=f32")
 
 
 @pytest.mark.parametrize("name", ["web", "web-webgpu"])

@@ -59,7 +59,8 @@ def fault_in(
     if not (wrong := int((shares > 1).sum())):
         return "", "", float(shares.max(initial=0))
     at = np.unravel_index(shares.argmax(), shares.shape)
-    worst = f"at {[*map(int, at)]} it is {actual[at]}, and PyTorch gives {expected[at]}"
+    worst = f"at {[*map(int, at)]} it is {actual[at]!s}, and PyTorch gives {expected[at]!s}"
+    worst += f" (allowed {allowed[at]:.2g})"
     return "value", f"differs in {wrong} of {shares.size} elements; {worst}", float(shares.max())
 
 
@@ -193,6 +194,14 @@ def judge(
     return findings, margin
 
 
+def few_bits(path: Path) -> set[int]:
+    """The half and quantized types among its matrices."""
+    graph = onnx.load(path, load_external_data=False).graph
+    stored = {tensor.data_type for tensor in graph.initializer if len(tensor.dims) > 1}
+    kinds = onnx.TensorProto
+    return stored - {kinds.FLOAT, kinds.DOUBLE, kinds.INT32, kinds.INT64, kinds.BOOL}
+
+
 def digest_of(file: Path) -> str:
     digest = hashlib.sha256()
     with file.open("rb") as stream:
@@ -212,6 +221,8 @@ def check(given: argparse.Namespace) -> bool:
         raise LookupError(f"{report} is no report. Give --report another name")
     if not (path := given.onnx or HERE / about["onnx"]).is_file() and not given.outputs:
         raise LookupError(f"{path} is missing")
+    if given.onnx and few_bits(path) != set(about["few_bits"]):
+        raise LookupError(f"{path} has another precision than the kit's file. Make a kit from it")
     versions = {"numpy": np.__version__, "platform": platform.platform()}
     typed, options = _split(given.runtime or given.provider or "cpu")
     place = (

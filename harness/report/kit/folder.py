@@ -55,6 +55,7 @@ def finish(folder: Path, about: Mapping[str, Any], report: Report) -> None:
     whole = {
         "format": check.FORMAT,
         "onnx": MODEL,
+        "few_bits": sorted(check.few_bits(folder / MODEL)),
         "sha256": check.digest_of(folder / MODEL),
         "file": {key: getattr(first, key) for key in ("case", "exporter", "mode", "lift", "opset")},
         "environment": {key: report.environment[key] for key in ("onnx-parity", "torch", "seed")},
