@@ -124,26 +124,24 @@ class _Rounding:
             if np.shape(other) == np.shape(own) == value.shape:
                 apart = distance_between(own, other)
                 spread = np.maximum(spread, np.where(np.isfinite(apart) & _counts(known), apart, 0))
-        size, mean = (
-            np.nan_to_num(magnitude(value)),
-            np.sqrt(np.mean(spread**2)) if value.size else 0,
-        )
+        size, counts = np.nan_to_num(magnitude(value)), _counts(known)
+        mean, signal = _root_mean_square(spread), _root_mean_square(size[counts])
         # A few elements, or a plain input, may round well by luck here and not on another device.
-        self._usual[key] = usual = max(self._usual.get(key, 0), mean)
-        least = usual if value.size < MANY else 0
-        share = (
-            mean / (np.sqrt(np.mean(size[_counts(known)] ** 2)) or 1) if _counts(known).any() else 0
-        )
-        return np.maximum(np.maximum(spread, least), size * max(share, np.finfo(np.float16).eps))
+        self._usual[key] = max(self._usual.get(key, 0), mean)
+        least = self._usual[key] if value.size < MANY else 0
+        share = max(mean / signal if signal else 0, float(np.finfo(np.float16).eps))
+        return np.maximum(np.maximum(spread, least), size * share)
+
+
+def _root_mean_square(array: Array) -> float:
+    return float(np.sqrt(np.mean(array**2))) if array.size else 0
 
 
 def _counts(known: Expected) -> Array:
-    spare = (
-        mask_values(known.value, magnitude(known.value)) if is_float(known.value.dtype) else False
-    )
-    return ~np.broadcast_to(
-        spare | (False if known.ignored is None else known.ignored), known.value.shape
-    )
+    """Neither ignored nor a mask's value."""
+    value, ignored = known.value, False if known.ignored is None else known.ignored
+    is_a_mask = is_float(value.dtype) and mask_values(value, magnitude(value))
+    return ~np.broadcast_to(is_a_mask | ignored, value.shape)
 
 
 def _data_set(
@@ -166,11 +164,8 @@ def _data_set(
             bound = allowed_with_ignored(known, tolerance)
         if known and known.is_row_set:
             rule["rows"] = int(known.is_batch_of_sets)
-        expected[port.name], allowed[port.name], rules[port.name] = (
-            value,
-            np.asarray(bound * factor),
-            rule,
-        )
+        expected[port.name], rules[port.name] = value, rule
+        allowed[port.name] = np.asarray(bound * factor)
     label = run.trial.label + f", call {number + 1}" * (len(run.trial.calls) > 1)
     return DataSet(label, run.feeds[number], expected, allowed, rules)
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +14,6 @@ from harness.checks.file_runs import FileRun, run_file
 from harness.checks.setup import Setup
 from harness.checks.tasks import Task
 from harness.core.arrays import is_float
-from harness.core.errors import FaultError
 from harness.core.progress import step
 from harness.core.providers import REAL_HALF
 from harness.core.scores import Latency
@@ -26,35 +24,30 @@ from harness.runtime.session import Tuning
 
 Timer = Callable[[int], list[float]]  # the seconds of so many runs in a row
 
+_AS_SERVED = Tuning(is_timed=True)
 _TURNS, _SECONDS_A_TURN = 5, 0.2
 _FEWEST, _MOST = 2, 400  # runs in a turn
 _SETTLING = 0.05  # seconds for which the threads of the one before still spin
 
 
 def with_latency(setup: Setup, results: Mapping[Task, Result]) -> dict[Task, Result]:
-    """On the `outputs` result of each file and provider that has no new error."""
+    """On `outputs`, for each file and provider that has no new error. Raises FaultError."""
     reference, timed = setup.reference, dict(results)
     failed = {(task.mode, task.provider) for task, r in results.items() if r.status == "failed"}
     timers, facts = {}, {}
     for task, result in results.items():
-        if (task.check, result.status) != ("outputs", "passed") or task.provider in (
-            None,
-            REAL_HALF,
-        ):
-            continue
-        if failed & {(task.mode, task.provider), (task.mode, None)}:
+        has_passed = (task.check, result.status) == ("outputs", "passed")
+        is_right = has_passed and not failed & {(task.mode, task.provider), (task.mode, None)}
+        if not is_right or task.provider in (None, REAL_HALF):
             continue
         file = setup.exported(task.mode).artifact
         assert reference and file and task.provider  # noqa: PT018
         step("timing")
-        with suppress(FaultError):
-            session = setup.runtime.kept_open(
-                file.path, task.provider, setup.job.timeout, Tuning(is_timed=True)
-            )
-            run = run_file(session, file.schema, reference, reference.trials[0])
-            size = sum(f.stat().st_size for f in (file.path, *data_files(load_graph(file.path))))
-            timers[task] = partial(session.seconds, run.feeds[0])
-            facts[task] = session.threads or usable_cores(), size, _error_of(run)
+        session = setup.runtime.kept_open(file.path, task.provider, setup.job.timeout, _AS_SERVED)
+        run = run_file(session, file.schema, reference, reference.trials[0])
+        size = sum(f.stat().st_size for f in (file.path, *data_files(load_graph(file.path))))
+        timers[task] = partial(session.seconds, run.feeds[0])
+        facts[task] = session.threads or usable_cores(), size, _error_of(run)
     if not timers:
         return timed
     with isolated(), torch.no_grad(), threads_exactly(usable_cores()):
@@ -97,6 +90,8 @@ def _eager_timer(setup: Setup) -> Timer:
             work = fresh() if is_changed else usual  # a cache would grow from run to run
             began = time.perf_counter()
             work()
+            if model.uses_a_gpu:
+                torch.cuda.synchronize()
             seconds.append(time.perf_counter() - began)
         return seconds
 

@@ -82,7 +82,7 @@ def add_commands(commands: Any) -> None:
     repair.add_argument("onnx", metavar="ONNX", type=Path, help="the file to repair")
     _add_output(repair, "written only if it verifies; may be ONNX itself")
     repair.add_argument("--ties-only", action="store_true", help="leave the other weights alone")
-    groups = "generated inputs", "verdict", "runtime", "isolation"
+    groups = "generated inputs", "verdict", "running", "isolation"
     add_options(repair, *(n for n, o in OPTIONS.items() if o.group in groups and n != "budget"))
     common.add_report_flags(repair)
 

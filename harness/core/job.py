@@ -16,7 +16,7 @@ from harness.core.scores import THRESHOLDS
 
 Bound = float | Mapping[str, float] | None
 Group = Literal[
-    "export", "a finished file", "generated inputs", "verdict", "runtime", "isolation", "diagnosis"
+    "export", "a finished file", "generated inputs", "verdict", "running", "isolation", "diagnosis"
 ]
 # How a value is typed. A word counts in any letter case, and a plural is a flag that repeats.
 Form = Literal[
@@ -128,23 +128,23 @@ class Job:
         values.paths, metavar="FILE", toml=(), unset=())
 
     providers: tuple[Provider, ...] = option(
-        None, "runtime", "texts", "NAME[:key=value,...], which must then work",
+        None, "running", "texts", "NAME[:key=value,...], which must then work",
         values.providers, "--provider", unset=DEFAULT_PROVIDERS)
     runtime: tuple[Provider, ...] | None = option(
-        None, "runtime", "texts", "onnxruntime (default), openvino, opencv, web or web-webgpu",
+        None, "running", "texts", "onnxruntime (default), openvino, opencv, web or web-webgpu",
         values.runtimes, metavar="NAME")
     latency: bool = option(
-        False, "runtime", "switch", "time PyTorch, and each file that passes", values.switch)
+        False, "running", "switch", "time PyTorch, and each file that passes", values.switch)
     runtime_python: Path | None = option(
-        None, "runtime", "path", "run onnxruntime with this Python", values.path, metavar="PATH")
+        None, "running", "path", "run onnxruntime with this Python", values.path, metavar="PATH")
     custom_ops: tuple[str, ...] = option(
-        None, "runtime", "texts", "a library of custom operators, or a package that has one",
+        None, "running", "texts", "a library of custom operators, or a package that has one",
         serving.libraries, metavar="LIBRARY", unset=())
     session_options: Mapping[str, Any] = option(
-        None, "runtime", "pairs", "as the file will be served", serving.session_options,
+        None, "running", "pairs", "as the file will be served", serving.session_options,
         "--session-option", "NAME=VALUE", unset={})
     timeout: float = option(
-        300.0, "runtime", "number", "seconds for one export, pass, load or run (default: 300)",
+        300.0, "running", "number", "seconds for one export, pass, load or run (default: 300)",
         values.number(lambda n: n > 0, "a positive number of seconds"))
 
     isolate: bool | None = option(

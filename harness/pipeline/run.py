@@ -3,7 +3,7 @@
 import tempfile
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from harness.checks.setup import Setup
 from harness.checks.tasks import ResultBuilder, Task, note_lost_runs, outcomes_of
 from harness.checks.tolerances import tolerances_for
 from harness.core.budget import SPENT, OutOfBudget, check_budget, within_budget
-from harness.core.errors import UnsupportedError, UsageError, summarise
+from harness.core.errors import FaultError, UnsupportedError, UsageError, summarise
 from harness.core.findings import Finding
 from harness.core.job import Job
 from harness.core.progress import announce, found_so_far, step
@@ -201,8 +201,10 @@ def _results(
     results = overrides.conclude(setup, outcomes, results)
     if builder.known_faults:  # a diagnosis may have given a finding another cause
         results = {task: mark_known(r, builder.known_faults) for task, r in results.items()}
-    with suppress(OutOfBudget):
+    try:
         results = with_latency(setup, results) if setup.job.latency else results
+    except (OutOfBudget, FaultError) as stop:
+        announce([f"{builder.case} was not timed: {str(stop) or SPENT}"])
     done = [blamed(result) if before else result for result in results.values()]
     return [*map(counted_in_full, done)] if isinstance(setup.job.graph_pass, Shipped) else done
 

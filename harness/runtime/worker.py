@@ -261,6 +261,9 @@ class Server:
             return
         if getattr(self.ort, "cuda_version", "") and hasattr(self.ort, "preload_dlls"):
             self.ort.preload_dlls()
+            if "tensorrt" in provider.lower():
+                with suppress(ImportError):  # that call leaves them out, and this import loads them
+                    importlib.import_module("tensorrt_libs")
             return
         for name in _NVIDIAS:  # in the CPU build, which a plugin joins, that call does nothing
             for folder in sys.path:

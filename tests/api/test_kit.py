@@ -75,7 +75,8 @@ def test_it_judges_what_another_program_saved(right, tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "flags", [("--provider", "npu"), ("--runtime", "tvm"), ("--report", __file__)]
+    "flags",
+    [("--provider", "npu"), ("--provider", "azure"), ("--runtime", "tvm"), ("--report", __file__)],
 )
 def test_what_did_not_run_does_not_pass(right, flags):
     assert run(right, *flags)[0] == 2

@@ -1,13 +1,15 @@
-"""What users stored with commit b9a7a2b opens whole. Only the paths in the files were changed."""
+"""What users stored with b9a7a2b opens whole, as do a recipe and a hunt of ed4c67d. Only the paths
+and the platform in the files were changed."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from harness import Report, attach_weights
+from harness import Report, attach_weights, verify
 from harness.cli import main
 from harness.report.known import load_known_faults
+from models_zoo import faults
 from tests.stored.released.cases import total
 from tests.support import check, result
 
@@ -52,3 +54,18 @@ def test_exported_files(tmp_path):
     model = total.model()
     attached = attach_weights(RELEASED / "fake.onnx", model.state_dict(), tmp_path / "m.onnx")
     assert check(type(total)(model, total.args), onnx=attached).ok
+
+
+def test_a_recipe():
+    case = next(case for case in faults.CASES if case.name == "tiny_epsilon_dropped")
+    assert verify(case, recipe=RELEASED / "recipe.json", providers=["cpu"], examples=16).ok
+
+
+def test_a_hunt(tmp_path):
+    assert main(["catalogue", str(RELEASED / "hunt"), "--out", str(tmp_path / "new")]) == 0
+    old, new = (
+        json.loads(next(folder.glob("faults/*/entry.json")).read_text())
+        for folder in (RELEASED / "hunt", tmp_path / "new")
+    )
+    assert holds(new, old)
+    assert main(["diff", str(RELEASED / "hunt"), str(tmp_path / "new")]) == 0

@@ -126,6 +126,6 @@ def test_the_worker_is_replaced_after_an_error_of_the_device(webgpu, tmp_path):
 
 def test_the_command_lists_what_works_and_why_not(capsys):
     assert main(["providers"]) == 0
-    assert "  cpu        works" in capsys.readouterr().out
+    assert "  cpu          works" in capsys.readouterr().out
     assert main(["providers", "CPU", "rknpu"]) == 1
     assert "no: this build of onnxruntime has no" in capsys.readouterr().out

@@ -41,11 +41,8 @@ def fault_in(
 ) -> tuple[str, str, float]:
     """The kind of fault or "", its words, and the largest share of its tolerance that was used."""
     if actual.shape != expected.shape:
-        return (
-            "shape",
-            f"has shape {list(actual.shape)}, and PyTorch gives {list(expected.shape)}",
-            0,
-        )
+        shapes = f"has shape {list(actual.shape)}, and PyTorch gives {list(expected.shape)}"
+        return "shape", shapes, 0
     if (axis := rule.get("rows")) is not None and expected.size:  # which come in any order
         expected, actual = np.sort(expected, axis), np.sort(actual, axis)
         allowed = np.broadcast_to(allowed.max(axis, keepdims=True), expected.shape)
@@ -81,11 +78,8 @@ def _as_a_whole(expected: Any, allowed: Any, actual: Any, is_same: Any) -> tuple
             shares = np.nan_to_num(np.where(squares == 0, 0, np.sqrt(squares / limit)), nan=np.inf)
             if shares.max() > worst:
                 worst, where = float(shares.max()), place.format(shares.argmax())
-    return (
-        "value" * (worst > 1),
-        f"is off{where} by {worst:.3g} times what its rounding allows",
-        worst,
-    )
+    text = f"is off{where} by {worst:.3g} times what its rounding allows"
+    return "value" * (worst > 1), text, worst
 
 
 def _split(typed: str) -> tuple[str, dict[str, str]]:
@@ -109,11 +103,16 @@ def on_onnxruntime(path: Path, typed: str, versions: dict[str, str]) -> Any:
     if name.startswith("cuda"):
         options.setdefault("use_tf32", "0")  # the tolerances are float32's
     versions["onnxruntime"] = onnxruntime.__version__
+    settings = onnxruntime.SessionOptions()
+    settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     session = onnxruntime.InferenceSession(
-        str(path), None, [(provider, options)], enable_fallback=0
+        str(path), settings, [(provider, options)], enable_fallback=0
     )
     if provider not in session.get_providers():
         raise LookupError(f"{provider} does not start here")
+    parts = getattr(session, "get_provider_graph_assignment_info", list)()
+    if parts and all(part.ep_name != provider for part in parts):
+        raise LookupError(f"no node runs on {provider}: onnxruntime gave them all to the CPU")
     return lambda feeds: session.run(None, feeds)
 
 
