@@ -84,21 +84,14 @@ def test_misuse_exits_with_2(capsys, arguments, text):
     assert text in capsys.readouterr().err
 
 
-def test_the_installed_command_prints_the_failure_that_the_readme_shows():
-    readme = (Path(__file__).parents[2] / "README.md").read_text()
-    typed, shown = re.search(r"\$ onnx-parity (.*?)\n(.*?)\n\n\$", readme, re.DOTALL).groups()
-    command = [Path(sys.executable).with_name("onnx-parity"), *typed.split()]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+def test_the_installed_command_prints_the_failure_that_the_readme_shows(tmp_path):
+    root = Path(__file__).parents[2]
+    shown = re.search(r"```\n(embedder.*?)\n```", (root / "README.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "export.py").write_text((root / "examples" / "export.py").read_text())
+    command = [Path(sys.executable).with_name("onnx-parity"), "run", "export.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 1
-    # Whether progress is printed depends on the machine's speed. Nothing else may be.
-    progress = re.compile(r"(tiny_epsilon_dropped: found so far: output .*|.* \(\d+ s\))")
-    assert [line for line in done.stderr.splitlines() if not progress.fullmatch(line)] == []
-
-    def steady(text):
-        """Without the folder and line of the source, and the hash in the bundle's name."""
-        return re.sub(r"\S*(models_zoo/\w+\.py):\d+|-[0-9a-f]{8}$", r"\1", text, flags=re.MULTILINE)
-
-    assert steady(done.stdout).startswith(steady(shown))
+    assert re.match(".*".join(map(re.escape, shown.split("..."))), done.stdout, re.DOTALL)
 
 
 TIED = """

@@ -48,13 +48,15 @@ WRITES = {
     "repair cases.py net.onnx {}": [*COMMON, "net.onnx.data"],
     **{f"repair cases.py net.onnx new.onnx {flag}={{}}": GIVEN for flag in ("--json", "--html")},
     "attach bare.onnx weights.bin {}": ["bare.onnx", "weights.bin"],
+    f"kit cases.py {{}} --onnx=net.onnx {JUDGING}": JUDGED,
+    "kit cases.py new --onnx=net.onnx --json={}": GIVEN,
     "shrink cases.py {} --inputs=real.npz": [*COMMON, "real.npz"],
     "hunt --only=sin --out={}": ["pyproject.toml"],
     **{f"run {flag}={{}} cases.py": ["cases.py", "pyproject.toml"] for flag in RUN_OUTPUTS},
     "html report.json -o {}": ["report.json"],
     "catalogue --reports=links.toml --out={}": ["links.toml"],
 }
-WRITE_NOTHING = {"replay", "providers", "diff", "table"}
+WRITE_NOTHING = {"replay", "providers", "install", "diff", "table"}  # where a user says
 
 
 @pytest.fixture(scope="module")
