@@ -1,0 +1,38 @@
+"""Fails in its last line while the fault is there."""
+
+import copy
+import os
+import runpy
+import tempfile
+
+import torch
+import torch.nn.functional as F
+
+
+def noise(seed, *shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.w0 = torch.nn.Parameter(torch.full((10,), 1.0), False)
+        self.w1 = torch.nn.Parameter(torch.full((10,), 0.0), False)
+
+    def forward(self, x0):
+        v0 = F.batch_norm(x0, None, None, weight=self.w0, bias=self.w1, training=True, momentum=0.3, eps=0.001)
+        return v0
+
+
+example = (
+    noise(0, 4, 10),
+)
+inputs = example
+
+if __name__ == "__main__":
+    expected = Model()(*copy.deepcopy(inputs))
+    path = os.path.join(tempfile.mkdtemp(), "model.onnx")
+    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=False, input_names=['x0'])
+    load = runpy.run_path(os.path.join(os.path.dirname(__file__), "on_opencv.py"))["load"]
+    session = load(path, ['12'], 'cpu', {}, 0)
+    actual = session.run({'x0': inputs[0].numpy()})

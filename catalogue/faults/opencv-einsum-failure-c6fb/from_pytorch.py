@@ -1,0 +1,33 @@
+"""Fails in its last line while the fault is there."""
+
+import copy
+import os
+import runpy
+import tempfile
+
+import torch
+
+
+def noise(seed, *shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+class Model(torch.nn.Module):
+    def forward(self, x0, x1):
+        v0 = torch.einsum('ij,Ab->ijAb', [x0, x1])
+        return v0
+
+
+example = (
+    torch.tensor([[-0.6, 3.1, -3.0], [5.1, 1.1, 4.9]]),
+    noise(8, 4, 4),
+)
+inputs = example
+
+if __name__ == "__main__":
+    expected = Model()(*copy.deepcopy(inputs))
+    path = os.path.join(tempfile.mkdtemp(), "model.onnx")
+    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=True)
+    load = runpy.run_path(os.path.join(os.path.dirname(__file__), "on_opencv.py"))["load"]
+    session = load(path, ['einsum'], 'cpu', {}, 0)
+    actual = session.run({'x0': inputs[0].numpy(), 'x1': inputs[1].numpy()})

@@ -1,0 +1,34 @@
+"""Fails in its last line while the fault is there."""
+
+import copy
+import os
+import runpy
+import tempfile
+
+import torch
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("w0", torch.full((0, 10, 3), 0, dtype=torch.float32))
+
+    def forward(self, x0):
+        v0 = x0.add(self.w0)
+        return v0
+
+
+example = (
+    torch.full((0, 1, 3), 0, dtype=torch.float32),
+)
+inputs = example
+
+if __name__ == "__main__":
+    expected = Model()(*copy.deepcopy(inputs))
+    path = os.path.join(tempfile.mkdtemp(), "model.onnx")
+    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=False, input_names=['x0'])
+    load = runpy.run_path(os.path.join(os.path.dirname(__file__), "on_openvino.py"))["load"]
+    session = load(path, ['2'], 'cpu', {'precision': 'f32'}, 0)
+    actual = session.run({'x0': inputs[0].numpy()})
+    actual = torch.from_numpy(actual[0])
+    torch.testing.assert_close(actual, expected, rtol=0.01, atol=0.01, equal_nan=True)

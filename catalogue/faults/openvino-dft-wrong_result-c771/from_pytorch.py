@@ -1,0 +1,35 @@
+"""Fails in its last line while the fault is there."""
+
+import copy
+import os
+import runpy
+import tempfile
+
+import torch
+
+
+def noise(seed, *shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+class Model(torch.nn.Module):
+    def forward(self, x0):
+        v0 = torch.fft.fft(x0, norm='ortho')
+        return v0
+
+
+example = (
+    noise(0, 5, 6, 7),
+)
+inputs = example
+
+if __name__ == "__main__":
+    expected = Model()(*copy.deepcopy(inputs))
+    path = os.path.join(tempfile.mkdtemp(), "model.onnx")
+    torch.onnx.export(Model().eval(), copy.deepcopy(example), path, dynamo=True)
+    load = runpy.run_path(os.path.join(os.path.dirname(__file__), "on_openvino.py"))["load"]
+    session = load(path, ['_fft_r2c'], 'cpu', {'precision': 'f32'}, 0)
+    actual = session.run({'x0': inputs[0].numpy()})
+    expected = torch.view_as_real(expected.resolve_conj())
+    actual = torch.from_numpy(actual[0])
+    torch.testing.assert_close(actual, expected, rtol=0.01, atol=0.01, equal_nan=True)
