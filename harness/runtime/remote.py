@@ -128,21 +128,27 @@ class RemoteSession:
         self.threads: int | None = None
         self._is_unfit = False  # for another input, until it is loaded again
         self._provider, self._device = request["provider"], device
+        self._is_inherited = worker.other is not None and worker.pid is not None
         self._with_room(lambda: self._load(meanwhile))
 
     def run(self, feeds: Mapping[str, Array]) -> Outputs:
         reply, raws = self._with_room(lambda: self._send(feeds, {}))
+        self._is_inherited = False
         return unflatten(reply["lengths"], [*map(_from_raw, raws)])
 
     def seconds(self, feeds: Mapping[str, Array], count: int) -> list[float]:
         return list(self._with_room(lambda: self._send(feeds, {"timed": count}))[0]["seconds"])
 
     def _with_room(self, work: Callable[[], T]) -> T:
-        """That others have filled the device is no fault of this file, so it gets it alone."""
+        """That others have filled the device is no fault of this file, so it gets it alone. Nor is
+        a process that an earlier file has spoilt, so a crash at the start must recur in a new one."""
         with _turn_on(device := self._device, self._path):
             try:
                 return work()
             except FaultError as fault:
+                was_inherited, self._is_inherited = self._is_inherited, False
+                if was_inherited and fault.finding.code == "crash":
+                    return work()
                 is_full = device and (fault.finding.cause == "out-of-memory" or device.is_short())
                 if not (device and is_full):
                     raise

@@ -2,16 +2,19 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 import torch
 
 from harness import Case, Report, UsageError, export, fix, verify
 from harness.cli import main
+from harness.core.errors import FaultError
 from harness.core.job import Job
 from harness.core.providers import parse_runtime
 from harness.core.runtimes import OTHER_RUNTIMES
@@ -129,6 +132,22 @@ def test_an_empty_batch_does_not_spoil_the_inputs_after_it():
     assert verify(
         ZOO["resnet"], runtime=needed(OPENVINO), exporter="torchscript", diagnose=False
     ).ok
+
+
+def test_a_crash_of_a_process_that_served_other_files_must_recur(tmp_path):
+    provider, path, feeds = (
+        parse_runtime(needed("opencv"))[0],
+        written(tmp_path, RIGHT),
+        {"x": np.ones(3, "f")},
+    )
+    with runtime_for().open(path, provider, 60) as session:
+        session.run(feeds)
+    with runtime_for().open(path, provider, 60) as session:
+        os.kill(worker_of(provider.other).pid, signal.SIGKILL)
+        assert session.run(feeds)[0].tolist() == [2, 2, 2]
+        os.kill(worker_of(provider.other).pid, signal.SIGKILL)
+        with pytest.raises(FaultError, match="SIGKILL"):
+            session.run(feeds)
 
 
 def test_openvino_is_told_to_send_no_telemetry():
