@@ -141,7 +141,7 @@ class RemoteSession:
 
     def _with_room(self, work: Callable[[], T]) -> T:
         """That others have filled the device is no fault of this file, so it gets it alone. Nor is
-        a process that an earlier file has spoilt, so a crash at the start must recur in a new one."""
+        a process that an earlier file has spoilt, so an early crash must recur in a new one."""
         with _turn_on(device := self._device, self._path):
             try:
                 return work()

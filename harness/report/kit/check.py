@@ -110,7 +110,7 @@ def on_onnxruntime(path: Path, typed: str, versions: dict[str, str]) -> Any:
     )
     if provider not in session.get_providers():
         raise LookupError(f"{provider} does not start here")
-    parts = getattr(session, "get_provider_graph_assignment_info", list)()
+    parts: list[Any] = getattr(session, "get_provider_graph_assignment_info", list)()
     if parts and all(part.ep_name != provider for part in parts):
         raise LookupError(f"no node runs on {provider}: onnxruntime gave them all to the CPU")
     return lambda feeds: session.run(None, feeds)
