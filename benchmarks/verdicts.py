@@ -45,6 +45,7 @@ def verdict(case, **options):
     findings = {
         f"{f.severity} {f.code}/{f.cause or '-'} {f.subject if f.code != 'name' else '*'}"
         for f in report.findings
+        if f.cause != "saturated-sums"  # which tells of this CPU, and not of the file
     }
     return "\t".join(["ok" if report.ok else "FAILS", statuses, ", ".join(sorted(findings))])
 
