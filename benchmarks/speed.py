@@ -225,7 +225,12 @@ def budget():
     ):
         with tempfile.TemporaryDirectory() as cwd:
             command = "-m", "harness.cli", "verify", f"hf:{name}", "--budget", "30", "--no-cache"
-            print(f"{name}, with --budget 30: {_python(*command, cwd=cwd):.1f} s")
+            began = time.perf_counter()
+            done = subprocess.run(
+                [sys.executable, *command], cwd=cwd, capture_output=True, check=False
+            )
+            seconds = time.perf_counter() - began
+            print(f"{name}, with --budget 30: {seconds:.1f} s, exit code {done.returncode}")
 
 
 def commands():
