@@ -27,6 +27,7 @@ _OBJECTS_PER_COLLECTION = 50_000
 _registries: dict[object, Any] = {}
 _materialized: set[int] = set()
 _preservable: dict[object, bool] = {}
+_signatures: dict[object, Any] = {}
 
 
 @contextmanager
@@ -123,21 +124,37 @@ def _keep_hints(operators: int) -> Any:
 
 
 def _look_before_matching(operators: int) -> Any:
-    """For a rewrite rule with several outputs, onnxscript indexes the whole graph at each node,
-    even one whose type rules a match out. That is a third of the export of 30 layers."""
-    kind = import_module("onnxscript.rewriter._matcher").SimplePatternMatcher
-    match, result = kind.match, import_module("onnxscript.rewriter._basics").MatchResult
-    patterns = import_module("onnxscript.rewriter._pattern_ir")
-    patterns.GraphPattern.has_single_output_node, patterns.NodePattern.op_identifier  # noqa: B018 the probe
+    """onnxscript starts to match each rewrite rule at each node, even one whose type rules it out.
+    For a rule with several outputs it first indexes the whole graph."""
+    kind = import_module("onnxscript.rewriter._rewrite_rule").RewriteRule
+    simple = import_module("onnxscript.rewriter._matcher").SimplePatternMatcher
+    import_module("onnxscript.rewriter._pattern_ir").NodePattern.op_identifier  # noqa: B018 the probe
+    attempt, types = kind.try_rewrite, dict[object, str | None]()
 
-    def looking_first(self: Any, model: Any, graph: Any, node: Any, **options: Any) -> Any:
-        if not self.pattern.has_single_output_node:
-            first = self.pattern.output_nodes[0].op_identifier()
-            if first and first[1] != node.op_type:
-                return result().fail("No match found.")
-        return match(self, model, graph, node, **options)
+    def looking_first(rule: Any, model: Any, graph: Any, node: Any, **options: Any) -> Any:
+        if rule not in types:
+            is_simple = type(matcher := getattr(rule, "_matcher", None)) is simple
+            first = is_simple and matcher and matcher.pattern.output_nodes[0].op_identifier()
+            types[rule] = first[1] if first else None
+        may_match = types[rule] in (None, node.op_type)
+        return attempt(rule, model, graph, node, **options) if may_match else None
 
-    return mock.patch.object(kind, "match", looking_first)
+    return mock.patch.object(kind, "try_rewrite", looking_first)
+
+
+def _keep_signatures(operators: int) -> Any:
+    """The translation parses an ONNX operator's schema anew for each node."""
+    kind = import_module("onnx_ir.schemas").OpSignature
+    parse = kind.from_op_schema
+
+    def once(cls: Any, schema: Any) -> Any:
+        if schema.domain:  # a user's own may share its name with another
+            return parse(schema)
+        if (key := (schema.name, schema.since_version)) not in _signatures:
+            _signatures[key] = parse(schema)
+        return _signatures[key]
+
+    return mock.patch.object(kind, "from_op_schema", classmethod(once))
 
 
 _PATCHES = (
@@ -146,4 +163,5 @@ _PATCHES = (
     _read_schemas_once,
     _keep_hints,
     _look_before_matching,
+    _keep_signatures,
 )
