@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 
 from harness.model.inputs.axes import Sizes, allows, sizes_in
+from harness.model.inputs.call import Call
 from harness.reference.resize import resize
 from harness.reference.runs import work_of
 from harness.reference.trials import Reference
@@ -16,7 +17,7 @@ _AFFORDABLE = 2 * 10**8  # elements written by a call whose cost grows with the 
 _FOR_A_SPAN = 2 * 10**9  # and by the one call past a window, or past where half stops counting
 _OPERATOR_COST, _INPUT_COST = 2000, 4
 UNBOUNDED = 2**31  # and above: what torch writes for no bound
-_MODERATE = 40
+_MODERATE, _LONG_SIDE = 40, 128
 _NEAR = 64  # how far a size is moved to meet the contract
 _LONGEST, _MOST_CONSTANTS = 2**20, 3
 _BOUNDARY_GROWTH = 8  # a known boundary is worth this much more than a guess
@@ -84,6 +85,35 @@ class SizeChoices:
                 elif span not in spans:
                     self.out_of_reach.append(f"{name}={span}")
         self.distant[:0] = self.past_spans
+
+    def lean(self) -> Sizes:
+        """Small sizes at which the model still runs the example's code: one row, and half of each
+        long side if it takes that."""
+        reference, one_row = self._reference, self.usual
+        tensors = reference.model.call.tensors()
+        for axis in self._axes:
+            # With three axes, the first may be time.
+            if axis.index == 0 and (tensors[axis.input].dim() > 3 or "batch" in axis.symbol):
+                one_row = self._lowered(axis.symbol, 1, one_row)
+        halved = one_row
+        for name, size in self.usual.items():
+            if size >= _LONG_SIDE and not reference.behaviour.work.follows_values:
+                halved = self._lowered(name, self._nearest(name, size // 2), halved)
+        for sizes in (halved, one_row) if halved != one_row else (one_row,):
+            call = resize(reference.model.call, self._axes, sizes, reference.seed)
+            with suppress(Exception):
+                if sizes != self.usual and self._is_like_the_example(call):
+                    return sizes
+        return self.usual
+
+    def _is_like_the_example(self, call: Call) -> bool:
+        usual = self._reference.behaviour.work.operators
+        return work_of(self._reference.runner(), call).operators == usual
+
+    def _lowered(self, name: str, size: int, sizes: Sizes) -> Sizes:
+        boundaries = self._reference.boundaries.get(name, []) if name in self.ranked else [size]
+        is_across = any(size <= boundary <= sizes[name] for boundary in boundaries)
+        return sizes if is_across else self.moved(name, size, sizes) or sizes
 
     def _is_counted(self, name: str) -> bool:
         """The second size tells it from another axis of the same size."""

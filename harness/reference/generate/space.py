@@ -53,6 +53,10 @@ class Space:
         self.profiles, self._contract = profiles_of(reference), reference.contract
         self.has_pictures = {found.is_picture for found in self.profiles.values()} == {True}
         self.sizes = SizeChoices(reference, pinned, spans, self.has_pictures)
+        # Ids and masks have patterns that need several rows, and cost little.
+        is_signal = all(p.kind == "float" and p.example.dim() > 2 for p in self.profiles.values())
+        is_costly = is_signal and reference.behaviour.work.is_large
+        self._for_values = self.sizes.lean() if is_costly else self.sizes.usual
         self._patterns = {name: patterns_for(found) for name, found in self.profiles.items()}
         self._refused: set[tuple[str, str]] = set()
         self._pools: dict[str, list[Any]] = {}
@@ -74,13 +78,13 @@ class Space:
         ranks = [
             self.sizes.ranked.get(n, {}).get(size, 0)
             for n, size in sizes
-            if size != self.sizes.usual[n]
+            if size not in (self.sizes.usual[n], self._for_values[n])
         ]
         return max(ranks, default=0) <= 1 and {*patterns} <= FOR_ROUNDING
 
     def note_refusal(self, plan: Plan) -> None:
         """A pattern that the model refuses on its own would only waste the mixed plans too."""
-        if len(plan[0].patterns) == 1 and plan[0].sizes == self.sizes.usual:
+        if len(plan[0].patterns) == 1 and plan[0].sizes == self._for_values:
             self._refused.update(plan[0].patterns.items())
 
     def recipes(self, extreme: bool) -> st.SearchStrategy[InputSpec]:
@@ -144,7 +148,7 @@ class Space:
                 ranked.append((rank + index / 4, self.sizes.moved(name, size) or usual, {}))
         for size in (1, 2, 3) if len(self.sizes.ranked) > 1 else ():
             ranked.append((size + 1, self._affordable(dict.fromkeys(self.sizes.ranked, size)), {}))
-        groups: dict[object, list[str]] = {}
+        small, groups = self._for_values, dict[object, list[str]]()
         for index, (name, table) in enumerate(tables.items()):
             # Or the work would grow with the square of their number.
             groups.setdefault(name if index < _ALONE else (*table, index % _GROUPS), []).append(
@@ -152,12 +156,12 @@ class Space:
             )
         for index, names in enumerate(groups.values()):
             patterns_of = tables[names[0]].items()
-            ranked += [(p.rank + index / 4, usual, dict.fromkeys(names, k)) for k, p in patterns_of]
+            ranked += [(p.rank + index / 4, small, dict.fromkeys(names, k)) for k, p in patterns_of]
         if len(tables) > 1:
             every = {key: p.rank for table in tables.values() for key, p in table.items()}
             for key, rank in every.items():
                 together = {name: key if key in table else LIKE for name, table in tables.items()}
-                ranked.append((rank + 0.9, usual, together))
+                ranked.append((rank + 0.9, small, together))
         ranked.sort(key=lambda item: item[0])
         plans = [
             tuple(InputSpec(sizes, patterns, 100 * number + call) for call in range(self._calls))

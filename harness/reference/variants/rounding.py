@@ -9,7 +9,7 @@ import torch
 
 from harness.model import compat
 from harness.model.tensors import quick_copy
-from harness.reference.variants import norms
+from harness.reference.variants import sums
 from harness.reference.variants.unspecified import Chooser
 from harness.verdict.constants import KERNEL_ULPS, MOST_CHIRP_ULPS, NUDGE_ULPS
 
@@ -114,10 +114,12 @@ class Perturber(compat.OperatorHook):
                 narrow.add_(step * signs * (1 + 1j if narrow.is_complex() else 1))
             elif (was_rounded := (narrow != exact) & exact.isfinite()).any():
                 narrow.copy_(nudge(narrow, signs * was_rounded))
-        kind = norms.NORMS.get(compat.short_name(operator))
-        if kind and rounded and result[0].numel() and result[1].numel():
+        name = compat.short_name(operator)
+        if (kind := sums.NORMS.get(name)) and rounded and result[0].numel() and result[1].numel():
             signs = self._direction * random_signs(result[1], self._generator)
-            result[0].add_(norms.drift(kind, args, result, signs))
+            result[0].add_(sums.drift_of_norm(kind, args, result, signs))
+        elif rounded and (drift := sums.drift_of_reduction(name, args, result)) is not None:
+            result.add_(drift * self._direction * random_signs(result, self._generator))
         return result
 
 

@@ -1,7 +1,7 @@
-"""What a norm's result may be if its mean and variance are plain sums, as in onnxruntime.
+"""What a mean or a norm may give if its sums are plain ones, as in onnxruntime.
 
-A sum of equal values drifts one way. That moves a whole slice, and where the slice is nearly
-constant, as for a blank picture, the division by its deviation magnifies it.
+A sum of equal values drifts one way. In a norm that moves a whole slice, and where the slice is
+nearly constant, as for a blank picture, the division by its deviation magnifies it.
 """
 
 from typing import Any
@@ -16,9 +16,23 @@ NORMS = {
     "native_group_norm": "group",
     **dict.fromkeys(("native_batch_norm", "_native_batch_norm_legit"), "batch"),
 }
+_LONG = 1024  # the drift of fewer terms is within any tolerance
 
 
-def drift(kind: str, args: Any, result: Any, signs: torch.Tensor) -> torch.Tensor:
+def drift_of_reduction(name: str, args: Any, result: torch.Tensor) -> torch.Tensor | None:
+    """For a long `mean` or `sum` in float32."""
+    if name not in ("mean", "sum") or not (args[0].dtype == result.dtype == torch.float32):
+        return None
+    source = args[0].detach()
+    if not result.numel() or (count := source.numel() // result.numel()) < _LONG:
+        return None
+    axes = sorted(axis % source.dim() for axis in (*args[1:2], None)[0] or range(source.dim()))
+    slices = source.movedim(axes, [*range(-len(axes), 0)]).reshape(-1, count)
+    error = _error_of_the_mean(slices) * (count if name == "sum" else 1)
+    return error.nan_to_num(0, 0, 0).view_as(result).to(result.dtype)
+
+
+def drift_of_norm(kind: str, args: Any, result: Any, signs: torch.Tensor) -> torch.Tensor:
     """`result` is the norm's, with the mean and the inverse deviation of each slice."""
     normed, mean, inverse = result[:3]
     source = args[0].transpose(0, 1) if kind == "batch" else args[0]

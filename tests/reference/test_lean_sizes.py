@@ -1,0 +1,69 @@
+"""A large model's values are varied at small sizes that run the same code."""
+
+import pytest
+import torch
+
+from harness import Case, verify
+from harness.reference.generate.space import Space
+from harness.reference.trials import Reference
+
+AXES = ({0: "batch", 2: "height", 3: "width"},)
+
+
+class Wide(torch.nn.Module):
+    def __init__(self, step=lambda x: x):
+        super().__init__()
+        self.step, self.conv = step, torch.nn.Conv2d(3, 96, 1, bias=False)
+
+    def forward(self, x):
+        return self.conv(self.step(x)).relu().tanh().mean((2, 3))
+
+
+def case_of(step):
+    x = torch.randn(2, 3, 160, 160, generator=torch.Generator().manual_seed(0))
+    return Case(Wide(step).eval(), (x,), dynamic_shapes=AXES)
+
+
+def in_blocks(x):
+    return torch.nn.functional.pixel_shuffle(torch.nn.functional.pixel_unshuffle(x, 32), 32)
+
+
+@pytest.mark.parametrize(
+    ("step", "sizes"),
+    [
+        (lambda x: x, (1, 80, 80)),
+        (in_blocks, (1, 160, 160)),
+        (lambda x: x.exp() if x.shape[2] > 100 else x.sin(), (1, 160, 80)),
+    ],
+    ids=["any size", "only some sizes", "other code when small"],
+)
+def test_the_sizes_at_which_values_vary(step, sizes):
+    space = Space(Reference(case_of(step), 0))
+    assert {tuple(plan.sizes.values()) for (plan,) in space.sweep if plan.patterns} == {sizes}
+
+
+def test_a_fault_of_values_is_still_found_and_blamed_on_them(tmp_path):
+    case, path = case_of(lambda x: x / x.abs().clamp_min(1e-12)), tmp_path / "wrong.onnx"
+    wrong = Wide(lambda x: x / x.abs()).eval()
+    wrong.conv = case.model.conv
+    options = {"input_names": ["x"], "dynamic_axes": {"x": AXES[0]}, "dynamo": False}
+    torch.onnx.export(wrong, case.args, path, **options)
+
+    assert verify(case, onnx=path, examples=0).ok
+    assert not verify(case, onnx=path, diagnose=False).ok
+
+
+@pytest.mark.parametrize("reduce", [torch.mean, torch.sum])
+def test_the_drift_of_a_long_sum_is_no_fault_but_missing_terms_are(reduce, tmp_path):
+    class Pools(torch.nn.Module):
+        def __init__(self, missing):
+            super().__init__()
+            self.register_buffer("counts", torch.arange(60_000) >= missing)
+
+        def forward(self, x):
+            return reduce(x.sign().mul(0.01).add(0.7) * self.counts, -1)
+
+    case = Case(Pools(0), (torch.randn(2, 60_000, generator=torch.Generator().manual_seed(0)),))
+    assert verify(case, diagnose=False).ok
+    torch.onnx.export(Pools(600), case.args, tmp_path / "short.onnx", dynamo=False)
+    assert not verify(case, onnx=tmp_path / "short.onnx", checks=["outputs"], diagnose=False).ok
