@@ -163,6 +163,41 @@ def pretrained(names=("minilm", "distilgpt2", "resnet50")):
         print(f", with {inputs} generated inputs; memory x {high.with_files / low.with_files:.2f}")
 
 
+def _bare_work(case):
+    """What a second run cannot do without: the capture that keys the export, a load, 30 inputs."""
+    import onnxruntime
+    import torch
+
+    with tempfile.TemporaryDirectory() as folder:
+        plain_export(case, path := f"{folder}/model.onnx")
+        loading = timed(lambda: onnxruntime.InferenceSession(path))
+        session = onnxruntime.InferenceSession(path)
+    names = [port.name for port in session.get_inputs()]
+    given = case.kwargs or dict(zip(names, case.args, strict=True))
+    feeds, free = {name: given[name].numpy() for name in names}, torch.export.Dim.DYNAMIC
+    axes = (case.dynamic_shapes if case.args else case.dynamic_shapes.values()) or ()
+    shapes = [dict.fromkeys(some, free) for some in axes]
+    capture = partial(
+        torch.export.export, case.model, case.args, case.kwargs, dynamic_shapes=shapes
+    )
+    with torch.no_grad():
+        eager = timed(lambda: [case.model(*case.args, **case.kwargs) and 0 for _ in range(30)])
+    runs = timed(lambda: [session.run(None, feeds) and 0 for _ in range(30)])
+    return {"capture": timed(capture), "load": loading, "PyTorch": eager, "onnxruntime": runs}
+
+
+def floor():
+    """With no check at all, and each input only as large as the example."""
+    from models_zoo.hub import CASES
+
+    baseline(small_case(1))
+    for case in CASES:
+        case.model = case.model()
+        by_hand, parts = timed(partial(baseline, case)), _bare_work(case)
+        shares = ", ".join(f"{name} {seconds / by_hand:.2f}" for name, seconds in parts.items())
+        print(f"{case.name}: x {sum(parts.values()) / by_hand:.2f} ({shares})")
+
+
 def unseen():
     """Two models that nothing was tuned on."""
     pretrained(["dslim/bert-base-NER", "sentence-transformers/all-MiniLM-L12-v2"])
@@ -306,6 +341,5 @@ def billion():
 
 
 if __name__ == "__main__":
-    run_chosen(
-        __doc__, cold, small, pretrained, unseen, inputs, budget, commands, suite, released, billion
-    )
+    _PARTS = cold, small, pretrained, floor, unseen, inputs, budget, commands, suite, released
+    run_chosen(__doc__, *_PARTS, billion)

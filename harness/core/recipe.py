@@ -20,7 +20,7 @@ RECIPE_FORMAT = 2
 
 Kind = Literal[
     "rule", "optimizer", "operator", "apart", "widen", "repair", "lift", "opset", "exporter",
-    "switch", "rewrite", "declare",
+    "switch", "rewrite", "declare", "example",
 ]  # fmt: skip
 OF_THE_FILE: tuple[Kind, ...] = (
     "apart",
@@ -40,6 +40,7 @@ _WORDS: dict[Kind, str] = {
     "exporter": 'export with exporter="{target}"',
     "switch": 'export with the model\'s {target}="{way}"',
     "rewrite": "export `{way}` in {target} as control flow of the graph",
+    "example": "export on an example with {target}={way}",
     "declare": "declare the shape of {target} as {way}",
 }
 _MOST_REMEDIES = 1000
@@ -75,8 +76,8 @@ class Recipe:
     def to_dict(self) -> dict[str, Any]:
         return json.loads(json.dumps({"format": RECIPE_FORMAT, **asdict(self)}))
 
-    def save(self, path: Path) -> None:
-        path.write_text(json.dumps(self.to_dict(), indent=1) + "\n", "utf-8")
+    def save(self, path: str | Path) -> None:
+        Path(path).write_text(json.dumps(self.to_dict(), indent=1) + "\n", "utf-8")
 
 
 def of_kind(remedies: Iterable[Remedy], *kinds: Kind) -> list[Remedy]:
@@ -96,7 +97,8 @@ def parse_recipe(name: str, given: Any) -> Recipe:
         raise UsageError(f"{where} has more than the limit of {_MOST_REMEDIES} steps.")
     for number, step in enumerate(recipe.steps, 1):
         has_way = step.kind != "widen" or len(step.way.split(" in place of ")) == 2
-        if not has_way or (step.kind == "opset" and not step.target.isdecimal()):
+        number_in = {"opset": step.target, "example": step.way}.get(step.kind, "0")
+        if not has_way or not number_in.isdecimal():
             raise UsageError(f"{where} is not a recipe of `fix`: step {number} says to {step}.")
     renamed = partial(exporter_in, data["format"])
     steps = (

@@ -15,7 +15,11 @@ _MOST_STEPS = 2 * 10**6
 
 def branch_between(reference: Reference, call: Call) -> Frame | None:
     """By instruction, since a conditional expression has both of its sides on one line."""
-    ours, theirs = (_steps(reference, each) for each in (reference.model.call, call))
+    calls = reference.model.call, call
+    for each in calls:  # or the runs would part where the first fills a library's cache
+        with suppress(Exception):
+            reference.runner().run_watched([each], nullcontext())
+    ours, theirs = (_steps(reference, each) for each in calls)
     parted = (n for n, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1])
     at = next(parted, 0)
     return ours[at - 1][0] if at else None
@@ -26,7 +30,7 @@ def _steps(reference: Reference, call: Call) -> list[tuple[Frame, int]]:
 
     def trace(frame: FrameType, event: str, argument: Any) -> Any:
         code, caller = frame.f_code, frame
-        if code.co_filename.startswith(NOT_THE_USERS) or len(steps) > _MOST_STEPS:
+        if code.co_filename.startswith((*NOT_THE_USERS, "<frozen")) or len(steps) > _MOST_STEPS:
             return None
         while event == "call" and caller.f_code.co_name != "_call_impl":
             if caller.f_back is None:

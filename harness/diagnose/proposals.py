@@ -18,8 +18,9 @@ from harness.exporters.control_flow.patching import places_in, remedy_at
 from harness.exporters.exporter import Settings
 from harness.exporters.internals import decomposing
 from harness.exporters.registry import EXPORTERS
-from harness.exporters.remedies import WAYS, functions_for
+from harness.exporters.remedies import LONGEST_EXAMPLE, WAYS, functions_for
 from harness.exporters.switches import avoids, switches_of
+from harness.model.inputs.axes import sizes_in
 
 Proposal = tuple[Remedy, ...]
 _FEW_OPERATORS = 8
@@ -56,6 +57,7 @@ def narrow_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
         yield from ((one,) for one in switches if finding.stage == "capture")
     if settings and (finding.stage == "capture" or finding.code == "run-error"):
         yield from _rewrites(bench, settings)
+        yield from _larger_examples(bench, settings, lead)
     if settings and bench.setup.behaviour.written and not settings.lift:
         yield (Remedy("lift", "state"),)
     if finding.stage == "capture" and lead.symptom and settings and settings.exporter.decomposes:
@@ -129,6 +131,19 @@ def _rewrites(bench: DiagnosisContext, settings: Settings) -> Iterator[Proposal]
         )
         wanted = dict.fromkeys(stopped[:1] or frozen)
         yield from filter(None, [tuple(one for one in wanted if one not in settings.remedies)])
+
+
+def _larger_examples(bench: DiagnosisContext, settings: Settings, lead: Lead) -> Iterator[Proposal]:
+    """Well past the size that fails, so that what is counted there, such as chunks, is several."""
+    if lead.symptom is None or of_kind(settings.remedies, "example"):
+        return
+    axes = bench.setup.model.axes
+    usual, failing = (sizes_in(axes, c) for c in (bench.setup.model.call, lead.symptom.trial.call))
+    grown = {name: size for name, size in failing.items() if size > usual[name]}
+    for sizes in {name: 2 * size + 1 for name, size in grown.items()}, grown:
+        fits = all(sizes.get(a.symbol, 0) <= min(a.high, LONGEST_EXAMPLE) for a in axes)
+        if sizes and fits:
+            yield tuple(Remedy("example", name, str(size)) for name, size in sizes.items())
 
 
 def _other_ways(bench: DiagnosisContext, settings: Settings, lead: Lead) -> Iterator[Remedy]:

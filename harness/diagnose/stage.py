@@ -218,7 +218,9 @@ def _capture_session(
         if bench.captures == "trace":
             trace = TraceSession(bench.reference, bench.job.lift)
             return trace, trace.schema
-    plain = bench.unoptimised() if bench.captures == "program" else None
+    plain = bench.setup.exports.get("real") if bench.captures == "program" else None
+    if bench.captures == "program" and not (plain and plain.artifact and plain.program):
+        plain = bench.unoptimised()
     if plain and plain.artifact and plain.program:
         return ProgramSession(plain.program), plain.artifact.schema
     return None

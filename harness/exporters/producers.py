@@ -29,7 +29,7 @@ from harness.exporters.control_flow.patching import Place, noting_counts
 from harness.exporters.exporter import Draft, Settings
 from harness.exporters.fake import attach_own_weights, export_without_weights, fake_twin
 from harness.exporters.internals import features
-from harness.exporters.remedies import mended
+from harness.exporters.remedies import mended, with_example_of
 from harness.model.behaviour import Behaviour
 from harness.model.case import Case
 from harness.model.loading import Model
@@ -78,7 +78,7 @@ class Export(Producer):
     """The fake export of a real model gets that model's weights. A model that is fake itself has
     none, so its graph keeps them as inputs, unless `finish` sees to them.
 
-    If it `keeps_errors`, a diagnosis need not repeat a small model's failed export.
+    If it `keeps_errors`, a diagnosis need not repeat a small model's failed export, or its capture.
     """
 
     keeps_errors = False
@@ -119,11 +119,12 @@ class Export(Producer):
         try:
             dispatch.check_supported(model, settings, mode)
             with noting, mended(path, settings, model, behaviour) as first:
+                subject = with_example_of(settings.remedies, model)
                 if mode == "real":
                     export = export_or_reuse if self._reuses else dispatch.export_real
-                    draft = export(model, behaviour, settings, first)
+                    draft = export(subject, behaviour, settings, first)
                 else:
-                    fake, notes = (model, []) if model.is_fake else fake_twin(model)
+                    fake, notes = (model, []) if model.is_fake else fake_twin(subject)
                     draft = export_without_weights(fake, behaviour, settings, first)
                     draft.notes += [*model.notes, *notes]
                     if self._finish:
@@ -139,7 +140,7 @@ class Export(Producer):
             return Exported(
                 findings=(fault.finding,), error=error, counts=(*dict.fromkeys(counts),)
             )
-        program = draft.program if self._keeps_details else None
+        program = draft.program if keeps_error else None
         draft.graph = draft.program = None
         garbage.collect()
         ports = Record(draft.inputs, draft.outputs) if settings.exporter.is_configurable else None

@@ -24,7 +24,9 @@ from harness.exporters.internals.translations import translation_of
 from harness.exporters.replacements.table import replacement_of
 from harness.model.behaviour import Behaviour
 from harness.model.loading import Model
+from harness.reference.resize import resize
 
+LONGEST_EXAMPLE = 2**14
 # Ours comes first: it exists only where PyTorch's own are not enough.
 WAYS: dict[str, Callable[[Any], Function | None]] = {
     "a replacement in plain PyTorch": replacement_of,
@@ -55,12 +57,25 @@ def while_exporting(remedies: Sequence[Remedy]) -> Iterator[None]:
         yield
 
 
+def with_example_of(remedies: Sequence[Remedy], model: Model) -> Model:
+    """A capture takes some things about its example's sizes for granted, such as a single chunk."""
+    sizes = {remedy.target: int(remedy.way) for remedy in of_kind(remedies, "example")}
+    if not sizes:
+        return model
+    for name, size in sizes.items():
+        if name not in (symbols := [axis.symbol for axis in model.axes]):
+            raise unknown("axis in the recipe", name, symbols)
+        if size > LONGEST_EXAMPLE:
+            raise UsageError(f"The recipe's {name}={size} is above the limit of {LONGEST_EXAMPLE}.")
+    return replace(model, call=resize(model.call, model.axes, sizes, seed=0))
+
+
 @contextmanager
 def mended(path: Path, settings: Settings, model: Model, behaviour: Behaviour) -> Iterator[Path]:
     """Yields the path to export to. If a file comes of that, it is at `path` afterwards."""
     remedies = settings.remedies
-    if model.is_fake and of_kind(remedies, "repair", "rule"):
-        raise UsageError("This recipe repairs or optimizes, so it needs the real model.")
+    if model.is_fake and of_kind(remedies, "repair", "rule", "example"):
+        raise UsageError("This recipe repairs, optimizes or resizes, so it needs the real model.")
     with while_exporting(remedies):
         if not of_kind(remedies, *OF_THE_FILE):
             yield path

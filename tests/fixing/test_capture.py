@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from harness import Case, fix, verify
+from harness import Case, UsageError, fix, verify
 from harness.core.recipe import Recipe, Remedy
 
 pytestmark = pytest.mark.skipif(torch.__version__ < "2.13", reason="an older Scan does not export")
@@ -107,3 +107,31 @@ def test_a_wrong_declaration_is_mended_in_place(tmp_path):
     mended = onnx.load(result.path).graph
     assert [node.op_type for node in mended.node] == [node.op_type for node in model.graph.node]
     assert mended.output[0].type.tensor_type.shape.dim[0].dim_param == "batch"
+
+
+class Table(Base):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("table", torch.arange(8.0).sin(), persistent=False)
+
+    def forward(self, x):
+        places = torch.arange(x.shape[1])
+        table = self.table if x.shape[1] <= 8 else places.float().sin()
+        return self.layer(x) + table.index_select(0, places)[:, None]
+
+
+def test_an_example_that_fits_a_table_is_made_longer(tmp_path):
+    torch.manual_seed(0)
+    case = Case(Table().eval(), (torch.randn(2, 5, 4),), input_names=["x"], dynamic_axes=AXES)
+    result = fix(case, tmp_path / "m.onnx", providers=["cpu"], examples=24)
+    assert result.ok, result
+    assert result.steps[0].remedy.startswith("export on an example with length=")
+    assert verify(case, recipe=result.recipe, modes=["real", "fake"], providers=["cpu"]).ok
+
+
+@pytest.mark.parametrize(("axis", "size"), [("width", "9"), ("length", "99999"), ("length", "-1")])
+def test_a_wrong_example_in_a_recipe_is_refused(axis, size, tmp_path):
+    Recipe((Remedy("example", axis, size),)).save(tmp_path / "r.json")
+    case = Case(Table().eval(), (torch.randn(2, 5, 4),), input_names=["x"], dynamic_axes=AXES)
+    with pytest.raises(UsageError, match=axis):
+        verify(case, recipe=tmp_path / "r.json")
