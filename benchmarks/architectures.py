@@ -194,9 +194,9 @@ def totals(rows):
     for outcome in OUTCOMES:
         share = f"{counts[outcome] / max(built, 1):.1%}" * (outcome != UNBUILT)
         yield f"| {outcome} | {counts[outcome]} | {share} |"
-    yield f"\nA planted fault is caught in {sum(caught)} of {len(caught)} verified files."
+    yield f"\nA planted bug is caught in {sum(caught)} of {len(caught)} verified files."
     yield f"Of the {len(plain)} types that stay without a verified file and have a verdict,"
-    yield f"a plain export with no harness shows the trouble in {sum(plain)}."
+    yield f"a plain export without onnx-parity shows the trouble in {sum(plain)}."
 
 
 def page(rows):
@@ -210,13 +210,13 @@ def page(rows):
         + ", ".join(shown)
         + "."
     )
-    yield "[The guide](guides/hub.md#every-architecture) says how the models are made and judged."
+    yield "[The guide](guides/hub.md#every-architecture) says how the models are made and checked."
     yield f"It has {len(rows)} of the {len(TYPES)} model types.\n"
     if len(rows) < len(TYPES):
         yield "The run is not whole. Slow types are the likeliest to be missing, so the shares"
         yield "of verified files may be too high.\n"
     yield from totals(rows)
-    yield "\n| Type | Model | Outcome | Remedy or cause | Without the harness |"
+    yield "\n| Type | Model | Outcome | Workaround or cause | Without onnx-parity |"
     yield "|---|---|---|---|---|"
     for kind, row in sorted(rows.items()):
         plain = (row["plain"] or "not shown") if "plain" in row else ""

@@ -1,4 +1,4 @@
-"""`export`: writing the file that `verify` would judge."""
+"""`export`: writing the file that `verify` would check."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -49,7 +49,7 @@ def export(
     graph_pass: GraphPass | None = None,
     isolate: bool | None = None,
 ) -> Artifact | dict[str, Artifact]:
-    """Write the file that `verify` would judge with the same options. Nothing is checked.
+    """Write the file that `verify` would check with the same options. Nothing is checked.
 
     Args:
         case: A Case, or a dict of them by name: one model in parts.

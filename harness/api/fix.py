@@ -27,23 +27,23 @@ _REFUSED = {
 
 @one_at_a_time()
 def fix(case: Case, output: PathLike, *, search_seconds: float = 1800, **options: Any) -> FixResult:
-    """Write `output`: a file that passes `verify`, with the narrowest remedies that it takes.
+    """Write `output`: a file that passes `verify`, with the narrowest workarounds that it takes.
 
     Args:
         case: The model.
         output: The file to write. Its recipe goes beside it, as `NAME.recipe.json`.
-        search_seconds: No further remedy is tried after this long.
+        search_seconds: No further workaround is tried after this long.
         options: Those of `verify`, but for `checks`, `weights`, `recipe`, `budget` and `latency`.
             With `onnx`, that file is rewritten if that is enough, and else exported anew. With
             `precision`, it is converted, and as few nodes as will do stay in float32. With
-            `graph_pass`, the mended file goes through that, and `precision` only judges the result.
+            `graph_pass`, the fixed file goes through that, and `precision` only checks the result.
 
     Returns:
         `ok`, `path`, `recipe`, the `steps` and the `report`. Unless the file passes on a seed that
         the search did not use, nothing is written, and the report says what was tried.
 
     Raises:
-        UsageError: For a bad argument, a case that cannot be judged, a model that was left in
+        UsageError: For a bad argument, a case that cannot be checked, a model that was left in
             training mode, or an `output` that is an input or holds no ONNX file.
     """
     if isinstance(case, dict):

@@ -26,7 +26,7 @@ def kit(case: Case, folder: PathLike, **options: Any) -> Report:
         The report of the file on this machine. A file that fails gets a kit too.
 
     Raises:
-        UsageError: For a bad argument, or a file that is random or has a sequence for a port.
+        UsageError: For a bad argument, or a file that is random or takes or gives a sequence.
     """
     check_case(case)
     work = partial(kit_here, as_path(folder, "folder").absolute())

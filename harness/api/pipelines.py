@@ -21,7 +21,7 @@ def compare_pipelines(
     Args:
         expected: From a raw input to a result, by a call of an nn.Module.
         actual: The same, by `run` of an onnxruntime InferenceSession.
-        inputs: Raw inputs, such as paths, pictures or texts. Each side gets its own copy.
+        inputs: Raw inputs, such as paths, images or texts. Each side gets its own copy.
 
     Returns:
         One result. The `subject` of each finding is the place, and its `cause` the slip.

@@ -73,7 +73,7 @@ def verify(
         opset: By default, the exporter's.
         lift: "state" makes changed buffers inputs and outputs, and "all" the weights inputs too.
         export_options: More arguments for the exporter, such as `{"optimize": False}`.
-        onnx: A finished file to judge, so that nothing is exported. For parts, their folder.
+        onnx: An existing file to check, so that nothing is exported. For parts, their folder.
         examples, seconds: The budget for generated inputs. By default, the model's size decides.
         valid: More rules for the serving contract, beside those of `Case(valid=...)`.
         seed: Seeds every input that is made up.
@@ -81,16 +81,16 @@ def verify(
         checks: Run only these checks.
         rtol, atol: A fixed tolerance in place of the measured one: a number, or a dict by output.
         timeout: Seconds for one load or run of a file. With `isolate`, for each other step too.
-        known_faults: TOML files of upstream faults, which are reported and do not fail.
+        known_faults: TOML files of upstream bugs, which are reported and do not fail.
         runtime_python: Run onnxruntime with this Python, or in this environment.
         diagnose: Seconds for finding what is to blame. True is 180.
-        bundles: A folder for each error's repro bundle.
+        bundles: A folder for each error's reproducer.
         weights: False checks a fake export without any weights, and runs no file.
-        bind: With `onnx`, the file's port names to the model's.
+        bind: With `onnx`, the file's input and output names to the model's.
         precision: "full", "half" or "quantized". By default, as the file stores its weights.
         thresholds: For lower precision, your own least "cosine", "snr" and "top_k".
         approximate: For lower precision, accept a function that is off by about its rounding.
-        graph_pass: Judge each file after this function has changed its ModelProto.
+        graph_pass: Check each file after this function has changed its ModelProto.
         isolate: True runs PyTorch and the exporter in a supervised child, so that a crash or a
             hang is a finding. False lets an unforeseen exception through, for a debugger.
         memory: The most GiB that the case may use. It implies `isolate`.
@@ -104,6 +104,6 @@ def verify(
         A result for each check, mode and provider. A defect of the export is a finding in it.
 
     Raises:
-        UsageError: For a bad argument, or a case that cannot be judged.
+        UsageError: For a bad argument, or a case that cannot be checked.
     """
     return verified(case, **{name: value for name, value in locals().items() if name in OPTIONS})

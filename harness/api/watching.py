@@ -52,5 +52,5 @@ def cases_of_script(
     finally:
         os.chdir(home)
     for file in (file for file in files if file.case is None):
-        raise UsageError(f"{file.path} cannot be judged: {file.why_not}")
+        raise UsageError(f"{file.path} cannot be checked: {file.why_not}")
     return [file.case for file in files if file.case]

@@ -37,7 +37,7 @@ def parse_mapping(
     bound: tuple[dict[str, Key], dict[str, Key]] = {}, {}
     for name, source in mapping.items():
         if name not in (*fed, *returned):
-            raise _refusal(unknown("port of the file", name, [*fed, *returned]))
+            raise _refusal(unknown("input or output of the file", name, [*fed, *returned]))
         side, choices = (bound[0], inputs | users) if name in fed else (bound[1], outputs)
         if source not in choices:
             what, shown = ("input", users) if name in fed else ("output", outputs)

@@ -8,7 +8,7 @@ from harness.checks.tasks import Task
 from harness.core.findings import Finding
 from harness.report.results import Result
 
-_INHERITED = "The export has this fault before the pass."
+_INHERITED = "The export has this bug before the pass."
 _BEYOND = "beyond", "the export is wrong already; these figures have its own error taken off"
 
 
@@ -69,7 +69,7 @@ def blamed(result: Result) -> Result:
         finding = replace(
             finding, stage="optimize", diagnosis=details and replace(details, remedy=None)
         )
-        why = "optimize: the export does not have this fault before the pass"
+        why = "optimize: the export does not have this bug before the pass"
         return finding.without_rows(*moot).with_rows(stage=why)
 
     return replace(result, findings=tuple(map(blame, result.findings)))

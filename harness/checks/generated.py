@@ -72,7 +72,7 @@ def _outcome(reference: Reference, schema: Schema, searched: SearchResult) -> Ou
         outcome.skipped = None if has_error else told
         outcome.notes.append(told)
     if searched.is_undecided and not has_error:
-        text = f"{SPENT} before a difference on a generated input could be judged"
+        text = f"{SPENT} before a difference on a generated input could be checked"
         outcome.add(graded(Finding("value", "inputs", text, cause="no-evidence")))
         outcome.skipped = text
     outcome.notes += searched.notes

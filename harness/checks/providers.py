@@ -30,13 +30,13 @@ def compare_with_cpu(outcome: Outcome, on_cpu: Outcome) -> Outcome:
         if finding.severity != "error":
             return finding
         if finding.identity in shared:
-            return finding.with_rows(cpu="has this fault too")
+            return finding.with_rows(cpu="has this bug too")
         if on_cpu.margin is None and not on_cpu.examples:
             return finding.with_rows(cpu="cannot run this file")
         if (seen := outcome.evidence.get(finding)) and id(seen.run.trial.call) in wrong_on:
             return finding.with_rows(cpu="cannot run this input")
         return replace(finding, stage="runtime").with_rows(
-            cpu="is right here, so the provider is at fault"
+            cpu="is right here, so the provider is to blame"
         )
 
     if shared and not outcome.errors:

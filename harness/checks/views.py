@@ -16,7 +16,7 @@ from harness.verdict.severity import graded
 from harness.verdict.similarity import signal_to_noise
 
 _HIDDEN = "does not show this, since it computes in float32 where a GPU would not"
-_ALONE = f"to judge it in real half arithmetic alone, name the provider {REAL_HALF}"
+_ALONE = f"to check it in simulated fp16 alone, name the provider {REAL_HALF}"
 _SEVEN_BITS = "quantize with reduce_range or unsigned weights, or set session.x64quantprecision=1"
 _APPROXIMATE = "if that is on purpose, approximate=True or --approximate accepts it"
 
@@ -83,7 +83,7 @@ def _answer(seen: Observed, outcome: Outcome) -> list[str]:
     if not (similar and outcome.similarity):
         return []
     figures = (f"{found.output} has {found}" for found in worst_first(outcome.similarity.values()))
-    text = f"{view.name or f'judged as {similar.precision}'}: {listed(figures, 2)}"
+    text = f"{view.name or f'checked as {similar.precision}'}: {listed(figures, 2)}"
     text += ", as its bit widths predict" * (similar.is_predicted and not outcome.errors)
     least = f"the least allowed is {describe(**vars(similar.least))}"
     return [text, *[least] * (similar.least != NO_THRESHOLDS)]
@@ -112,7 +112,7 @@ def _beside_the_rounding(where: Evidence, shipped: Observed) -> dict[str, str]:
             rounding = signal_to_noise(replace(expected, value=own), rounded)
             if own.shape == expected.value.shape and fault > -EXACT:
                 side = "smaller" if fault > rounding else "larger"
-                size = f"{side} than the file's rounding: the fault is {fault:.0f} dB below the "
+                size = f"{side} than the file's rounding: the bug is {fault:.0f} dB below the "
                 size += f"signal, and the rounding {rounding:.0f} dB"
                 return {"size": size, "next": _APPROXIMATE * (fault > rounding)}
     return {}

@@ -31,9 +31,9 @@ examples:
   onnx-parity verify hf:distilbert/distilgpt2       export a pretrained model and check it
   onnx-parity verify cases.py                       every Case in your file
   onnx-parity verify cases.py:net --onnx net.onnx   a file that you already have
-  onnx-parity fix cases.py:net net.onnx             mend the export, and write a verified file
-  onnx-parity export cases.py:net net.onnx          write the file that verify judges
-  onnx-parity hunt --seconds 600                    look for faults of torch and onnxruntime
+  onnx-parity fix cases.py:net net.onnx             fix the export, and write a verified file
+  onnx-parity export cases.py:net net.onnx          write the file that verify checks
+  onnx-parity hunt --seconds 600                    look for bugs of torch and onnxruntime
   onnx-parity verify --help                         the flags of one command
 
 exit codes: 0 passed, 1 errors found, 2 misuse

@@ -34,7 +34,7 @@ def add_trust(parser: argparse.ArgumentParser) -> None:
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
-    job = "real inputs: a picture, a sound, a .txt of one text a line, .npz or .npy; repeatable"
+    job = "real inputs: an image, a sound, a .txt of one text a line, .npz or .npy; repeatable"
     parser.add_argument("--inputs", metavar="FILE", type=Path, action="append", help=job)
 
 
@@ -102,6 +102,7 @@ def save_reports(report: Report, arguments: argparse.Namespace) -> None:
         report.save(arguments.json)
     if arguments.html:
         save_html({arguments.html: report}, arguments.html)
+        say(f"wrote {arguments.html}")
     if arguments.warnings:
         say(*warnings_of(report.results))
 

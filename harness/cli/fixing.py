@@ -19,7 +19,7 @@ from harness.report.results import coverage_lines
 _EXAMPLES = """\
 examples:
   onnx-parity fix cases.py:detector model.onnx
-  onnx-parity fix cases.py:detector new.onnx --onnx old.onnx     start from a finished file
+  onnx-parity fix cases.py:detector new.onnx --onnx old.onnx     start from an existing file
   onnx-parity fix model.onnx half.onnx --precision half          convert, with no GPU
   onnx-parity verify cases.py:detector --recipe model.recipe.json   the same steps, with no search
 
@@ -31,13 +31,16 @@ _ONLY_AS_FLAGS = "onnx", "bind", "precision", "modes", "diagnose"
 
 
 def add_commands(commands: Any) -> None:
-    job = "find the remedies that a model needs, and write a verified file"
+    job = "find the workarounds that a model needs, and write a verified file"
     fix = common.add_command(commands, "fix", job, _fix, _EXAMPLES)
     common.add_target(fix)
     common.add_inputs(fix)
     fix.add_argument("output", metavar="OUTPUT", type=Path, help="written only if it verifies")
     fix.add_argument(
-        "--search-seconds", type=float, metavar="SECONDS", help="time for remedies (default: 1800)"
+        "--search-seconds",
+        type=float,
+        metavar="SECONDS",
+        help="time to search (default: 1800)",
     )
     add_options(fix, *(name for name in OPTIONS if name not in _NOT_FOR_FIX))
     common.add_report_flags(fix)

@@ -24,17 +24,17 @@ _HUNT = """\
 examples:
   onnx-parity hunt --seconds 3600 --seed 1 --out hunt     a rerun goes on where it stopped
   onnx-parity hunt --source operators --only 'linalg.*'
-  onnx-parity hunt --pass tool.py:fuse                    the faults that your pass adds
+  onnx-parity hunt --pass tool.py:fuse                    the bugs that your pass adds
   onnx-parity hunt --provider webgpu                      those that the CPU does not have
   onnx-parity hunt --runtime opencv                       likewise, on another runtime
 
-exit codes: 0 the hunt ran, whatever it found; 1 no case could be judged; 2 misuse
+exit codes: 0 the hunt ran, whatever it found; 1 no case could be checked; 2 misuse
 """
 _SHRINK = """\
 examples:
   onnx-parity shrink cases.py:detector bug        writes bug/repro.py and bug/report.md
 
-exit codes: 0 a script was written and shows the fault, 1 nothing was written, 2 misuse
+exit codes: 0 a script was written and shows the bug, 1 nothing was written, 2 misuse
 """
 _CATALOGUE = """\
 examples:
@@ -56,7 +56,7 @@ _POSITIVE = values.number(lambda n: 0 < n < math.inf, "a finite, positive number
 
 
 def add_commands(commands: Any) -> None:
-    job = "look for upstream faults, and cut each down to a script"
+    job = "look for upstream bugs, and cut each down to a script"
     hunt = common.add_command(commands, "hunt", job, _hunt, _HUNT)
     add = hunt.add_argument
     add("--out", type=Path, default=Path("hunt"), metavar="DIR", help="default: hunt")
@@ -86,14 +86,14 @@ def add_commands(commands: Any) -> None:
     shrink.add_argument("--search-seconds", type=float, default=1800, metavar="SECONDS", help=limit)
     add_options(shrink, "exporter", *_SUBJECT, helps=_HELPS)
 
-    job = "gather hunts into a table, with versions and remedies"
+    job = "gather hunts into a table, with versions and workarounds"
     add = common.add_command(commands, "catalogue", job, _catalogue, _CATALOGUE).add_argument
     add("hunts", metavar="HUNT", type=Path, nargs="*", help="a folder from hunt or shrink")
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder, or a catalogue")
     pythons = "run each script in this Python or environment too; repeatable"
     add("--python", type=Path, metavar="PATH", help=pythons, **repeated)
     add("--jobs", type=int, default=1, metavar="N", help=_JOBS_HELP)
-    add("--fix", action="store_true", help="look for a remedy for each entry")
+    add("--fix", action="store_true", help="look for a workaround for each entry")
     add("--expected", type=Path, metavar="FILE", help="onnxscript's ops_test_data.py")
     add("--reports", type=Path, metavar="FILE", help="a TOML file of tracker links, by entry")
 

@@ -118,7 +118,7 @@ def _export(arguments: argparse.Namespace) -> int:
     (name,) = lookup.names()
     modes = find_project(Path.cwd()).options_for(name, {}).get("modes", ["real"])
     if "real" not in modes and not arguments.mode:
-        raise UsageError("The settings have verify judge only a fake export. Choose with --mode.")
+        raise UsageError("The settings have verify check only a fake export. Choose with --mode.")
     working_on(name)
     made = lookup.run(0, name, "export", arguments.output)
     for artifact in made.values() if isinstance(made, dict) else [made]:

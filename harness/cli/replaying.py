@@ -15,22 +15,22 @@ from harness.runtime.process import shared_worker
 
 _EXAMPLES = """\
 examples:
-  onnx-parity replay DIR                    the bundle's file, on this onnxruntime
+  onnx-parity replay DIR                    the reproducer's file, on this onnxruntime
   onnx-parity replay DIR --onnx new.onnx    a file that should fix it
-  onnx-parity replay DIR --case cases.py    a new export, made as the bundle's was
+  onnx-parity replay DIR --case cases.py    a new export, made as the reproducer's was
 
-exit codes: 0 the fault is gone, 1 it is there, 2 misuse
+exit codes: 0 the bug is gone, 1 it is there, 2 misuse
 """
 
 
 def add_commands(commands: Any) -> None:
-    job = "say whether the fault of a repro bundle is still there"
+    job = "say whether the bug of a reproducer is still there"
     replay = add_command(commands, "replay", job, _replay, _EXAMPLES)
     replay.add_argument("folder", metavar="DIR", type=Path)
     instead = replay.add_mutually_exclusive_group().add_argument
-    instead("--onnx", metavar="FILE", type=Path, help="try this file in place of the bundle's")
+    instead("--onnx", metavar="FILE", type=Path, help="try this file in place of the reproducer's")
     instead("--case", metavar="TARGET", help="export this case again, and try that")
-    job = "a provider's plugin or a library of custom operators that the bundle needs; repeatable"
+    job = "a provider's plugin or a library of custom operators that it needs; repeatable"
     replay.add_argument("--library", metavar="PATH", action="append", default=[], help=job)
     add_options(replay, "runtime_python")
     add_trust(replay)
@@ -48,7 +48,7 @@ def _replay(arguments: argparse.Namespace) -> int:
         )
     if not (about["onnx"] or arguments.onnx):
         say(
-            "The export failed, so this bundle has no file to run. Add --case TARGET to see "
+            "The export failed, so this reproducer has no file to run. Add --case TARGET to see "
             "whether it still fails."
         )
         return ERRORS_FOUND
@@ -74,7 +74,7 @@ def _replay_case(
 
     work = "harness.pipeline.replay:fault_of_target"
     fault = call_in_the_child(work, target, folder, about, python, is_trusted)
-    say("The fault is gone." if fault is None else f"The fault is there: {fault}")
+    say("The bug is gone." if fault is None else f"The bug is there: {fault}")
     return PASSED if fault is None else ERRORS_FOUND
 
 

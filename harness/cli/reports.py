@@ -39,6 +39,7 @@ def add_commands(commands: Any) -> None:
 def _html(arguments: argparse.Namespace) -> int:
     check_outputs([(arguments.output, PAGE)], arguments.reports)
     save_html({path: Report.load(path) for path in arguments.reports}, arguments.output)
+    say(f"wrote {arguments.output}")
     return PASSED
 
 

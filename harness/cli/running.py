@@ -40,7 +40,7 @@ _HEADER = '"""Written by `onnx-parity run`: a case for each ONNX file of an expo
 
 
 def add_commands(commands: Any) -> None:
-    job = "run your export script as it is, and judge each ONNX file that it leaves"
+    job = "run your export script as it is, and check each ONNX file that it leaves"
     run = add_command(commands, "run", job, _run, _EXAMPLES)
     add = run.add_argument
     add("-m", dest="is_module", action="store_true", help="SCRIPT is a module, as for python -m")
@@ -79,6 +79,8 @@ def _run(arguments: argparse.Namespace) -> int:
             print_verdict(file.name, report)
     if arguments.save_case:
         _save(arguments)
+    elif any(result.status == "failed" for result in results):
+        say("to get a TARGET for `fix`, add --save-case cases.py before the script's name")
     return conclude(Report(tuple(results), environment(seed, versions)), arguments, faults)
 
 

@@ -28,7 +28,7 @@ def project_for(arguments: argparse.Namespace, takes: Collection[str] | None = N
     keys = {key for t in tables for key in t if key in _POWERFUL or _names_code(key, t[key])}
     if keys and _came_with_the_target(project.root, arguments):
         raise UsageError(
-            f"{project.root / PYPROJECT} lies in a model's folder or a bundle, and sets "
+            f"{project.root / PYPROJECT} lies in a model's folder or a reproducer, and sets "
             f"{listed(sorted(keys))}, which can run code or write files. Run the command from "
             "another folder, or pass --trust-remote-code."
         )

@@ -16,7 +16,7 @@ from harness.core.scores import THRESHOLDS
 
 Bound = float | Mapping[str, float] | None
 Group = Literal[
-    "export", "a finished file", "generated inputs", "verdict", "running", "isolation", "diagnosis"
+    "export", "an existing file", "generated inputs", "verdict", "running", "isolation", "diagnosis"
 ]
 # How a value is typed. A word counts in any letter case, and a plural is a flag that repeats.
 Form = Literal[
@@ -60,12 +60,12 @@ class Job:
         ("real",), "export", "words", "real (default) or fake", values.some_of(MODES), "--mode")
     opset: int | None = option(None, "export", "whole", "default: the exporter's")
     lift: str | None = option(
-        None, "export", "word", "state: changed buffers become ports; all: weights too",
+        None, "export", "word", "state: expose changed buffers as inputs; all: weights too",
         values.one_of(LIFTS))
     export_options: Mapping[str, Any] = option(
         None, "export", "pairs", "more arguments for the exporter", values.table, None, unset={})
     graph_pass: Callable[[Any], Any] | None = option(
-        None, "export", "text", "judge each export after this function has changed its ModelProto",
+        None, "export", "text", "check each export after this function has changed its ModelProto",
         values.such_that(callable, "a function of a ModelProto"), "--pass", "MODULE:FUNCTION")
     recipe: Recipe | None = option(
         None, "export", "path", "export with the steps that `fix` stored", parse_recipe,
@@ -78,19 +78,19 @@ class Job:
         flag="--no-cache")
 
     onnx: Path | None = option(
-        None, "a finished file", "path", "judge this file instead of exporting",
+        None, "an existing file", "path", "check this file instead of exporting",
         values.path, metavar="FILE")
     bind: Mapping[str, str] = option(
-        None, "a finished file", "pairs", "say which input or output of the model a port is",
+        None, "an existing file", "pairs", "map a name in the file to one of the model",
         values.port_names, metavar="PORT=NAME", unset={})
     precision: str | None = option(
-        None, "a finished file", "word", "full, half or quantized (default: as its weights are)",
+        None, "an existing file", "word", "full, half or quantized (default: as its weights are)",
         values.one_of(PRECISIONS))
     thresholds: Mapping[str, float] = option(
-        None, "a finished file", "figures", "your own bar for such a file: cosine, snr or top_k",
+        None, "an existing file", "figures", "your own bar for such a file: cosine, snr or top_k",
         values.thresholds, "--threshold", "NAME=LEAST", unset={})
     approximate: bool = option(
-        False, "a finished file", "switch", "accept a function that is off by about its rounding")
+        False, "an existing file", "switch", "accept a function that is off by about its rounding")
 
     examples: int | None = option(
         None, "generated inputs", "whole", "how many (default: by the model's size)",
@@ -124,7 +124,7 @@ class Job:
         values.number(lambda n: 0 < n < math.inf, "a finite, positive number"), metavar="SECONDS")
     strict: bool = option(False, "verdict", "switch", "warnings count as errors")
     known_faults: tuple[Path, ...] = option(
-        None, "verdict", "path", "a TOML file of faults that do not fail",
+        None, "verdict", "path", "a TOML file of expected failures",
         values.paths, metavar="FILE", toml=(), unset=())
 
     providers: tuple[Provider, ...] = option(
@@ -158,7 +158,7 @@ class Job:
         True, "diagnosis", "number", "time for finding what is to blame; 0 for none (default: 180)",
         values.diagnosis_seconds, metavar="SECONDS", toml=(bool, int, float))
     bundles: Path | None = option(
-        None, "diagnosis", "path", "where each failure's repro bundle goes (default: parity-out)",
+        None, "diagnosis", "path", "where each failure's reproducer goes (default: parity-out)",
         values.path, metavar="DIR")
     # fmt: on
 

@@ -43,8 +43,9 @@ from harness.report.bundle.script import GONE
 from harness.report.results import Result
 from harness.runtime.session import UNOPTIMISED, Backend
 
-_FIX = "run `onnx-parity fix`, which has a remedy to try"
-_OR_FIX = "or run `onnx-parity fix`, which looks for the narrowest remedy and verifies it"
+_FIX = "run `onnx-parity fix`, which has a workaround to try"
+_OR_FIX = "or run `onnx-parity fix`, which looks for the narrowest workaround and verifies it"
+_ANEW = "`onnx-parity fix TARGET OUTPUT --onnx FILE` exports it anew, with the same names and axes"
 _CONVERT = "`onnx-parity fix --precision {} TARGET OUTPUT` keeps in float32 what needs it"
 _REWRITE_BRANCH = "no file can follow a Python branch: write it with torch.where or torch.cond"
 _REWRITE_VALUE = (
@@ -224,7 +225,7 @@ class Diagnoser:
                 self._symptom
                 and run_script(folder, self._symptom.backend.python).returncode == GONE
             ):
-                why = "a new session does not show the fault, so it needs earlier runs or luck"
+                why = "a new session does not show the bug, so it needs earlier runs or luck"
                 self._troubles[why] = ["how to repeat it"]
 
     def finding(self) -> Finding:
@@ -244,7 +245,7 @@ class Diagnoser:
             remedy = None  # the likelier cause is named already
         elif self._has_tried_remedies:
             finding = finding.without_rows(("next", advice.LIFT), ("next", advice.STALE_STATE))
-        narrowed = f"; {details.culprit} is at fault" if details.culprit else ""
+        narrowed = f"; {details.culprit} is to blame" if details.culprit else ""
         troubles = (f"{' and '.join(steps)}: {why}" for why, steps in self._troubles.items())
         finding = finding.with_rows(
             stage=f"{blame.stage or 'undecided'}: {blame.why}{narrowed}" if blame else None,
@@ -277,6 +278,9 @@ class Diagnoser:
             return _FIX
         if self._has_proposal and ("next", advice.EVAL) not in self._problem.finding.rows:
             return _OR_FIX if remedy else _FIX
+        if self._blame and self._blame.stage is None and self._symptom and not similar:
+            is_given = self._bench.setup.producer.given and not self._bench.job.graph_pass
+            return _ANEW if is_given and not self._bench.setup.behaviour.is_a_file else None
         is_frozen = self._blame and self._blame.stage == "capture" and self._symptom
         if not (is_frozen or self._branch) or self._problem.finding.code == "state":
             return None

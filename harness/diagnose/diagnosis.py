@@ -51,7 +51,7 @@ def diagnosed(
         if slip and _is_on_one_input(first, problem):
             diagnoser.slip = slip
             if bench.job.bundles and is_first:
-                diagnoser.attempt("the bundle", diagnoser.write_bundle, is_timed=False)
+                diagnoser.attempt("the reproducer", diagnoser.write_bundle, is_timed=False)
             done[task][place] = diagnoser.finding()
         elif provider == task.provider and _deserves_diagnosis(
             finding, problem.evidence, bench.setup.behaviour
@@ -133,7 +133,7 @@ def _diagnose(bench: DiagnosisContext, problem: Problem, diagnoser: Diagnoser) -
             diagnoser.attempt("the node", diagnoser.find_node)
             diagnoser.attempt("the pass", diagnoser.find_pass)
             diagnoser.attempt("the layers", diagnoser.find_layers)
-            diagnoser.attempt("a remedy", diagnoser.find_remedy)
+            diagnoser.attempt("a workaround", diagnoser.find_remedy)
         if bench.job.bundles and problem.finding.cause != "metric":
-            diagnoser.attempt("the bundle", diagnoser.write_bundle, is_timed=False)
+            diagnoser.attempt("the reproducer", diagnoser.write_bundle, is_timed=False)
     return diagnoser.finding()

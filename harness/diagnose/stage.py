@@ -105,7 +105,7 @@ def stage_in_lower_precision(symptom: Symptom) -> Blame | None:
         and symptom.is_in(symptom.run(backend=bench.cpu._replace(provider=p))) is False
     ]
     if len(right) == 2:
-        return Blame("runtime", "the CPU provider is right, in real half arithmetic too")
+        return Blame("runtime", "the CPU provider is right, in simulated fp16 too")
     if symptom.is_in(symptom.run(tuning=UNOPTIMISED)) is False:
         return Blame("runtime-opt", "the file is right with onnxruntime's graph optimisations off")
     return None
@@ -124,7 +124,7 @@ def stage_of_flaw(
         return Blame(None, "the export failed when it was repeated")
     errors = bench.errors_in(plain, provider, [check])
     if any(error.identity == finding.identity for error in errors):
-        return Blame("translate", "the unoptimised graph has this fault too")
+        return Blame("translate", "the unoptimised graph has this bug too")
     if finding.code in _UNUSABLE:  # the checker may see a flaw only once constants are folded
         errors = bench.errors_in(plain, provider, ["export", "outputs"])
         if any(error.code in _UNUSABLE and error.cause != "no-kernel" for error in errors):

@@ -93,7 +93,7 @@ def _write_repaired(
 def _why_refuse(case: Case, source: Path, report: Report, options: dict[str, Any]) -> str | None:
     failed = [result for result in report.results if result.status == "failed"]
     if failed:
-        LOG.info("verifying %s, to see which faults it had", source.name)
+        LOG.info("verifying %s, to see which bugs it had", source.name)
         checks = [result.check for result in failed]
         before = _errors(verified(case, onnx=source, checks=checks, **options).results)
         if new := [key for key in _errors(failed) if key not in before]:

@@ -38,7 +38,7 @@ class FixStep:
         if self.nodes is not None and self.bytes is not None:
             cost = f"{self.nodes:+,} node{'s' * (abs(self.nodes) != 1)}, {self.bytes:+,} bytes"
             cost += f", {self.time:.2f} times the run time" if self.time else ""
-        rows = [("fault", self.fault), ("cost", cost), *(("changes", c) for c in self.changes)]
+        rows = [("problem", self.fault), ("cost", cost), *(("changes", c) for c in self.changes)]
         return "\n".join([self.remedy, *(f"  {label:<7} {text}" for label, text in rows)])
 
 
@@ -82,10 +82,8 @@ class FixResult:
         seed = self.report.environment["seed"]
         done = f"wrote {self.path}{recipe}; the file passes on the new seed {seed}"
         left = sum(f.severity == "warning" and f.code != "name" for f in self.report.findings)
-        rest = [f"warnings that remain: {left}; with strict, fix tries to mend those too"] * bool(
-            left
-        )
-        return "\n".join([*(steps or ["no remedy was needed"]), done, *rest])
+        rest = [f"warnings that remain: {left}; with strict, those are searched too"] * bool(left)
+        return "\n".join([*(steps or ["no workaround was needed"]), done, *rest])
 
     def __repr__(self) -> str:
         return f"<FixResult: {self}>"

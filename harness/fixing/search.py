@@ -30,7 +30,7 @@ class Search:
         if time.monotonic() > self._deadline:
             return "search_seconds were up"
         is_spent = self._dead_ends >= _MOST_DEAD_ENDS
-        return f"{_MOST_DEAD_ENDS} remedies led nowhere" if is_spent else None
+        return f"{_MOST_DEAD_ENDS} workarounds led nowhere" if is_spent else None
 
     def run(self, recipe: Recipe, seed: int, given: Path | None) -> Attempt | None:
         self._seed, self._given, self._seen = seed, given, {frozenset(recipe.steps)}
@@ -92,7 +92,7 @@ class Search:
         after = self.attempt(recipe)
         is_same = not after.ok and after.symptom in earlier
         left = describe(after.fault) if after.fault else str(after.report)
-        outcome = "passes" if after.ok else "the fault stays" if is_same else f"then {left}"
+        outcome = "passes" if after.ok else "the bug stays" if is_same else f"then {left}"
         self.tried.append(f"{'  ' * len(at.recipe.steps)}{words}: {outcome}")
         self._dead_ends += is_same
         return None if is_same else after

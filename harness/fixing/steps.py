@@ -69,6 +69,6 @@ def with_what_was_tried(report: Report, fault: Finding | None, tried: Sequence[s
     results = list(report.results)
     place = next((n for n, result in enumerate(results) if old in result.findings), 0)
     others = (finding for finding in results[place].findings if finding is not old)
-    told = strictly(fault).with_rows(tried="\n".join(tried) or "no remedy fits")
+    told = strictly(fault).with_rows(tried="\n".join(tried) or "no workaround fits")
     results[place] = results[place].with_findings([told, *others])
     return replace(report, results=tuple(results))

@@ -311,7 +311,7 @@ def _check_port_names(model: Model, behaviour: Behaviour) -> None:
             and name not in model.call.arguments
             and Key("state", name) not in behaviour.written
         ):
-            raise UsageError(f"{case.name}: {name!r} is a weight's name, so no port can have it.")
+            raise UsageError(f"{case.name}: {name!r} is a weight's name, and cannot be reused.")
     for side, names, leaves in (
         ("input", case.input_names, list(model.input_names)),
         ("output", case.output_names, behaviour.outputs),

@@ -24,7 +24,7 @@ class Fitting:
     """How a case from `hf_case` or a script meets a file that another tool made.
 
     Attributes:
-        inputs: Ports that the model lacks, each a function of the model's inputs by name.
+        inputs: File inputs that the model lacks, each a function of the model's inputs by name.
         placeholders: Outputs that mean nothing on the branch of the file that this case takes.
         chain: What runs several parts' files one after another.
         has_weights: False if the model is only a skeleton, for fake mode.
@@ -55,15 +55,15 @@ class Case:
     Args:
         model: An nn.Module, a ScriptModule, an ExportedProgram, the path of a .pt2 file, or a
             function of no arguments that returns one. It is never run or changed: copies are. Or
-            the path of an ONNX file, by which another file is to be judged.
+            the path of an ONNX file, by which another file is to be checked.
         args, kwargs: The example inputs. An ExportedProgram brings its own if none are given, and
             an ONNX file gets some made up.
-        name: Shown in reports and matched by known faults. By default, the model's name.
+        name: Shown in reports and matched by expected failures. By default, the model's name.
         dynamic_shapes: As for `torch.onnx.export`. Axes that share a name share a size.
         input_names, output_names: Names for the graph's user inputs and outputs, in order.
         dynamic_axes: In place of `dynamic_shapes`: by graph name, `{axis: name}` or a list of axes.
         samples: More real inputs: each a tuple of `args`, a dict by argument name, or the path of
-            a picture, a sound, a text file with a sample on each line, or an .npz or .npy file.
+            an image, a sound, a text file with a sample on each line, or an .npz or .npy file.
         preprocess: From a file's content to a sample. It gets an RGB image of Pillow's, a pair of
             a mono waveform and its rate, or a line of text.
         domains: By input name, what to generate: `(low, high)`, a Hypothesis strategy, or None

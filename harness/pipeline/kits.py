@@ -59,7 +59,7 @@ def _fill(draft: Path, setup: Setup, outcomes: pipeline.Outcomes) -> dict[str, A
     if file.schema.has_noise:
         raise UsageError(f"{name}: its file draws random numbers, so no result can be stored.")
     if any(port.is_sequence for port in (*file.schema.inputs, *file.schema.outputs)):
-        raise UsageError(f"{name}: a kit holds tensors, and a port of this file is a sequence.")
+        raise UsageError(f"{name}: a kit holds tensors, and this file takes or gives a sequence.")
     step("writing the kit")
     shutil.copyfile(file.path, draft / MODEL)
     for data in data_files(load_graph(file.path)):

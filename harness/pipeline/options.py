@@ -51,7 +51,7 @@ def job_for(options: Mapping[str, Any], fitted_to: Path | None = None) -> Job:
     given, default = options.get("onnx"), None if options.get("recipe") else fitted_to
     job = Job(**{**options, "onnx": default if given is None else path_of(given)})
     if job.recipe and job.onnx:
-        raise UsageError("A recipe steers an export, and onnx= judges a finished file as it is.")
+        raise UsageError("A recipe steers an export, and onnx= checks an existing file as it is.")
     job = _as_the_recipe_says(job, job.recipe) if job.recipe else job
     _check_export(job)
     is_stored = job.recipe and job.recipe is not options["recipe"]  # and not one that fix is trying
@@ -134,10 +134,10 @@ def _check_export(job: Job) -> None:
 def _check_file(job: Job) -> None:
     if job.onnx is None:
         if job.bind:
-            raise UsageError("bind names the ports of a finished file, so it needs onnx=.")
+            raise UsageError("bind maps the names of an existing file, so it needs onnx=.")
     elif job.steers_an_export:
         raise UsageError(
-            "onnx= judges a finished file, so exporter, modes, opset, lift and export_options "
+            "onnx= checks an existing file, so exporter, modes, opset, lift and export_options "
             "do not apply."
         )
     elif not Record.read_from(load_graph(job.onnx)).pending and not job.weights:

@@ -36,16 +36,18 @@ def fault_of_target(
 def fault_on_bundle(case: Case, folder: Path, about: dict[str, Any], python: object) -> str | None:
     """What is still wrong. Eager runs again too, since editing the model is a usual fix."""
     if about["job"]["exporter"] is None:
-        raise UsageError("The bundle's file was made elsewhere. Make it again, and pass --onnx.")
+        raise UsageError("The file was made elsewhere. Make it again, and pass --onnx.")
     if lost := about["lost_options"]:
-        LOG.info("exporting without what a bundle cannot hold: %s", ", ".join(map(str, lost)))
+        LOG.info("exporting without what a reproducer cannot hold: %s", ", ".join(map(str, lost)))
     own: dict[str, Any] = {
         "checks": ["export", "outputs", "state"],
         "examples": 0,
         "diagnose": False,
     }
     own["runtime_python"] = python
-    own["export_options"] = stored_export_options(about["job"].get("export_options"), "the bundle")
+    own["export_options"] = stored_export_options(
+        about["job"].get("export_options"), "the reproducer"
+    )
     overrides = Overrides(partial(_on_the_bundle, folder, about))
     report = pipeline.run(case, job_for(about["job"] | own), overrides)
     for finding in report.findings:
@@ -72,7 +74,7 @@ def _on_the_bundle(folder: Path, about: dict[str, Any], case: Case, seed: int) -
     reference = Reference(case, seed)
     calls, trials = _calls(folder, about, reference.model.call), []
     for some in [calls] if reference.is_stateful else ([call] for call in calls):
-        trial = reference.attempt(some, reference.runner(), "the bundle's")
+        trial = reference.attempt(some, reference.runner(), "the reproducer's")
         if trial is None:
             raise UsageError(f"{case.name} refuses the inputs of {folder}. Is it the same case?")
         trials.append(replace(reference.calibrated(reference.at_usual_scale(trial)), sizes={}))

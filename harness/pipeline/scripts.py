@@ -59,4 +59,4 @@ def _breaking_step(written: Written, error: Finding, options: Mapping[str, Any])
                 return f"it is broken as written by {' or '.join(suspects)}, and was not before"
             suspects = []
         suspects.insert(0, version.step)
-    return f"{earlier[0].step} has this fault already"
+    return f"{earlier[0].step} has this bug already"

@@ -130,7 +130,7 @@ def _in(model: ModelCall, file: SessionCall) -> Finding | None:
         report = verified(case, onnx=path, **options)
     for error in (finding for finding in report.findings if finding.severity == "error"):
         return replace(error.reworded(f"they part {IN}: {error.headline}"), subject=IN)
-    words = f"they part {IN}: the outputs differ, and that could not be judged: {report}"
+    words = f"they part {IN}: the outputs differ, and that could not be checked: {report}"
     return None if report.ok else Finding("value", IN, words, cause="wrong-value")
 
 

@@ -30,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--parity-bundles",
         metavar="DIR",
-        help="where each failure's repro bundle goes (default: parity-out in the root folder)",
+        help="where each failure's reproducer goes (default: parity-out in the root folder)",
     )
     add("--parity-cases", action="append", metavar="TARGET", help="these cases only; repeatable")
     add(
@@ -38,7 +38,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="NAME",
         help="dynamo, torchscript, dynamo_export, transformers or MODULE:FUNCTION",
     )
-    add("--parity-pass", metavar="MODULE:FUNCTION", help="judge each export after this graph pass")
+    add("--parity-pass", metavar="MODULE:FUNCTION", help="check each export after this graph pass")
     add("--parity-hub", action="store_true", help="add the cases of parity_hub_cases (downloads)")
     add(
         "--parity-provider",
@@ -62,10 +62,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         dest="parity_isolate",
         help="run PyTorch in pytest's own process, for a debugger",
     )
-    add("--parity-fail-stale", action="store_true", help="fail if a known fault no longer fires")
+    add(
+        "--parity-fail-stale",
+        action="store_true",
+        help="fail if an expected failure is gone",
+    )
     parser.addini("parity_cases", "modules or files whose cases fill parity_case", "args")
     parser.addini("parity_hub_cases", "more of them, used only with --parity-hub", "args")
-    parser.addini("parity_known_faults", "the known-fault file, relative to the root folder")
+    parser.addini("parity_known_faults", "the file of expected failures, from the root folder")
 
 
 def pytest_configure(config: pytest.Config) -> None:

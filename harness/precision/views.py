@@ -38,7 +38,7 @@ from harness.verdict.tolerance import Similar, Tolerances
 
 WITHOUT_ROUNDING, IN_REAL_HALF, WITH_TF32 = (
     "without its rounding",
-    "in real half arithmetic",
+    "in simulated fp16",
     "with TF32",
 )
 WITH_WIDE_SUMS = "with sums that do not saturate"

@@ -119,7 +119,7 @@ def mark_known(result: Result, faults: Sequence[KnownFault]) -> Result:
         reasons = (fault.reason for fault in faults if fault.matches(result, finding))
         finding = replace(finding, known=next(reasons, None))
         near = (fault.origin for fault in faults if fault.nearly_matches(result, finding))
-        hint = f'but for its message; if it is this fault, match on cause = "{finding.cause}"'
+        hint = f'but for its message; if it is this bug, match on cause = "{finding.cause}"'
         return finding.with_rows(known=next((f"{origin} matches {hint}" for origin in near), None))
 
     return result.with_findings(map(mark, result.findings))
@@ -132,7 +132,7 @@ def misspelt(faults: Sequence[KnownFault], cases: Collection[str]) -> Iterator[s
         names = {name.lower(): name for name in cases if name not in beside}
         for near in difflib.get_close_matches(fault.case.lower(), names, 1, _NEARLY):
             yield (
-                f"known fault: {fault.origin} is for {fault.case!r}, and no such case ran. "
+                f"expected failure: {fault.origin} is for {fault.case!r}, and no such case ran. "
                 f"Did you mean {names[near]!r}?"
             )
 

@@ -36,7 +36,7 @@ def test_inputs_go_by_name_then_by_position_which_is_told(tmp_path):
 @pytest.mark.parametrize(
     ("bind", "match"),
     [
-        ({"xx": "x"}, "Unknown port of the file 'xx'. Did you mean 'x'"),
+        ({"xx": "x"}, "Unknown input or output of the file 'xx'. Did you mean 'x'"),
         ({"y": "twise"}, "Did you mean 'twice'"),
         ({"x": "twice"}, "Unknown input of the model"),
         (["y"], "bind must map"),

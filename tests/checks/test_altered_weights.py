@@ -46,7 +46,7 @@ def test_one_row_of_a_renamed_table(tmp_path, precision, change):
     assert right.ok
     assert result(right, "outputs").coverage.matched == 1
     wrong = judged(changed(model, "0.weight", 4321, change))
-    assert altered(wrong) == [("0.weight", "error", "4321 of 5,000 on axis 0")]
+    assert altered(wrong) == [("0.weight", "error", "at index 4321 of axis 0, whose size is 5,000")]
     assert result(wrong, "outputs").status == "passed"
 
 
@@ -85,7 +85,7 @@ def test_a_folded_norm_is_no_fault_and_hides_none(tmp_path, exporter):
     assert check(case, exporter=exporter).ok
     other = changed(model, "0.weight", 5, lambda filter: filter.flip(-1))
     report = check(case, onnx=impostor(case, other, tmp_path, exporter=exporter))
-    assert altered(report) == [("0.weight", "error", "5 of 12 on axis 0")]
+    assert altered(report) == [("0.weight", "error", "at index 5 of axis 0, whose size is 12")]
 
 
 @pytest.mark.parametrize(

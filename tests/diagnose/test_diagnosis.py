@@ -210,7 +210,7 @@ def test_a_diagnosis_that_fails_leaves_the_finding_intact(plain, monkeypatch, tm
     assert replace(finding, rows=plain.rows, diagnosis=None) == plain
     assert finding.message.startswith(plain.message)
     assert "the stage and the node: MemoryError: planted" in finding.message
-    assert "the bundle: FileExistsError" in finding.message
+    assert "the reproducer: FileExistsError" in finding.message
 
 
 def test_a_diagnosis_survives_the_json_report(tmp_path):

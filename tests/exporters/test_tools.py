@@ -26,7 +26,7 @@ def test_an_exporter_function_gets_the_axes_if_it_asks():
 def test_a_fault_of_the_pass_is_blamed_on_it():
     (finding,) = check(CASE, exporter="torchscript", graph_pass=swap_tanh).findings
     assert (finding.code, finding.stage) == ("value", "optimize")
-    assert "does not have this fault before the pass" in finding.message
+    assert "does not have this bug before the pass" in finding.message
     assert "export again" not in finding.message
 
 

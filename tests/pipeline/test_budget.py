@@ -55,7 +55,7 @@ def test_a_difference_that_was_seen_never_passes(clock, tmp_path, monkeypatch):
     for seconds in range(1, 60):
         monkeypatch.setenv("HYPOTHESIS_STORAGE_DIRECTORY", str(tmp_path / str(seconds)))
         report = within(seconds, clock, onnx=file, diagnose=False)
-        is_undecided = any("could be judged" in finding.headline for finding in report.findings)
+        is_undecided = any("could be checked" in finding.headline for finding in report.findings)
         seen.append("wrong" if errors(report) else "undecided" if is_undecided else report.ok)
         assert not (is_undecided and report.ok)
     first = seen.index("undecided")

@@ -104,4 +104,4 @@ def test_the_verdict_is_that_of_cuda(name, tmp_path):
         onnx.save(graph, path)
     report = check(Case(wide, kwargs=inputs), onnx=half, diagnose=False)
     assert report.ok == (name not in WRONG_ON_CUDA), report
-    assert report.ok or "in real half arithmetic" in str(report)
+    assert report.ok or "in simulated fp16" in str(report)

@@ -40,7 +40,7 @@ def test_a_half_file_passes_by_a_stated_measure(case, tmp_path):
     outputs = result(report, "outputs")
     assert report.ok
     assert (outputs.precision, outputs.similarity[0].snr > 50) == ("half", True)
-    assert "judged as half: output has cosine 1.0000" in outputs.reason
+    assert "checked as half: output has cosine 1.0000" in outputs.reason
     assert "depends on its batch" not in outputs.reason
     report.save(tmp_path / "report.json")
     assert Report.load(tmp_path / "report.json").results == report.results

@@ -47,7 +47,7 @@ def test_an_overflow_is_found_with_its_line_and_headroom(exporter, tmp_path):
     case = norm_case(900)
     report = check(case, onnx=half_file(case, tmp_path, exporter))
     finding = first_error(report)
-    assert finding.headline.startswith("in real half arithmetic")
+    assert finding.headline.startswith("in simulated fp16")
     rows = dict(finding.rows)
     largest = float(case.model.up(*case.args).detach().abs().max()) ** 2
     assert rows["range"].startswith("overflows")
@@ -67,7 +67,7 @@ def test_a_right_file_passes_and_says_that_it_was_judged_so(tmp_path):
     case = norm_case(1, epsilon=1e-3)
     report = verify(case, onnx=half_file(case, tmp_path), providers=["cpu"])
     assert report.ok, report
-    assert "in real half arithmetic: output has cosine" in result(report, "outputs").reason
+    assert "in simulated fp16: output has cosine" in result(report, "outputs").reason
 
 
 def test_an_overflow_that_only_a_generated_input_shows(tmp_path):

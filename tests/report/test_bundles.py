@@ -162,7 +162,7 @@ def test_a_stored_bundle_of_format_1_still_replays():
 @pytest.mark.parametrize(
     ("damage", "text"),
     [
-        (lambda folder: (folder / "bundle.json").unlink(), "not a repro bundle"),
+        (lambda folder: (folder / "bundle.json").unlink(), "not a reproducer"),
         (lambda folder: (folder / "bundle.json").write_text("{"), "is damaged"),
         (lambda folder: (folder / "bundle.json").write_text('{"format": 3}'), "Upgrade"),
         (lambda folder: (folder / "model.onnx").unlink(), "is missing"),

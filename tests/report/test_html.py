@@ -110,3 +110,17 @@ def test_a_run_in_which_nothing_ran_has_not_passed(show):
 def test_a_report_of_format_1_opens(show):
     page = show(Report.load(Path(__file__).parent.with_name("stored") / "report-1.json"))
     assert visible(page, "#grid tbody th")
+
+
+def test_a_rounded_file_that_passes_shows_what_its_rounding_costs(show, tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    torch.manual_seed(0)
+    case = Case(torch.nn.Linear(32, 32, bias=False), (torch.randn(4, 32),))
+    torch.onnx.export(case.model, case.args, tmp_path / "fp32.onnx", dynamo=False)
+    quantize_dynamic(tmp_path / "fp32.onnx", tmp_path / "int8.onnx", reduce_range=True)
+    page = show(verify(case, onnx=tmp_path / "int8.onnx", examples=0))
+    assert visible(page, "h1") == ["Passed: no error in 1 of 1 case"]
+    assert any(cell.startswith("cosine 0.99") for cell in visible(page, "td"))
+    assert any("the same function" in cell for cell in visible(page, "td"))
+    assert visible(page, "#filters") == []

@@ -60,7 +60,7 @@ def test_a_right_file_passes_and_a_wrong_one_does_not(webgpu, tmp_path):
     assert (outputs.status, outputs.provider) == ("passed", "webgpu")
     assert outputs.provider_share > 0.9
     report = check(ZOO["float32_mlp"], onnx=wrong_mlp(tmp_path), diagnose=False, **webgpu)
-    assert "has this fault too" in result(report, "outputs").findings[0].message
+    assert "has this bug too" in result(report, "outputs").findings[0].message
 
 
 @pytest.mark.skipif(

@@ -150,7 +150,7 @@ def test_openvino_with_complete_fallback():
 def test_a_fault_of_the_file_is_not_blamed_on_the_provider(tmp_path):
     (finding,) = on_openvino(ZOO["float32_mlp"], onnx=wrong_mlp(tmp_path)).findings
     assert (finding.code, finding.stage) == ("value", None)
-    assert "has this fault too" in finding.message
+    assert "has this bug too" in finding.message
 
 
 def test_a_fault_of_the_provider_is_blamed_on_it():
@@ -177,4 +177,4 @@ def test_cuda_passes_a_right_file_and_fails_a_wrong_one(tmp_path):
     (finding,) = result(
         check(ZOO["float32_mlp"], onnx=wrong_mlp(tmp_path), **options), "outputs"
     ).findings
-    assert "has this fault too" in finding.message
+    assert "has this bug too" in finding.message

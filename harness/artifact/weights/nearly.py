@@ -102,7 +102,7 @@ def _where(off: Array) -> str:
     axis = min(range(off.ndim), key=lambda axis: touched[axis].mean())
     edges = np.flatnonzero(np.diff(touched[axis], prepend=False, append=False)).reshape(-1, 2)
     spans = (f"{first} to {stop - 1}" if stop > first + 1 else str(first) for first, stop in edges)
-    return f"{listed(spans, 8)} of {off.shape[axis]:,} on axis {axis}"
+    return f"at index {listed(spans, 8)} of axis {axis}, whose size is {off.shape[axis]:,}"
 
 
 def _form(entry: Entry, is_flipped: bool) -> Array:

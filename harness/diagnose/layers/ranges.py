@@ -60,7 +60,7 @@ def out_of_range(
         return None
     peak, least = size.max(-1)[is_lost].min(), float(limits.smallest_normal)
     return (
-        f"flushes towards zero: a row peaks at {peak:.3g}, and {name} loses digits below "
+        f"underflows: a row peaks at {peak:.3g}, and {name} loses digits below "
         f"{least:.2g} (headroom {peak / least:.2g})"
     )
 

@@ -18,7 +18,7 @@ def signals_of(graph: Graph, feeds: Mapping[str, Array], backend: Backend) -> di
     """By name, in order. A layer's own rounding and bias belong to it, so a value that still
     waits for one of those is left out."""
     if graph.elements > _MOST_ELEMENTS:
-        raise MemoryError("the model's inner values are too large to hold; try a smaller example")
+        raise MemoryError("the intermediate tensors are too large; try a smaller example")
     names = [name for name, value in graph.values.items() if _is_finished(value)]
     values, found = Values(graph, names, feeds, backend, 1), {}
     for name in names:

@@ -68,11 +68,11 @@ def slip_between(expected: Array, actual: Array, raw: object) -> Slip | None:
             change = _under_a_normalisation(change)
             words = f"it equals PyTorch's when it is {spelt(change)}"
             return Slip(
-                change[0].cause, words, "mend the code that serves the file, so that it does this"
+                change[0].cause, words, "fix the code that serves the file, so that it does this"
             )
     ours, theirs = (_filter_of(side, raw) for side in (expected, actual))
     if ours and theirs and ours != theirs:
-        words = f"PyTorch's picture was resized by {ours}, and this one by {theirs}"
+        words = f"PyTorch's image was resized by {ours}, and this one by {theirs}"
         return Slip("resize-filter", words, "resize as the model was trained")
     return None
 

@@ -98,7 +98,7 @@ def _as_plain_arrays(contents: Contents) -> dict[str, str]:
     for arrays in (contents.data, contents.weights):
         for name, array in list(arrays.items()):
             if isinstance(array, list):
-                raise TypeError("a bundle cannot hold an input that is a sequence")
+                raise TypeError("a reproducer cannot hold an input that is a sequence")
             if array.dtype.name in script.ONNX_TYPES:
                 bits = np.dtype(f"uint{8 * array.itemsize}")
                 arrays[name], carried[name] = array.view(bits), array.dtype.name
@@ -119,7 +119,7 @@ def read(folder: Path) -> dict[str, Any]:
         inside = sorted(str(found.parent) for found in folder.glob("*/bundle.json"))
         inside = [str(folder.parent)] if (folder.parent / path.name).is_file() else inside
         hint = f" Did you mean {inside[0]}?" if inside else ""
-        raise UsageError(f"{folder} is not a repro bundle: it has no bundle.json.{hint}")
+        raise UsageError(f"{folder} is not a reproducer: it has no bundle.json.{hint}")
     try:
         about = json.loads(read_text(path))
         check_format(path, about["format"], script.FORMAT)
@@ -154,7 +154,7 @@ def read(folder: Path) -> dict[str, Any]:
 def _harmless(options: dict[str, Any]) -> dict[str, Any]:
     kept = script.harmless(options)
     if spare := sorted(options.keys() - kept.keys()):
-        LOG.info("left out options of the bundle that can write or load files: %s", listed(spare))
+        LOG.info("left out stored options that can write or load files: %s", listed(spare))
     return kept
 
 

@@ -37,7 +37,7 @@ def issue_text(
     owners = _OWNERS | ({"runtime": other.project} if other else {})
     needs = f"onnx and {other.title}" if other else "numpy and onnxruntime"
     parts = [
-        f"# ONNX export: {finding.code} fault{where}, stage {finding.stage or 'undecided'}",
+        f"# ONNX export: {finding.code} bug{where}, stage {finding.stage or 'undecided'}",
         f"For: {owners.get(finding.stage or '', 'undecided; see the stage below')}.",
         "## What happens",
         block(f"{result.label}: {finding.message}"),
@@ -49,7 +49,7 @@ def issue_text(
         parts += [
             "## To reproduce",
             "The attached folder has the ONNX file, its inputs and the results of eager PyTorch. "
-            f"With {needs} installed, this exits 1 while the fault is there:",
+            f"With {needs} installed, this exits 1 while the bug is there:",
             block(steps, "sh"),
         ]
     parts += ["## Before you post this", f"The folder {what_it_holds(has_file)}."]

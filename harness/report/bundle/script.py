@@ -318,7 +318,7 @@ def check(path: Path) -> None:
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parent)
-    parser.add_argument("--onnx", type=Path, help="try this file in place of the bundle's")
+    parser.add_argument("--onnx", type=Path, help="try this file in place of the reproducer's")
     parser.add_argument(
         "--library", action="append", default=[], help="a provider, or custom operators"
     )
@@ -348,19 +348,19 @@ def main(argv: list[str] | None = None) -> int:
         command += [f"--adapters={given.adapters}"]
         code = subprocess.run(command, timeout=about["timeout"], check=False).returncode
     except ShownError as fault:
-        print(f"The fault is there: {fault}")
+        print(f"The bug is there: {fault}")
         return _CHILD_SAW_IT
     except subprocess.TimeoutExpired as error:
-        print(f"The fault is there: {runtime} took more than {error.timeout:g} s")
+        print(f"The bug is there: {runtime} took more than {error.timeout:g} s")
         return THERE
     except Exception as error:
         reason = error if type(error) is LookupError else repr(error)
         print(f"Cannot replay {given.folder}: {reason}", file=sys.stderr)
         return CANNOT_TELL
     if code == GONE:
-        print("The fault is gone.")
+        print("The bug is gone.")
     elif code not in (_CHILD_SAW_IT, CANNOT_TELL):
-        print(f"The fault is there: {runtime} crashed (exit status {code})")
+        print(f"The bug is there: {runtime} crashed (exit status {code})")
     return code if code in (GONE, CANNOT_TELL) else THERE
 
 

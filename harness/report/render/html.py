@@ -26,6 +26,7 @@ from harness.report.render.markup import Markup, table, tag
 from harness.report.results import Report, Result, covered, lacks_evidence, not_judged
 
 _GRAVITY = {"failed": 0, "known": 1, "passed": 2, "skipped": 3}
+_OPEN_NOTES = 8
 _Anchors = Mapping[tuple[str, Result], str]
 
 
@@ -64,10 +65,12 @@ def page(reports: Mapping[str, Report]) -> str:
         tag("header", tag("h1", headline), _counts(reports), id="verdict", class_=verdict),
         _grid(arrange(reports), anchors),
         _findings(reports, anchors),
+        _similarity(reports),
         _latency(reports),
         _text_scores(reports),
         _boxes(reports),
         _coverage(reports),
+        _notes(reports),
         _skipped(reports),
         tag("h2", "Versions"),
         _versions(reports),
@@ -93,11 +96,12 @@ def _verdict(reports: Mapping[str, Report]) -> tuple[str, str]:
         return "skipped", f"No new error, and not all passed: {files} of the files did not run"
     ran = {result.case for result in results if result.status != "skipped"}
     rest = f"; {len(cases - ran)} skipped" if cases - ran else ""
-    return "passed", f"Passed: no new error in {len(ran)} of {len(cases)} {noun}{rest}"
+    new = "new " * any(result.status == "known" for result in results)
+    return "passed", f"Passed: no {new}error in {len(ran)} of {len(cases)} {noun}{rest}"
 
 
 def _counts(reports: Mapping[str, Report]) -> Markup:
-    results = [result for report in reports.values() for result in report.results]
+    results = [r for report in reports.values() for r in report.results if r.is_asked]
     counts = Counter[str](result.status for result in results)
     text = "Checks: " + ", ".join(f"{counts[status]:,} {status}" for status in _GRAVITY) + "."
     if examples := sum(result.examples or 0 for result in results):
@@ -132,6 +136,7 @@ def _grid(rows: Rows, anchors: _Anchors) -> Iterator[Markup]:
             hidden=None if idle else "",
         ),
         id="filters",
+        hidden="" if len(rows) == 1 == len(columns) - len(idle) else None,
     )
     header = (
         tag("th", (tag("div", part) for part in column[not has_versions :]), **marks(column))
@@ -183,7 +188,7 @@ def _findings(reports: Mapping[str, Report], anchors: _Anchors) -> Iterator[Mark
         for r in report.results
         if r.weights
     }
-    titles = {"failed": "Failures", "known": "Known faults"}
+    titles = {"failed": "Failures", "known": "Expected failures"}
     for title, group in groupby(anchors, lambda item: titles.get(item[1].status, "Warnings")):
         yield tag("h2", title)
         for version, r in group:
@@ -256,6 +261,19 @@ def _weights(result: Result) -> Markup:
     )
 
 
+def _similarity(reports: Mapping[str, Report]) -> Iterator[Markup]:
+    results = (result for report in reports.values() for result in report.results)
+    rows = [
+        (result.label, found.output, str(found))
+        for result in results
+        if result.check == "outputs"
+        for found in result.similarity
+    ]
+    if rows:
+        yield tag("h2", "What the rounding costs")
+        yield tag("div", table(("file", "output", "in its worst row"), rows), class_="scroll")
+
+
 def _latency(reports: Mapping[str, Report]) -> Iterator[Markup]:
     results = (result for report in reports.values() for result in report.results)
     if timed := [(result.label, result.latency) for result in results if result.latency]:
@@ -295,6 +313,15 @@ def _coverage(reports: Mapping[str, Report]) -> Iterator[Markup]:
     if rows:
         yield tag("h2", "Coverage")
         yield tag("div", table(("file", "reached", "not reached"), rows), class_="scroll")
+
+
+def _notes(reports: Mapping[str, Report]) -> Iterator[Markup]:
+    results = (result for report in reports.values() for result in report.results)
+    if rows := [(r.label, r.check, r.reason) for r in results if r.status == "passed" and r.reason]:
+        notes = table(("file", "check", "note"), rows)
+        shown = "" if len(rows) <= _OPEN_NOTES else None
+        yield tag("h2", "Notes")
+        yield tag("details", tag("summary", f"{len(rows):,} on passed checks"), notes, open=shown)
 
 
 def _skipped(reports: Mapping[str, Report]) -> Iterator[Markup]:

@@ -19,7 +19,7 @@ def changes(found: Changes) -> Iterator[str]:
     sections: list[tuple[str, list[Change], Callable[[Change], str]]] = [
         ("New failures", found.new_failures, _fault),
         ("Stopped running", found.stopped, _why_stopped),
-        ("Mended", found.fixed, _fault),
+        ("Fixed", found.fixed, _fault),
         ("Error grew, within tolerance", found.grown, _growth),
         ("More nodes fell back to the CPU", found.fell_back, _fallback),
         ("Started running", found.started, _first_status),
@@ -113,7 +113,7 @@ def _fault(change: Change) -> str:
         )
     first = change.findings[0]
     headline = textwrap.shorten(first.headline, _MAX_DETAIL, placeholder=" ...")
-    headline += " (the provider's fault)" if first.stage == "runtime" else ""
+    headline += " (the provider's bug)" if first.stage == "runtime" else ""
     headline += f" (at {first.stage})" if first.stage not in (None, "runtime") else ""
     more = f" (and {len(change.findings) - 1} more)" if len(change.findings) > 1 else ""
     return f"{'known ' if first.known else ''}{first.code}: {headline}{more}"

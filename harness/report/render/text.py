@@ -38,9 +38,12 @@ def summary(
     skipped = ((str(r.reason), r) for r in results if r.status == "skipped")
     told = (row for row in skipped if not (is_brief and row[0] in DOES_NOT_APPLY))
     yield from _section("skipped", told, False)
-    yield from _section(
-        "notes", ((r.reason, r) for r in results if r.status == "passed" and r.reason)
-    )
+    notes = [(r.reason, r) for r in results if r.status == "passed" and r.reason]
+    if is_brief:
+        parts = dict.fromkeys(part for note, _ in notes for part in note.split("; "))
+        yield from (f"note: {part}" for part in parts)
+    else:
+        yield from _section("notes", notes)
     yield from (f"not run on {provider}: {reason}" for provider, reason in absent.items())
     yield from _by_runtime(results)
     yield from _provider_shares(results)
@@ -51,7 +54,7 @@ def summary(
     yield from warning_lines(results)
     yield from misspelt(faults, {result.case for result in results})
     for fault in stale_faults(faults, results):
-        yield f"stale known fault: {fault.origin} ({fault.case}, {fault.code}) no longer fires"
+        yield f"stale expected failure: {fault.origin} ({fault.case}, {fault.code}) no longer fires"
 
 
 def _counts(results: Sequence[Result]) -> Iterator[str]:

@@ -122,14 +122,14 @@ def _not_judged(
 ) -> dict[str, Case]:
     """A case that is skipped for each file that no part has, and each part that has no file."""
     reasons = {
-        name: f"by its name, {file} is no part of this model: judge it with --onnx FILE"
+        name: f"by its name, {file} is no part of this model: check it with --onnx FILE"
         for name, file in strays_in(folder, parts).items()
     }
     index = source.settings(SETTINGS[2]) if parts[0] not in ("model", "encoder_model") else {}
     needed = [part for part in parts if index and pipelines.has_example(index, part)]
     needed += ["encoder", "decoder"] * (parts[0] == "encoder_model")
     for part in (p for p in needed if not any(name.lower().startswith(p) for name in files)):
-        reasons[part] = f"{folder} has no file for it: name the part to judge, as in hf:ID:PART"
+        reasons[part] = f"{folder} has no file for it: name the part to check, as in hf:ID:PART"
     return {name: skipped_case(f"{source.name}:{name}", why) for name, why in reasons.items()}
 
 
@@ -161,7 +161,7 @@ def _whole(
 ) -> dict[str, Case]:
     if pooling is None and ports and "sentence_embedding" in ports.outputs:
         raise UsageError(
-            f"To judge the sentence_embedding of {name}, install onnx-parity's "
+            f"To check the sentence_embedding of {name}, install onnx-parity's "
             "`sentence-transformers` extra."
         )
     model, sizes = loaded.model, Sizes.fixed_by(ports)

@@ -26,7 +26,7 @@ def sound(extractor: Any, length: int | None, content: Any) -> Inputs:
 
 def picture(source: HubRepo, size: tuple[int, int], content: Any) -> Inputs:
     """A processor that keeps the aspect ratio is overruled, since the graph has one size."""
-    _expect("a picture", content)
+    _expect("an image", content)
     process = source.load("AutoImageProcessor", "image processor")
     pixels = process(content, return_tensors="pt")["pixel_values"]
     if pixels.shape[2:] != size:
@@ -36,7 +36,7 @@ def picture(source: HubRepo, size: tuple[int, int], content: Any) -> Inputs:
 
 
 def transformed(name: str, transform: Callable[[Any], Any], content: Any) -> Inputs:
-    _expect("a picture", content)
+    _expect("an image", content)
     return {name: transform(content)[None]}
 
 
@@ -49,6 +49,6 @@ def only(names: Sequence[str], preprocess: Callable[[Any], Inputs], content: Any
 
 
 def _expect(kind: str, content: Any) -> None:
-    given = {str: "text", Sound: "a sound"}.get(type(content), "a picture")
+    given = {str: "text", Sound: "a sound"}.get(type(content), "an image")
     if given != kind:
         raise UsageError(f"the model takes {kind}, and this is {given}.")

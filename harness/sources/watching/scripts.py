@@ -80,7 +80,7 @@ def written_by(script: Script, folder: Path) -> list[Written]:
         _run(script)
     if not watch.exports:
         raise UsageError(
-            f"{script.name} did not call torch.onnx.export, so there is nothing to judge. A call "
+            f"{script.name} did not call torch.onnx.export, so there is nothing to check. A call "
             "in another process is not seen."
         )
     for path in _unseen(files, home, start):
@@ -128,7 +128,7 @@ def _paired(name: str, path: Path, version: Version, exports: Sequence[_Export])
     alike = [e for e in exports[::-1] if ports and _ports(e.version.path) == ports]
     export = next((e for e in (*own, *alike) if e in alike), None) or next(iter(own), None)
     if export is None:
-        return Written(name, path, lineage, None, "it has the ports of no export in the script")
+        return Written(name, path, lineage, None, "its inputs fit no export in the script")
     lineage = lineage if export in own else [export.version, version]
     case, why_not = export.settled
     return Written(name, path, lineage, case and changed(case, name=name, fitted_to=path), why_not)

@@ -16,7 +16,7 @@ _LEAST_SCORE, _MOST_OVERLAP, _MOST_BOXES = 0.25, 0.7, 50  # the first two as `pr
 def letterboxed(shape: tuple[int, ...], picture: Any) -> tuple[torch.Tensor]:
     """In the middle of a grey frame, with its proportions kept."""
     if not hasattr(picture, "convert"):
-        raise UsageError("the model takes a picture.")
+        raise UsageError("the model takes an image.")
     _, channels, height, width = shape
     scale = min(width / picture.width, height / picture.height)
     size = max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)

@@ -39,7 +39,7 @@ def exported_as(file: Path) -> YoloExport:
     model = load_graph(file)
     pictures, notes = [*model.graph.inputs[:1]], model.metadata_props
     if not (pictures and model.graph.outputs and len(declared := pictures[0].shape or ()) == 4):
-        raise UsageError(f"{file} takes no batch of pictures, so it is no export of a YOLO model.")
+        raise UsageError(f"{file} takes no batch of images, so it is no export of a YOLO model.")
     try:
         sides = ast.literal_eval(notes.get("imgsz", str([_USUAL_SIDE] * 2)))
         traced = int(notes.get("batch", 1)), int(notes.get("channels", 3)), *map(int, sides)
