@@ -34,7 +34,8 @@ def check_names(seen: Observed, tolerances: Tolerances) -> Outcome:
     folds = folded_norms(seen.model.module, seen.graph, weights) if is_comparable else []
     expected = set().union(*folds)
     findings += [f for f in renamed if f.severity == "error" or f.subject not in expected]
-    return Outcome(findings, notes=[f"batch norms that were folded: {len(folds)}"] * bool(folds))
+    note = f"batch norms that were folded: {len(folds)}, so only outputs can check those layers"
+    return Outcome(findings, notes=[note] * bool(folds))
 
 
 def with_one_lost_name(findings: Sequence[Finding]) -> list[Finding]:

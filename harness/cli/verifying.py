@@ -94,7 +94,8 @@ def _verify(arguments: argparse.Namespace) -> int:
             results.append(did_not_run(name, str(refusal)))
         else:
             results += report.results
-            print_verdict(name, report)
+            is_pair = arguments.onnx and str(arguments.target).lower().endswith(".onnx")
+            print_verdict(f"{arguments.onnx} against {name}" if is_pair else name, report)
     report = Report(tuple(results), environment(shared.get("seed", 0), versions))
     exit_code = conclude(report, arguments, faults)
     if stop is not None:

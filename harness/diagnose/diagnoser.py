@@ -45,9 +45,9 @@ from harness.runtime.session import UNOPTIMISED, Backend
 
 _FIX = "run `onnx-parity fix`, which has a workaround to try"
 _OR_FIX = "or run `onnx-parity fix`, which looks for the narrowest workaround and verifies it"
-_ANEW = "`onnx-parity fix TARGET OUTPUT --onnx FILE` exports it anew, with the same names and axes"
+_ANEW = "`onnx-parity fix TARGET OUTPUT --onnx FILE` looks for a right export, with these names"
 _CONVERT = "`onnx-parity fix --precision {} TARGET OUTPUT` keeps in float32 what needs it"
-_REWRITE_BRANCH = "no file can follow a Python branch: write it with torch.where or torch.cond"
+_REWRITE_BRANCH = "an export keeps one side of a Python branch: use torch.where or torch.cond"
 _REWRITE_VALUE = (
     "the export froze something of the example: keep it a tensor, with x.size(0) for len(x) and "
     "no int() or item(), and give each input a tensor of its own"
@@ -279,12 +279,17 @@ class Diagnoser:
         if self._has_proposal and ("next", advice.EVAL) not in self._problem.finding.rows:
             return _OR_FIX if remedy else _FIX
         if self._blame and self._blame.stage is None and self._symptom and not similar:
-            is_given = self._bench.setup.producer.given and not self._bench.job.graph_pass
-            return _ANEW if is_given and not self._bench.setup.behaviour.is_a_file else None
+            return _ANEW if self._can_export_anew() else None
         is_frozen = self._blame and self._blame.stage == "capture" and self._symptom
         if not (is_frozen or self._branch) or self._problem.finding.code == "state":
             return None
-        return _REWRITE_BRANCH if self._branch else _REWRITE_VALUE
+        change = _REWRITE_BRANCH if self._branch else _REWRITE_VALUE
+        return change + f"\nor {_ANEW}" * self._can_export_anew()
+
+    def _can_export_anew(self) -> bool:
+        setup, is_error = self._bench.setup, self._problem.finding.severity == "error"
+        is_given = setup.producer.given and not self._bench.job.graph_pass
+        return bool(is_error and is_given and not setup.behaviour.is_a_file)
 
     def _is_right(self, file: Artifact) -> bool:
         problem = self._problem

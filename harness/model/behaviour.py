@@ -33,6 +33,7 @@ class Work:
     value. `follows_values` says that values decide its control flow or its sizes. `table_rows` has
     the rows of the embedding table that each input indexes. If it `may_draw` noise, it did so, or
     has control flow that could. `largest` is the most elements of one result on a real input.
+    If it `needs_order`, an operator is defined only on sorted values.
     """
 
     operators: int = 0
@@ -46,6 +47,7 @@ class Work:
     uses_half: bool = False
     quantizes: bool = False
     may_draw: bool = False
+    needs_order: bool = False
     largest: int = 0
 
     @property
@@ -59,6 +61,7 @@ class Work:
         numbers = [a for a in arguments if type(a) in (int, float) and math.isfinite(a)]
         self.scalars.update(numbers)
         name = compat.short_name(operator)
+        self.needs_order |= name in ("searchsorted", "bucketize", "histogram")
         # Elsewhere a whole number is mostly an axis or a size.
         self.factors.update(n for n in numbers if type(n) is float or name in ("mul", "div"))
         self.factors.update([-1] * (name in ("neg", "rsub")))

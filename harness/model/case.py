@@ -15,7 +15,7 @@ from harness.core.rules import parse_rules
 from harness.core.scores import Box
 from harness.core.serving import libraries
 
-GIVEN, MADE_UP = "the given inputs", "the made-up example"
+GIVEN, MADE_UP = "the given inputs", "the default example"
 MODEL_KINDS = "an nn.Module, a ScriptModule, an ExportedProgram or the path of a .pt2 file"
 
 

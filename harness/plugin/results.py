@@ -84,10 +84,13 @@ class Results:
         if not self._results:
             return
         from harness.report.render.text import summary
+        from harness.report.results import warning_lines
 
         terminalreporter.section("onnx-parity")
         for line in summary(list(self._results), self._settings.faults):
             terminalreporter.line(line)
+        if warning_lines(list(self._results)) and not self._settings.html_path:
+            terminalreporter.line("--parity-html=FILE shows each warning")
         if self._config.getini("parity_hub_cases") and not self._config.option.parity_hub:
             terminalreporter.line("not collected: the pretrained models; add --parity-hub")
         for path in filter(None, (self._settings.report_path, self._settings.html_path)):

@@ -39,6 +39,7 @@ _CHOICES = {"argmax", "argmin", "topk", "max", "min"}
 _LOOKUPS = {"embedding", "embedding_bag", "getitem", "index_select", "gather", "cat"}
 _CASTS = {"to", "double", "type", "as_tensor", "tensor"}
 _SIZE_READERS = {"get", "size", "len", "numel"}  # `get` is any property, such as `shape`
+_EPSILON = 1e-7  # below it, an added number shows only where the rest is nearly zero
 _MOST_CHOICES = 256
 _MOST_CONSTANTS = 8
 NOT_THE_MODELS = tuple(
@@ -50,7 +51,7 @@ class Site(NamedTuple):
     """A decision that depends on the inputs.
 
     Python takes a `branch` on a tensor, or takes a `number` from one that it may compare with a
-    `constant` of its code. A `test` compares or clamps elementwise, and a `choice` picks among
+    `constant` of its code. A `test` compares, clamps or adds an epsilon, and a `choice` picks among
     `sides`. `turn` counts the earlier tests and choices of this call on the same line.
     """
 
@@ -134,6 +135,10 @@ class Tracer(TorchFunctionMode):
             bounds = dict(zip(_CLAMPS[name], args[1:], strict=False)) | kwargs
             for bound in [*map(bounds.get, _CLAMPS[name])] or [6]:
                 self._test(given[0], bound, 1)
+        if is_live and name in ("add", "radd", "iadd") and len(given) == 1 and len(args) == 2:
+            added = args[args[0] is given[0]]
+            if type(added) is float and 0 < added < _EPSILON and given[0].is_floating_point():
+                self._test(given[0].abs(), added, 1)
         is_guard = name in _GUARDS or (name == "ne" and len(given) == 2 and given[0] is given[1])
         if is_live and is_guard and given[0].is_floating_point():
             self.trace.guards.add(int((~given[0].double().isfinite()).sum()))

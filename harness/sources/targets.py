@@ -136,10 +136,8 @@ def _find(target: str, root: Path, is_trusted: bool) -> Sequence[Case | Parts]:
     if not colon or target.lower().endswith(".py"):
         place, name = target, ""
     if not place.lower().endswith(".py") and "/" in place:
-        raise UsageError(
-            f"{place} is no Python file, and no folder with a config.json. For a model on "
-            f"Hugging Face, write hf:{place}."
-        )
+        hint = f" For a model on Hugging Face, write hf:{place}." * place[0].isalnum()
+        raise UsageError(f"{place} is no Python file, and no folder with a config.json.{hint}")
     module = _import(place, root)
     if name and name not in vars(module) and isinstance(made := getattr(module, name, None), Case):
         return [made]  # on request, so the others need not be

@@ -182,12 +182,11 @@ class _Explainer:
         runs: list[Run] = []
         for number in range(variant.runs):
             runs += [run for _, run in self._rerun(variant, number)]
-            if self._rerun.is_costly or number + 1 == variant.runs:
-                for n, key in places:
-                    known = self._verdict.expected[n][key]
-                    self._take(n, key, with_slack(known, self._results(runs, n, key)), variant)
-                if not self._wrong(places):
-                    return
+            for n, key in places:
+                known = self._verdict.expected[n][key]
+                self._take(n, key, with_slack(known, self._results(runs, n, key)), variant)
+            if not self._wrong(places):
+                return
 
     def _take(self, number: int, key: Key, widened: Expected, variant: Variant) -> None:
         """The variant is named only where it leaves fewer elements wrong."""

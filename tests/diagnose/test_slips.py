@@ -173,5 +173,5 @@ def test_an_example_that_was_made_up_is_not_called_given(shipped, tmp_path):
     x = torch.rand(3)
     old = shipped(module(lambda self, x: x.exp()), x).rename(tmp_path / "old.onnx")
     report = verify(Case(old), onnx=shipped(module(lambda self, x: x.sin()), x))
-    assert "the made-up example" in str(report)
+    assert "the default example" in str(report)
     assert "given" not in str(report) + "".join(r.reason or "" for r in report.results)

@@ -135,3 +135,13 @@ def test_a_wrong_example_in_a_recipe_is_refused(axis, size, tmp_path):
     case = Case(Table().eval(), (torch.randn(2, 5, 4),), input_names=["x"], dynamic_axes=AXES)
     with pytest.raises(UsageError, match=axis):
         verify(case, recipe=tmp_path / "r.json")
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+def test_a_complex_rotation_gets_its_new_axis(axis, tmp_path):
+    class Rotates(nn.Module):
+        def forward(self, x):
+            return torch.view_as_real(torch.polar(torch.ones_like(x), x).unsqueeze(axis))
+
+    case = Case(Rotates(), (torch.randn(2, 5, 4),), input_names=["x"], dynamic_axes=AXES)
+    assert fix(case, tmp_path / "m.onnx", providers=["cpu"], examples=8).ok

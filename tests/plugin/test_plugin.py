@@ -136,9 +136,8 @@ def test_a_stale_entry_is_reported_and_can_fail_the_run(project):
     project.makefile(".toml", known=KNOWN.format("plain").replace("state", "value"))
     for flags, code in (([], 0), (["--parity-fail-stale"], 1)):
         outcome = run(project, "-k", "plain and outputs", *flags)
-        outcome.stdout.fnmatch_lines(
-            ["stale expected failure: known.toml, entry 1 (plain, value)*"]
-        )
+        stale = "stale expected failure: known.toml, entry 1 (plain, value)*"
+        outcome.stdout.fnmatch_lines([stale])
         assert outcome.ret == code
 
 

@@ -179,6 +179,17 @@ def conjugate(x: Tensor) -> Tensor:
     return torch.view_as_complex(pairs * (1 - 2 * places(pairs, -1)).to(pairs.dtype))
 
 
+@replaces("unsqueeze")
+def unsqueeze(x: Tensor, dim: int) -> Tensor:
+    """As for the complex rotary embeddings of Llama 4 and DeepSeek-V2."""
+    if not x.is_complex():
+        return NotImplemented
+    pairs = torch.view_as_real(x)
+    shape = [*pairs.shape]
+    shape.insert(dim % pairs.dim(), 1)
+    return torch.view_as_complex(pairs.reshape(shape))
+
+
 @replaces("unique_consecutive")
 def unique_consecutive(
     x: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None

@@ -126,9 +126,13 @@ def profiles_of(reference: Reference) -> dict[str, Profile]:
         for name, tensor in tensors.items()
     }
     ids = [tensors[name].shape for name, found in profiles.items() if found.kind == "integer"]
+    work = reference.behaviour.work
+    may_need_order = work.needs_order or work.may_draw or not work.operators
     for name, found in profiles.items():
+        if found.kind == "float" and not may_need_order:  # as an example made by `linspace`
+            found = replace(found, order=0)
         found = replace(found, scalars=scalars, pads_tokens=found.example.shape in ids)
-        found = replace(found, table_rows=reference.behaviour.work.table_rows.get(name, 0))
+        found = replace(found, table_rows=work.table_rows.get(name, 0))
         if found.order > 0 and found.kind == "integer":
             # Offsets that end at the length of another input.
             lengths = {len(t) for other, t in tensors.items() if other != name and t.dim() == 1}

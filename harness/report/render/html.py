@@ -107,7 +107,7 @@ def _counts(reports: Mapping[str, Report]) -> Markup:
     if examples := sum(result.examples or 0 for result in results):
         text += f" Generated inputs: {examples:,}."
     if excused := sum(result.excused or 0 for result in results):
-        text += f" Elements excused, where PyTorch disagrees with itself: {excused:,}."
+        text += f" Elements that agree only within PyTorch's own rounding error: {excused:,}."
     return tag("p", text)
 
 

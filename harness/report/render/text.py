@@ -90,7 +90,7 @@ def _generated(results: Sequence[Result]) -> Iterator[str]:
     if compared or discarded:
         yield f"generated inputs: {compared:,} compared, {discarded:,} discarded"
     if excused:
-        yield f"elements excused, since PyTorch disagrees with itself there: {excused:,}"
+        yield f"elements that agree only within the rounding error of PyTorch itself: {excused:,}"
 
 
 def _by_runtime(results: Sequence[Result]) -> Iterator[str]:
