@@ -50,7 +50,13 @@ def attribute_branch(value: Any, names: list[str]) -> Branch:
             object.__setattr__(rebuilt, name, item)  # frozen dataclasses too
         return rebuilt
 
-    return {name: getattr(value, name, None) for name in names}, rebuild
+    def stored(name: str) -> Any:
+        try:
+            return object.__getattribute__(value, name)  # past a guard, as Gemma 4's config has
+        except AttributeError:
+            return getattr(value, name, None)
+
+    return {name: stored(name) for name in names}, rebuild
 
 
 def join(prefix: str, label: str) -> str:
