@@ -25,6 +25,7 @@ TESTED_BY = {
 }
 OF_COMPLEX = {
     "_conj_physical": torch.ops.aten._conj_physical,
+    "unsqueeze": lambda x: (x.unsqueeze(0), x.unsqueeze(-1), x.unsqueeze(-2), x.unsqueeze(2)),
     "constant_pad_nd": lambda x: torch.constant_pad_nd(x, [1, 2, -1, 0]),
 }
 # A prims operator, or an inner one, shares its function with a name that is tested.

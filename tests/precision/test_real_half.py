@@ -59,7 +59,7 @@ def test_an_overflow_is_found_with_its_line_and_headroom(exporter, tmp_path):
 def test_a_value_that_flushes_to_zero(tmp_path):
     case = norm_case(1e-4, epsilon=0)
     assert dict(first_error(check(case, onnx=half_file(case, tmp_path))).rows)["range"].startswith(
-        "flushes"
+        "underflows"
     )
 
 
@@ -75,7 +75,7 @@ def test_an_overflow_that_only_a_generated_input_shows(tmp_path):
     path = half_file(case, tmp_path)
     assert check(case, onnx=path).ok
     findings = result(verify(case, onnx=path, providers=["cpu"]), "generated").findings
-    assert any(finding.headline.startswith("in real half") for finding in findings)
+    assert any(finding.headline.startswith("in simulated fp16") for finding in findings)
 
 
 def test_the_rounding_is_that_of_the_specification_in_subgraphs_too(tmp_path):

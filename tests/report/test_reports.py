@@ -52,7 +52,7 @@ def store(tmp_path):
         ([PASSED], [SKIPPED], 1, "Stopped running", "skipped: no GPU"),
         ([FAILED], [], 1, "Stopped running", "not in the new report"),
         ([PASSED], [replace(PASSED, lift="state")], 1, "Stopped running", "not in the new"),
-        ([KNOWN], [PASSED], 0, "Mended", "known state"),
+        ([KNOWN], [PASSED], 0, "Fixed", "known state"),
         ([PASSED], [replace(PASSED, margin=0.5)], 0, "Error grew", "from 4% to 50%"),
         (
             [replace(PASSED, provider_share=1)],
