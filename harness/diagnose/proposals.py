@@ -43,30 +43,47 @@ def narrow_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
     finding, settings = lead.finding, bench.settings
     if finding.cause == "lower-precision":  # which no file can change
         return
-    if finding.code in ("tie", "name"):
-        yield (Remedy("repair", "ties" if finding.code == "tie" else "ties and names"),)
-    yield from (
-        (Remedy("declare", finding.subject, text),) for row, text in finding.rows if row == "true"
-    )
-    if finding.cause == "checker" and "existing shape differ" in finding.headline:
-        yield (Remedy("declare", *rewrites.INNER_SHAPES),)
+    yield from ((remedy,) for remedy in _for_the_declarations(finding))
     switches = [*switches_of(bench.setup.model.module)] if settings else []
     switches = [one for one in switches if settings and one not in settings.remedies]
-    if settings and finding.cause == "exporter-raised":
+    if settings:
+        yield from _for_the_capture(bench, settings, lead, switches)
+    if finding.stage != "capture" and finding.code not in ("tie", "name"):
+        yield from _for_the_graph(bench, lead)
+        yield from ((one,) for one in switches)
+
+
+def _for_the_declarations(finding: Finding) -> Iterator[Remedy]:
+    if finding.code in ("tie", "name"):
+        yield Remedy("repair", "ties" if finding.code == "tie" else "ties and names")
+    yield from (
+        Remedy("declare", finding.subject, text) for row, text in finding.rows if row == "true"
+    )
+    if finding.cause == "checker" and "existing shape differ" in finding.headline:
+        yield Remedy("declare", *rewrites.INNER_SHAPES)
+
+
+def _for_the_capture(
+    bench: DiagnosisContext, settings: Settings, lead: Lead, switches: list[Remedy]
+) -> Iterator[Proposal]:
+    finding = lead.finding
+    if finding.cause == "exporter-raised":
         yield from filter(None, [_for_untranslated(bench, switches)])
         yield from ((one,) for one in switches if finding.stage == "capture")
-    if settings and (finding.stage == "capture" or finding.code == "run-error"):
+    if finding.stage == "capture" or finding.code == "run-error":
         yield from _rewrites(bench, settings)
         yield from _larger_examples(bench, settings, lead)
-    if settings and bench.setup.behaviour.written and not settings.lift:
+    if bench.setup.behaviour.written and not settings.lift:
         yield (Remedy("lift", "state"),)
-    if finding.stage == "capture" and lead.symptom and settings and settings.exporter.decomposes:
+    if finding.stage == "capture" and lead.symptom and settings.exporter.decomposes:
         # PyTorch's own decomposition of an operator may take the example's sizes for granted.
         named = decomposing.operators_in((finding.diagnosis and finding.diagnosis.operator) or "")
         way = next(iter(WAYS))
         yield from ((Remedy("operator", name, way),) for name in named if functions_for(name, way))
-    if finding.stage == "capture" or finding.code in ("tie", "name"):
-        return
+
+
+def _for_the_graph(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
+    finding, settings = lead.finding, bench.settings
     if finding.stage == "runtime-opt" and lead.symptom and (edges := _fused(bench, lead.symptom)):
         yield tuple(Remedy("apart", *edge) for edge in edges)
     if bench.optimizer and bench.optimizer.run and lead.culprits:
@@ -84,7 +101,6 @@ def narrow_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
         yield (Remedy("optimizer", bench.optimizer.switch),)
     if settings and settings.exporter.decomposes:
         yield from ((remedy,) for remedy in _other_ways(bench, settings, lead))
-    yield from ((one,) for one in switches)
 
 
 def broad_proposals(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:

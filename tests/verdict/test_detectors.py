@@ -11,7 +11,7 @@ from harness import Case, UsageError, export
 from harness.cli import main
 from harness.core.schema import Key
 from harness.verdict.expected import with_noise
-from harness.verdict.rows import align
+from harness.verdict.rows import align, as_noise
 from tests.small_detectors import FCOS, FasterRCNN, RetinaNet
 from tests.small_models import scale_a_weight
 from tests.support import check, codes, impostor, module, result
@@ -88,6 +88,32 @@ def test_one_wavering_row_does_not_excuse_all_that_tie_with_it():
     step = {key: replace(with_noise(ours, ours, []), is_row_set=True)}
     aligned = align(step, {key: ours + np.float32([3, 0])}, lambda: [{key: rows(10, 20, 30, 50)}])
     assert aligned.excused == 0
+
+
+def batch_of(*boxes):
+    return np.array([[*boxes, *[(0, 0)] * (4 - len(boxes))]], np.float32)
+
+
+def step_of(ours):
+    expected = replace(with_noise(ours, ours, []), is_row_set=True, is_batch_of_sets=True)
+    return {Key("user", "rows"): expected}
+
+
+@pytest.mark.parametrize("wavers", [True, False])
+def test_a_box_that_a_filled_batch_lacks_is_excused_only_if_it_wavers(wavers):
+    ours, theirs = batch_of((10, 0.9), (20, 0.7), (30, 0.5)), batch_of((10, 0.9), (20, 0.7))
+    (key,) = step = step_of(ours)
+    aligned = align(step, {key: theirs}, lambda: [{key: theirs if wavers else ours}])
+    ignored = aligned.step[key].ignored
+    differs = (aligned.values[key] != ours) & (True if ignored is None else ~ignored)
+    assert differs.any() != wavers
+
+
+def test_another_box_in_another_run_is_no_noise():
+    ours = batch_of((100, 1), (200, 1), (300, 1))
+    (key,) = step = step_of(ours)
+    noise = as_noise(step, {key: batch_of((100.5, 1), (200, 1), (900, 1))})[key] - ours
+    assert noise[0, :, 0].tolist() == [0.5, 0, 0.5, 0]
 
 
 def test_a_detector_that_finds_nothing_does_not_pass(head, tmp_path):
