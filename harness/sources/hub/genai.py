@@ -51,9 +51,12 @@ def _parsed(model: Any, folder: Path) -> GenaiConfig:
     name, layers = Path(decoder["filename"]), decoder["num_hidden_layers"]
     if name.is_absolute() or ".." in name.parts:
         raise ValueError(f"its file {name} lies outside its folder")
-    if not 0 < layers <= _MOST_LAYERS:
-        raise ValueError(f"num_hidden_layers must be from 1 to {_MOST_LAYERS}")
+    if not (isinstance(layers, int) and 0 < layers <= _MOST_LAYERS):
+        raise ValueError(f"num_hidden_layers must be a whole number from 1 to {_MOST_LAYERS}")
     own = {**decoder.get("inputs", {}), **decoder.get("outputs", {})}
+    for key in own.keys() & _USUAL.keys():
+        if not (own[key] and isinstance(own[key], str)):
+            raise ValueError(f"{key} must be a name, not {own[key]!r}")
     names = {
         own[key].replace("%d", str(layer)): _USUAL[key].replace("%d", str(layer))
         for key in own.keys() & _USUAL.keys()
