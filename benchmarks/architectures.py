@@ -199,7 +199,7 @@ def totals(rows):
     yield f"a plain export without onnx-parity shows the trouble in {sum(plain)}."
 
 
-def page(rows):
+def page(rows, search):
     from harness.report.results import environment, installed_version
     from models_zoo.architectures import TYPES
 
@@ -211,10 +211,8 @@ def page(rows):
         + "."
     )
     yield "[The guide](guides/hub.md#every-architecture) says how the models are made and checked."
-    yield f"It has {len(rows)} of the {len(TYPES)} model types.\n"
-    if len(rows) < len(TYPES):
-        yield "The run is not whole. Slow types are the likeliest to be missing, so the shares"
-        yield "of verified files may be too high.\n"
+    yield f"It has {len(rows)} of the {len(TYPES)} model types, taken in a fixed random order."
+    yield f"`fix` had {search:g} seconds for each.\n"
     yield from totals(rows)
     yield "\n| Type | Model | Outcome | Workaround or cause | Without onnx-parity |"
     yield "|---|---|---|---|---|"
@@ -252,7 +250,7 @@ def main():
     rows = {file.stem: json.loads(file.read_text()) for file in options.folder.glob("*.json")}
     print("\n".join(totals(rows)))
     if options.page:
-        options.page.write_text("\n".join(page(rows)) + "\n", "utf-8")
+        options.page.write_text("\n".join(page(rows, options.search)) + "\n", "utf-8")
     return None
 
 
