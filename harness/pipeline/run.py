@@ -100,7 +100,7 @@ def run(case: Case, job: Job, overrides: Overrides = _AFRESH) -> Report:
         if job.isolate is False:  # for a debugger
             raise
         results = builder.cut_short(unforeseen(error))
-    announce(misspelt(builder.known_faults, {r.case for r in results if r.status == "failed"}))
+    announce(misspelt(builder.known_faults, results))
     return Report(tuple(results), environment(job.seed, runtime_of(job).versions()))
 
 

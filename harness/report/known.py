@@ -1,7 +1,7 @@
 """Known faults: upstream defects that are reported, but do not fail the run."""
 
 import difflib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -125,11 +125,13 @@ def mark_known(result: Result, faults: Sequence[KnownFault]) -> Result:
     return result.with_findings(map(mark, result.findings))
 
 
-def misspelt(faults: Sequence[KnownFault], cases: Collection[str]) -> Iterator[str]:
-    """A run may leave cases out, so only a name that is nearly one of its own is suspect."""
+def misspelt(faults: Sequence[KnownFault], results: Sequence[Result]) -> Iterator[str]:
+    """A run may leave cases out, so only a name that is nearly that of a failed one is suspect."""
+    cases = {result.case for result in results}
+    failed = {result.case for result in results if result.status == "failed"}
     for fault in (fault for fault in faults if fault.case not in cases):
         beside = {other.case for other in faults if other.origin == fault.origin}
-        names = {name.lower(): name for name in cases if name not in beside}
+        names = {name.lower(): name for name in failed - beside}
         for near in difflib.get_close_matches(fault.case.lower(), names, 1, _NEARLY):
             yield (
                 f"expected failure: {fault.origin} is for {fault.case!r}, and no such case ran. "

@@ -7,7 +7,7 @@ import torch
 
 import models_zoo.faults
 from harness import Case, Finding, Result, UsageError
-from harness.report.known import load_known_faults, mark_known, stale_faults
+from harness.report.known import load_known_faults, mark_known, misspelt, stale_faults
 from tests.support import ZOO, check, result, running_total
 
 ENTRY = '[[fault]]\ncase = "net"\ncode = "state"\nreason = "Dropped."\n'
@@ -63,6 +63,13 @@ def test_each_case_of_a_list_goes_stale_on_its_own(load):
     faults = load(ENTRY.replace('"net"', '["net", "other"]'))
     results = [FAILED, Result("other", "dynamo", "real", "cpu", "state", "passed")]
     assert [fault.case for fault in stale_faults(faults, results)] == ["other"]
+
+
+def test_a_near_name_is_suspect_only_beside_a_failure(load):
+    faults = load(ENTRY.replace("net", "nets"))
+    (hint,) = misspelt(faults, [FAILED])
+    assert hint.endswith("Did you mean 'net'?")
+    assert not list(misspelt(faults, [PASSED]))
 
 
 def test_verify_reports_a_known_fault_without_failing(tmp_path):

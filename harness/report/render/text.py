@@ -52,7 +52,7 @@ def summary(
     yield from latency_lines(results)
     yield from coverage_lines(results)
     yield from warning_lines(results)
-    yield from misspelt(faults, {result.case for result in results})
+    yield from misspelt(faults, results)
     for fault in stale_faults(faults, results):
         yield f"stale expected failure: {fault.origin} ({fault.case}, {fault.code}) no longer fires"
 
