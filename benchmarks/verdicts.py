@@ -50,13 +50,13 @@ def verdict(case, **options):
     return "\t".join(["ok" if report.ok else "FAILS", statuses, ", ".join(sorted(findings))])
 
 
-def zoo(name, folder, every):
+def zoo(name, folder):
     yield "dynamo", verdict(ZOO[name], modes=("real", "fake"))
     yield "torchscript", verdict(ZOO[name], exporter="torchscript")
     yield "lifted", verdict(ZOO[name], exporter="torchscript", lift="state", examples=8)
 
 
-def real(name, folder, every):
+def real(name, folder):
     yield "", verdict(ZOO[name], **faults.OPTIONS[name])
 
 
@@ -65,14 +65,14 @@ def hidden_files():
     return {file.name: file for file in small.files()}
 
 
-def hidden(name, folder, every):
+def hidden(name, folder):
     file = hidden_files()[name]
     torch.manual_seed(0)
     onnx.save(file.build(), folder / "model.onnx")
     yield "wrong" if file.kind else "right", verdict(file.case(), onnx=folder / "model.onnx")
 
 
-def lowered(name, folder, every):
+def lowered(name, folder):
     """Right files in half and in int8, against the model and against their float32 file."""
     with contextlib.suppress(ExportError):
         path = export(ZOO[name], folder / "model.onnx").path
@@ -83,7 +83,7 @@ def lowered(name, folder, every):
             yield f"{convert.__name__}, by file", verdict(by_file, onnx=lower, examples=16)
 
 
-def planted(name, folder, every):
+def planted(name, folder):
     for case, graph, inputs, _, _ in correct_exports([ZOO[name]], folder):
         counts = {}
         for number, mutant, changed, actual in runnable_mutants(
@@ -91,18 +91,17 @@ def planted(name, folder, every):
         ):
             if actual is not None:
                 counts[mutant.kind] = counts.get(mutant.kind, 0) + 1
-                if number % every == 0:
-                    onnx.save(changed, path := folder / "mutant.onnx")
-                    yield f"{number} {mutant.kind}", verdict(case, onnx=path, **OPTIONS)
+                onnx.save(changed, path := folder / "mutant.onnx")
+                yield f"{number} {mutant.kind}", verdict(case, onnx=path, **OPTIONS)
 
 
 def rows_of(task):
-    group, name, every = task
+    group, name = task
     onnxruntime.set_default_logger_severity(4)
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
-        found = group(name, Path(folder), every)
+        found = group(name, Path(folder))
         return {f"{group.__name__}/{name} {label}".strip(): row.rstrip() for label, row in found}
 
 
@@ -110,18 +109,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--write", action="store_true")
-    how.add_argument("--every", type=int, default=1, help="take only one planted fault in N")
+    how.add_argument("--every", type=int, default=1, help="take only one case in N")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("prefixes", nargs="*", metavar="PREFIX", help="such as hidden/ or zoo/vit")
     options = parser.parse_args()
     ordinary, prefixes = [case.name for case in models_zoo.CASES], tuple(options.prefixes) or ""
     names = {zoo: ordinary, real: faults.OPTIONS, hidden: hidden_files(), lowered: LOWERED}
     tasks = [
-        (group, name, options.every)
+        (group, name)
         for group, some in (names | {planted: ordinary}).items()
         for name in some
         if f"{group.__name__}/{name}".startswith(prefixes)
-    ]
+    ][:: options.every]
     os.environ |= {"OMP_NUM_THREADS": "1", "PYTEST_XDIST_WORKER_COUNT": str(os.cpu_count())}
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         found = {name: row for rows in pool.map(rows_of, tasks) for name, row in rows.items()}

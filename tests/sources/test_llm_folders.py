@@ -80,6 +80,7 @@ def test_a_spoiled_layer_is_named(llama, fault, tmp_path):
     assert "/layers.1/attn/GroupQueryAttention" in errors[0].message
 
 
+@pytest.mark.nightly
 def test_the_first_of_several_wrong_layers_is_named(tmp_path):
     model, folder = built(tmp_path, layers=8)
     for layer in (1, 5):
@@ -88,6 +89,7 @@ def test_the_first_of_several_wrong_layers_is_named(tmp_path):
     assert first.node == "/model/layers.1/attn/GroupQueryAttention"
 
 
+@pytest.mark.nightly
 def test_a_window_beyond_all_samples_is_reached(llama, tmp_path):
     wrong = spoiled(llama[1], tmp_path / "wrong", "window", layer=0, window=700)
     assert check(case_of(llama[0], wrong), **QUICK).ok
