@@ -121,6 +121,8 @@ def main():
         for name in some
         if f"{group.__name__}/{name}".startswith(prefixes)
     ][:: options.every]
+    if not tasks:
+        parser.error(f"no case starts with {' or '.join(prefixes)}")
     os.environ |= {"OMP_NUM_THREADS": "1", "PYTEST_XDIST_WORKER_COUNT": str(os.cpu_count())}
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         found = {name: row for rows in pool.map(rows_of, tasks) for name, row in rows.items()}
@@ -129,9 +131,12 @@ def main():
 
     recorded = dict(line.split("\t", 1) for line in RECORD.read_text().splitlines())
     is_whole = options.every == 1 and not options.prefixes
+    # Or a case that ran, and gave no verdict, would keep its recorded ones.
+    ran = {f"{group.__name__}/{name}" for group, name in tasks}
+    kept = {n: row for n, row in recorded.items() if n in found or n.partition(" ")[0] not in ran}
     before, after = (
         [f"{name}\t{row}\n" for name, row in rows.items()]
-        for rows in (recorded, found if is_whole else recorded | found)
+        for rows in (recorded, found if is_whole else kept | found)
     )
     sys.stdout.writelines(difflib.unified_diff(before, after, RECORD.name, "now", n=0))
     print(f"{len(found) - 1} verdicts, {'the same as' if before == after else 'unlike'} the record")
