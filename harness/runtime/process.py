@@ -20,8 +20,9 @@ from harness.core.runtimes import ONNXRUNTIME, OtherRuntime
 from harness.core.supervision import how_it_ended
 from harness.core.threads import HUGE_PAGES
 from harness.core.watchdog import Watchdog
-from harness.runtime import worker
+from harness.runtime.worker import wire
 
+_SCRIPT = str(Path(wire.__file__).with_name("__main__.py"))
 _STARTUP_SECONDS = 120
 _LOG_TAIL = 400
 _DEFAULTS = {**HUGE_PAGES, "ORT_DISABLE_TELEMETRY": "1"}
@@ -73,7 +74,7 @@ class Worker:
         try:
             # A fresh interpreter: a fork would hang on the threads that torch has started.
             self._process = subprocess.Popen(
-                [self.python, worker.__file__, *([self.other.adapter] if self.other else [])],
+                [self.python, _SCRIPT, *([self.other.adapter] if self.other else [])],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
@@ -104,11 +105,11 @@ class Worker:
     def request(
         self,
         header: dict[str, Any],
-        tensors: list[worker.RawTensor],
+        tensors: list[wire.RawTensor],
         timeout: float,
         doing: str,
         meanwhile: Callable[[], object] | None = None,
-    ) -> worker.Message:
+    ) -> wire.Message:
         """Raises FaultError with a `crash` or `timeout` finding, and leaves the worker stopped.
 
         `meanwhile` is work to do here while the worker does its own. It must raise nothing.
@@ -117,12 +118,12 @@ class Worker:
         assert process and process.stdin and process.stdout and watchdog, "call start() first"  # noqa: PT018
         watchdog.allow(timeout)
         try:
-            worker.send(process.stdin, header, tensors)
+            wire.send(process.stdin, header, tensors)
             if meanwhile is not None:
                 watchdog.allow()  # our own work does not count against the worker
                 meanwhile()
                 watchdog.allow(timeout)
-            return worker.receive(process.stdout)
+            return wire.receive(process.stdout)
         except (EOFError, OSError):
             if watchdog.has_barked:
                 message = f"{self.title} was stopped after {timeout:g} s of {doing}"

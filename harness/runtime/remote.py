@@ -24,7 +24,7 @@ from harness.runtime.devices import Device, device_of
 from harness.runtime.process import Worker
 from harness.runtime.refusals import refusal
 from harness.runtime.session import AS_SHIPPED, Meanwhile, Outputs, Runtime, Session, Tuning
-from harness.runtime.worker import REFERENCE, Message, RawTensor, flatten, to_raw, unflatten
+from harness.runtime.worker.wire import REFERENCE, Message, RawTensor, flatten, to_raw, unflatten
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from harness.core.providers import CPU, Provider
 from harness.runtime.remote import InWorker
 from harness.runtime.session import Abilities, Tuning
-from harness.runtime.worker import REFERENCE
+from harness.runtime.worker.wire import REFERENCE
 
 
 class OnnxReference(InWorker):

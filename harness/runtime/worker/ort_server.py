@@ -1,30 +1,29 @@
-"""The program that runs a runtime, and the wire format that talks to it.
-
-It is started as a script, perhaps by another Python (3.9 or later), and needs only numpy and
-onnxruntime; or it is given the adapter of another runtime. A message is one line of JSON and then
-the raw bytes of its tensors, so nothing depends on pickle or on numpy's version.
-"""
+"""The requests that onnxruntime answers."""
 
 import ctypes
 import importlib
 import json
-import os
 import pkgutil
-import resource
-import runpy
-import signal
 import sys
 import tempfile
-import threading
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any
 
-REFERENCE = "reference"
+from .reference import Reference
+from .timing import timed
+from .wire import (
+    REFERENCE,
+    Message,
+    MisuseError,
+    RawTensor,
+    flatten,
+    to_raw,
+    unflatten,
+)
+
 _PLUGIN = "onnxruntime_ep_"
 _NVIDIAS = ("cudart", "cublasLt", "cublas", "nvrtc", "curand", "cufft", "cudnn")
 
@@ -38,100 +37,6 @@ _CARRIED = {
 }
 
 
-class RawTensor(NamedTuple):
-    dtype: str
-    shape: list[int]
-    data: bytes
-
-
-Message = tuple[dict[str, Any], list[RawTensor]]
-
-
-def send(stream: IO[bytes], header: dict[str, Any], tensors: list[RawTensor]) -> None:
-    layout = [(tensor.dtype, tensor.shape, len(tensor.data)) for tensor in tensors]
-    stream.write(json.dumps({**header, "tensors": layout}).encode() + b"\n")
-    for tensor in tensors:
-        stream.write(tensor.data)
-    stream.flush()
-
-
-def receive(stream: IO[bytes]) -> Message:
-    line = stream.readline()
-    if not line.endswith(b"\n"):
-        raise EOFError
-    header = json.loads(line)
-    tensors = []
-    for dtype, shape, size in header.pop("tensors"):
-        data = stream.read(size)
-        if len(data) != size:
-            raise EOFError
-        tensors.append(RawTensor(dtype, shape, data))
-    return header, tensors
-
-
-def to_raw(array: Any) -> RawTensor:
-    if not hasattr(array, "dtype") or array.dtype.kind in "OU":  # text, or a map
-        import numpy
-
-        text = numpy.asarray(array).astype(str)
-        return RawTensor(text.dtype.str, list(text.shape), text.tobytes())
-    return RawTensor(array.dtype.name, list(array.shape), array.tobytes())
-
-
-def flatten(values: list[Any]) -> tuple[list[Any], list[Any]]:
-    """For each value, None for a tensor or else a sequence's length; and all their tensors."""
-    lengths = [0 if v is None else len(v) if isinstance(v, list) else None for v in values]
-    groups = (v if isinstance(v, list) else [v] for v in values if v is not None)
-    return lengths, [tensor for group in groups for tensor in group]
-
-
-def unflatten(lengths: list[Any], tensors: list[Any]) -> list[Any]:
-    """An optional value that is absent has no tensors, like an empty sequence."""
-    rest = iter(tensors)
-    return [next(rest) if n is None else [next(rest) for _ in range(n)] for n in lengths]
-
-
-def timed(work: Callable[[], object], count: int) -> list[float]:
-    seconds = []
-    for _ in range(count):
-        began = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - began)
-    return seconds
-
-
-class _Reference:
-    """`onnx.reference` in the shape of a session. It is here so that it can hang or crash too."""
-
-    def __init__(self, path: str) -> None:
-        import onnx.reference
-
-        model = onnx.load(path)
-        # Left to itself it reads an old operator as the newest, such as Softmax before opset 13.
-        if any(not opset.domain and opset.version < 13 for opset in model.opset_import):
-            model = onnx.version_converter.convert_version(model, 13)
-        types = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
-        self._dtypes = {k: onnx.helper.tensor_dtype_to_np_dtype(v) for k, v in types.items() if v}
-        self._evaluator = onnx.reference.ReferenceEvaluator(model)
-
-    def get_inputs(self) -> list[Any]:
-        return []
-
-    get_outputs = get_inputs
-
-    def run(self, names: None, feeds: dict[str, Any]) -> list[Any]:
-        import numpy
-
-        for name in (n for n in feeds.keys() & self._dtypes if feeds[n].dtype != self._dtypes[n]):
-            raise TypeError(f"{name} must be {self._dtypes[name]}")  # it would take any
-        results = self._evaluator.run(names, feeds)
-        return [r if isinstance(r, list) else numpy.asarray(r) for r in results]
-
-
-class MisuseError(Exception):
-    """What was asked for cannot be set up, whatever the file."""
-
-
 def _library_of(package: str) -> str:
     try:
         return str(importlib.import_module(package).get_library_path())
@@ -141,7 +46,7 @@ def _library_of(package: str) -> str:
 
 class Server:
     def __init__(self) -> None:
-        # Not at the top: the parent imports this file for the wire format alone.
+        # Not at the top: the worker of another runtime has no use for them.
         import numpy
         import onnxruntime
 
@@ -252,7 +157,7 @@ class Server:
 
     def interpret(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
         self.session, self.profile = None, None
-        self.session = _Reference(request["path"])
+        self.session = Reference(request["path"])
         return {"providers": [REFERENCE]}, []
 
     def _preload(self, provider: str) -> None:
@@ -334,98 +239,3 @@ class Server:
     def _to_array(self, raw: RawTensor) -> Any:
         dtype = _CARRIED[raw.dtype][1] if raw.dtype in _CARRIED else raw.dtype
         return self.np.frombuffer(raw.data, dtype).reshape(raw.shape).copy()
-
-
-class AdapterServer:
-    """For a module of `adapters`. It runs in the harness's own Python, which has onnx."""
-
-    def __init__(self, adapter: str) -> None:
-        self.adapter = runpy.run_path(adapter)
-        self.session: Any = None
-
-    def hello(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
-        try:
-            return {"version": self.adapter["version"]()}, []
-        except LookupError as error:
-            return {"absent": str(error)}, []
-
-    def open(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
-        import onnx
-
-        graph, self.session = onnx.load(request["path"], load_external_data=False).graph, None
-        how = (request[key] for key in ("device", "options", "threads"))
-        try:
-            self.session = self.adapter["load"](
-                request["path"], [v.name for v in graph.output], *how
-            )
-        except LookupError as error:
-            raise MisuseError(error) from None
-        facts = {name: getattr(self.session, name, None) for name in ("precision", "threads")}
-        return {"providers": [request["provider"]], **facts}, []
-
-    def run(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
-        import numpy
-
-        if any(length is not None for length in request["lengths"]):
-            return {"error": "unsupported data type: an input is a sequence"}, []
-        arrays = (numpy.frombuffer(t.data, t.dtype).reshape(t.shape).copy() for t in tensors)
-        feeds = dict(zip(request["names"], arrays))  # noqa: B905
-        if count := request.get("timed"):
-            own = getattr(self.session, "timed", None)
-            work = partial(self.session.run, feeds)
-            return {"seconds": own(feeds, count) if own else timed(work, count)}, []
-        results = self.session.run(feeds)
-        return {"lengths": [None] * len(results)}, [*map(to_raw, results)]
-
-    def close(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
-        self.session = None
-        return {}, []
-
-
-@contextmanager
-def _memory_at_most(room: Any) -> Iterator[None]:
-    """More than `room` further bytes are refused when they are asked for, before they are used."""
-    if not room or sys.platform != "linux":
-        yield
-        return
-    held = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-    usual = resource.getrlimit(resource.RLIMIT_DATA)
-    limit = min(bound for bound in (held + room, 2**62, *usual) if bound >= 0)
-    resource.setrlimit(resource.RLIMIT_DATA, (limit, usual[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, usual)
-
-
-def _exit_with_parent(parent: int) -> None:
-    """An idle worker sees its pipe close. One that is stuck in a kernel needs this."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(1)
-
-
-def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
-    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever onnxruntime prints must not end up in a reply
-    server = AdapterServer(sys.argv[1]) if sys.argv[1:] else Server()
-    while True:
-        try:
-            request, tensors = receive(sys.stdin.buffer)
-        except EOFError:
-            return
-        try:
-            with _memory_at_most(request.get("room")):
-                reply = getattr(server, request["do"])(request, tensors)
-        except MisuseError as error:
-            reply = {"misuse": str(error)}, []
-        except Exception as error:
-            text = "" if isinstance(error, MemoryError) else str(error)
-            reply = {"error": text or type(error).__name__}, []
-        send(replies, *reply)
-
-
-if __name__ == "__main__":
-    main()
