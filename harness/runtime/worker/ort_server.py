@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .reference import Reference
+from .reference import ReferenceSession
 from .timing import timed
 from .wire import (
     REFERENCE,
@@ -157,7 +157,7 @@ class Server:
 
     def interpret(self, request: dict[str, Any], tensors: list[RawTensor]) -> Message:
         self.session, self.profile = None, None
-        self.session = Reference(request["path"])
+        self.session = ReferenceSession(request["path"])
         return {"providers": [REFERENCE]}, []
 
     def _preload(self, provider: str) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 
-class Reference:
+class ReferenceSession:
     """`onnx.reference` in the shape of a session. It is here so that it can hang or crash too."""
 
     def __init__(self, path: str) -> None:
