@@ -114,9 +114,10 @@ class SpilledWeights:
             with suppress(OSError):  # the copies then stay in memory
                 self._shelf = SpillFile(map(view_as_array, storages))
 
-    def copier(self) -> Copier:
+    def copier(self, convert: Convert | None) -> Copier:
+        """Only the tensors that are not in the file go through `convert`."""
         pairs = zip(self._originals, self._shelf.copies(), strict=True) if self._shelf else ()
-        return Copier(copied={key: torch.from_numpy(array).view(key[1]) for key, array in pairs})
+        return Copier(convert, {key: torch.from_numpy(array).view(key[1]) for key, array in pairs})
 
 
 def _whole_storage(tensor: torch.Tensor) -> torch.Tensor:

@@ -18,7 +18,7 @@ from harness.core.wording import claim
 from harness.model import compat, tree
 from harness.model.archives import load_program
 from harness.model.case import MODEL_KINDS, Case, is_onnx_file
-from harness.model.copying import Copier, SpilledWeights, faking_copier
+from harness.model.copying import Convert, Copier, SpilledWeights, faking_copier
 from harness.model.fitting import check_inputs, on_the_models_device, without_spare_keys
 from harness.model.gpu import is_on_a_gpu
 from harness.model.inputs.axes import Axis, parse_axes, parse_named_axes, program_axes
@@ -75,9 +75,9 @@ class Model:
     def _spilled(self) -> SpilledWeights:
         return SpilledWeights(() if self.is_fake else (weight.tensor for weight in self.weights))
 
-    def copier(self) -> Copier:
+    def copier(self, convert: Convert | None = None) -> Copier:
         """For one copy of the module."""
-        return self._spilled.copier()
+        return self._spilled.copier(convert)
 
     @isolated()
     def copy(self, copier: Copier | None = None) -> "Model":

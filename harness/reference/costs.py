@@ -62,7 +62,8 @@ class WorkLimit(compat.OperatorHook):
     def _is_too_large(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> bool:
         leaves, structure = _pytree.tree_flatten((args, kwargs))
         if compat.short_name(operator) == "repeat_interleave" and len(args) == 1:
-            return int(args[0].sum()) > self._most
+            with compat.without_hooks():
+                return int(args[0].sum()) > self._most
         if math.prod(map(_most_factor, leaves)) <= self._most:
             return False
         if torch.Tag.pointwise in getattr(operator, "tags", ()):  # far quicker than its meta kernel
@@ -73,7 +74,8 @@ class WorkLimit(compat.OperatorHook):
         if key not in _sizes:
             if len(_sizes) > _MOST_REMEMBERED:
                 _sizes.clear()
-            _sizes[key] = _elements_of(operator, *structure.unflatten([*map(_on_meta, leaves)]))
+            with compat.without_hooks():
+                _sizes[key] = _elements_of(operator, *structure.unflatten([*map(_on_meta, leaves)]))
         return _sizes[key] > self._most
 
 
@@ -97,7 +99,7 @@ def _on_meta(leaf: Any) -> Any:
 
 def _elements_of(operator: Any, args: Any, kwargs: dict[str, Any]) -> int:
     """0 if the shapes alone do not tell."""
-    with suppress(Exception), compat.without_hooks(), torch.device("meta"):
+    with suppress(Exception), torch.device("meta"):
         results = _pytree.tree_leaves(operator(*args, **kwargs))
         return max(result.numel() for result in results if torch.is_tensor(result))
     return 0
@@ -106,4 +108,5 @@ def _elements_of(operator: Any, args: Any, kwargs: dict[str, Any]) -> int:
 def _is_huge(value: object) -> bool:
     if not isinstance(value, torch.Tensor) or value.dtype not in (torch.int32, torch.int64):
         return False
-    return bool((value.abs() > _LARGEST_SIZE).any())
+    with compat.without_hooks():
+        return bool((value.abs() > _LARGEST_SIZE).any())

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import nn
@@ -42,6 +42,9 @@ from harness.reference.variants.ties import Jitterer, RowWatch
 from harness.verdict.constants import JITTERS
 
 Hook = AbstractContextManager[Any]
+# Of the weights. "On use", the large ones are widened one at a time, as operators read them. The
+# others cannot wait, since a convolution tests the type of its bias before any hook sees it.
+Width = Literal["own", "wide on use", "wide"]
 
 _MOST_WIDENED_AT_ONCE = 2**30  # bytes of weights
 
@@ -68,7 +71,7 @@ class Runner:
         self, model: Model, behaviour: Behaviour, reuse: bool = False, tap: Tap | None = None
     ) -> None:
         self._model, self._behaviour, self._reuse, self._tap = model, behaviour, reuse, tap
-        self._kept: dict[bool, tuple[nn.Module, Stamp]] = {}
+        self._kept: dict[Width, tuple[nn.Module, Stamp]] = {}
         self._slots: dict[int, dict[str, torch.Tensor]] = {}  # of the kept copy, by its id
         self.has_rounded_scalars = False  # in the last wide run
 
@@ -82,7 +85,7 @@ class Runner:
 
     def run_the_original(self, call: Call) -> CallResult:
         """Only in a fork, which has a copy of everything."""
-        self._kept[False] = self._model.module, []
+        self._kept["own"] = self._model.module, []
         return self.run([call])[0]
 
     def run_drawing(self, call: Call, pinner: Hook, seed: int = 0) -> CallResult:
@@ -106,10 +109,8 @@ class Runner:
     ) -> list[CallResult]:
         widener = Widener(self._behaviour.work.uses_float64) if wide else nullcontext()
         is_huge = sum(weight.bytes for weight in self._model.weights) > _MOST_WIDENED_AT_ONCE
-        has_wide_weights = wide and not (is_huge and self._reuse)
-        return self._play(
-            calls, _Both(widener, watch), wide=wide, has_wide_weights=has_wide_weights
-        )
+        width = "own" if not wide else "wide on use" if is_huge and self._reuse else "wide"
+        return self._play(calls, _Both(widener, watch), width=width)
 
     def run_wide(self, calls: Sequence[Call], exact_scalars: bool = False) -> list[CallResult]:
         """Empty if the model has nothing to widen, or cannot run in float64."""
@@ -118,11 +119,10 @@ class Runner:
         if floats and not any(tensor.dtype in WIDER for tensor in floats):
             return []
         widener = Widener(exact_scalars or self._behaviour.work.uses_float64)
-        # A large model's weights are widened one at a time, as operators read them.
         is_large = self._reuse and self._behaviour.work.is_large
-        for has_wide_weights in (False, True) if is_large else (True,):
+        for width in ("wide on use", "wide") if is_large else ("wide",):
             with suppress(Exception):
-                steps = self._play(calls, widener, wide=True, has_wide_weights=has_wide_weights)
+                steps = self._play(calls, widener, width=width)
                 self.has_rounded_scalars = widener.has_rounded
                 return steps
         return []
@@ -181,16 +181,17 @@ class Runner:
         state = slots.keys() & {key.source for key in self._behaviour.written}
         return fixed, [*call.tensors().values(), *(slots[name] for name in state)]
 
-    def _module(self, widener: Copier | None) -> nn.Module:
-        is_wide = widener is not None
-        kept, stamp = self._kept.pop(is_wide, (None, []))
+    def _module(self, width: Width) -> nn.Module:
+        kept, stamp = self._kept.pop(width, (None, []))
         if kept is None or not is_unchanged(stamp):
             del kept, stamp  # before the next copy is made
             self._slots.clear()
-            kept = (widener or self._model.copier()).module(self._model.module)
+            convert = None if width == "own" else _widened
+            copier = Copier(convert) if width == "wide" else self._model.copier(convert)
+            kept = copier.module(self._model.module)
             stamp = stamp_of(kept) if self._reuse else []
         if self._reuse:
-            self._kept[is_wide] = kept, stamp
+            self._kept[width] = kept, stamp
         return kept
 
     def _both_ways(
@@ -205,7 +206,12 @@ class Runner:
         self, calls: Sequence[Call], hook: Hook, seed: int = 0, **how: Any
     ) -> list[CallResult]:
         def key() -> object:
-            return fingerprint(calls), type(hook).__name__, sorted(k for k in how if how[k])
+            return (
+                fingerprint(calls),
+                type(hook).__name__,
+                how.get("width"),
+                sorted(filter(how.get, how)),
+            )
 
         def describe() -> str:
             if calls[0] is self._model.call:
@@ -233,8 +239,7 @@ class Runner:
         calls: Sequence[Call],
         hook: Hook,
         seed: int = 0,
-        wide: bool = False,
-        has_wide_weights: bool = False,
+        width: Width = "own",
         gradients: bool = False,
         weights: Mapping[str, torch.Tensor] | None = None,
         pinner: Hook | None = None,
@@ -243,8 +248,7 @@ class Runner:
         steps: list[CallResult] = []
         carried: dict[str, torch.Tensor] = {}
         with isolated(seed), compat.plain_eager(gradients or self._behaviour.takes_gradients):
-            copier = Copier(lambda s: s.to(widen(s.dtype), copy=True)) if wide else Copier()
-            module = self._module(copier if has_wide_weights else None)
+            copier, module = Copier(None if width == "own" else _widened), self._module(width)
             for call in calls:
                 used = call if gradients else copier.call(call).with_leaves(carried)
                 if isinstance(hook, Tracer | OperandWatch):
@@ -252,9 +256,9 @@ class Runner:
                 try:
                     with (
                         guarded(self._model.uses_a_gpu),
-                        self._limit(calls),
                         swapped(module, weights) if weights else nullcontext(),
                         hook,
+                        self._limit(calls),  # on the model's operators, and not on the hook's
                         self._tap or nullcontext(),
                         pinner or pinner_for(self._model, self._behaviour, call),
                     ):
@@ -301,6 +305,10 @@ class _Both:
 
     def __exit__(self, *exception: Any) -> None:
         self._stack.__exit__(*exception)
+
+
+def _widened(storage: torch.Tensor) -> torch.Tensor:
+    return storage.to(widen(storage.dtype), copy=True)
 
 
 def _is_inexact(value: object) -> bool:
