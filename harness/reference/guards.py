@@ -60,7 +60,8 @@ def _boundaries(model: Model, sizes: Sizes) -> Iterator[tuple[str, int]]:
         with compat.plain_eager(), compat.no_fake_constants(), mode:
             module(*faked.args, **faked.kwargs)
 
-    guards, places = compat.record_guards(call.tensors(), axes, run)
+    formulas = {place: (axis.symbol, axis.step, axis.offset) for place, axis in axes.items()}
+    guards, places = compat.record_guards(call.tensors(), formulas, run)
 
     def holds(guard: Any, moved: str, size: int) -> bool:
         at = sizes | {moved: size}

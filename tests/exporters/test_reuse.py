@@ -48,6 +48,21 @@ def test_a_rewrite_rule_with_two_outputs_still_fires(tmp_path, monkeypatch):
     assert exported(case, tmp_path / "model.onnx") == quick
 
 
+def test_arithmetic_on_sizes_gives_the_same_file_in_each_layer(tmp_path, monkeypatch):
+    def forward(self, x, y):
+        for _ in range(3):
+            both = torch.cat([x, y], 1)
+            x = both.reshape(-1, both.shape[1] * 2).reshape(both.shape)[:, : x.shape[1]] + x
+            y = y[:, : max(y.shape[1] // 2, 1)].mean(1, keepdim=True) * y
+        return x, y
+
+    axes = {0: "batch", 1: "first"}, {0: "batch", 1: "second"}
+    case = Case(module(forward), (torch.randn(3, 5, 4), torch.randn(3, 6, 4)), dynamic_shapes=axes)
+    quick = exported(case, tmp_path / "model.onnx")
+    monkeypatch.setenv(reuse.OFF_SWITCH, "1")
+    assert exported(case, tmp_path / "model.onnx") == quick
+
+
 @pytest.fixture
 def registry():
     return pytest.importorskip("torch.onnx._internal.exporter._registration").ONNXRegistry

@@ -19,12 +19,14 @@ from unittest import mock
 import torch
 
 from harness.exporters.quiet import quiet
+from harness.model import compat
 
 OFF_SWITCH = "ONNX_PARITY_PLAIN_EXPORT"
 _NOT_SET = ("", "0", "false", "no", "off")
 _OBJECTS_PER_COLLECTION = 50_000
 
 _registries: dict[object, Any] = {}
+_listings: dict[object, Any] = {}
 _materialized: set[int] = set()
 _preservable: dict[object, bool] = {}
 _signatures: dict[object, Any] = {}
@@ -39,6 +41,7 @@ def reused_setup() -> Iterator[None]:
             for patch in _PATCHES:
                 with suppress(ImportError, AttributeError):
                     stack.enter_context(patch(operators))
+            stack.enter_context(compat.arithmetic_once())
             if not gc.get_freeze_count():  # or the collector walks all of torch, again and again
                 gc.freeze()
                 stack.callback(gc.unfreeze)
@@ -80,6 +83,34 @@ def _keep_registry(operators: int) -> Any:
 
     kind().functions.items()  # the probe: a registry that keeps them elsewhere is not copied
     return mock.patch.object(kind, "from_torchlib", classmethod(from_torchlib))
+
+
+def _parse_translations_once(operators: int) -> Any:
+    """For the registry of another opset, or after an import has added operators."""
+    home = import_module("torch.onnx._internal.exporter._registration").onnxscript_apis
+    listed = home.get_torchlib_ops
+
+    def once() -> Any:
+        if (listed, _translations()) not in _listings:
+            found = listed()
+            _listings[listed, _translations()] = found  # listing imports them
+        return [*_listings[listed, _translations()]]
+
+    return mock.patch.object(home, "get_torchlib_ops", once)
+
+
+def _read_annotations_once(operators: int) -> Any:
+    home = import_module("torch.onnx._internal.exporter._schemas")
+    read = home.op_signature_from_function
+
+    def once(function: Any, *args: Any, **kwargs: Any) -> Any:
+        if not str(getattr(function, "__module__", "")).startswith("onnxscript."):
+            return read(function, *args, **kwargs)
+        if (key := (function, args, *kwargs.items())) not in _signatures:
+            _signatures[key] = read(function, *args, **kwargs)
+        return _signatures[key]
+
+    return mock.patch.object(home, "op_signature_from_function", once)
 
 
 def _translations() -> tuple[int, ...]:
@@ -159,6 +190,8 @@ def _keep_signatures(operators: int) -> Any:
 
 _PATCHES = (
     _keep_registry,
+    _parse_translations_once,
+    _read_annotations_once,
     _list_operators_once,
     _read_schemas_once,
     _keep_hints,

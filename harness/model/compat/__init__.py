@@ -43,3 +43,4 @@ from harness.model.compat.programs import (
     script_returns_dict,
     script_to_program,
 )
+from harness.model.compat.symbols import arithmetic_once

@@ -1,20 +1,23 @@
 """The conditions on sizes that `torch.export`'s shape environment records while a model runs."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
 
+from harness.model.compat.symbols import arithmetic_once
+
 
 def record_guards(
     tensors: Mapping[str, torch.Tensor],
-    dynamic: Collection[tuple[str, int]],
+    dynamic: Mapping[tuple[str, int], Hashable],
     run: Callable[[Any, dict[str, torch.Tensor]], object],
 ) -> tuple[list[Any], dict[Any, tuple[str, int]]]:
     """Call `run(mode, fakes)`. Returns the sympy guards, and the input axis of each symbol.
 
-    The guards that came before a failure are kept.
+    Axes with the same value in `dynamic` have the same size. The guards that came before a failure
+    are kept.
     """
     from torch._dynamo.source import ConstantSource
     from torch._subclasses.fake_tensor import FakeTensorMode
@@ -24,7 +27,16 @@ def record_guards(
     mode = FakeTensorMode(shape_env=environment, allow_non_fake_inputs=True)
     fakes: dict[str, torch.Tensor] = {}
     places: dict[Any, tuple[str, int]] = {}
+    sizes: dict[Hashable, Any] = {}
     for number, (name, tensor) in enumerate(tensors.items()):
+        shape: list[Any] = [
+            sizes.get(dynamic[name, index]) if (name, index) in dynamic else size
+            for index, size in enumerate(tensor.shape)
+        ]
+        if all(size is not None for size in shape):  # or each layer's cache would bring its symbols
+            with mode:
+                fakes[name] = torch.empty(shape, dtype=tensor.dtype, device=tensor.device)
+            continue
         kinds = [
             shapes.DimDynamic.DYNAMIC if (name, index) in dynamic else shapes.DimDynamic.STATIC
             for index in range(tensor.dim())
@@ -37,7 +49,8 @@ def record_guards(
         for index, size in enumerate(fakes[name].shape):
             if isinstance(size, torch.SymInt):
                 places[size.node.expr] = name, index
-    with suppress(Exception), _plainest_kernels(), _WholeSequences():
+                sizes.setdefault(dynamic[name, index], size)
+    with suppress(Exception), arithmetic_once(), _plainest_kernels(), _WholeSequences():
         run(mode, fakes)
     return list(dict.fromkeys(guard.expr for guard in environment.guards)), places
 
