@@ -1,12 +1,15 @@
 """Whether a file is valid, whole, and the one that was asked for."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
 from harness.artifact.file import Record
+from harness.artifact.storage.framing import STREAMED_BYTES, outline_of, read_model
+from harness.artifact.storage.tensors import stored_tensors
 from harness.core.errors import one_line
 from harness.core.findings import Cause, Finding
 from harness.core.schema import Schema
@@ -18,7 +21,8 @@ from harness.verdict.severity import graded
 def check_valid(path: Path) -> Iterator[Finding]:
     try:
         with supervised("onnx.checker", None, (path.name, path.stat().st_size)):
-            onnx.checker.check_model(path, full_check=True)
+            if not _has_a_valid_outline(path):
+                onnx.checker.check_model(path, full_check=True)
     except DiedError as died:
         yield died.finding
     except Exception as error:
@@ -28,6 +32,20 @@ def check_valid(path: Path) -> Iterator[Finding]:
             f"onnx.checker refuses the file: {one_line(str(error))}",
             cause="checker",
         )
+
+
+def _has_a_valid_outline(path: Path) -> bool:
+    """Without its folder, the checker would look for external data in the wrong place."""
+    with suppress(Exception):
+        if path.stat().st_size >= STREAMED_BYTES and not _has_external_data(path):
+            onnx.checker.check_model(outline_of(path), full_check=True)
+            return True
+    return False
+
+
+def _has_external_data(path: Path) -> bool:
+    tensors = (tensor for _, tensor in stored_tensors(read_model(path)))
+    return any(isinstance(tensor, ir.ExternalTensor) for tensor in tensors)
 
 
 def check_opset(graph: ir.Model, wanted: int | None) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ import numpy.typing as npt
 Array = npt.NDArray[Any]
 
 _PIECE = 2**18  # bytes, so that a comparison stays in the cache
+_BAND = 16  # columns, so that a copy of a transposed matrix does too
 
 
 def bytes_of(array: Array) -> memoryview:
@@ -50,6 +51,10 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 def _as_uint8(array: Array) -> Array:
+    if array.ndim == 2 and array.nbytes > _PIECE and array.strides[1] > array.strides[0] > 0:
+        turned, array = array, np.empty(array.shape, array.dtype)
+        for start in range(0, len(turned.T), _BAND):
+            array[:, start : start + _BAND] = turned[:, start : start + _BAND]
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 

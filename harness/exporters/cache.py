@@ -83,6 +83,15 @@ def _most_bytes() -> float:
     raise UsageError(f"{LIMIT} must be a number of GiB, or 0 for no cache; got {typed!r}.")
 
 
+def _linked(source: Path, target: Path) -> str:
+    """If the source is written to later, the digest shows it."""
+    try:
+        os.link(source, target)
+    except OSError:  # as on another file system
+        return _copied(source, target)
+    return _copied(target, Path(os.devnull))
+
+
 def _copied(source: Path, target: Path) -> str:
     """Returns the digest of what it wrote."""
     content = hashlib.sha256()
@@ -125,7 +134,8 @@ def _keep(entry: Path, folder: Path, draft: Draft, room: float) -> None:
     with tempfile.TemporaryDirectory(dir=entry.parent, prefix=".parity-") as scratch:
         remove_after_a_death(Path(scratch))
         (new := Path(scratch, "entry")).mkdir(0o700)
-        contents = {file.name: _copied(file, new / file.name) for file in files}
+        put = _linked if len(files) == 1 else _copied  # onnx refuses external data with two names
+        contents = {file.name: put(file, new / file.name) for file in files}
         about = {"files": contents, "inputs": draft.inputs, "outputs": draft.outputs}
         (new / _ABOUT).write_text(json.dumps(about | {"notes": draft.notes}))
         new.rename(entry)

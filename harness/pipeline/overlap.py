@@ -4,6 +4,7 @@ An export keeps one core busy. If the fork gives no file, the export is made aga
 process: only a failure here is the exporter's, and not the fork's.
 """
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -44,6 +45,7 @@ class BackgroundExport:
 
         def export() -> dict[str, Exported]:
             torch.set_num_threads(1)
+            gc.freeze()  # a collection would copy each page that it walks
             LOG.disabled = True
             for mode in job.modes:
                 (self._folder / mode).mkdir(parents=True)

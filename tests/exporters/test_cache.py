@@ -149,6 +149,14 @@ def test_a_damaged_entry_is_made_again(exported, folder, name):
     assert exported(model) == (True, plain)
 
 
+def test_a_file_that_is_changed_in_place_afterwards_is_not_reused(exported, tmp_path_factory):
+    before = {*tmp_path_factory.getbasetemp().glob("e*/m.onnx")}
+    _, right = exported(model := Net().eval())
+    (path,) = {*tmp_path_factory.getbasetemp().glob("e*/m.onnx")} - before
+    path.write_bytes(right.replace(b"Tanh", b"Sinh"))
+    assert exported(model) == (False, right)
+
+
 def test_the_entry_that_was_unused_for_longest_makes_room(exported, folder, monkeypatch):
     first, second, third = (Net().eval() for _ in range(3))
     size = len(exported(first)[1])

@@ -1,5 +1,6 @@
 """Protobuf's wire format, as far as it takes to keep large weights out of its messages."""
 
+import math
 import mmap
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -46,7 +47,33 @@ def _from_proto(proto: onnx.ModelProto, path: Path) -> ir.Model:
     return model
 
 
+def outline_of(path: Path) -> onnx.ModelProto:
+    """For the checker, which would hold the weights three times. Large initializers are marked as
+    kept elsewhere."""
+    proto, left_out = _without_large_initializers(path)
+    for tensor in proto.graph.initializer:
+        if tensor.name in left_out:
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            tensor.external_data.add(key="location", value="#")  # in memory, to the checker
+    return proto
+
+
 def _read_lazily(path: Path) -> ir.Model:
+    proto, left_out = _without_large_initializers(path)
+    model = _from_proto(proto, path)
+    for name, raw in left_out.items():
+        value = model.graph.initializers[name]
+        bare = value.const_value
+        assert bare is not None
+        pieces = partial(read_range, path, raw.body, raw.stop, bare.dtype.numpy())
+        value.const_value = tensor = Streamed(pieces, bare.dtype, bare.shape.numpy())
+        tensor.name, tensor.doc_string = name, bare.doc_string
+        tensor.metadata_props.update(bare.metadata_props)
+    return model
+
+
+def _without_large_initializers(path: Path) -> tuple[onnx.ModelProto, dict[str, _Field]]:
+    """And where the bytes of each lie, by its name."""
     way = (
         onnx.ModelProto.GRAPH_FIELD_NUMBER,
         onnx.GraphProto.INITIALIZER_FIELD_NUMBER,
@@ -69,24 +96,17 @@ def _read_lazily(path: Path) -> ir.Model:
             tensor = onnx.TensorProto.FromString(rest)
             if tensor.raw_data or tensor.data_location:
                 raise ValueError("it has its data twice")
+            size = math.prod(tensor.dims) * ir.DataType(tensor.data_type).numpy().itemsize
+            if size != raw.stop - raw.body or min(tensor.dims) < 0:
+                raise ValueError("its elements are packed, or do not fill its shape")
             left_out[tensor.name] = raw
         return rest
 
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         proto = onnx.ModelProto.FromString(slimmed(0, len(data)))
-    model = _from_proto(proto, path)
-    if len(model.graph.initializers) != len(proto.graph.initializer):
+    if len({tensor.name for tensor in proto.graph.initializer}) != len(proto.graph.initializer):
         raise ValueError("two initializers have one name")
-    for name, raw in left_out.items():
-        value = model.graph.initializers[name]
-        bare = value.const_value
-        if bare is None or bare.size * bare.dtype.numpy().itemsize != raw.stop - raw.body:
-            raise ValueError("its elements are packed, or do not fill its shape")
-        pieces = partial(read_range, path, raw.body, raw.stop, bare.dtype.numpy())
-        value.const_value = tensor = Streamed(pieces, bare.dtype, bare.shape.numpy())
-        tensor.name, tensor.doc_string = name, bare.doc_string
-        tensor.metadata_props.update(bare.metadata_props)
-    return model
+    return proto, left_out
 
 
 def _fields(data: mmap.mmap, position: int, stop: int) -> Iterator[_Field]:
