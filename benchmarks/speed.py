@@ -50,10 +50,17 @@ torch.testing.assert_close(torch.from_numpy(actual), model(x))
 """
 
 
+def _axes_of(case):
+    """The baseline must export the same dynamic axes, however the case spells them."""
+    return case.dynamic_shapes or (
+        case.dynamic_axes and {n: case.dynamic_axes[n] for n in case.kwargs}
+    )
+
+
 def plain_export(case, path=None):
     import torch
 
-    options = {"kwargs": case.kwargs, "dynamic_shapes": case.dynamic_shapes, "verbose": False}
+    options = {"kwargs": case.kwargs, "dynamic_shapes": _axes_of(case), "verbose": False}
     return torch.onnx.export(case.model, case.args, path, dynamo=True, **options)
 
 
