@@ -48,7 +48,10 @@ def run_repeatably(
 ) -> tuple[list[CallResult], Randomness]:
     """The calls on the given inputs. Raises UsageError if no seed makes them repeat."""
     try:
-        steps = runner.run([model.call] * CALLS)
+        is_plain = behaviour.work.is_large and not (behaviour.written or behaviour.python_state)
+        steps = runner.run([model.call] * 2) if is_plain else []
+        if len(steps) < 2 or not agree(*steps):
+            steps = runner.run([model.call] * CALLS)
         randomness = _study(model, behaviour, runner, steps[0])
     except DiedError:
         raise

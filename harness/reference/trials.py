@@ -102,6 +102,7 @@ class Reference:
         self.seed = seed
         self.generated_label = f"generated, seed {seed}"
         self._calibrated: dict[int, Trial] = {}
+        self._operators: dict[object, int | None] = {}
         self.model = load(case)
         self.contract, self.example_label = Contract(self.model), case.example_label
         self.contract.check(self.model.call, case.example_label)
@@ -187,6 +188,15 @@ class Reference:
     @cached_property
     def boundaries(self) -> dict[str, list[int]]:
         return size_boundaries(self.model, looks_beyond=not self.behaviour.work.is_large)
+
+    def operators_at(self, sizes: Sizes) -> int | None:
+        """How many the example runs at these sizes, or None if the model refuses."""
+        if (key := frozenset(sizes.items())) not in self._operators:
+            self._operators[key] = None
+            with suppress(Exception):
+                call = resize(self.model.call, self.model.axes, sizes, self.seed)
+                self._operators[key] = work_of(self.runner(), call).operators
+        return self._operators[key]
 
     @cached_property
     def operands(self) -> Operands:

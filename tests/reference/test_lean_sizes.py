@@ -67,3 +67,32 @@ def test_the_drift_of_a_long_sum_is_no_fault_but_missing_terms_are(reduce, tmp_p
     assert verify(case, diagnose=False).ok
     torch.onnx.export(Pools(600), case.args, tmp_path / "short.onnx", dynamo=False)
     assert not verify(case, onnx=tmp_path / "short.onnx", checks=["outputs"], diagnose=False).ok
+
+
+class Reads(torch.nn.Module):
+    """It has a table of 64 positions."""
+
+    def __init__(self, step=lambda x: x):
+        super().__init__()
+        self.step, self.words = step, torch.nn.Embedding(100, 3200)
+        self.places, self.mix = torch.nn.Parameter(torch.ones(64, 1)), torch.nn.Linear(3200, 3200)
+
+    def forward(self, ids):
+        return self.mix(self.step(self.words(ids)) * self.places[: ids.shape[1]]).sum(-1)
+
+
+@pytest.mark.parametrize(
+    ("step", "length"), [(torch.tanh, 8), (lambda x: x.exp() if x.shape[1] > 12 else x.sin(), 20)]
+)
+def test_ids_vary_on_few_tokens_unless_other_code_runs_there(step, length):
+    ids = torch.arange(40).view(2, 20)
+    case = Case(Reads(step).eval(), (ids,), dynamic_shapes=({0: "batch", 1: "length"},))
+    space = Space(Reference(case, 0))
+    assert {tuple(plan.sizes.values()) for (plan,) in space.sweep if plan.patterns} == {(2, length)}
+
+
+def test_a_remote_boundary_is_tried_with_one_row():
+    step = lambda x: x.exp() if x.shape[2] > 600 else x.sin()  # noqa: E731
+    sizes = [tuple(plan.sizes.values()) for (plan,) in Space(Reference(case_of(step), 0)).sweep]
+    assert (1, 601, 160) in sizes
+    assert (2, 161, 160) in sizes

@@ -8,7 +8,6 @@ from itertools import product
 import numpy as np
 
 from harness.model.inputs.axes import Sizes, allows, sizes_in
-from harness.model.inputs.call import Call
 from harness.reference.resize import resize
 from harness.reference.runs import work_of
 from harness.reference.trials import Reference
@@ -17,7 +16,7 @@ _AFFORDABLE = 2 * 10**8  # elements written by a call whose cost grows with the 
 _FOR_A_SPAN = 2 * 10**9  # and by the one call past a window, or past where half stops counting
 _OPERATOR_COST, _INPUT_COST = 2000, 4
 UNBOUNDED = 2**31  # and above: what torch writes for no bound
-_MODERATE, _LONG_SIDE = 40, 128
+_MODERATE, _LONG_SIDE, _FEW_TOKENS = 40, 128, 8
 _NEAR = 64  # how far a size is moved to meet the contract
 _LONGEST, _MOST_CONSTANTS = 2**20, 3
 _BOUNDARY_GROWTH = 8  # a known boundary is worth this much more than a guess
@@ -89,26 +88,43 @@ class SizeChoices:
     def lean(self) -> Sizes:
         """Small sizes at which the model still runs the example's code: one row, and half of each
         long side if it takes that."""
-        reference, one_row = self._reference, self.usual
-        tensors = reference.model.call.tensors()
-        for axis in self._axes:
-            # With three axes, the first may be time.
-            if axis.index == 0 and (tensors[axis.input].dim() > 3 or "batch" in axis.symbol):
-                one_row = self._lowered(axis.symbol, 1, one_row)
-        halved = one_row
+        reference = self._reference
+        halved = one_row = self._one_row(self.usual)
         for name, size in self.usual.items():
             if size >= _LONG_SIDE and not reference.behaviour.work.follows_values:
                 halved = self._lowered(name, self._nearest(name, size // 2), halved)
-        for sizes in (halved, one_row) if halved != one_row else (one_row,):
-            call = resize(reference.model.call, self._axes, sizes, reference.seed)
-            with suppress(Exception):
-                if sizes != self.usual and self._is_like_the_example(call):
-                    return sizes
-        return self.usual
+        return self._first_like_the_example(halved, one_row)
 
-    def _is_like_the_example(self, call: Call) -> bool:
+    def few_tokens(self, ids: Collection[str]) -> Sizes:
+        """Likewise for these inputs. The rows stay, since a mask's patterns need several."""
+        sizes = self.usual
+        for axis in self._axes:
+            if axis.input in ids and axis.index == 1 and sizes[axis.symbol] > _FEW_TOKENS:
+                sizes = self._lowered(axis.symbol, self._nearest(axis.symbol, _FEW_TOKENS), sizes)
+        return self._first_like_the_example(sizes)
+
+    def alone(self, name: str, size: int) -> Sizes:
+        """One axis moved. A large model goes to a remote boundary with one row."""
+        sizes = self.moved(name, size) or self.usual
+        is_remote = size > max(self.usual[name], 2) * self._growth
+        if is_remote and self._reference.behaviour.work.is_large:
+            return self._one_row(sizes) | {n: s for n, s in sizes.items() if s != self.usual[n]}
+        return sizes
+
+    def _one_row(self, sizes: Sizes) -> Sizes:
+        tensors = self._reference.model.call.tensors()
+        for axis in self._axes:
+            # With three axes, the first may be time.
+            if axis.index == 0 and (tensors[axis.input].dim() > 3 or "batch" in axis.symbol):
+                sizes = self._lowered(axis.symbol, 1, sizes)
+        return sizes
+
+    def _first_like_the_example(self, *choices: Sizes) -> Sizes:
         usual = self._reference.behaviour.work.operators
-        return work_of(self._reference.runner(), call).operators == usual
+        return next(
+            (s for s in choices if s == self.usual or self._reference.operators_at(s) == usual),
+            self.usual,
+        )
 
     def _lowered(self, name: str, size: int, sizes: Sizes) -> Sizes:
         boundaries = self._reference.boundaries.get(name, []) if name in self.ranked else [size]

@@ -53,10 +53,8 @@ class Space:
         self.profiles, self._contract = profiles_of(reference), reference.contract
         self.has_pictures = {found.is_picture for found in self.profiles.values()} == {True}
         self.sizes = SizeChoices(reference, pinned, spans, self.has_pictures)
-        # Ids and masks have patterns that need several rows, and cost little.
-        is_signal = all(p.kind == "float" and p.example.dim() > 2 for p in self.profiles.values())
-        is_costly = is_signal and reference.behaviour.work.is_large
-        self._for_values = self.sizes.lean() if is_costly else self.sizes.usual
+        self._is_large = reference.behaviour.work.is_large
+        self._for_values = self._lean_sizes() if self._is_large else self.sizes.usual
         self._patterns = {name: patterns_for(found) for name, found in self.profiles.items()}
         self._refused: set[tuple[str, str]] = set()
         self._pools: dict[str, list[Any]] = {}
@@ -139,13 +137,19 @@ class Space:
         )
         return next(filter(None, reasons), None)
 
+    def _lean_sizes(self) -> Sizes:
+        profiles = self.profiles.values()
+        if all(p.kind == "float" and p.example.dim() > 2 for p in profiles):
+            return self.sizes.lean()
+        return self.sizes.few_tokens([p.name for p in profiles if p.table_rows])
+
     def _sweep(self) -> list[Plan]:
         """Each size, and each pattern on one input at a time and on all, most telling first."""
         ranked: list[tuple[float, Sizes, dict[str, str]]] = []
         usual, tables = self.sizes.usual, {n: t for n, t in self._patterns.items() if t}
         for index, (name, ranks) in enumerate(self.sizes.ranked.items()):
             for size, rank in ranks.items():
-                ranked.append((rank + index / 4, self.sizes.moved(name, size) or usual, {}))
+                ranked.append((rank + index / 4, self.sizes.alone(name, size), {}))
         for size in (1, 2, 3) if len(self.sizes.ranked) > 1 else ():
             ranked.append((size + 1, self._affordable(dict.fromkeys(self.sizes.ranked, size)), {}))
         small, groups = self._for_values, dict[object, list[str]]()
@@ -193,6 +197,8 @@ class Space:
             name: pick([GIVEN, *(key for key, p in table.items() if extreme or not p.is_extreme)])
             for name, table in self._patterns.items()
         }
+        if self._is_large:  # the sweep has had the greater sizes
+            sizes = {name: min(size, self.sizes.usual[name] + 1) for name, size in sizes.items()}
         return InputSpec(self._affordable(sizes), patterns, next(picks) * 256 + next(picks))
 
     def _affordable(self, wanted: Sizes) -> Sizes:
