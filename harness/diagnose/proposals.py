@@ -88,10 +88,10 @@ def _for_the_graph(bench: DiagnosisContext, lead: Lead) -> Iterator[Proposal]:
         yield tuple(Remedy("apart", *edge) for edge in edges)
     if bench.optimizer and bench.optimizer.run and lead.culprits:
         yield tuple(Remedy("rule", culprit) for culprit in lead.culprits)
-    is_about_shapes = finding.cause == "checker" and re.search(
-        "imension|shape differ", finding.headline
+    is_miswired = finding.cause == "checker" and re.search(
+        "imension|shape differ|inconsistent type", finding.headline
     )
-    if finding.code in _NO_KERNEL and finding.node and lead.file and not is_about_shapes:
+    if finding.code in _NO_KERNEL and finding.node and lead.file and not is_miswired:
         operator, types = rewrites.narrow_types(load_graph(lead.file.path), finding.node)
         ways = (
             f"{wide} in place of {narrow}" for narrow in types for wide in rewrites.WIDER[narrow]

@@ -14,7 +14,9 @@ MOST_SAMPLES = 40
 TESTED_BY = {
     "_cdist_forward": "cdist",
     "_pdist_forward": "nn.functional.pdist",
+    "_linalg_eigh": "linalg.eigh",
     "_linalg_solve_ex": "linalg.solve",
+    "_linalg_svd": "linalg.svd",
     "_upsample_bicubic2d_aa": "nn.functional.interpolate.bicubic",
     "_upsample_bilinear2d_aa": "nn.functional.interpolate.bilinear",
     "cross_entropy_loss": "nn.functional.cross_entropy",
@@ -59,6 +61,9 @@ def calls_of(entry):
         yield lambda: floats.view(torch.int32)
         yield lambda: torch.randint(-(2**31), 2**31 - 1, (999,)).int().view(torch.float32)
         return
+    if short == "copy":
+        yield lambda: torch.ops.aten.copy(torch.zeros(2, 3), torch.arange(3))
+        return
     if short in OF_COMPLEX:
         yield lambda: OF_COMPLEX[short](torch.randn(3, 4, dtype=torch.complex64))
         return
@@ -78,6 +83,14 @@ def calls_of(entry):
         yield lambda: resize(torch.rand(1, 2, 9, 4), [4, 7], False)
 
 
+def whole_of(*factors):
+    """What does not depend on the signs of the vectors."""
+    left, values, right = factors if len(factors) == 3 else (factors[1], factors[0], factors[1].mT)
+    count = values.shape[-1]
+    product = left[..., :count] * values[..., None, :] @ right[..., :count, :]
+    return values, product, left.mT @ left, right @ right.mT
+
+
 @pytest.mark.parametrize("entry", FUNCTIONS.values())
 def test_a_replacement_agrees_with_its_operator(entry):
     calls, comparing = list(calls_of(entry)), Comparing(TABLE[entry])
@@ -89,10 +102,23 @@ def test_a_replacement_agrees_with_its_operator(entry):
     for expected, actual, args in pairs:
         if entry in TIES and args[0].unique().numel() < args[0].numel():
             expected, actual = expected[0], actual[0]
-        if entry.startswith(
+        if entry in ("_linalg_eigh", "_linalg_svd"):
+            expected, actual = whole_of(*expected), whole_of(*actual)
+        elif entry.startswith(
             "_linalg"
         ):  # the factors that they return for autograd may be transposed
             expected, actual = expected[: 1 + ("slog" in entry)], actual[: 1 + ("slog" in entry)]
         loose = {"rtol": 2e-3, "atol": 1e-4} if "linalg" in TABLE[entry].__module__ else {}
         loose = {"rtol": 2e-4, "atol": 2e-5} | loose
         torch.testing.assert_close(actual, expected, equal_nan=True, **loose)
+
+
+@pytest.mark.parametrize("size", [2, 5, 16])
+def test_singular_values_that_are_tiny_equal_or_zero(size):
+    torch.manual_seed(size)
+    a = torch.randn(30, size + 1, size, dtype=torch.float64)
+    a[:10] *= torch.logspace(0, -8, size)
+    a[10:20], a[20], a[21] = a[10:20].sign(), 1, 0
+    actual = whole_of(*TABLE["_linalg_svd"](a))
+    expected = whole_of(*torch.linalg.svd(a, full_matrices=False))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-12)

@@ -233,3 +233,23 @@ def test_what_is_only_a_warning_is_left_and_said(tmp_path):
     case = FAULTS["amax_drops_nan"]
     assert "warnings that remain: 1" in str(fix(case, tmp_path / "m.onnx", providers=["cpu"]))
     assert fix(case, tmp_path / "m.onnx", providers=["cpu"], strict=True).steps
+
+
+def nearest_rotation(self, x):
+    left, _, right = torch.linalg.svd(self.linear(x).view(-1, 3, 3))
+    return left @ right
+
+
+def spread(self, x):
+    """The exporter promotes no types for these aliases."""
+    return torch.subtract(x, x.argmax()).divide(x.argmin() + 1)
+
+
+@pytest.mark.parametrize(("forward", "operator"), [(nearest_rotation, "svd"), (spread, "subtract")])
+def test_an_operator_is_written_out(forward, operator, tmp_path):
+    torch.manual_seed(0)
+    case = Case(module(forward, linear=nn.Linear(6, 9)), (torch.randn(4, 6),))
+    result = fix(case, tmp_path / "m.onnx", **QUICK)
+    assert operator in str(result.steps)
+    (actual,) = plainly_run(result.path, other := torch.randn(4, 6))
+    np.testing.assert_allclose(actual, case.model(other).detach(), atol=1e-5)

@@ -23,6 +23,19 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return torch.cat([t.to(dtype) for t in kept], dim) if kept else tensors[0].to(dtype).clone()
 
 
+@replaces("copy")
+def copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+    """The translation does not broadcast."""
+    return source.to(target.dtype).expand(target.shape).clone()
+
+
+@replaces("index_put", "_unsafe_index_put")
+def index_put(x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool = False) -> Any:
+    """ScatterND takes no int32."""
+    wide = [i.long() if i is not None and i.dtype == torch.int32 else i for i in indices]
+    return torch.ops.aten.index_put(x, wide, values, accumulate)
+
+
 @replaces("squeeze.dim", "squeeze.dims")
 def squeeze(x: Tensor, dim: Any) -> Tensor:
     """Squeeze refuses an axis that is not 1. A dynamic one stays, as `torch.export` has assumed."""

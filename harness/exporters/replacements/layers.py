@@ -247,6 +247,21 @@ def binary_cross_entropy(
     return _reduced(losses if weight is None else losses * weight, reduction)
 
 
+@replaces("multilabel_margin_loss")
+def multilabel_margin(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Any:
+    """The labels end at the first negative one. PyTorch's decomposition reads on."""
+    if not x.dim():
+        return NotImplemented
+    is_label = (target < 0).long().cumsum(-1) == 0
+    is_that = (target[..., None] == torch.arange(x.shape[-1], device=x.device)) & is_label[
+        ..., None
+    ]
+    counts = is_label[..., None] & ~any_of(is_that, -2, keepdim=True)
+    margins = 1 - x.gather(-1, where(is_label, target, 0))[..., None] + x[..., None, :]
+    losses = where(counts & (margins > 0), margins, 0).sum((-2, -1)) / x.shape[-1]
+    return _reduced(losses, reduction)
+
+
 def _norm(differences: Tensor, p: float) -> Tensor:
     size = differences.double().abs()
     if p in (0, math.inf):

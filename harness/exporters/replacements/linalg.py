@@ -16,7 +16,7 @@ _MOST_ROWS = 64
 _SQUARINGS, _TAYLOR_TERMS = 20, 6
 
 
-def _unrolled(function: Callable[..., Any]) -> Callable[..., Any]:
+def unrolled(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def wide(matrix: Tensor, *args: Any, **kwargs: Any) -> Any:
         def cast(dtype: torch.dtype) -> Callable[[Any], Any]:
@@ -32,12 +32,12 @@ def _unrolled(function: Callable[..., Any]) -> Callable[..., Any]:
     return wide
 
 
-def _eye(like: Tensor, rows: int, columns: int) -> Tensor:
+def identity(like: Tensor, rows: int, columns: int) -> Tensor:
     is_diagonal = along(rows, -2, like) == along(columns, -1, like)
     return is_diagonal.to(like.dtype).expand(*like.shape[:-2], rows, columns)
 
 
-def _diagonal(a: Tensor) -> Tensor:
+def diagonal_of(a: Tensor) -> Tensor:
     size = min(a.shape[-2:])
     return where(places(a, -2) == places(a, -1), a, 0).sum(-1)[..., :size]
 
@@ -73,7 +73,7 @@ def _permuted(b: Tensor, pivots: Tensor, backwards: bool = False) -> Tensor:
 
 
 @replaces("linalg_lu_factor_ex")
-@_unrolled
+@unrolled
 def lu_factor(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
     rows, columns, pivots = places(a, -2), places(a, -1), []
     for k in range(min(a.shape[-2:])):
@@ -86,29 +86,29 @@ def lu_factor(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> A
         )
         a = where(rows > k, below, a)
         pivots.append(best + 1)
-    return a, torch.stack(pivots, -1).int(), _first(_diagonal(a) == 0)
+    return a, torch.stack(pivots, -1).int(), _first(diagonal_of(a) == 0)
 
 
 @replaces("lu_unpack")
-@_unrolled
+@unrolled
 def lu_unpack(
     lu: Tensor, pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> Any:
     count, size, nothing = lu.shape[-2], min(lu.shape[-2:]), lu.new_zeros(0)
     is_below = places(lu, -2) > places(lu, -1)
-    lower = where(is_below, lu, 0)[..., :size] + _eye(lu, count, size)
+    lower = where(is_below, lu, 0)[..., :size] + identity(lu, count, size)
     parts = (lower, where(is_below, 0, lu)[..., :size, :]) if unpack_data else (nothing, nothing)
-    return _permuted(_eye(lu, count, count), pivots, True) if unpack_pivots else nothing, *parts
+    return _permuted(identity(lu, count, count), pivots, True) if unpack_pivots else nothing, *parts
 
 
 @replaces("linalg_lu")
-@_unrolled
+@unrolled
 def lu(a: Tensor, *, pivot: bool = True) -> Any:
     return lu_unpack(*lu_factor(a)[:2])
 
 
 @replaces("linalg_lu_solve")
-@_unrolled
+@unrolled
 def lu_solve(
     lu: Tensor, pivots: Tensor, b: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:
@@ -122,7 +122,7 @@ def lu_solve(
 
 
 @replaces("_linalg_solve_ex")
-@_unrolled
+@unrolled
 def solve(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = False) -> Any:
     factors, pivots, info = lu_factor(a)
     is_vector = b.dim() == 1 or (b.dim() == a.dim() - 1 and b.shape == a.shape[:-1])
@@ -131,32 +131,32 @@ def solve(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = False
 
 
 @replaces("linalg_inv_ex")
-@_unrolled
+@unrolled
 def inverse(a: Tensor, *, check_errors: bool = False) -> Any:
     factors, pivots, info = lu_factor(a)
-    return lu_solve(factors, pivots, _eye(a, *a.shape[-2:])), info
+    return lu_solve(factors, pivots, identity(a, *a.shape[-2:])), info
 
 
 @replaces("_linalg_slogdet")
-@_unrolled
+@unrolled
 def slogdet(a: Tensor) -> Any:
     factors, pivots, info = lu_factor(a)
-    diagonal = _diagonal(factors)
+    diagonal = diagonal_of(factors)
     flips = ((diagonal < 0).long() + (pivots != places(pivots, -1) + 1).long()).sum(-1)
     sign = where(info > 0, 0, 1 - flips % 2 * 2).to(a.dtype)
     return sign, diagonal.abs().log().sum(-1), factors, pivots
 
 
 @replaces("linalg_det")
-@_unrolled
+@unrolled
 def det(a: Tensor) -> Any:
     factors, pivots, _ = lu_factor(a)
     swaps = (pivots != places(pivots, -1) + 1).long().sum(-1)
-    return _diagonal(factors).prod(-1) * (1 - swaps % 2 * 2)
+    return diagonal_of(factors).prod(-1) * (1 - swaps % 2 * 2)
 
 
 @replaces("linalg_solve_triangular")
-@_unrolled
+@unrolled
 def solve_triangular(
     a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
@@ -176,7 +176,7 @@ def triangular_solve(
 
 
 @replaces("linalg_cholesky_ex")
-@_unrolled
+@unrolled
 def cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
     a, columns, corners = a.mT if upper else a, [], []
     for k in range(a.shape[-1]):
@@ -190,17 +190,20 @@ def cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> A
     return lower.mT if upper else lower, _first(~(torch.stack(corners, -1) > 0))
 
 
-ENTRIES["cholesky"] = _unrolled(lambda a, upper=False: cholesky(a, upper=upper)[0])
+ENTRIES["cholesky"] = unrolled(lambda a, upper=False: cholesky(a, upper=upper)[0])
 # These also check for errors, which does not export.
-ENTRIES["linalg_cholesky"] = _unrolled(lambda a, *, upper=False: cholesky(a, upper=upper)[0])
-ENTRIES["linalg_inv"] = _unrolled(lambda a: inverse(a)[0])
-ENTRIES["linalg_lu_factor"] = _unrolled(lambda a, *, pivot=True: lu_factor(a)[:2])
-ENTRIES["linalg_solve"] = _unrolled(lambda a, b, *, left=True: solve(a, b, left=left)[0])
+ENTRIES["linalg_cholesky"] = unrolled(lambda a, *, upper=False: cholesky(a, upper=upper)[0])
+ENTRIES["linalg_inv"] = unrolled(lambda a: inverse(a)[0])
+ENTRIES["linalg_lu_factor"] = unrolled(lambda a, *, pivot=True: lu_factor(a)[:2])
+ENTRIES["linalg_solve"] = unrolled(lambda a, b, *, left=True: solve(a, b, left=left)[0])
 
 
-@_unrolled
+@unrolled
 def _by_cholesky(factor: Tensor, b: Tensor | None, upper: bool) -> Tensor:
-    lower, b = factor.mT if upper else factor, _eye(factor, *factor.shape[-2:]) if b is None else b
+    lower, b = (
+        factor.mT if upper else factor,
+        identity(factor, *factor.shape[-2:]) if b is None else b,
+    )
     return _substituted(lower.mT, _substituted(lower, b, False), True)
 
 
@@ -209,7 +212,7 @@ ENTRIES["cholesky_inverse"] = lambda factor, upper=False: _by_cholesky(factor, N
 
 
 @replaces("geqrf")
-@_unrolled
+@unrolled
 def geqrf(a: Tensor) -> tuple[Tensor, Tensor]:
     """Householder's reflections, with LAPACK's signs."""
     rows, columns, scales = places(a, -2), places(a, -1), []
@@ -235,13 +238,13 @@ def _reflected(a: Tensor, scales: Tensor, b: Tensor, transpose: bool = False) ->
 
 
 @replaces("linalg_householder_product")
-@_unrolled
+@unrolled
 def householder_product(a: Tensor, scales: Tensor) -> Tensor:
-    return _reflected(a, scales, _eye(a, *a.shape[-2:])).clone()
+    return _reflected(a, scales, identity(a, *a.shape[-2:])).clone()
 
 
 @replaces("ormqr")
-@_unrolled
+@unrolled
 def ormqr(
     a: Tensor, scales: Tensor, b: Tensor, left: bool = True, transpose: bool = False
 ) -> Tensor:
@@ -253,18 +256,18 @@ def ormqr(
 
 
 @replaces("linalg_qr")
-@_unrolled
+@unrolled
 def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     packed, scales = geqrf(a)
     size = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
     r = where(places(a, -2) <= places(a, -1), packed, 0)[..., :size, :]
     return a.new_zeros(0) if mode == "r" else _reflected(
-        packed, scales, _eye(a, a.shape[-2], size)
+        packed, scales, identity(a, a.shape[-2], size)
     ), r
 
 
 @replaces("linalg_matrix_exp")
-@_unrolled
+@unrolled
 def matrix_exp(a: Tensor) -> Tensor:
     """By scaling and squaring, with the identity kept apart so that no digit is lost to it."""
     scaled = a / 2**_SQUARINGS
@@ -274,4 +277,4 @@ def matrix_exp(a: Tensor) -> Tensor:
         excess = excess + power / math.factorial(n)
     for _ in range(_SQUARINGS):
         excess = excess @ excess + excess * 2
-    return excess + _eye(a, *a.shape[-2:])
+    return excess + identity(a, *a.shape[-2:])

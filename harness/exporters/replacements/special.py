@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, special, where
 
 from harness.exporters.replacements.arithmetic import log1p
-from harness.exporters.replacements.common import entries, in_float64
+from harness.exporters.replacements.common import entries, in_float64, promoted
 from harness.model import compat
 
 ENTRIES, replaces = entries()
@@ -149,14 +149,16 @@ def zeta(s: Tensor, q: Tensor) -> Tensor:
 
 
 @replaces("polygamma")
-def polygamma(n: int, x: Tensor) -> Tensor:
+def polygamma(n: int, given: Tensor) -> Tensor:
     def higher(x: Tensor) -> Tensor:
         if n == 1:
             plain = zeta(2.0, where(x < 0.5, 1 - x, x))
-            return where(x < 0.5, (math.pi / _turns(x).sin()) ** 2 - plain, plain)
+            # PyTorch rounds this angle, so that its poles are finite.
+            angle = (promoted(given, to_float=True)[0] * math.pi).double()
+            return where(x < 0.5, (math.pi / angle.sin()) ** 2 - plain, plain)
         return zeta(n + 1.0, x) * float((-1) ** (n + 1) * math.factorial(n))
 
-    return in_float64(higher)(x) if n else digamma(x)
+    return in_float64(higher)(given) if n else digamma(given)
 
 
 @replaces("special_i0e", "bessel_i0e")

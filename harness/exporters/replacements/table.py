@@ -7,9 +7,17 @@ constants with `full` and `arange`, never with `torch.tensor`.
 from collections.abc import Callable
 from typing import Any
 
-from harness.exporters.replacements import arithmetic, indexing, layers, linalg, ordering, special
+from harness.exporters.replacements import (
+    arithmetic,
+    indexing,
+    layers,
+    linalg,
+    ordering,
+    special,
+    spectra,
+)
 
-_MODULES = arithmetic, special, ordering, indexing, layers, linalg
+_MODULES = arithmetic, special, ordering, indexing, layers, linalg, spectra
 TABLE: dict[str, Callable[..., Any]] = {
     name: function for module in _MODULES for name, function in module.ENTRIES.items()
 }
