@@ -12,11 +12,14 @@ _MASK, _BIAS = 4, 5  # inputs of MultiHeadAttention
 
 @dataclass(frozen=True)
 class Kernels:
-    """One that `counts_tokens` gets the sum of each row's mask, and takes the first places of the
+    """Without one that `is_fused`, attention is spelt out and asks for nothing.
+
+    One that `counts_tokens` gets the sum of each row's mask, and takes the first places of the
     cache to be those tokens. One that `is_unmasked` cannot tell where a pad lies. `positions` is
     the length of the rotary table, and `windows` are the sliding ones. `rooms` has, by its
     name, each cache of keys that holds only a window, with that window."""
 
+    is_fused: bool
     counts_tokens: bool
     is_unmasked: bool
     positions: int | None
@@ -30,6 +33,7 @@ def kernels_of(model: ir.Model) -> Kernels:
     windows = {node: node.attributes.get_int("local_window_size", 0) for node in nodes}
     evicting = (node for node in nodes if node.attributes.get_int("sliding_window_cache", 0))
     return Kernels(
+        any(node.op_type.endswith("Attention") for node in nodes),
         any(node.op_type == "GroupQueryAttention" for node in nodes),
         any(node.op_type == "MultiHeadAttention" and _is_unmasked(node) for node in nodes),
         max((count for count in rows if isinstance(count, int)), default=None),

@@ -1,6 +1,7 @@
 """The `export` check: there is a valid file, and each of its inputs can be fed."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from harness.checks.observed import Observed
 from harness.checks.outcome import Outcome
@@ -18,6 +19,8 @@ def check_export(seen: Observed, tolerances: Tolerances) -> Outcome:
     outcome = Outcome([*exported.findings], exported.skipped, [*exported.notes])
     if exported.artifact and seen.model.is_fake:
         outcome.findings += _check_ports(seen.schema, seen.behaviour)
+    if exported.artifact:
+        outcome.findings += _check_configured(seen.schema, seen.model.case.fitting.configured_ports)
     if what := seen.model.case.fitting.forgotten_mode:
         finding = Finding("value", "mode", f"at the export, {what}", cause="training-mode")
         outcome.add(finding.with_rows(cause=_FORGOTTEN, next="call model.eval() before the export"))
@@ -33,6 +36,18 @@ def check_export(seen: Observed, tolerances: Tolerances) -> Outcome:
 
 def _is_refusal(finding: Finding) -> bool:
     return finding.code == "invalid-model"
+
+
+def _check_configured(schema: Schema, names: frozenset[str]) -> Iterator[Finding]:
+    own = [port.name for port in (*schema.inputs, *schema.outputs)]
+    for name in sorted(names.difference(own)):
+        text = f'its configuration asks for "{name}", and the file has no such input or output'
+        like = get_close_matches(name, [other for other in own if other not in names], 1)
+        yield Finding("name", name, text, cause="not-as-configured").with_rows(
+            next=f'write "{like[0]}" in the configuration, or rename that in the file'
+            if like
+            else None
+        )
 
 
 def _check_ports(schema: Schema, behaviour: Behaviour) -> Iterator[Finding]:

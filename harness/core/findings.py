@@ -36,6 +36,7 @@ Cause = Literal[
     "saturated-sums", "training-mode", "stale-weights", "swapped-inputs", "swapped-outputs",
     "channel-order", "input-scale", "input-normalisation", "layout", "output-activation",
     "export-only-code", "resize-filter", "preprocessing", "postprocessing", "lower-precision",
+    "not-as-configured",
 ]  # fmt: skip
 CheckName = Literal["export", "outputs", "state", "names", "ties", "modes", "generated"]
 

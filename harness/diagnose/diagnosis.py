@@ -26,6 +26,7 @@ _OF_SLIPS = (
 _EXPLAINED = (
     *("too-new", "inner-value", "altered-weight", "broken-layer", "died", "out-of-memory"),
     *("frozen-noise", "added-noise", "noise-distribution", "training-mode", "lower-precision"),
+    "not-as-configured",
 )
 
 

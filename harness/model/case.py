@@ -32,6 +32,7 @@ class Fitting:
         forgotten_mode: What was in training mode when a script exported it. The case's is not.
         scored_from: For a language model, the first of the samples that are a text to score.
         goes_by_name: True if the file's callers find its outputs by name, in any order.
+        configured_ports: The names that a configuration beside the file makes its callers ask for.
         has_ranked_rows: True if the first output has a set of rows for each item of the batch,
             ranked by a score and filled up with zeros.
         boxes: From one item of the first output to the boxes that a report draws.
@@ -45,6 +46,7 @@ class Fitting:
     forgotten_mode: str | None = None
     scored_from: int | None = None
     goes_by_name: bool = False
+    configured_ports: frozenset[str] = frozenset()
     has_ranked_rows: bool = False
     boxes: Callable[[Any], Sequence[Box]] | None = None
 

@@ -21,7 +21,7 @@ from harness.sources.hub.gaps import check_gaps
 from harness.sources.hub.generation import PAST, causal_case, decoder_case, encoder_case
 from harness.sources.hub.plain import plain_case, skipped_case
 from harness.sources.hub.sentences import pooling_of, with_pooling
-from harness.sources.hub.served import is_served, served_case
+from harness.sources.hub.served import as_configured, is_served, served_case
 from harness.sources.hub.signatures import Causal, Contrastive, adapted_like, with_signature
 from harness.sources.hub.skeletons import with_factory
 from harness.sources.hub.source import HubRepo
@@ -170,10 +170,13 @@ def _whole(
             sizes, fixed={k: v for k, v in sizes.fixed.items() if k != ("input_ids", 1)}
         )
     example = example_for(loaded.source, model, loaded.task, sizes)
-    if loaded.task == "text-generation" and ports and is_served(ports):
-        return {"": _finished(served_case(name, model, example, ports), loaded, ports)}
     if loaded.task == "text-generation":
-        return {"": _finished(causal_case(name, model, example, ports), loaded, ports)}
+        if ports and is_served(ports):
+            case = served_case(name, model, example, ports)
+        else:
+            case = causal_case(name, model, example, ports)
+        case = as_configured(case, ports.genai) if ports and ports.genai else case
+        return {"": _finished(case, loaded, ports)}
     adapt = None
     if takes_text_and_pictures(model, loaded.task):
         model = with_signature(model, Contrastive)

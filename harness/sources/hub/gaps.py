@@ -45,7 +45,8 @@ def check_gaps(case: Case, gaps: Gaps, ports: Ports | None) -> None:
     if hit := [n for n in wanted if n not in poisoned or not _is_same(as_loaded[n], poisoned[n])]:
         raise UsageError(
             f"{case.name}: its checkpoint lacks {listed(gaps, 8)}, and {listed(hit)} would come "
-            "from random numbers. Give the --task that it was trained for, or complete it."
+            "from random numbers. Give the --task that it was trained for, or complete it. If it "
+            "is quantized, name the model that it was made from."
         )
     LOG.info("%s: not in the checkpoint, and read by no output: %s", case.name, listed(gaps))
 

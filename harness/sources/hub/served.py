@@ -13,6 +13,7 @@ from harness.model import tree
 from harness.model.case import Case, Fitting
 from harness.sources.hub.examples import Example, token_range
 from harness.sources.hub.files import Ports
+from harness.sources.hub.genai import GenaiConfig
 from harness.sources.hub.generation import PAST, PRESENT, past_after
 from harness.sources.hub.plain import assemble
 from harness.sources.hub.signatures import LastPrefixed, Prefixed, positions_in, with_signature
@@ -23,6 +24,10 @@ _IDS, _MASK, _POSITIONS, _TOTAL = (
     "attention_mask",
     "position_ids",
     "total_sequence_length",
+)
+_ALWAYS_ASKED_FOR = (
+    *(_IDS, "logits"),
+    *(f"{cache}.0.{side}" for cache in (PAST, PRESENT) for side in ("key", "value")),
 )
 _STEPS, _SECOND_PROMPT = 16, 5
 _PASSAGE = (
@@ -39,7 +44,8 @@ _PASSAGE = (
 
 def is_served(ports: Ports) -> bool:
     has_contract = ports.kernels.counts_tokens or ports.kernels.is_unmasked
-    return bool(ports.genai) or (has_contract and any(name.startswith(PAST) for name in ports))
+    is_built = bool(ports.genai) and ports.kernels.is_fused
+    return is_built or (has_contract and any(name.startswith(PAST) for name in ports))
 
 
 def served_case(name: str, model: Any, example: Example, ports: Ports) -> Case:
@@ -108,7 +114,7 @@ def served_case(name: str, model: Any, example: Example, ports: Ports) -> Case:
     case.fitting = Fitting(
         {_POSITIONS: positions}, scored_from=len(case.samples) - 1, goes_by_name=True
     )
-    return _with_own_names(case, ports)
+    return case
 
 
 def _longest(model: Any, ports: Ports) -> int | None:
@@ -185,10 +191,13 @@ def _padding(is_pruned: bool, rooms: dict[int, int], inputs: Inputs) -> dict[str
     return ignored | ({"logits": is_pad[:, -1:] if is_pruned else is_pad} if is_first_call else {})
 
 
-def _with_own_names(case: Case, ports: Ports) -> Case:
-    own = {usual: name for name, usual in (ports.genai.usual_names if ports.genai else {}).items()}
+def as_configured(case: Case, config: GenaiConfig) -> Case:
+    """With the names by which onnxruntime-genai looks for the ports."""
+    own = {usual: name for name, usual in config.usual_names.items()}
+    needed = frozenset(own.get(name, name) for name in _ALWAYS_ASKED_FOR)
+    case.fitting = replace(case.fitting, goes_by_name=True, configured_ports=needed)
     if any(usual != name for usual, name in own.items()):
-        outputs = ["logits", *(name for name, _ in tree.leaves(case.kwargs[PAST], PRESENT))]
+        outputs = ["logits", *(name for name, _ in tree.leaves(case.kwargs.get(PAST, []), PRESENT))]
         case.input_names = tuple(own.get(name, name) for name, _ in tree.leaves(case.kwargs))
         case.output_names = tuple(own.get(name, name) for name in outputs)
         derived = {own.get(name, name): make for name, make in case.fitting.inputs.items()}
