@@ -51,6 +51,12 @@ def planned(space: Space, plans: Iterable[Plan] | None = None) -> Iterator[Candi
     return (Candidate([*map(space.render, plan)], plan) for plan in plans or space.plans())
 
 
+def given_inputs(reference: Reference) -> set[object]:
+    """The fingerprints of those that are not worth a second run, such as the second sizes."""
+    trials = reference.trials if reference.behaviour.work.is_large else ()
+    return {fingerprint(trial.calls) for trial in trials}
+
+
 def _cost(reference: Reference) -> int:
     work, trial = reference.behaviour.work, reference.trials[0]
     outputs = sum(expected.value.size for expected in trial.steps[0].values())
@@ -78,13 +84,17 @@ def candidates(
         first = min(usual, job.examples - job.examples // 4)
     deadline, seen = time.monotonic() + (job.seconds or math.inf), {fingerprint([space.model.call])}
 
+    given = given_inputs(reference)
+
     def new(some: Iterator[Candidate]) -> Iterator[Candidate]:
         repeats = 0
         while len(seen) <= total and repeats <= _MOST_REPEATS:
             # At least one input, however short the time.
             if (time.monotonic() > deadline and len(seen) > 1) or not (one := next(some, None)):
                 return
-            repeats = repeats + 1 if (mark := fingerprint(one.calls)) in seen else 0
+            repeats = (
+                repeats + 1 if (mark := fingerprint(one.calls)) in seen or mark in given else 0
+            )
             if not repeats:
                 seen.add(mark)
                 yield one

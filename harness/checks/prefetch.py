@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from harness.checks.budget import planned, usual_count
+from harness.checks.budget import given_inputs, planned, usual_count
 from harness.core.job import Job
 from harness.model.behaviour import CALLS
 from harness.model.inputs.call import fingerprint
@@ -29,10 +29,11 @@ class Prefetch:
     def prepare(self, reference: Reference, job: Job, has_time: Callable[[], bool]) -> None:
         space, runner = Space(reference, CALLS if reference.is_stateful else 1), reference.runner()
         most = min(usual_count(reference, space), job.examples or _MOST_BYTES)
+        given = given_inputs(reference)
         for _, candidate in zip(range(most), planned(space), strict=False):
             if self._room < 0 or not has_time():
                 return
-            if (key := fingerprint(candidate.calls)) not in self._ready:
+            if (key := fingerprint(candidate.calls)) not in self._ready and key not in given:
                 trial = reference.attempt(candidate.calls, runner, reference.generated_label)
                 if trial is None and candidate.plan:
                     space.note_refusal(candidate.plan)

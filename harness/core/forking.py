@@ -45,9 +45,10 @@ class Fork(Generic[T]):
             self._exit_code = os.waitstatus_to_exitcode(ended[1])
         return self._exit_code is None
 
-    def wait(self) -> int:
-        """Its exit code."""
+    def wait(self, between: Callable[[], None] = lambda: None) -> int:
+        """Its exit code. `between` may end the wait by raising."""
         while self.is_running:
+            between()
             time.sleep(_POLL_SECONDS)
         assert self._exit_code is not None
         return self._exit_code

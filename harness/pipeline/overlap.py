@@ -13,6 +13,7 @@ from pathlib import Path
 
 import torch
 
+from harness.core.budget import check_budget
 from harness.core.forking import Fork
 from harness.core.job import Job
 from harness.core.progress import LOG, step
@@ -66,6 +67,7 @@ class BackgroundExport:
             return {}
         meanwhile(lambda: fork.is_running)
         step("exporting")
+        fork.wait(check_budget)
         exports = fork.result() or {}
         self.close()
         return {mode: exported for mode, exported in exports.items() if exported.artifact}

@@ -103,3 +103,15 @@ def test_an_error_is_told_ahead_of_its_verdict(gain, is_told, tmp_path, caplog):
     told = [record.getMessage() for record in caplog.records if record.levelno == FOUND]
     assert bool(told) == is_told
     assert all("differs" in line for line in told)
+
+
+@forks
+def test_the_budget_ends_an_export_in_the_fork():
+    def forward(self, x):
+        if is_exporting():
+            signal.pause()
+        return self.layer(x)
+
+    report = check(large(forward), budget=3)
+    assert not report.ok
+    assert result(report, "export").reason == "the budget was spent"

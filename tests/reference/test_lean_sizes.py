@@ -4,7 +4,12 @@ import pytest
 import torch
 
 from harness import Case, verify
+from harness.checks.budget import candidates
+from harness.model.inputs.call import fingerprint
+from harness.pipeline.options import job_for
 from harness.reference.generate.space import Space
+from harness.reference.generate.steering import Steering
+from harness.reference.trace import Trace
 from harness.reference.trials import Reference
 
 AXES = ({0: "batch", 2: "height", 3: "width"},)
@@ -96,3 +101,14 @@ def test_a_remote_boundary_is_tried_with_one_row():
     sizes = [tuple(plan.sizes.values()) for (plan,) in Space(Reference(case_of(step), 0)).sweep]
     assert (1, 601, 160) in sizes
     assert (2, 161, 160) in sizes
+
+
+def test_a_second_size_is_not_run_again():
+    x = torch.randn(2, 3, 160, 160, generator=torch.Generator().manual_seed(0))
+    case = Case(Wide().eval(), (x,), dynamic_shapes=({0: "batch"},))
+    reference = Reference(case, 0)
+    space, given = Space(reference), {fingerprint(trial.calls) for trial in reference.trials}
+    assert given & {fingerprint([*map(space.render, plan)]) for plan in space.sweep}
+    steering = Steering(reference, space, Trace(), 0)
+    tried = candidates(reference, space, steering, job_for({}), is_sharp=True)
+    assert not given & {fingerprint(one.calls) for one in tried}
