@@ -14,17 +14,19 @@ import random
 import re
 import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import pytest
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 OPTIONS = {"providers": ["cpu"], "examples": 24}
-MOST_TRIES, OVERTIME = 40, 60  # seconds after the search, for its last try
+MOST_TRIES = 40
+OVERTIME = 180  # seconds for the search's last try, and again for what follows the search
+SETTINGS = "PARITY_ARCHITECTURES"  # how the options reach xdist's workers
 RIGHT, FIXED, WRONG, UNEXPORTABLE, CUT_SHORT, UNFINISHED, UNBUILT = OUTCOMES = (
     "right as exported",
     "right after `fix`",
@@ -104,7 +106,7 @@ def without_the_harness(case, path):
         )
     except Exception as error:
         return f"the export raises {type(error).__name__}"
-    for batch, length in ((1, 1), (2, 1), (1, 7)):
+    for batch, length in ((1, 1), (2, 1), (1, 7), (1, 40), (1, 100)):
         inputs = {
             name: tensor.repeat(
                 [(batch, length)[n] if n in shapes[name] else 1 for n in range(tensor.dim())]
@@ -152,30 +154,33 @@ def judged(kind, folder, seconds, keep):
     return row | {"plain": without_the_harness(case, path)}
 
 
-def work(options):
+def pytest_generate_tests(metafunc):
     from models_zoo.architectures import TYPES
 
+    metafunc.parametrize("kind", json.loads(os.environ[SETTINGS])["types"] or TYPES)
+
+
+def test_a_type(kind, tmp_path, monkeypatch):
+    """xdist spreads these, and replaces a worker that a model has killed."""
+    options = json.loads(os.environ[SETTINGS])
+    file, start = Path(options["folder"], f"{kind}.json"), time.monotonic()
+    if file.exists() or time.time() > options["end"]:
+        pytest.skip("it has a result, or the time is up")
+
+    def keep(row, seconds=OVERTIME):
+        """What stands if the next step, which gets these `seconds`, never ends."""
+        times = {"seconds": round(time.monotonic() - start), "search": options["search"]}
+        file.write_text(json.dumps(row | times))
+        faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__)
+
+    most = options["search"] + OVERTIME
+    keep({"outcome": UNFINISHED, "why": f"it crashed, or took over {most:g} s"}, most)
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
-    for kind in options.types or TYPES:
-        if time.time() > options.worker:
-            return
-        try:
-            with (file := options.folder / f"{kind}.json").open("x") as claimed:
-                why = f"it crashed, or took over {options.search + OVERTIME:g} s"
-                json.dump({"outcome": UNFINISHED, "why": why}, claimed)
-        except FileExistsError:
-            continue
-        faulthandler.dump_traceback_later(options.search + OVERTIME, exit=True)
-        with tempfile.TemporaryDirectory() as folder:
-            os.environ["HYPOTHESIS_STORAGE_DIRECTORY"], start = folder, time.monotonic()
-            row = judged(
-                kind,
-                Path(folder),
-                options.search,
-                lambda so_far, f=file: f.write_text(json.dumps(so_far)),
-            )
-        file.write_text(json.dumps(row | {"seconds": round(time.monotonic() - start)}))
+    monkeypatch.setenv("ONNX_PARITY_HOME", str(tmp_path))
+    keep(row := judged(kind, tmp_path, options["search"], keep))
+    faulthandler.cancel_dump_traceback_later()
+    assert row.get("caught") is not False, "a planted fault is missed"
 
 
 def cell(text):
@@ -199,7 +204,7 @@ def totals(rows):
     yield f"a plain export without onnx-parity shows the trouble in {sum(plain)}."
 
 
-def page(rows, search):
+def page(rows):
     from harness.report.results import environment, installed_version
     from models_zoo.architectures import TYPES
 
@@ -212,7 +217,8 @@ def page(rows, search):
     )
     yield "[The guide](guides/hub.md#every-architecture) says how the models are made and checked."
     yield f"It has {len(rows)} of the {len(TYPES)} model types, taken in a fixed random order."
-    yield f"`fix` had {search:g} seconds for each.\n"
+    least = min((r["search"] for r in rows.values() if r["outcome"] == CUT_SHORT), default=0)
+    yield f"Where `fix` ran out of time, it had at least {least:g} seconds.\n" if least else ""
     yield from totals(rows)
     yield "\n| Type | Model | Outcome | Workaround or cause | Without onnx-parity |"
     yield "|---|---|---|---|---|"
@@ -230,28 +236,17 @@ def main():
     parser.add_argument("--seconds", type=float, default=10**6, help="start no type after that")
     parser.add_argument("--search", type=float, default=300, help="seconds that `fix` gets")
     parser.add_argument("--page", type=Path)
-    parser.add_argument("--worker", type=float, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.worker:
-        return work(options)
     options.folder.mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, *sys.argv, "--worker", str(time.time() + options.seconds)]
-    environment = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
-
-    def keep_working(_):
-        """A worker that a model has killed is followed by another."""
-        done = None
-        while done != (done := len([*options.folder.iterdir()])):
-            if not subprocess.call(command, env=environment):
-                return
-
-    with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(keep_working, range(options.jobs)))
+    settings = json.dumps(vars(options) | {"end": time.time() + options.seconds}, default=str)
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", SETTINGS: settings}
+    spread = f"-n{options.jobs}", "--max-worker-restart=9999", "--maxschedchunk=1"
+    command = sys.executable, "-m", "pytest", __file__, "-q", "--tb=line", *spread
+    subprocess.call(command, env=environment)
     rows = {file.stem: json.loads(file.read_text()) for file in options.folder.glob("*.json")}
     print("\n".join(totals(rows)))
     if options.page:
-        options.page.write_text("\n".join(page(rows, options.search)) + "\n", "utf-8")
-    return None
+        options.page.write_text("\n".join(page(rows)) + "\n", "utf-8")
 
 
 if __name__ == "__main__":

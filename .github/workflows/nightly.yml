@@ -63,7 +63,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - run: pip install -e '.[timm]'
+      - run: pip install -e '.[dev,timm]'
       - run: python benchmarks/architectures.py results --jobs 4 --seconds 16000 --page architectures.md
       - name: Show what changed, which fails no run
         run: diff docs/architectures.md architectures.md >> "$GITHUB_STEP_SUMMARY" || [ $? = 1 ]
