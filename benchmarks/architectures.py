@@ -21,7 +21,7 @@ from pathlib import Path
 
 import pytest
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path[:0] = map(str, Path(__file__).parents[:2])
 
 OPTIONS = {"providers": ["cpu"], "examples": 24}
 MOST_TRIES = 40

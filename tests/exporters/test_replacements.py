@@ -61,6 +61,10 @@ def calls_of(entry):
         yield lambda: floats.view(torch.int32)
         yield lambda: torch.randint(-(2**31), 2**31 - 1, (999,)).int().view(torch.float32)
         return
+    if short.endswith("_true"):
+        for flags in torch.tensor([[True, True], [True, False], [False, False]]):
+            yield lambda flags=flags: getattr(torch.ops.aten, short)(flags)
+        return
     if short == "copy":
         yield lambda: torch.ops.aten.copy(torch.zeros(2, 3), torch.arange(3))
         return

@@ -32,6 +32,7 @@ def _extreme(name: str, x: Tensor, dim: Any = (), keepdim: bool = False) -> Tens
 
 ENTRIES |= {f"a{name}": partial(_extreme, name) for name in ("max", "min")}
 ENTRIES |= {f"{name}.default": partial(_extreme, name) for name in ("max", "min")}
+ENTRIES |= {"_is_all_true": torch.all, "_is_any_true": torch.any}  # of `torch._check_tensor_all`
 
 
 @replaces("aminmax")
