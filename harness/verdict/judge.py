@@ -11,7 +11,7 @@ from harness.core.arrays import Array, is_float, same_bits
 from harness.core.findings import Code
 from harness.core.schema import Key
 from harness.verdict.compare import SIDES, Comparison, Sides, compare
-from harness.verdict.constants import FEW, LITTLE
+from harness.verdict.constants import CLEAR, FEW, LITTLE
 from harness.verdict.expected import (
     Expected,
     distance_between,
@@ -158,7 +158,9 @@ class _Explainer:
                 self._take(n, key, tied, NEAR_TIES)
         idle, wrong = 0, sum(self._wrong(places).values())
         for number in range(ROUNDING.runs):
-            if not wrong or idle == (1 if rerun.is_costly else _PATIENCE):
+            # To give up early on a near miss would save time at the price of a false alarm.
+            is_hopeless = rerun.is_costly and any(verdict.of(*p).ratio >= CLEAR for p in places)
+            if not wrong or idle >= (1 if is_hopeless else _PATIENCE):
                 break
             for variant, run in rerun(ROUNDING, number):
                 for n, key in places:
