@@ -17,6 +17,7 @@ from harness.hunting.examining import check_script_can, draft_of
 from harness.hunting.judging import Fault, first_fault, first_to_show
 from harness.hunting.shrinking import shrink
 from harness.hunting.store.entry import NewEntry
+from harness.hunting.store.likeness import error_words
 from harness.model.case import Case
 from harness.model.inputs.call import Call
 from harness.model.loading import Model, load
@@ -24,6 +25,8 @@ from harness.pipeline import run as pipeline
 from harness.pipeline.options import check_case, job_for
 from harness.sources.programs.program import Program
 from harness.sources.programs.recording import captured, taped
+
+_OPENING = 60  # characters of an error, which say what kind it is
 
 
 def shrink_case(
@@ -51,7 +54,7 @@ def shrink_case(
     for attempt in _faults(load(case), call, options | {"examples": 0}):
         if isinstance(attempt, str):
             reasons.append(attempt)
-        elif symptom_of(attempt) == SYMPTOMS[finding.code]:
+        elif _is_the_models(attempt, finding):
             small = shrink(attempt, options, seconds, hides_values=True)
             own = sum(v.code is None for v in small.program.values)
             draft = draft_of(small, typed, "a model")
@@ -64,8 +67,15 @@ def shrink_case(
     )
 
 
+def _is_the_models(fault: Fault, finding: Finding) -> bool:
+    """Writing the operators down may freeze a size, which is an export error of our own making."""
+    ours, theirs = (error_words(one.headline)[:_OPENING] for one in (fault.finding, finding))
+    is_another_error = finding.code == "export-error" and ours != theirs
+    return symptom_of(fault) == SYMPTOMS[finding.code] and not is_another_error
+
+
 def _faults(model: Model, call: Call | None, options: dict[str, Any]) -> Iterator[Fault | str]:
-    for write_down in (taped, _exported):
+    for write_down in (taped, _exported, _at_fixed_sizes)[: 3 if model.axes else 2]:
         step("writing down the model's operators")
         try:
             program = write_down(model)
@@ -78,6 +88,10 @@ def _faults(model: Model, call: Call | None, options: dict[str, Any]) -> Iterato
             yield "torch.export refuses the model"
         except Exception as error:
             yield summarise(error)[:200]
+
+
+def _at_fixed_sizes(model: Model) -> Program:
+    return taped(replace(model, axes=()))
 
 
 def _exported(model: Model) -> Program:

@@ -10,19 +10,21 @@ from pathlib import Path
 import pytest
 import torch
 
+from harness import Case
 from harness.cli import main
 from harness.hunting.causes import cause_of, only_lacks_support
 from harness.hunting.choosing import Scheduler
 from harness.hunting.confirming import confirmed, run_script
 from harness.hunting.examining import draft_of
 from harness.hunting.judging import first_fault
+from harness.hunting.own_models import shrink_case
 from harness.hunting.shrinking import shrink
 from harness.hunting.store.entry import CatalogueEntry, Cause, write_entry
 from harness.hunting.store.likeness import likenesses
 from harness.hunting.store.log import About, HuntLog, LogLine, Trail, start
 from harness.sources.programs.drawn.drawing import ProgramBuilder
 from tests.hunting.support import QUICK, program_of
-from tests.support import upstream
+from tests.support import module, upstream
 
 TOOL = """
 import torch
@@ -338,3 +340,12 @@ def test_a_report_goes_to_the_project_whose_step_failed(function, project, tmp_p
     fault = upstream(first_fault(program, options, diagnoses=False).fault)
     assert confirmed(draft_of(shrink(fault, options), options, "test"), tmp_path / "entry")
     assert f"For: `{project}`" in (tmp_path / "entry/report.md").read_text()
+
+
+def test_shrink_reports_the_models_export_error_and_none_of_its_own_making():
+    def forward(self, x):
+        return torch.special.airy_ai(x.reshape(x.numel() // 2, 2))
+
+    case = Case(module(forward), (torch.randn(3, 4),), dynamic_shapes=({0: "batch"},))
+    entry, _ = shrink_case(case, {}, 20, examples=0)
+    assert "airy_ai" in entry.entry.headline
