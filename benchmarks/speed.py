@@ -207,7 +207,9 @@ def floor():
 
 def unseen():
     """Two models that nothing was tuned on."""
-    pretrained(["dslim/bert-base-NER", "sentence-transformers/all-MiniLM-L12-v2"])
+    pretrained(
+        ["cross-encoder/ms-marco-MiniLM-L6-v2", "distilbert/distilbert-base-cased-distilled-squad"]
+    )
 
 
 @contextmanager
