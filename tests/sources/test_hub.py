@@ -55,7 +55,7 @@ def test_a_fake_distilgpt2_takes_the_hubs_file(hub, tmp_path):
 
     bare = export(hub["distilgpt2"], tmp_path / "m.onnx", mode="fake")
     file = hf_hub_download("distilbert/distilgpt2", "model.safetensors")
-    assert check(hub["distilgpt2"], onnx=attach_weights(bare, file, bare.path)).ok
+    assert check(hub["distilgpt2"], onnx=attach_weights(bare, file, tmp_path / "full.onnx")).ok
 
 
 def test_fix_mends_distilgpt2_padded_on_the_left(hub, tmp_path):
